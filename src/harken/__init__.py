@@ -1,0 +1,32 @@
+"""Harken: speech recognition on PyTorch.
+
+Everything is imported on first use, so that `import harken` is instant.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from harken.errors import HarkenError
+
+if TYPE_CHECKING:
+    from harken.recognizer import Recognizer, Transcript, load
+    from harken.search import DecodeOptions
+
+__version__ = "0.1.0"
+__all__ = ["DecodeOptions", "HarkenError", "Recognizer", "Transcript", "load"]
+
+_HOMES = {
+    "DecodeOptions": "search",
+    "Recognizer": "recognizer",
+    "Transcript": "recognizer",
+    "load": "recognizer",
+}
+_PACKAGES = {"audio", "corpus", "features", "streamdata", "tasks", "text"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"harken.{_HOMES[name]}"), name)
+    if name in _PACKAGES:
+        return importlib.import_module(f"harken.{name}")
+    raise AttributeError(f"module 'harken' has no attribute {name!r}")

@@ -1,0 +1,5 @@
+"""Recordings to samples."""
+
+from harken.audio.samples import read, resample
+
+__all__ = ["read", "resample"]

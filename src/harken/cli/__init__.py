@@ -1,0 +1,60 @@
+"""The `harken` command. Each command imports what it needs when it runs, so help is instant."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+import harken
+from harken.cli import corpus_commands, demo, model_commands, train_command
+from harken.cli.output import LogHandler, note
+
+app = typer.Typer(
+    help="From recordings and transcripts to a tested speech recogniser. Start with `harken demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    demo.demo,
+    corpus_commands.inspect,
+    corpus_commands.prepare,
+    train_command.train,
+    model_commands.test,
+    model_commands.transcribe,
+    model_commands.score,
+):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"harken {harken.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None: ...
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit with 0 when done, 1 if the input or the machine is at fault, 2 for a wrong call."""
+    log = logging.getLogger("harken")
+    log.handlers, log.propagate = [LogHandler()], False
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="harken")
+    except harken.HarkenError as error:
+        note(f"error: {error}")
+        sys.exit(1)
+    except OSError as error:
+        place = f"{error.filename2 or error.filename}: " if error.filename else ""
+        note(f"error: {place}{error.strerror or error}. Check the path, its rights and free space.")
+        sys.exit(1)

@@ -1,0 +1,71 @@
+"""Results go to standard output; progress and messages go to standard error."""
+
+import contextlib
+import json
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TextIO
+
+
+def _write(text: str, stream: TextIO) -> None:
+    """Users' text must neither steer the terminal nor fail on its encoding."""
+    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def result(text: str) -> None:
+    _write(text, sys.stdout)
+
+
+def result_json(values: Mapping[str, Any]) -> None:
+    result(json.dumps(values))
+
+
+def note(text: str) -> None:
+    _write(text, sys.stderr)
+
+
+class LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
+@contextlib.contextmanager
+def progress(title: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
+    """Give a function that takes how much is done. Without a total, utterances are counted."""
+    from rich import console
+    from rich import progress as bars
+
+    if total is None:
+        columns = (bars.SpinnerColumn(), "{task.completed:,} utterances", bars.TimeElapsedColumn())
+    else:
+        columns = (bars.BarColumn(), "{task.percentage:.0f} %", bars.TimeRemainingColumn(), "left")  # type: ignore[assignment]
+    with bars.Progress(
+        title,
+        *columns,
+        console=console.Console(stderr=True, markup=False, emoji=False, highlight=False),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=2,
+        speed_estimate_period=120,
+        disable=not sys.stderr.isatty(),
+    ) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done: bar.update(task, completed=done)
+
+
+def describe_score(summary: Mapping[str, Any]) -> str:
+    lines = [
+        "{} {:.2f} % (95 % interval {:.1f} to {:.1f})".format(
+            key.upper(), summary[key], *summary[f"{key}_interval"]
+        )
+        for key in ("wer", "cer")
+    ]
+    counts = (
+        "{utterances:,} utterances, {words:,} words: {substitutions:,} substituted, "
+        "{deletions:,} deleted, {insertions:,} inserted"
+    )
+    return "\n".join([*lines, counts.format(**summary)])

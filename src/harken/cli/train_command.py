@@ -1,0 +1,64 @@
+"""`train`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from harken.cli import flags
+from harken.cli.output import progress, result
+
+
+def train(
+    recipe: Annotated[
+        str, Argument(metavar="PRESET|FILE.yaml", help="u2-small, u2-base or a file.")
+    ],
+    train: Annotated[list[Path], Option(help="A corpus to train on. Repeat it for several.")],
+    out: Annotated[Path, Option(help="The run folder. Give it again to resume.")],
+    overrides: Annotated[
+        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=20.")
+    ] = None,
+    dev: Annotated[
+        Path | None, Option(help="The corpus to validate on. [default: 5 % of --train]")
+    ] = None,
+    device: flags.Device = None,
+    allow_commands: flags.AllowCommands = False,
+) -> None:
+    """Train a recogniser, or resume training one.
+
+    Example: harken train u2-small --train train.jsonl --dev dev.jsonl --out run
+    """
+    # `--train a b`, as a shell pattern gives it, leaves b among the overrides.
+    more = [word for word in overrides or () if "=" not in word or Path(word).exists()]
+    for word in more:
+        if not Path(word).exists():
+            raise typer.BadParameter(f"{word!r} is neither KEY=VALUE nor a corpus.")
+    settings = [word for word in overrides or () if word not in more]
+    run_training(recipe, settings, out, [*train, *map(Path, more)], dev, device, allow_commands)
+    result(f"Trained. Test it with: harken test {shlex.quote(str(out))} CORPUS --out REPORT")
+
+
+def run_training(
+    source: str,
+    overrides: list[str],
+    out: Path,
+    train: list[Path],
+    dev: Path | None,
+    device: str | None,
+    allow_commands: bool = False,
+) -> None:
+    from harken.training.config import Recipe
+
+    recipe = Recipe.load(source, overrides)  # before PyTorch loads, so that a typo fails at once
+
+    from harken import tasks
+
+    arguments = tasks.RunArguments(
+        output=out, train=train, dev=dev, device=device, allow_commands=allow_commands
+    )
+    trainer = tasks.dynamic_import_trainer(recipe.config.family)(recipe, arguments)
+    trainer.setup()
+    with progress("Training", total=1) as trainer.on_step:
+        trainer.run()

@@ -1,0 +1,128 @@
+"""Loading an utterance's own samples, and checking them against what its corpus says."""
+
+import io
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import soundfile
+
+from harken.audio import decoding
+from harken.audio.samples import pick_channel, to_mono
+from harken.corpus import kaldi_commands
+from harken.corpus.tally import Problem
+from harken.corpus.utterance import Command, Packed, Utterance
+from harken.errors import UtteranceError
+from harken.shards import index
+
+# How far listed times may be from the audio's. Kaldi allows segments the same.
+TOLERANCE_SECONDS = 0.5
+# Twice what the fastest speakers reach. The slack is for single words, trimmed tightly.
+_MOST_CHARACTERS_PER_SECOND, _SLACK_CHARACTERS = 50, 10
+
+
+class Clip(NamedTuple):
+    """An utterance's audio.
+
+    Attributes:
+        samples: (frames, channels), int16 or float32.
+        file: the suffix and bytes of a common kind of file that holds exactly these samples.
+    """
+
+    samples: np.ndarray
+    rate: int
+    file: tuple[str, bytes] | None = None
+
+    @property
+    def duration(self) -> float:
+        return len(self.samples) / self.rate
+
+    def as_file(self) -> tuple[str, bytes]:
+        """The original file where there is one, else mono FLAC."""
+        if self.file:
+            return self.file
+        exact = self.samples.dtype.kind == "i" and self.samples.shape[1] == 1
+        samples, subtype = (self.samples, "PCM_16") if exact else (to_mono(self.samples), "PCM_24")
+        stream = io.BytesIO()
+        soundfile.write(stream, samples, self.rate, subtype, format="FLAC")
+        return "flac", stream.getvalue()
+
+
+class ClipLoader:
+    """Keeps the last recording, so that its segments do not each decode it again."""
+
+    def __init__(self) -> None:
+        self._source: Path | Command | Packed | None = None
+        self._whole = Clip(np.empty((0, 1)), 1)
+
+    def load(self, utterance: Utterance) -> Clip | Problem:
+        name = _name(utterance.source)
+        try:
+            if utterance.source != self._source:
+                self._whole, self._source = _open(utterance.source, name), utterance.source
+            clip = _cut(self._whole, utterance, name)
+            _check(clip, utterance, name)
+        except UtteranceError as error:
+            return Problem.of(error, utterance.id)
+        return clip
+
+    def load_all(
+        self, items: Iterable[Utterance | Problem]
+    ) -> Iterator[tuple[Utterance, Clip] | Problem]:
+        for item in items:
+            if isinstance(item, Problem):
+                yield item
+            else:
+                clip = self.load(item)
+                yield clip if isinstance(clip, Problem) else (item, clip)
+
+
+def _name(source: Path | Command | Packed) -> str:
+    if isinstance(source, Command):
+        return f"the output of `{source.line}`"
+    return str(source.shard if isinstance(source, Packed) else source)
+
+
+def _open(source: Path | Command | Packed, name: str) -> Clip:
+    if isinstance(source, Command):
+        data = kaldi_commands.run(source)
+    elif isinstance(source, Packed):
+        data = index.read_audio(*source)
+    else:
+        data = decoding.read_file(source)
+    samples, rate, suffix = decoding.decode(data, name)
+    return Clip(samples, rate, (suffix, data) if suffix else None)
+
+
+def _cut(whole: Clip, utterance: Utterance, name: str) -> Clip:
+    samples = pick_channel(whole.samples, utterance.channel, name)
+    if utterance.start is not None:
+        start, duration = utterance.start, utterance.duration
+        end = whole.duration if duration is None else start + duration
+        if start >= whole.duration or end > whole.duration + TOLERANCE_SECONDS:
+            raise UtteranceError(
+                "segment outside its recording",
+                f"it runs from {start:.2f} to {end:.2f} s, but {name} ends at "
+                f"{whole.duration:.2f} s. Correct the times.",
+            )
+        samples = samples[round(start * whole.rate) : round(end * whole.rate)]
+    return whole if samples.shape == whole.samples.shape else Clip(samples, whole.rate)
+
+
+def _check(clip: Clip, utterance: Utterance, name: str) -> None:
+    if not len(clip.samples):
+        raise UtteranceError("empty audio", f"{name} holds no samples for it. Record it again.")
+    listed = utterance.duration
+    if listed is not None and abs(listed - clip.duration) > max(TOLERANCE_SECONDS, listed / 20):
+        raise UtteranceError(
+            "wrong duration",
+            f"{name} lasts {clip.duration:.2f} s, not the {listed:.2f} s listed. If it is whole, "
+            "correct or remove the duration; for a part of it, give an offset.",
+        )
+    if len(utterance.text) > _MOST_CHARACTERS_PER_SECOND * clip.duration + _SLACK_CHARACTERS:
+        raise UtteranceError(
+            "transcript too long",
+            f"nobody says {len(utterance.text):,} characters in the {clip.duration:.2f} s of "
+            f"{name}. Check that they belong together.",
+        )

@@ -1,0 +1,45 @@
+"""The commands in `wav.scp`: plain conversions are understood, others run only on request."""
+
+import re
+import subprocess
+
+from harken.corpus.utterance import Command
+from harken.errors import UtteranceError
+
+_FILE = r"""(?P<file>"[^"$`]+"|'[^']+'|[^-\s|;&<>$`'"][^\s|;&<>$`'"]*)"""
+_SOX_TYPE = r"(?:-t (?:wav|flac|sph|mp3|ogg) )?"
+# A change of rate or sample type is left out: Harken makes its own, to suit the model.
+_SOX_OUTPUT = r"(?:(?:-t wav|-r \d+k?|-c 1|-b \d+|-e signed(?:-integer)?) )*"
+_FFMPEG_QUIET = r"(?:(?:-v \S+|-loglevel \S+|-nostdin|-hide_banner|-y) )*"
+_FFMPEG_OUTPUT = r"(?:(?:-f wav|-ar \d+|-ab \S+|-ac 1|-(?:acodec|c:a) pcm_s16le) )*"
+_CONVERSIONS = [
+    re.compile(r"(?:[\w./-]*/)?" + pattern)
+    for pattern in (
+        rf"cat {_FILE}",
+        rf"flac (?:(?:-[cds]+|--stdout|--decode|--silent) )+{_FILE}",
+        rf"sph2pipe (?:(?:-f (?:wav|rif)|-p|-c (?P<channel>[12])) )*{_FILE}",
+        rf"sox {_SOX_TYPE}{_FILE} {_SOX_OUTPUT}-(?: remix (?P<channel>[1-9]\d*))?(?: rate \d+k?)?",
+        rf"ffmpeg {_FFMPEG_QUIET}-i {_FILE} {_FFMPEG_QUIET}{_FFMPEG_OUTPUT}(?:-|pipe:1)",
+    )
+]
+
+
+def understand(line: str) -> tuple[str, int | None] | None:
+    """The file and channel that a command merely converts, or None if it does more."""
+    words = re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", line)
+    for conversion in _CONVERSIONS:
+        if found := conversion.fullmatch(" ".join(words)):
+            channel = found.groupdict().get("channel")
+            return found["file"].strip("\"'"), int(channel) - 1 if channel else None
+    return None
+
+
+def run(command: Command) -> bytes:
+    done = subprocess.run(command.line, shell=True, capture_output=True, stdin=subprocess.DEVNULL)
+    if done.returncode:
+        message = " ".join(done.stderr.decode(errors="replace").split())[-300:]
+        raise UtteranceError(
+            "command failed",
+            f"`{command.line}` ended with status {done.returncode}: {message}. Try it in a shell.",
+        )
+    return done.stdout

@@ -1,0 +1,72 @@
+"""JSON-lines manifests: one object a line."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from harken import files
+from harken.corpus.paths import locate
+from harken.corpus.tally import Problem
+from harken.corpus.utterance import Utterance
+from harken.errors import DataError
+
+_EXAMPLE = '{"audio_filepath": "a.wav", "text": "hello"}'
+_Seconds = Annotated[float, Field(ge=0, le=1e7, allow_inf_nan=False)]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    audio_filepath: str = Field(min_length=1)
+    text: str | None
+    id: str | None = None
+    speaker: str | None = None
+    duration: _Seconds | None = None
+    offset: _Seconds | None = None
+    channel: int | None = Field(None, ge=0)
+
+
+def read_manifest(path: Path) -> Iterator[Utterance | Problem]:
+    first = True
+    for number, line in files.read_lines(path):
+        if not line.strip():
+            continue
+        where = f"{path}, line {number}"
+        if first and not (line.lstrip().startswith("{") and line.strip() != "{"):
+            raise DataError(f"{where}: not a manifest. Write one object a line, as in {_EXAMPLE}.")
+        first = False
+        try:
+            record = _Record.model_validate_json(line)
+        except ValidationError as error:
+            yield _explain(line, where, error)
+            continue
+        whole_name = str(PurePath(os.path.splitext(record.audio_filepath)[0]))  # noqa: PTH122
+        part = (f"-{record.offset:.3f}" if record.offset else "") + (
+            "" if record.channel is None else f"-channel{record.channel}"
+        )
+        yield Utterance(
+            id=record.id or whole_name + part,
+            text=record.text or "",
+            source=locate(record.audio_filepath, [path.parent, Path()]),
+            speaker=record.speaker or None,
+            duration=record.duration or None,
+            start=record.offset,
+            channel=record.channel,
+        )
+
+
+def _explain(line: str, where: str, error: ValidationError) -> Problem:
+    fault = error.errors()[0]
+    if not fault["loc"]:
+        cause = fault["msg"].replace("line 1 ", "")
+        return Problem(where, "malformed line", f"{cause}. Write it as in {_EXAMPLE}.")
+    values, key = json.loads(line), str(fault["loc"][0])
+    id = str(values.get("id") or values.get("audio_filepath") or where)
+    if fault["type"] != "missing":
+        return Problem(id, "malformed line", f"{where}: {key}: {fault['msg']}. Correct it.")
+    reason = "missing transcript" if key == "text" else "malformed line"
+    return Problem(id, reason, f"{where} has no {key!r}, only {list(values)}. Add or rename it.")

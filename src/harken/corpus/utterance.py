@@ -1,0 +1,39 @@
+"""The record that every layout is read into."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from harken.shards.index import Entry
+
+
+class Command(NamedTuple):
+    """A shell command that prints a recording."""
+
+    line: str
+
+
+class Packed(NamedTuple):
+    """A recording inside a shard."""
+
+    shard: Path
+    entry: Entry
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Utterance:
+    """A transcript and where its speech is.
+
+    Attributes:
+        duration: in seconds, as the corpus lists it. For a segment, None means to the end.
+        start: the second of the recording at which a segment starts; None for all of it.
+        channel: counted from 0; None mixes all.
+    """
+
+    id: str
+    text: str
+    source: Path | Command | Packed
+    speaker: str | None = None
+    duration: float | None = None
+    start: float | None = None
+    channel: int | None = None

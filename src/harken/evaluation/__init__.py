@@ -1,0 +1,7 @@
+"""Testing a recogniser on a corpus, and scoring files of transcripts."""
+
+from harken.evaluation.report import write_results
+from harken.evaluation.testing import Evaluation, evaluate
+from harken.evaluation.transcripts import score_files
+
+__all__ = ["Evaluation", "evaluate", "score_files", "write_results"]

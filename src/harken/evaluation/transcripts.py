@@ -1,0 +1,48 @@
+"""Files of `id words…` lines, as Kaldi writes them."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from harken import files, text
+from harken.errors import DataError
+
+_NAMED_IDS = 5
+
+
+def as_line(id: str, words: str) -> str:
+    """White space in the id is percent-encoded, so that the id stays one field."""
+    key = re.sub(r"[\s\x00-\x1f\x7f]|%(?=[0-9A-F]{2})", lambda found: quote(found[0]), id)
+    return f"{key} {words}".rstrip()
+
+
+def write_transcripts(path: Path, transcripts: Iterable[tuple[str, str]]) -> None:
+    files.write_text(path, "".join(as_line(id, words) + "\n" for id, words in transcripts))
+
+
+def read_transcripts(path: Path) -> dict[str, str]:
+    transcripts: dict[str, str] = {}
+    for number, id, words in files.read_keyed_lines(path):
+        if id in transcripts:
+            raise DataError(
+                f"{path}, line {number}: the id {id!r} appears twice. Each line needs an id of its "
+                "own, then the words."
+            )
+        transcripts[id] = words
+    return transcripts
+
+
+def score_files(reference: str | Path, hypothesis: str | Path) -> dict[str, Any]:
+    """The `Score.summary`, and the ids that are `missing` a hypothesis, whose words are errors."""
+    references, hypotheses = read_transcripts(Path(reference)), read_transcripts(Path(hypothesis))
+    if not any(references.values()):
+        raise DataError(f"{reference} holds no words. Write an id and its words on each line.")
+    if strangers := [id for id in hypotheses if id not in references]:
+        raise DataError(
+            f"{hypothesis}: {len(strangers)} of its ids are not in {reference}, such as "
+            f"{strangers[:_NAMED_IDS]}. Give files of one test set, the references first."
+        )
+    score = text.score(references.values(), (hypotheses.get(id, "") for id in references))
+    return score.summary() | {"missing": [id for id in references if id not in hypotheses]}

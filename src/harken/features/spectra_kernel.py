@@ -1,0 +1,250 @@
+"""The lane kernel: each vector lane holds one frame, so every step is vertical arithmetic.
+
+A frame of N real samples is treated as N/2 complex ones (even samples real, odd imaginary).
+Their FFT Z gives the real signal's X by
+
+    2 X[k] = (Z[k] + Z*[N/2 - k]) - i w^k (Z[k] - Z*[N/2 - k]),    w = exp(-2 pi i / N).
+
+`work` holds complex value n of all lanes at n * PAIR: first the real parts, then the imaginary.
+Indices into tables are unsigned, which spares Numba's check for negative ones.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray, uint64
+
+from harken.simd import LANES, inline, kernel, load, splat, sqrt, store
+
+PAIR = 2 * LANES
+TILE = 4 * LANES  # frames transposed at once; few enough to stay in the cache
+
+
+@inline
+def _aligned(size: int) -> ndarray:
+    """Zeros that start on a cache line."""
+    memory = np.zeros(size + 16, np.float32)
+    skip = -np.int64(memory.ctypes.data // 4) % 16
+    return memory[skip : skip + size]
+
+
+@inline
+def _transpose(samples: ndarray, scale: Any, start: int, rows: ndarray) -> None:
+    """Set rows[j, f] to sample j of hop f, so that neighbouring frames lie side by side."""
+    hop, hops = rows.shape
+    for column in range(hops):
+        piece = samples[start + column * hop : start + (column + 1) * hop]
+        for row in range(len(piece)):
+            rows[row, column] = piece[row] * scale
+
+
+@inline
+def _gather(
+    rows: ndarray, first: int, size: int, noise: ndarray, noise_start: int, work: ndarray
+) -> Any:
+    """Copy `LANES` frames to `work`, dithered if `noise_start` is not negative; give their sums."""
+    hop, hops = rows.shape
+    total = splat(0)
+    for start in range(0, size, hop):
+        column = first + start // hop
+        for row in range(min(hop, size - start)):
+            at = (start + row) * LANES
+            value = load(rows, row * hops + column)
+            if noise_start >= 0:
+                value = value + load(noise, noise_start + at)
+            total = total + value
+            store(work, at, value)
+    return total
+
+
+@inline
+def _shape(work: ndarray, mean: Any, preemphasis: Any, window: ndarray, energies: ndarray) -> None:
+    """Remove the mean, pre-emphasise, window and pad with zeros."""
+    raw = shaped = splat(0)
+    previous = load(work, 0) - mean
+    for index in range(len(window)):
+        value = load(work, index * LANES) - mean
+        windowed = (value - splat(preemphasis) * previous) * splat(window[index])
+        store(work, index * LANES, windowed)
+        raw, shaped, previous = raw + value * value, shaped + windowed * windowed, value
+    for at in range(len(window) * LANES, len(work), LANES):
+        store(work, at, splat(0))
+    store(energies, 0, raw)
+    store(energies, LANES, shaped)
+
+
+@inline
+def _store_turned(work: ndarray, at: int, real: Any, imag: Any, root: Any) -> None:
+    cos, sin = splat(root.real), splat(root.imag)
+    store(work, at, real * cos - imag * sin)
+    store(work, at + LANES, real * sin + imag * cos)
+
+
+@inline
+def _butterfly(work: ndarray, at: int, step: int) -> tuple[Any, ...]:
+    """Start a four-point transform: store its first output and return the other three."""
+    a_real, a_imag = load(work, at), load(work, at + LANES)
+    b_real, b_imag = load(work, at + step), load(work, at + step + LANES)
+    c_real, c_imag = load(work, at + 2 * step), load(work, at + 2 * step + LANES)
+    d_real, d_imag = load(work, at + 3 * step), load(work, at + 3 * step + LANES)
+    even_real, even_imag = a_real + c_real, a_imag + c_imag
+    odd_real, odd_imag = b_real + d_real, b_imag + d_imag
+    gap_real, gap_imag = a_real - c_real, a_imag - c_imag
+    turn_real, turn_imag = b_imag - d_imag, d_real - b_real
+    store(work, at, even_real + odd_real)
+    store(work, at + LANES, even_imag + odd_imag)
+    return (
+        gap_real + turn_real,
+        gap_imag + turn_imag,
+        even_real - odd_real,
+        even_imag - odd_imag,
+        gap_real - turn_real,
+        gap_imag - turn_imag,
+    )
+
+
+@inline
+def _pass_of_four(work: ndarray, span: int, roots: ndarray) -> None:
+    step, stride = span // 4 * PAIR, len(roots) // span
+    for block in range(0, len(work), span * PAIR):
+        real1, imag1, real2, imag2, real3, imag3 = _butterfly(work, block, step)
+        store(work, block + step, real1)
+        store(work, block + step + LANES, imag1)
+        store(work, block + 2 * step, real2)
+        store(work, block + 2 * step + LANES, imag2)
+        store(work, block + 3 * step, real3)
+        store(work, block + 3 * step + LANES, imag3)
+        for offset in range(1, span // 4):
+            at, turn = block + offset * PAIR, offset * stride
+            real1, imag1, real2, imag2, real3, imag3 = _butterfly(work, at, step)
+            _store_turned(work, at + step, real1, imag1, roots[uint64(turn)])
+            _store_turned(work, at + 2 * step, real2, imag2, roots[uint64(2 * turn)])
+            _store_turned(work, at + 3 * step, real3, imag3, roots[uint64(3 * turn)])
+
+
+@inline
+def _pass_of_two(work: ndarray, span: int, roots: ndarray) -> None:
+    """Only ever the first pass, so there is one block."""
+    step = span // 2 * PAIR
+    for offset in range(span // 2):
+        at = offset * PAIR
+        a_real, a_imag = load(work, at), load(work, at + LANES)
+        b_real, b_imag = load(work, at + step), load(work, at + step + LANES)
+        store(work, at, a_real + b_real)
+        store(work, at + LANES, a_imag + b_imag)
+        _store_turned(work, at + step, a_real - b_real, a_imag - b_imag, roots[uint64(2 * offset)])
+
+
+@inline
+def _pass_of_any(work: ndarray, span: int, radix: int, roots: ndarray, spare: ndarray) -> None:
+    """The plain DFT, for sizes that are not a power of two."""
+    step = span // radix * PAIR
+    for block in range(0, len(work), span * PAIR):
+        for offset in range(span // radix):
+            at = block + offset * PAIR
+            for term in range(radix):
+                store(spare, term * PAIR, load(work, at + term * step))
+                store(spare, term * PAIR + LANES, load(work, at + term * step + LANES))
+            for output in range(radix):
+                real = imag = splat(0)
+                for term in range(radix):
+                    root = roots[term * output % radix * (len(roots) // radix)]
+                    cos, sin = splat(root.real), splat(root.imag)
+                    x, y = load(spare, term * PAIR), load(spare, term * PAIR + LANES)
+                    real, imag = real + x * cos - y * sin, imag + x * sin + y * cos
+                root = roots[offset * output * (len(roots) // span)]
+                _store_turned(work, at + output * step, real, imag, root)
+
+
+@inline
+def _power(work: ndarray, places: ndarray, roots: ndarray, power: ndarray) -> None:
+    """Set power[k] to |2 X[k]|^2 for k from 0 to N/2."""
+    half = len(places)
+    for low in range(half // 2 + 1):
+        at = np.int64(places[low]) * PAIR
+        mirror = np.int64(places[uint64(half - low if low else 0)]) * PAIR
+        a_real, a_imag = load(work, at), load(work, at + LANES)
+        b_real, b_imag = load(work, mirror), load(work, mirror + LANES)
+        even_real, even_imag = a_real + b_real, a_imag - b_imag
+        odd_real, odd_imag = a_imag + b_imag, b_real - a_real
+        cos, sin = splat(roots[low].real), splat(roots[low].imag)
+        turn_real, turn_imag = odd_real * cos - odd_imag * sin, odd_real * sin + odd_imag * cos
+        real, imag = even_real + turn_real, even_imag + turn_imag
+        store(power, low * LANES, real * real + imag * imag)
+        real, imag = even_real - turn_real, even_imag - turn_imag
+        store(power, (half - low) * LANES, real * real + imag * imag)
+
+
+@inline
+def _filter(power: ndarray, ends: ndarray, bins: ndarray, weights: ndarray, sums: ndarray) -> None:
+    start = uint64(0)
+    for index in range(len(ends)):
+        total = splat(0)
+        for entry in range(start, ends[index]):
+            total = total + splat(weights[entry]) * load(power, np.int64(bins[entry]) * LANES)
+        store(sums, index * LANES, total)
+        start = ends[index]
+
+
+@kernel
+def filter_frames(
+    samples: ndarray,
+    scale: np.float32,
+    hop: int,
+    noise: ndarray,
+    noise_starts: ndarray,
+    remove_mean: bool,
+    preemphasis: np.float32,
+    window: ndarray,
+    radices: ndarray,
+    places: ndarray,
+    roots: ndarray,
+    use_power: bool,
+    filter_ends: ndarray,
+    filter_bins: ndarray,
+    filter_weights: ndarray,
+    floor: np.float32,
+    sums: ndarray,
+    energies: ndarray,
+) -> None:
+    """Fill `sums` and `energies`. `Spectra` builds the arguments and describes the results."""
+    frames, filters = sums.shape
+    size, half = len(window), len(places)
+    rows = np.zeros((hop, TILE + (size - 1) // hop), np.float32)
+    work, power = _aligned(half * PAIR), _aligned((half + 1) * LANES)
+    spare = _aligned(half * PAIR if half & (half - 1) else 0)
+    lane_sums, lane_energies = _aligned(filters * LANES), _aligned(2 * LANES)
+    for first in range(0, frames, LANES):
+        if first % TILE == 0:
+            _transpose(samples, scale, first * hop, rows)
+        noise_start = noise_starts[first // LANES] if len(noise_starts) else -1
+        total = _gather(rows, first % TILE, size, noise, noise_start, work)
+        # A product with 1 / size would leave a constant signal short of exactly zero.
+        _shape(
+            work,
+            total / splat(size) if remove_mean else splat(0),
+            preemphasis,
+            window,
+            lane_energies,
+        )
+        span = half
+        for index in range(len(radices)):
+            radix = radices[index]
+            if radix == 4:
+                _pass_of_four(work, span, roots)
+            elif radix == 2:
+                _pass_of_two(work, span, roots)
+            else:
+                _pass_of_any(work, span, radix, roots, spare)
+            span //= radix
+        _power(work, places, roots, power)
+        if not use_power:
+            for at in range(0, len(power), LANES):
+                store(power, at, sqrt(load(power, at)))
+        _filter(power, filter_ends, filter_bins, filter_weights, lane_sums)
+        for lane in range(min(LANES, frames - first)):
+            frame = uint64(first + lane)
+            for index in range(filters):
+                sums[frame, index] = max(lane_sums[uint64(index * LANES + lane)], floor)
+            energies[0, frame] = lane_energies[lane]
+            energies[1, frame] = lane_energies[LANES + lane]

@@ -1,0 +1,35 @@
+"""CTC and the attention decoder's loss, each summed over the batch."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def ctc_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:
+    """The negative log-probability of the labels, with blank 0.
+
+    Args:
+        logits: (batch, time, tokens), with (batch,) `lengths`.
+        labels: (batch, length), padded with anything, with (batch,) `label_lengths`.
+    """
+    log_probs = logits.float().log_softmax(-1).transpose(0, 1)
+    return functional.ctc_loss(
+        log_probs, labels.clamp(min=0), lengths, label_lengths, reduction="sum"
+    )
+
+
+def smoothed_cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+    """The KL divergence from a target that spreads `smoothing` over the wrong tokens.
+
+    Args:
+        logits: (batch, length, tokens).
+        targets: (batch, length), padded with -1.
+    """
+    log_probs = logits.float().log_softmax(-1)
+    others = logits.shape[-1] - 1
+    right, wrong = 1 - smoothing, smoothing / others
+    shares = torch.tensor([right, smoothing])
+    entropy = -float(torch.xlogy(shares, torch.tensor([right, wrong])).sum())
+    of_target = log_probs.gather(-1, targets.clamp(min=0)[..., None])[..., 0]
+    divergence = -(right - wrong) * of_target - wrong * log_probs.sum(-1) - entropy
+    return divergence.masked_fill(targets < 0, 0).sum()

@@ -1,0 +1,70 @@
+"""What can be said of a family without its network, and finding families by name."""
+
+import importlib
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from harken.errors import ConfigError
+from harken.search import DecodeOptions
+from harken.search.interfaces import Search
+from harken.settings import Settings, suggestion
+
+FAMILIES = {"u2": "harken.models.u2.description:U2Description"}
+
+Example = tuple[int, Sequence[int]]  # an utterance's feature frames and its labels
+
+
+class Description(Settings):
+    """A family's configuration.
+
+    Attributes:
+        network: the `module:Class` of its `Network`.
+        searches: by name, the best one first and the quickest last.
+        automatic: the keys that `choose` can fill.
+    """
+
+    network: ClassVar[str]
+    searches: ClassVar[Mapping[str, Search]]
+    automatic: ClassVar[frozenset[str]] = frozenset()
+
+    def search(self, options: DecodeOptions) -> tuple[str, Search]:
+        """The search that the options ask for, with its name."""
+        method = options.method or next(iter(self.searches))
+        if method not in self.searches:
+            raise ConfigError(f"There is no method {method!r}. {suggestion(method, self.searches)}")
+        if options.left_chunks is not None and options.chunk is None:
+            raise ConfigError("Left chunks were given without a chunk size. Give --chunk too.")
+        return method, self.searches[method]
+
+    def output_frames(self, frames: int) -> int:
+        """The network's frames for so many feature frames; 0 or less where there are too few."""
+        raise NotImplementedError
+
+    def frames_needed(self, labels: Sequence[int]) -> int:
+        """The fewest output frames that can hold the labels. CTC puts a blank between repeats."""
+        return len(labels) + sum(a == b for a, b in itertools.pairwise(labels))
+
+    def choose(self, examples: Sequence[Example]) -> dict[str, Any]:
+        """Values for the `automatic` keys that suit a corpus."""
+        return {}
+
+
+def dynamic_import(import_path: str, alias: Mapping[str, str] | None = None) -> Any:
+    """The object that an alias or a `package.module:Name` string names."""
+    module, _, name = (alias or {}).get(import_path, import_path).partition(":")
+    if not (module and name):
+        raise ConfigError(
+            f"{import_path!r} is neither `package.module:Name` nor an alias: {list(alias or ())}."
+        )
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ModuleNotFoundError, AttributeError) as error:
+        raise ConfigError(f"Cannot import {import_path!r}: {error}. Check the name.") from None
+
+
+def find_family(name: object, where: str) -> type[Description]:
+    """Only known names are taken: a file must not choose code to import."""
+    if not isinstance(name, str) or name not in FAMILIES:
+        raise ConfigError(f"{where}: unknown family {name!r}. {suggestion(str(name), FAMILIES)}")
+    return dynamic_import(name, FAMILIES)

@@ -1,0 +1,1 @@
+"""Layers that the families share. Only `config` loads without PyTorch."""

@@ -1,0 +1,93 @@
+"""Multi-head attention on PyTorch's fused kernel."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+from harken.models.layers.positions import rotate
+
+KeysAndValues = tuple[Tensor, Tensor]  # each (batch, heads, time, head_size)
+
+
+def _split_heads(joined: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
+    """(batch, time, parts * width) to `parts` of (batch, heads, time, head_size)."""
+    return tuple(
+        part.transpose(1, 2) for part in joined.unflatten(-1, (parts, heads, -1)).unbind(2)
+    )
+
+
+def _join_heads(heads: Tensor) -> Tensor:
+    return heads.transpose(1, 2).flatten(2)
+
+
+class SelfAttention(nn.Module):
+    """Self-attention with `absolute` (already in the input), `key` or `rotary` positions."""
+
+    def __init__(self, width: int, heads: int, positions: str = "absolute") -> None:
+        super().__init__()
+        self.heads = heads
+        self.positions = positions
+        self.project = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
+        if positions == "key":
+            self.project_position = nn.Linear(width, width, bias=False)
+            self.content_bias = nn.Parameter(torch.zeros(heads, 1, width // heads))
+            self.position_bias = nn.Parameter(torch.zeros(heads, 1, width // heads))
+
+    def forward(
+        self,
+        frames: Tensor,
+        mask: Tensor | None,
+        table: Tensor | None = None,
+        past: KeysAndValues | None = None,
+    ) -> tuple[Tensor, KeysAndValues]:
+        """Attend to `past` and to the frames themselves.
+
+        Args:
+            frames: (batch, time, width).
+            mask: broadcasts to (batch, heads, time, past time + time).
+            table: the frames' `sinusoids` for key positions, their `rotations` for rotary ones.
+
+        Returns:
+            (batch, time, width), and the `past` for the frames that follow.
+        """
+        query, key, value = _split_heads(self.project(frames), 3, self.heads)
+        scale = query.shape[-1] ** -0.5
+        if table is not None and self.positions == "rotary":
+            query, key = rotate(query, table), rotate(key, table)
+        elif table is not None and self.positions == "key":
+            # (q + u).k + (q + v).p is one dot product of joined vectors.
+            (position,) = _split_heads(self.project_position(table[None]), 1, self.heads)
+            query = torch.cat([query + self.content_bias, query + self.position_bias], -1)
+            key = torch.cat([key, position.expand_as(key)], -1)
+        if past is not None:
+            key, value = torch.cat([past[0], key], 2), torch.cat([past[1], value], 2)
+        attended = scaled_dot_product_attention(query, key, value, mask, scale=scale)
+        return self.out(_join_heads(attended)), (key, value)
+
+
+class SourceAttention(nn.Module):
+    """Attention from tokens to the encoder's frames."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.project_query = nn.Linear(width, width)
+        self.project_source = nn.Linear(width, 2 * width)
+        self.out = nn.Linear(width, width)
+
+    def remember(self, frames: Tensor) -> KeysAndValues:
+        """Project (batch, time, width) once, for all the steps of a search."""
+        key, value = _split_heads(self.project_source(frames), 2, self.heads)
+        return key, value
+
+    def forward(self, tokens: Tensor, source: KeysAndValues, mask: Tensor) -> Tensor:
+        """(batch * hypotheses, length, width) to the same.
+
+        An utterance's hypotheses are adjacent rows. They are attended as one long query, so
+        the source is never copied for each.
+        """
+        query = self.project_query(tokens).reshape(len(source[0]), -1, tokens.shape[-1])
+        (query,) = _split_heads(query, 1, self.heads)
+        attended = scaled_dot_product_attention(query, *source, mask)
+        return self.out(_join_heads(attended)).reshape(tokens.shape)

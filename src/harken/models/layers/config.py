@@ -1,0 +1,89 @@
+"""The shapes of the shared encoder and decoder. The defaults are the published U2++'s."""
+
+from typing import Literal, Self, TypeVar
+
+from pydantic import Field, PositiveInt, model_validator
+
+from harken.settings import Settings
+
+Count = TypeVar("Count")  # an int, or an array or tensor of them
+
+
+class SubsamplingConfig(Settings):
+    """Two convolutions that lower the frame rate. The first halves it."""
+
+    factor: Literal[2, 4, 8] = Field(4, description="Feature frames for each encoder frame.")
+    channels: PositiveInt | None = Field(None, description="Null means the encoder's width.")
+    padded: bool = Field(
+        False, description="Pad both ends, so that short clips lose no frames. WeNet does not."
+    )
+
+    @property
+    def second_kernel(self) -> int:
+        """The second convolution's extent in time: wide enough to skip nothing."""
+        return max(3, self.factor // 2 + 1)
+
+    @property
+    def context(self) -> int:
+        """Feature frames that one encoder frame sees."""
+        return 2 * self.second_kernel + 1
+
+    @property
+    def padding(self) -> tuple[int, int]:
+        """Frames put before the first one and after the last."""
+        return (self.context - self.factor, self.factor - 1) if self.padded else (0, 0)
+
+    def output_frames(self, frames: Count) -> Count:
+        """Encoder frames for so many feature frames; 0 or less where there are too few."""
+        spare = sum(self.padding) - self.context
+        return (frames + spare) // self.factor + 1  # type: ignore[operator, return-value]
+
+
+class EncoderConfig(Settings):
+    """A stack of Conformer or Transformer blocks."""
+
+    kind: Literal["conformer", "transformer"] = Field("conformer", description="The block type.")
+    width: PositiveInt = Field(256, description="Values in an encoder frame.")
+    heads: PositiveInt = Field(4, description="Attention heads.")
+    feed_forward: PositiveInt = Field(2048, description="Hidden units of a feed-forward layer.")
+    blocks: PositiveInt = Field(12, description="Blocks in the stack.")
+    dropout: float = Field(0.1, ge=0, lt=1, description="Dropout rate.")
+    positions: Literal["absolute", "key", "rotary"] = Field(
+        "key", description="WeNet's `abs_pos`, WeNet's `rel_pos`, or truly relative rotation."
+    )
+    feature_floor: float | None = Field(
+        None, description="Lower features are raised to this: digital silence is then no outlier."
+    )
+    subsampling: SubsamplingConfig = SubsamplingConfig()
+    conv_kernel: PositiveInt = Field(15, description="Frames that the convolution spans.")
+    conv_norm: Literal["layer", "batch"] = Field("layer", description="The convolution's norm.")
+    causal: bool = Field(True, description="The convolution sees no later frames.")
+    dynamic_chunks: bool = Field(
+        True, description="Train half of the batches on chunks of 1 to 25 frames."
+    )
+    dynamic_left_chunks: bool = Field(
+        False, description="Also limit, at random, how many earlier chunks those batches see."
+    )
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        if self.width % (2 * self.heads):
+            raise ValueError(f"width ({self.width}) must divide by twice the heads ({self.heads})")
+        if self.kind == "conformer" and not self.causal and self.conv_kernel % 2 == 0:
+            raise ValueError("conv_kernel must be odd unless causal is true")
+        return self
+
+
+class DecoderConfig(Settings):
+    """Attention decoders, as wide as the encoder."""
+
+    heads: PositiveInt = Field(4, description="Attention heads.")
+    feed_forward: PositiveInt = Field(2048, description="Hidden units of a feed-forward layer.")
+    blocks: PositiveInt = Field(3, description="Blocks of the left-to-right decoder.")
+    reverse_blocks: int = Field(
+        3, ge=0, description="Blocks of the right-to-left decoder; 0 makes U2 of U2++."
+    )
+    dropout: float = Field(0.1, ge=0, lt=1, description="Dropout rate.")
+    frame_positions: bool = Field(
+        False, description="Add positions to the encoder's frames, which rotary ones lack."
+    )

@@ -1,0 +1,59 @@
+"""The Conformer's convolution and the subsampling before the first block."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from harken.models.layers.config import EncoderConfig, SubsamplingConfig
+
+
+class Subsampling(nn.Module):
+    def __init__(self, config: SubsamplingConfig, bins: int, width: int) -> None:
+        super().__init__()
+        self.config = config
+        channels = config.channels or width
+        self.first = nn.Conv2d(1, channels, 3, stride=2)
+        self.second = nn.Conv2d(
+            channels, channels, (config.second_kernel, 3), (config.factor // 2, 2)
+        )
+        self.out = nn.Linear(channels * (((bins - 1) // 2 - 1) // 2), width)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(batch, time, bins), zero on padding, to (batch, output_frames(time), width)."""
+        image = functional.pad(features, (0, 0, *self.config.padding))[:, None]
+        image = self.first(image.to(memory_format=torch.channels_last)).relu_()
+        image = self.second(image).relu_()
+        return self.out(image.transpose(1, 2).flatten(2))
+
+
+class Convolution(nn.Module):
+    """Pointwise, gate, depthwise, norm, swish, pointwise."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        width, kernel = config.width, config.conv_kernel
+        self.history = kernel - 1 if config.causal else 0
+        self.expand = nn.Linear(width, 2 * width)
+        # As a channels-last image, (batch, time, width) needs no transposed copy.
+        padding = (0, 0 if config.causal else kernel // 2)
+        self.depthwise = nn.Conv2d(width, width, (1, kernel), padding=padding, groups=width)
+        self.norm = nn.LayerNorm(width) if config.conv_norm == "layer" else nn.BatchNorm1d(width)
+        self.out = nn.Linear(width, width)
+
+    def forward(self, frames: Tensor, real: Tensor) -> Tensor:
+        """(batch, time, width) to the same; `real` is (batch, time), false on padding."""
+        gated = functional.glu(self.expand(frames))
+        if self.history:
+            # WeNet pads with zeros before the pointwise layer, which leaves that layer's bias.
+            fill = functional.glu(self.expand.bias).to(gated.dtype)
+            gated = torch.cat([fill.expand(len(gated), self.history, -1), gated], 1)
+        else:
+            gated = gated * real[..., None]
+        mixed = self.depthwise(gated[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]
+        return self.out(functional.silu(self._normalise(mixed, real)))
+
+    def _normalise(self, frames: Tensor, real: Tensor) -> Tensor:
+        if isinstance(self.norm, nn.LayerNorm):
+            return self.norm(frames)
+        # Padding must stay out of the batch's statistics.
+        return frames.index_put((real,), self.norm(frames[real]).to(frames.dtype))

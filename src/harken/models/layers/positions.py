@@ -1,0 +1,29 @@
+"""Sinusoidal positions, computed on demand so that they never run out."""
+
+import torch
+from torch import Tensor
+
+
+def _angles(start: int, length: int, width: int) -> Tensor:
+    # Double precision keeps the phase exact hours into a stream.
+    rates = 10000.0 ** (-torch.arange(0, width, 2, dtype=torch.float64) / width)
+    return torch.arange(start, start + length, dtype=torch.float64)[:, None] * rates
+
+
+def sinusoids(start: int, length: int, width: int, device: torch.device) -> Tensor:
+    """(length, width): sines in the even columns and cosines in the odd ones."""
+    angles = _angles(start, length, width)
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1).float().to(device)
+
+
+def rotations(start: int, length: int, head_size: int, device: torch.device) -> Tensor:
+    """(2, length, head_size): the cosines and the signed sines that `rotate` takes."""
+    angles = _angles(start, length, head_size)
+    cos, sin = angles.cos(), angles.sin()
+    return torch.stack([torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)]).float().to(device)
+
+
+def rotate(heads: Tensor, table: Tensor) -> Tensor:
+    """Turn (..., time, head_size) so that dot products depend on distance alone."""
+    cos, sin = table.to(heads.dtype)
+    return heads * cos + heads.roll(heads.shape[-1] // 2, -1) * sin

@@ -1,0 +1,90 @@
+"""What every family's PyTorch network offers, and its weights on disk."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from harken import files
+from harken.errors import ConfigError, DataError
+from harken.models.description import dynamic_import
+from harken.models.folder import WEIGHTS_FILE, ModelSpec, open_tensors
+from harken.search import DecodeOptions
+from harken.search.interfaces import Encoded
+
+
+class Network(nn.Module):
+    """Built as `cls(spec)`. `forward` takes a batch's tensors and gives named losses.
+
+    Each is a sum over the utterances, and the one called `loss` is minimised.
+    """
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def learn_normalisation(self, features: Iterable[np.ndarray]) -> None:
+        """Take the global mean and variance from (frames, bins) arrays."""
+        raise NotImplementedError
+
+    def output_layers(self) -> list[nn.Module]:
+        """The layers that give a score for each token."""
+        raise NotImplementedError
+
+    def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> Encoded:
+        """Run the encoder on (frames, bins) arrays, for a search."""
+        raise NotImplementedError
+
+
+def build_network(spec: ModelSpec) -> Network:
+    make: Callable[[ModelSpec], Network] = dynamic_import(spec.description.network)
+    return make(spec)
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """None and `auto` mean CUDA if there is one, else the CPU."""
+    if name in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    known = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if str(name) not in known and f"{name}:0" not in known:
+        raise ConfigError(f"PyTorch has no device {str(name)!r} here. Use {' or '.join(known)}.")
+    return torch.device(str(name))
+
+
+def write_tensors(
+    path: Path, tensors: dict[str, Tensor], notes: dict[str, str] | None = None
+) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    files.write_bytes(path, safetensors.torch.save(plain, notes))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors and the notes of a safetensors file."""
+    with open_tensors(path, "pt") as stored:
+        names = stored.keys()
+        return {name: stored.get_tensor(name).clone() for name in names}, stored.metadata() or {}
+
+
+def load_network(folder: Path, spec: ModelSpec, device: str | None) -> Network:
+    """The folder's network, ready to decode. Nothing loads in part."""
+    target, path = choose_device(device), folder / WEIGHTS_FILE
+    weights, _ = read_tensors(path)
+    with torch.random.fork_rng(devices=[]):
+        network = build_network(spec)
+    expected = network.state_dict()
+    for name in expected | weights:
+        found, wanted = (
+            list(d[name].shape) if name in d else "absent" for d in (weights, expected)
+        )
+        if found != wanted:
+            raise DataError(
+                f"{path}: {name} is {found}, but the configuration and tokenizer beside it call "
+                f"for {wanted}. Use the files of one model together."
+            )
+        if not weights[name].isfinite().all():
+            raise DataError(f"{path}: {name} holds NaN or infinity. Copy it again.")
+    network.load_state_dict(weights)
+    return network.to(target).eval()

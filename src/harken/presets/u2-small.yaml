@@ -1,0 +1,35 @@
+# U2++ for under an hour of speech, on a laptop's CPU.
+family: u2
+features:
+  sample_frequency: auto
+  num_mel_bins: 40
+data:
+  units: auto
+  batch_seconds: auto
+augment:
+  gain_db: 8
+  stretch: 0.15
+  colour_db: 1.7
+  frequency_mask_bins: 8
+  time_masks_per_second: 1
+  time_mask_frames: 15
+model:
+  encoder:
+    width: 96
+    feed_forward: 256
+    blocks: 4
+    positions: rotary
+    feature_floor: 0
+    subsampling: {factor: auto, channels: 32, padded: true}
+    conv_kernel: 8
+  decoder: {feed_forward: 256, blocks: 1, reverse_blocks: 1, frame_positions: true}
+  ctc_weight: 0.7
+train:
+  epochs: auto
+  optimizer: muon
+  learning_rate: 0.005
+  warmup_steps: auto
+  decay: linear
+  weight_decay: 0.1
+decode:
+  ctc_weight: 1.5

@@ -1,0 +1,70 @@
+"""Searches that use an attention decoder."""
+
+import numpy as np
+
+from harken.errors import ConfigError
+from harken.search.ctc import ctc_best_prefixes
+from harken.search.interfaces import Encoded, Hypothesis, Scorer
+from harken.search.options import DecodeOptions
+
+
+def attention(encoded: Encoded, options: DecodeOptions) -> list[Hypothesis]:
+    """Beam search with the left-to-right decoder alone."""
+    return beam_search(_forward_scorer(encoded), encoded.lengths, options.beam)
+
+
+def attention_rescoring(encoded: Encoded, options: DecodeOptions) -> list[Hypothesis]:
+    """The best of CTC's hypotheses by the decoders' scores plus `ctc_weight` times CTC's."""
+    lists = ctc_best_prefixes(encoded, options.beam)
+    sequences = [[hypothesis.tokens for hypothesis in found] for found in lists]
+    scores = _forward_scorer(encoded).score(sequences)
+    share = options.reverse_weight
+    if share and (backward := encoded.scorer(reverse=True)):
+        reverse = backward.score([[tokens[::-1] for tokens in found] for found in sequences])
+        scores = [(1 - share) * a + share * b for a, b in zip(scores, reverse, strict=True)]
+    winners = []
+    for found, decoder_scores in zip(lists, scores, strict=True):
+        totals = decoder_scores + options.ctc_weight * np.array([score for _, score in found])
+        winners.append(Hypothesis(found[totals.argmax()].tokens, float(totals.max())))
+    return winners
+
+
+def _forward_scorer(encoded: Encoded) -> Scorer:
+    if scorer := encoded.scorer():
+        return scorer
+    raise ConfigError("This model has no attention decoder. Choose a CTC method.")
+
+
+def beam_search(scorer: Scorer, max_lengths: np.ndarray, beam: int) -> list[Hypothesis]:
+    """The likeliest sequence for each utterance, of at most its own `max_lengths` tokens.
+
+    An utterance leaves the batch once its best hypothesis has ended: the others can only fall.
+    """
+    end = scorer.end_id
+    results: dict[int, Hypothesis] = {}
+    active = np.arange(len(max_lengths))
+    scores = np.full((len(active), beam), -np.inf)
+    scores[:, 0] = 0
+    history = np.full((len(active) * beam, 1), end)  # (rows, start token + tokens so far)
+    state = scorer.init(beam)
+    while len(active):
+        (log_probs, tokens), state = scorer.step(state, history[:, -1], beam)
+        length = history.shape[1]
+        ended = (history[:, -1:] == end) & (length > 1)
+        stay = np.where(np.arange(tokens.shape[1]) == 0, 0, -np.inf)
+        totals = scores.reshape(-1, 1) + np.where(ended, stay, log_probs)
+        totals = totals.reshape(len(active), -1)
+        best = np.argsort(-totals, axis=1, kind="stable")[:, :beam]
+        scores = np.take_along_axis(totals, best, axis=1)
+        rows = best // tokens.shape[1] + beam * np.arange(len(active))[:, None]
+        chosen = np.where(ended, end, tokens)[rows, best % tokens.shape[1]]
+        extended = np.concatenate([history[rows], chosen[..., None]], axis=2)
+        done = (chosen[:, 0] == end) | (length >= max_lengths[active])
+        for index in np.flatnonzero(done):
+            sequence = tuple(token for token in extended[index, 0].tolist() if token != end)
+            results[int(active[index])] = Hypothesis(sequence, float(scores[index, 0]))
+        active, scores = active[~done], scores[~done]
+        history = extended[~done].reshape(-1, length + 1)
+        if len(active):
+            state = scorer.select(state, rows[~done].ravel())
+    return [results[index] for index in range(len(max_lengths))]

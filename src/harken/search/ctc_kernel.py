@@ -1,0 +1,121 @@
+"""The inner loop of CTC prefix beam search.
+
+Prefixes are the nodes of a tree, so equal prefixes have equal numbers. A row of `nodes` is
+(parent, last token, first child, next sibling), with -1 for none; node 0 is the empty prefix.
+A row of `scores` has the log-probabilities of a prefix's paths that end in a blank, and of those
+that end in its last token.
+"""
+
+import math
+
+import numpy as np
+from numpy import ndarray
+
+from harken.search.interfaces import BLANK_ID
+from harken.simd import inline, kernel
+
+PARENT, TOKEN, FIRST_CHILD, NEXT_SIBLING = range(4)
+NO_TOKEN = -1
+
+
+@inline
+def _add_logs(a: float, b: float) -> float:
+    low, high = min(a, b), max(a, b)
+    return high if low == -np.inf else high + math.log1p(math.exp(low - high))
+
+
+@inline
+def _offer(best: ndarray, choices: ndarray, count: int, total: float, slot: int, token: int) -> int:
+    """Insert into the descending list of the best; return its new length."""
+    if total == -np.inf or (count == len(best) and total <= best[-1]):
+        return count
+    place = min(count, len(best) - 1)
+    while place and best[place - 1] < total:
+        best[place] = best[place - 1]
+        choices[place, 0], choices[place, 1] = choices[place - 1, 0], choices[place - 1, 1]
+        place -= 1
+    best[place], choices[place, 0], choices[place, 1] = total, slot, token
+    return min(count + 1, len(best))
+
+
+@inline
+def _child(nodes: ndarray, node_count: int, parent: int, token: int) -> tuple[int, int]:
+    """The node of `parent` and then `token`, made if need be, and the new number of nodes."""
+    child = nodes[parent, FIRST_CHILD]
+    while child >= 0 and nodes[child, TOKEN] != token:
+        child = nodes[child, NEXT_SIBLING]
+    if child >= 0:
+        return child, node_count
+    nodes[node_count, PARENT], nodes[node_count, TOKEN] = parent, token
+    nodes[node_count, FIRST_CHILD] = -1
+    nodes[node_count, NEXT_SIBLING] = nodes[parent, FIRST_CHILD]
+    nodes[parent, FIRST_CHILD] = node_count
+    return node_count, node_count + 1
+
+
+@kernel
+def advance(
+    log_probs: ndarray,
+    tokens: ndarray,
+    nodes: ndarray,
+    node_count: int,
+    prefixes: ndarray,
+    scores: ndarray,
+    live: int,
+) -> tuple[int, int]:
+    """Update the first `live` of `prefixes` and `scores`; return the new `node_count` and `live`.
+
+    `nodes` must have room for one new node for each frame and place in the beam.
+    """
+    beam, width = len(prefixes), tokens.shape[1]
+    before, totals = np.empty(beam, np.int64), np.empty(beam)
+    staying = np.empty((beam, 2))
+    merged = np.empty((beam, width), np.bool_)
+    best, choices = np.empty(beam), np.empty((beam, 2), np.int64)
+    for frame in range(len(tokens)):
+        for slot in range(live):
+            before[slot], totals[slot] = prefixes[slot], _add_logs(scores[slot, 0], scores[slot, 1])
+        merged[:] = False
+
+        # Prefixes that stay: by a blank, by a repeat, or by growing from a parent in the beam.
+        count = 0
+        for slot in range(live):
+            parent, last = nodes[before[slot], PARENT], nodes[before[slot], TOKEN]
+            by_blank = by_token = -np.inf
+            for rank in range(width):
+                log_prob = log_probs[frame, rank]
+                if tokens[frame, rank] == BLANK_ID:
+                    by_blank = totals[slot] + log_prob
+                elif tokens[frame, rank] == last:
+                    by_token = scores[slot, 1] + log_prob
+                    for other in range(live):
+                        if before[other] == parent:
+                            start = (
+                                scores[other, 0] if nodes[parent, TOKEN] == last else totals[other]
+                            )
+                            by_token = _add_logs(by_token, start + log_prob)
+                            merged[other, rank] = True
+            staying[slot, 0], staying[slot, 1] = by_blank, by_token
+            count = _offer(best, choices, count, _add_logs(by_blank, by_token), slot, NO_TOKEN)
+
+        # Prefixes that are new to the beam.
+        for slot in range(live):
+            last = nodes[before[slot], TOKEN]
+            for rank in range(width):
+                token, log_prob = tokens[frame, rank], log_probs[frame, rank]
+                if count == beam and totals[slot] + log_prob <= best[-1]:
+                    break
+                if token != BLANK_ID and not merged[slot, rank]:
+                    start = scores[slot, 0] if token == last else totals[slot]
+                    count = _offer(best, choices, count, start + log_prob, slot, token)
+
+        live = count
+        for place in range(live):
+            slot, token = choices[place, 0], choices[place, 1]
+            if token == NO_TOKEN:
+                prefixes[place] = before[slot]
+                scores[place, 0], scores[place, 1] = staying[slot, 0], staying[slot, 1]
+            else:
+                prefixes[place], node_count = _child(nodes, node_count, before[slot], token)
+                scores[place, 0], scores[place, 1] = -np.inf, best[place]
+    return node_count, live

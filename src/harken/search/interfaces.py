@@ -1,0 +1,61 @@
+"""What a search asks of a back end. Only pruned scores cross, as NumPy arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from harken.search.options import DecodeOptions
+
+BLANK_ID = 0
+
+
+class Hypothesis(NamedTuple):
+    tokens: tuple[int, ...]
+    score: float
+
+
+class Candidates(NamedTuple):
+    """The likeliest tokens along the last axis, best first."""
+
+    log_probs: np.ndarray  # float32
+    tokens: np.ndarray  # int64
+
+
+class Scorer(Protocol):
+    """Predicts next tokens. Only the back end looks into a state, so caches stay on its device.
+
+    A state has the same number of rows for each utterance, and an utterance's rows are adjacent.
+    """
+
+    end_id: int
+
+    def init(self, rows_each: int) -> Any:
+        """The state of empty hypotheses."""
+
+    def step(self, state: Any, tokens: np.ndarray, count: int) -> tuple[Candidates, Any]:
+        """Append the (rows,) tokens, at first `end_id`; give (rows, count) candidates."""
+
+    def select(self, state: Any, rows: np.ndarray) -> Any:
+        """The state with just these rows. Utterances keep their order; whole ones may leave."""
+
+    def score(self, sequences: Sequence[Sequence[Sequence[int]]]) -> list[np.ndarray]:
+        """The log-probability, end included, of each utterance's sequences."""
+
+
+class Encoded(Protocol):
+    """A batch after the encoder."""
+
+    lengths: np.ndarray  # (batch,) encoder frames, each at least 1
+
+    def ctc_log_probs(self) -> np.ndarray:
+        """(batch, time, tokens)."""
+
+    def ctc_candidates(self, count: int) -> Candidates:
+        """(batch, time, count or all the tokens)."""
+
+    def scorer(self, reverse: bool = False) -> Scorer | None:
+        """The left-to-right or right-to-left decoder, if the model has it."""
+
+
+Search = Callable[[Encoded, DecodeOptions], list[Hypothesis]]

@@ -1,0 +1,26 @@
+"""How to decode: the same in Python and in every command."""
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from harken.settings import Settings
+
+
+class DecodeOptions(Settings):
+    """What is not given is taken from the model."""
+
+    method: str | None = Field(None, description="The search; null means the family's best.")
+    beam: int = Field(10, ge=1, le=1000, description="Hypotheses kept at each step.")
+    chunk: PositiveInt | None = Field(
+        None, description="Encoder frames in a chunk; null means the whole utterance."
+    )
+    left_chunks: NonNegativeInt | None = Field(
+        None, description="Earlier chunks that a frame sees; null means all."
+    )
+    ctc_weight: float = Field(0.5, ge=0, description="Weight of the CTC score in rescoring.")
+    reverse_weight: float = Field(
+        0.3, ge=0, le=1, description="Share of the right-to-left decoder in rescoring."
+    )
+
+    def over(self, defaults: "DecodeOptions") -> "DecodeOptions":
+        """These options, with those that were not given taken from `defaults`."""
+        return defaults.model_copy(update=self.model_dump(exclude_unset=True))

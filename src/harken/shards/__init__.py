@@ -1,0 +1,1 @@
+"""Tar shards and their index. docs/formats.md describes the files."""

@@ -1,0 +1,44 @@
+"""Writing tar files as WebDataset reads them."""
+
+import hashlib
+import re
+import tarfile
+from collections.abc import Mapping
+from typing import BinaryIO
+from urllib.parse import quote
+
+
+def member_key(id: str) -> str:
+    """An id as a member's name. WebDataset ends the key at a dot and hides `__names__`."""
+    return re.sub(r"\.|^_", lambda found: f"%{ord(found[0]):02X}", quote(id, safe=""))
+
+
+class SampleWriter:
+    """Appends samples to a stream. The same samples always give the same bytes."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self._digest = hashlib.sha256()
+        self.size = 0
+
+    def write(self, key: str, fields: Mapping[str, bytes]) -> dict[str, int]:
+        """Store each field as `key.field`, and return where each one's bytes start."""
+        offsets = {}
+        for field, payload in sorted(fields.items()):
+            member = tarfile.TarInfo(f"{key}.{field}")
+            member.size, member.mode = len(payload), 0o444
+            self._append(member.tobuf(tarfile.PAX_FORMAT))
+            offsets[field] = self.size
+            self._append(payload)
+            self._append(bytes(-len(payload) % tarfile.BLOCKSIZE))
+        return offsets
+
+    def finish(self) -> str:
+        """End the archive and return its SHA-256."""
+        self._append(bytes(2 * tarfile.BLOCKSIZE))
+        return self._digest.hexdigest()
+
+    def _append(self, data: bytes) -> None:
+        self._stream.write(data)
+        self._digest.update(data)
+        self.size += len(data)

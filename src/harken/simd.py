@@ -1,0 +1,114 @@
+"""A vector of floats for Numba kernels. LLVM lowers it to AVX, NEON or plain arithmetic.
+
+Nothing here checks bounds. Numba's disk cache does not notice edits to this file: after one,
+delete the `__pycache__` folders.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, overload, register_model
+
+# Sixteen lanes would push a 512-point FFT out of the first-level cache.
+LANES = 8
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, keep the result on disk, and release the GIL."""
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def inline(function: Function) -> Function:
+    """A helper that is compiled into the kernels that call it."""
+    return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))
+
+
+class _Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name=f"float32x{LANES}")
+
+
+_lanes = _Lanes()
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: _Lanes) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+def _is_floats(array: Any) -> bool:
+    return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.bitcast(builder.gep(data, [args[1]]), _VECTOR.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, start: Any) -> Any:
+    """The `LANES` values from flat position `start` of a contiguous float32 array."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=4, typ=_VECTOR)
+
+    return (_lanes(array, types.intp), generate) if _is_floats(array) else None
+
+
+@intrinsic
+def store(_: Any, array: Any, start: Any, values: Any) -> Any:
+    """The reverse of `load`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, signature, args), align=4)
+
+    return (types.void(array, types.intp, _lanes), generate) if _is_floats(array) else None
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """One number in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.insert_element(_VECTOR(ir.Undefined), args[0], cgutils.int32_t(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+
+    return _lanes(types.float32), generate
+
+
+@intrinsic
+def sqrt(_: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR])
+        root = cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f32")
+        return builder.call(root, args)
+
+    return _lanes(_lanes), generate
+
+
+def _define(python_operator: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            # `contract` lets a product and a sum fuse; nothing is reordered.
+            return getattr(builder, instruction)(*args, flags=["contract"])
+
+        return _lanes(_lanes, _lanes), generate
+
+    @overload(python_operator, jit_options={"forceinline": True})
+    def _(left, right):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+        return (lambda left, right: apply(left, right)) if left == right == _lanes else None
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

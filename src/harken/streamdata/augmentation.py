@@ -1,0 +1,123 @@
+"""Random changes to samples and features, fixed by the seed, the epoch and the utterance."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from harken import audio
+from harken.streamdata.audio_stages import waveform, with_waveform
+from harken.streamdata.pipeline import Sample, pipelinefilter, sample_random
+
+_LOG_POWER_PER_DECIBEL = math.log(10) / 10
+_RIPPLES = 4
+
+
+@pipelinefilter
+def audio_speed_perturb(
+    source: Iterable[Sample],
+    speeds: Sequence[float] = (0.9, 1.0, 1.1),
+    resample_rate: int | None = None,
+) -> Iterator[Sample]:
+    """Play `wav` at one of the speeds, pitch and all. A `resample_rate` comes in the same pass."""
+    for sample in source:
+        speed = speeds[int(sample_random(sample, "speed").integers(len(speeds)))]
+        rate = resample_rate or sample["sample_rate"]
+        samples = audio.resample(waveform(sample), sample["sample_rate"] * speed, rate)
+        yield with_waveform(sample, samples) | {"sample_rate": rate}
+
+
+@pipelinefilter
+def audio_gain(source: Iterable[Sample], max_db: float = 6) -> Iterator[Sample]:
+    """Make `wav` up to `max_db` louder or softer. Nothing is clipped."""
+    for sample in source:
+        if max_db:
+            gain = 10 ** (sample_random(sample, "gain").uniform(-max_db, max_db) / 20)
+            sample = with_waveform(sample, waveform(sample) * np.float32(gain))
+        yield sample
+
+
+@pipelinefilter
+def audio_stretch(source: Iterable[Sample], max_share: float = 0.1) -> Iterator[Sample]:
+    """Make `feat` up to `max_share` longer or shorter: a change of tempo that keeps the pitch."""
+    for sample in source:
+        if max_share and len(sample["feat"]):
+            factor = 1 + sample_random(sample, "stretch").uniform(-max_share, max_share)
+            feat = _resize(np.asarray(sample["feat"]), max(1, round(len(sample["feat"]) * factor)))
+            sample = sample | {"feat": torch.from_numpy(feat)}
+        yield sample
+
+
+@pipelinefilter
+def audio_colour(source: Iterable[Sample], deviation_db: float = 2) -> Iterator[Sample]:
+    """Add a smooth random curve across the bins of a log `feat`, as another microphone would."""
+    for sample in source:
+        if deviation_db:
+            feat = np.asarray(sample["feat"])
+            heights = sample_random(sample, "colour").normal(0, deviation_db, _RIPPLES)
+            angles = np.outer(np.linspace(0, np.pi, feat.shape[1]), np.arange(1, _RIPPLES + 1))
+            curve = np.cos(angles) @ heights * _LOG_POWER_PER_DECIBEL
+            sample = sample | {"feat": torch.from_numpy(feat + curve.astype(feat.dtype))}
+        yield sample
+
+
+@pipelinefilter
+def audio_spec_aug(
+    source: Iterable[Sample],
+    max_w: int = 5,
+    w_inplace: bool = True,
+    w_mode: str = "PIL",
+    max_f: int = 30,
+    num_f_mask: int = 2,
+    f_inplace: bool = True,
+    f_replace_with_zero: bool = False,
+    max_t: int = 40,
+    num_t_mask: int = 2,
+    t_inplace: bool = True,
+    t_replace_with_zero: bool = False,
+    *,
+    t_masks_per_frame: float | None = None,
+    max_t_share: float = 1.0,
+) -> Iterator[Sample]:
+    """SpecAugment on `feat`: time warp, frequency masks, time masks. The fill is the mean or zero.
+
+    The input is never changed and the warp is always linear, whatever `*_inplace` and `w_mode` say.
+
+    Args:
+        t_masks_per_frame: replaces `num_t_mask`, so that long and short utterances fare alike.
+        max_t_share: the most of an utterance that one time mask covers.
+    """
+    for sample in source:
+        random, feat = sample_random(sample, "spec_aug"), np.array(sample["feat"])
+        time = len(feat)
+        if max_w and time > 2 * max_w:
+            centre = int(random.integers(max_w, time - max_w))
+            moved = max(1, centre + int(random.integers(-max_w, max_w + 1)))
+            feat = np.concatenate(
+                [_resize(feat[:centre], moved), _resize(feat[centre:], time - moved)]
+            )
+        if t_masks_per_frame is not None:
+            num_t_mask = int(t_masks_per_frame * time + random.random())
+        mean = feat.mean() if time else 0
+        _mask(feat.T, num_f_mask, max_f, 0 if f_replace_with_zero else mean, random)
+        longest = min(max_t, int(max_t_share * time))
+        _mask(feat, num_t_mask, longest, 0 if t_replace_with_zero else mean, random)
+        yield sample | {"feat": torch.from_numpy(feat)}
+
+
+def _mask(
+    rows: np.ndarray, count: int, widest: int, fill: float, random: np.random.Generator
+) -> None:
+    for _ in range(count):
+        width = random.integers(min(widest, len(rows)) + 1)
+        start = random.integers(len(rows) - width + 1)
+        rows[start : start + width] = fill
+
+
+def _resize(feat: np.ndarray, time: int) -> np.ndarray:
+    """Interpolate (frames, bins) to (time, bins)."""
+    places = np.linspace(0, len(feat) - 1, time)
+    before = places.astype(np.int64)
+    after, share = np.minimum(before + 1, len(feat) - 1), (places - before).astype(feat.dtype)
+    return feat[before] + (feat[after] - feat[before]) * share[:, None]

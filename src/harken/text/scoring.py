@@ -1,0 +1,109 @@
+"""Word and character error rates."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from harken.errors import DataError
+from harken.text.cleaning import clean
+
+_BOOTSTRAP_DRAWS = 1000
+
+
+class Errors(NamedTuple):
+    """The edits that turn a reference of `length` items into a hypothesis."""
+
+    length: int
+    substitutions: int
+    deletions: int
+    insertions: int
+
+    @property
+    def total(self) -> int:
+        return self.substitutions + self.deletions + self.insertions
+
+    @property
+    def rate(self) -> float:
+        """Per cent."""
+        return 100 * self.total / max(self.length, 1)
+
+
+def add_up(errors: Iterable[Errors]) -> Errors:
+    return Errors(*map(sum, zip((0, 0, 0, 0), *errors, strict=True)))
+
+
+def count_errors(reference: Sequence[str], hypothesis: Sequence[str]) -> Errors:
+    """The fewest edits; of equally few, those with the fewest substitutions, as sclite picks."""
+    unit = len(reference) + 1
+    cost = Levenshtein.distance(reference, hypothesis, weights=(unit, unit, unit + 1))
+    total, substitutions = divmod(cost, unit)
+    deletions = (total - substitutions + len(reference) - len(hypothesis)) // 2
+    return Errors(len(reference), substitutions, deletions, total - substitutions - deletions)
+
+
+def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[tuple[str, str]]:
+    """Pairs of reference and hypothesis words, with "" opposite a deletion or an insertion."""
+    pairs: list[tuple[str, str]] = []
+    for edit in Levenshtein.opcodes(reference, hypothesis):
+        said = reference[edit.src_start : edit.src_end]
+        heard = hypothesis[edit.dest_start : edit.dest_end]
+        pairs += zip(said or [""] * len(heard), heard or [""] * len(said), strict=True)
+    return pairs
+
+
+def _interval(utterances: Sequence[Errors]) -> tuple[float, float]:
+    """A 95 % interval of the rate. Whole utterances are redrawn, since errors come in bursts."""
+    counts = np.array([(errors.total, errors.length) for errors in utterances])
+    kinds, frequency = np.unique(counts, axis=0, return_counts=True)
+    draws = np.random.default_rng(0).multinomial(
+        len(counts), frequency / len(counts), _BOOTSTRAP_DRAWS
+    )
+    errors, lengths = (draws @ kinds).T
+    low, high = np.percentile(100 * errors / lengths.clip(min=1), [2.5, 97.5])
+    return float(low), float(high)
+
+
+@dataclass(frozen=True)
+class Score:
+    """The errors of each utterance, in words and in characters (spaces left out)."""
+
+    words: list[Errors]
+    characters: list[Errors]
+
+    @property
+    def wer(self) -> float:
+        return add_up(self.words).rate
+
+    @property
+    def cer(self) -> float:
+        return add_up(self.characters).rate
+
+    def summary(self) -> dict[str, Any]:
+        """Rates and intervals in per cent, and the counts of words behind them."""
+        words = add_up(self.words)
+        return {
+            "wer": self.wer,
+            "wer_interval": _interval(self.words),
+            "cer": self.cer,
+            "cer_interval": _interval(self.characters),
+            "utterances": len(self.words),
+            "words": words.length,
+            "substitutions": words.substitutions,
+            "deletions": words.deletions,
+            "insertions": words.insertions,
+        }
+
+
+def score(references: Iterable[str], hypotheses: Iterable[str]) -> Score:
+    """Compare each reference with its hypothesis. Case and punctuation count."""
+    words, characters = [], []
+    for reference, hypothesis in zip(references, hypotheses, strict=True):
+        said, heard = clean(reference).split(), clean(hypothesis).split()
+        words.append(count_errors(said, heard))
+        characters.append(count_errors("".join(said), "".join(heard)))
+    if not add_up(words).length:
+        raise DataError("The references hold no words. Give lines of an id and its words.")
+    return Score(words, characters)

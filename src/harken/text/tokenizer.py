@@ -1,0 +1,88 @@
+"""Text to token ids and back."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, Self
+
+import sentencepiece
+
+from harken import files
+from harken.errors import DataError
+
+Units = Literal["characters", "words", "sentencepiece"]
+
+BLANK, UNKNOWN, END, SPACE = "<blank>", "<unk>", "<sos/eos>", "<space>"
+SPECIAL_TOKENS = (BLANK, UNKNOWN, END)
+_PIECE_SPACE = "▁"
+_TOKENS_FILE, _PIECES_FILE = "tokenizer.json", "sentencepiece.model"
+
+
+class Splitter:
+    """Splits text into the pieces of a SentencePiece model, into words, or else into characters."""
+
+    def __init__(self, words: bool, pieces: bytes | None) -> None:
+        self._words = words
+        self._model = sentencepiece.SentencePieceProcessor(model_proto=pieces) if pieces else None
+
+    def __call__(self, text: str) -> list[str]:
+        if self._model is not None:
+            return list(self._model.encode(text, out_type=str))
+        if self._words:
+            return text.split()
+        return [SPACE if character == " " else character for character in text]
+
+
+class Tokenizer:
+    """A list of tokens, with the blank first, and a way to split text into them.
+
+    Args:
+        pieces: the bytes of a SentencePiece model, for those units.
+    """
+
+    def __init__(self, units: Units, tokens: Sequence[str], pieces: bytes | None = None) -> None:
+        self.units = units
+        self.tokens = list(tokens)
+        self.split: Callable[[str], list[str]] = Splitter(units == "words", pieces)
+        # A transcript that holds the word "<blank>" must not yield that token.
+        self.ids: Mapping[str, int] = {
+            token: id for id, token in enumerate(tokens) if token not in (BLANK, END)
+        }
+        self.unknown_id = self.tokens.index(UNKNOWN)
+        self.end_id = self.tokens.index(END)
+        self._pieces = pieces
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def encode(self, text: str) -> list[int]:
+        return [self.ids.get(token, self.unknown_id) for token in self.split(text)]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        tokens = [self.tokens[id] for id in ids if id not in (0, self.end_id)]
+        if self.units == "words":
+            return " ".join(tokens)
+        if self.units == "sentencepiece":
+            text = "".join(tokens).replace(_PIECE_SPACE, " ")
+        else:
+            text = "".join(" " if token == SPACE else token for token in tokens)
+        return " ".join(text.split())
+
+    def save(self, folder: Path) -> None:
+        if self._pieces:
+            files.write_bytes(folder / _PIECES_FILE, self._pieces)
+        stored = {"units": self.units, "tokens": self.tokens}
+        files.write_text(folder / _TOKENS_FILE, json.dumps(stored, ensure_ascii=False, indent=0))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        path = folder / _TOKENS_FILE
+        text = files.read_text(path)
+        try:
+            stored, pieces = json.loads(text), None
+            if stored["units"] == "sentencepiece":
+                path = folder / _PIECES_FILE
+                pieces = path.read_bytes() or b"empty"
+            return cls(stored["units"], stored["tokens"], pieces)
+        except (ValueError, KeyError, TypeError, RuntimeError, OSError):
+            raise DataError(f"{path} is missing or damaged. Copy the folder again.") from None

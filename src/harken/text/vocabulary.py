@@ -1,0 +1,72 @@
+"""Choosing units for a set of transcripts, and building their tokenizer."""
+
+import io
+from collections import Counter
+from collections.abc import Iterable
+
+import sentencepiece
+
+from harken.errors import ConfigError
+from harken.text.tokenizer import SPACE, SPECIAL_TOKENS, Tokenizer, Units
+
+# The share of words that occur once estimates how many words of new speech will be unknown
+# (Good-Turing). Below this share, whole words cost less than spelling them does.
+_CLOSED_VOCABULARY_SHARE = 0.01
+_MOST_WORDS = 1000
+_EXAMPLES_PER_PIECE = 200
+_FEWEST_PIECES, _MOST_PIECES = 300, 5000
+_MOST_SENTENCES = 1_000_000
+
+
+def count_words(texts: Iterable[str]) -> Counter[str]:
+    return Counter(word for text in texts for word in text.split())
+
+
+def _alphabet(words: Counter[str]) -> list[str]:
+    return sorted({character for word in words for character in word})
+
+
+def piece_count(words: Counter[str]) -> int:
+    """As many pieces as the text has examples for."""
+    return min(words.total() // _EXAMPLES_PER_PIECE, _MOST_PIECES)
+
+
+def choose_units(words: Counter[str]) -> Units:
+    """Words for a small closed vocabulary, pieces where there is text enough, else characters."""
+    seen_once = sum(count == 1 for count in words.values())
+    if len(words) <= _MOST_WORDS and seen_once <= _CLOSED_VOCABULARY_SHARE * words.total():
+        return "words"
+    # With thousands of characters, as in Chinese, they are the right size already.
+    enough = piece_count(words) >= max(_FEWEST_PIECES, 3 * len(_alphabet(words)))
+    return "sentencepiece" if enough else "characters"
+
+
+def build_tokenizer(words: Counter[str], units: Units, pieces: int | None = None) -> Tokenizer:
+    """A tokenizer that covers all of `words`, with at most `pieces` SentencePiece units."""
+    if units == "words":
+        return Tokenizer(units, [*SPECIAL_TOKENS, *sorted(words.keys() - SPECIAL_TOKENS)])
+    alphabet = _alphabet(words)
+    if units == "characters":
+        return Tokenizer(units, [*SPECIAL_TOKENS, SPACE, *alphabet])
+    fewest = len(alphabet) + 2  # with the space and the unknown piece
+    if pieces is not None and pieces < fewest:
+        raise ConfigError(f"data.pieces is {pieces}, but the alphabet needs {fewest}. Raise it.")
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        # Pieces never span words, so counts of words say all that the sentences would.
+        sentence_iterator=(f"{word}\t{n}" for word, n in words.most_common(_MOST_SENTENCES)),
+        input_format="tsv",
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=pieces or max(piece_count(words), 2 * fewest),
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        normalization_rule_name="identity",
+        max_sentence_length=2**20,
+        bos_id=-1,
+        eos_id=-1,
+        minloglevel=2,
+    )
+    splitter = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    learnt = [splitter.id_to_piece(id) for id in range(1, splitter.vocab_size())]
+    return Tokenizer(units, [*SPECIAL_TOKENS, *learnt], model.getvalue())

@@ -1,0 +1,174 @@
+"""A run's settings: a preset or a YAML file, then KEY=VALUE, with `auto` left to the data."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+    create_model,
+)
+
+from harken import settings
+from harken.corpus.tally import MAX_SKIPPED
+from harken.errors import ConfigError
+from harken.features import FbankOptions
+from harken.models.description import Description, find_family
+from harken.search import DecodeOptions
+from harken.settings import Settings
+from harken.text.tokenizer import Units
+
+AUTO = "auto"
+_AUTOMATIC = {
+    "features.sample_frequency",
+    "data.units",
+    "data.batch_seconds",
+    "train.epochs",
+    "train.warmup_steps",
+}
+
+
+class DataConfig(Settings):
+    units: Units = Field("characters", description="What the model spells with.")
+    pieces: PositiveInt | None = Field(
+        None, description="The most SentencePiece units; null suits them to the text."
+    )
+    batch_seconds: PositiveFloat = Field(120, description="Audio in a batch, with its padding.")
+    batch_utterances: PositiveInt = Field(128, description="The most utterances in a batch.")
+    max_seconds: float = Field(60, gt=0, le=300, description="Longer utterances are skipped.")
+    max_skipped: float = Field(
+        MAX_SKIPPED, ge=0, le=1, description="The share of skipped utterances that stops a run."
+    )
+    window_shards: PositiveInt = Field(16, description="Shards that are shuffled together.")
+    workers: NonNegativeInt | Literal["auto"] = Field(
+        "auto", description="Loader processes: none beside a CPU, up to 8 beside a GPU."
+    )
+
+
+class AugmentConfig(Settings):
+    speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = Field(
+        (0.9, 1.0, 1.1), min_length=1, description="Each utterance is played at one of these."
+    )
+    gain_db: float = Field(0, ge=0, le=60, description="The largest change of loudness.")
+    stretch: float = Field(0, ge=0, le=0.5, description="The largest change of tempo, as a share.")
+    colour_db: float = Field(0, ge=0, le=20, description="Typical ripple of a random equaliser.")
+    frequency_masks: NonNegativeInt = Field(2, description="SpecAugment's masks across bins.")
+    frequency_mask_bins: NonNegativeInt = Field(10, description="The widest of those.")
+    time_masks_per_second: float = Field(0.2, ge=0, le=20, description="Its masks across frames.")
+    time_mask_frames: NonNegativeInt = Field(
+        50, description="The longest of those; never more than a fifth of the utterance."
+    )
+
+
+class TrainConfig(Settings):
+    epochs: PositiveInt = Field(120, description="Passes over the training set.")
+    max_steps: PositiveInt | None = Field(
+        None, description="Stop here. The schedule is unchanged, so raising it resumes the run."
+    )
+    seed: int = Field(0, ge=0, description="Fixes the weights, the batches and the augmentation.")
+    optimizer: Literal["adamw", "muon"] = Field(
+        "adamw", description="`muon` is Muon for hidden matrices and AdamW for the rest."
+    )
+    learning_rate: PositiveFloat = Field(1e-3, description="The rate at the end of warm-up.")
+    warmup_steps: NonNegativeInt = Field(25000, description="Steps over which the rate rises.")
+    decay: Literal["linear", "inverse_sqrt"] = Field(
+        "inverse_sqrt", description="How it falls afterwards; `linear` nears 0 in the last epoch."
+    )
+    weight_decay: float = Field(0, ge=0, description="Decoupled, on hidden matrices only.")
+    clip: PositiveFloat = Field(5, description="The largest norm of the gradient.")
+    accumulate: PositiveInt = Field(1, description="Batches in a step.")
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = Field(
+        "auto", description="`auto` mixes in 16 bits where the device is faster with them."
+    )
+    keep_best: PositiveInt = Field(10, description="Epochs kept by dev WER, and averaged.")
+    checkpoint_every: PositiveInt = Field(1000, description="In steps; also after each epoch.")
+    log_every: PositiveInt = Field(20, description="In steps; also after each epoch.")
+
+
+class Config(Settings):
+    """Every value of a run."""
+
+    family: str
+    features: FbankOptions
+    data: DataConfig = DataConfig()
+    augment: AugmentConfig = AugmentConfig()
+    model: SerializeAsAny[Description]
+    train: TrainConfig = TrainConfig()
+    decode: DecodeOptions = DecodeOptions()
+
+
+@functools.cache
+def _config_of(family: type[Description]) -> type[Config]:
+    return create_model("Config", __base__=Config, model=(family, family()))
+
+
+def parse_config(values: Mapping[str, Any], where: str) -> Config:
+    return _config_of(find_family(values.get("family"), where)).parse(values, where)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A checked `Config` in which the keys of `automatic` still await the data."""
+
+    config: Config
+    automatic: frozenset[str] = frozenset()
+
+    @classmethod
+    def load(cls, source: str | Path, overrides: Iterable[str] = ()) -> Self:
+        """Read a preset or a YAML file, and apply `KEY=VALUE` overrides."""
+        values = _read(str(source))
+        cls._check(values, str(source))
+        for override in overrides:
+            values = settings.merge(values, settings.parse_override(override))
+        return cls._check(values, "KEY=VALUE")
+
+    @classmethod
+    def _check(cls, values: dict[str, Any], where: str) -> Self:
+        if "family" not in values:
+            raise ConfigError(f"{where} names no preset or family. Begin with `preset: u2-small`.")
+        family = find_family(values["family"], where)
+        allowed = _AUTOMATIC | {f"model.{key}" for key in family.automatic}
+        flat = settings.flatten(values)
+        automatic = frozenset(key for key in allowed if flat.get(key) == AUTO)
+        given = settings.unflatten({key: flat[key] for key in flat if key not in automatic})
+        config = parse_config(settings.merge({"features": {"num_mel_bins": 80}}, given), where)
+        config.model.search(config.decode)
+        return cls(config, automatic)
+
+    def requested(self) -> dict[str, Any]:
+        """Each dotted key with its value, or with `auto`."""
+        values = settings.flatten(self.config.model_dump(mode="json"))
+        return values | dict.fromkeys(self.automatic, AUTO)
+
+    def fill(self, config: Config, choices: Mapping[str, Any]) -> Config:
+        """`config` with those of the choices that were left to the data."""
+        return config.changed({key: choices[key] for key in choices if key in self.automatic})
+
+
+def presets() -> dict[str, Path]:
+    folder = Path(str(resources.files("harken"))) / "presets"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def _read(source: str) -> dict[str, Any]:
+    known = presets()
+    if source in known:
+        return settings.read_yaml(known[source])
+    if not Path(source).is_file():
+        raise ConfigError(
+            f"{source!r} is neither a preset nor a file. {settings.suggestion(source, known)}"
+        )
+    values = settings.read_yaml(Path(source))
+    if "preset" not in values:
+        return values
+    preset = str(values.pop("preset"))
+    if preset not in known:
+        raise ConfigError(f"{source}: no preset {preset!r}. {settings.suggestion(preset, known)}")
+    return settings.merge(_read(preset), values)

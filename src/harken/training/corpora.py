@@ -1,0 +1,126 @@
+"""From the corpora that a user names to the shards that a run trains and validates on."""
+
+import hashlib
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from harken.corpus import packing
+from harken.corpus.layouts import scan
+from harken.corpus.tally import SKIPPED_FILE, Problem, Tally
+from harken.corpus.utterance import Packed, Utterance
+from harken.errors import DataError, UtteranceError
+from harken.shards import index
+from harken.shards.index import Entry, Shard
+from harken.streamdata.pipeline import random_stream
+
+log = logging.getLogger(__name__)
+
+_DEV_SHARE, _MOST_DEV_UTTERANCES = 0.05, 2000
+_FEWEST_SPEAKERS_TO_SPLIT = 10
+
+
+def fingerprint(corpus: Path, allow_commands: bool) -> str:
+    """Changes with the corpus's utterances, and not when it is moved. Opens no audio."""
+    digest = hashlib.sha256()
+    if index.is_prepared(corpus):
+        digest.update(" ".join(shard.sha256 for shard in index.read_index(corpus)).encode())
+        return digest.hexdigest()[:16]
+    for item in scan(corpus, allow_commands):
+        if isinstance(item, Utterance):
+            size = _file_size(item.source)
+            part = (item.start, item.duration, item.channel)
+            digest.update(repr((item.id, item.text, item.speaker, part, size)).encode())
+    return digest.hexdigest()[:16]
+
+
+def _file_size(source: object) -> int | None:
+    try:
+        return source.stat().st_size if isinstance(source, Path) else None
+    except (OSError, ValueError):
+        return None
+
+
+@dataclass(frozen=True)
+class Split:
+    """Utterances to train or to validate on, and those that were skipped on the way here."""
+
+    name: str
+    shards: Sequence[Shard]
+    problems: Sequence[Problem] = ()
+
+    @property
+    def tally(self) -> Tally:
+        return Tally(sum(shard.utterances for shard in self.shards), list(self.problems))
+
+    @property
+    def seconds(self) -> float:
+        return sum(shard.seconds for shard in self.shards)
+
+    def entries(self) -> Iterator[Entry]:
+        for shard in self.shards:
+            yield from shard.entries()
+
+    def sample(self, count: int) -> list[Packed]:
+        """About `count` utterances from all over, the same ones every time."""
+        share, random = count / max(1, self.tally.used), random_stream("sample")
+        items = (Packed(shard.path, entry) for shard in self.shards for entry in shard.entries())
+        return [item for item in items if random.random() < share]
+
+    def select(self, keep: Callable[[Entry], bool]) -> Self:
+        """The entries for which `keep` is true. Those for which it raises become problems."""
+        shards, problems = [], list(self.problems)
+        for shard in self.shards:
+            kept = []
+            for entry in shard.entries():
+                try:
+                    kept += [entry] if keep(entry) else []
+                except UtteranceError as error:
+                    problems.append(Problem.of(error, entry.id))
+            if kept:
+                shards.append(shard if len(kept) == shard.utterances else shard.only(kept))
+        return type(self)(self.name, shards, problems)
+
+
+def open_split(
+    corpora: Sequence[Path],
+    fingerprints: Sequence[str],
+    store: Path,
+    max_skipped: float,
+    allow_commands: bool,
+) -> Split:
+    """The corpora's shards. What is not yet shards is packed into `store`, once."""
+    shards, problems = [], []
+    for corpus, name in zip(corpora, fingerprints, strict=True):
+        folder = corpus if index.is_prepared(corpus) else store / name
+        if not index.is_prepared(folder):
+            log.info("Packing %s", corpus)
+            packing.prepare(corpus, folder, max_skipped=max_skipped, allow_commands=allow_commands)
+        if folder != corpus:
+            problems += Tally.load(folder / SKIPPED_FILE, 0).problems
+        shards += index.read_index(folder)
+    return Split(", ".join(map(str, corpora)), shards, problems)
+
+
+def hold_out(everything: Split) -> tuple[Split, Split]:
+    """Training and dev sets. The dev set is whole speakers where there are enough of them."""
+    total = everything.tally.used
+    if total < 2:
+        raise DataError(f"{everything.name} has too little to hold a part out. Give --dev.")
+    wanted = max(1, min(round(_DEV_SHARE * total), _MOST_DEV_UTTERANCES))
+    by_speaker = defaultdict(list)
+    for entry in everything.entries():
+        by_speaker[entry.speaker].append(entry.id)
+    groups = [ids for speaker, ids in by_speaker.items() if speaker and len(ids) <= 3 * wanted]
+    if len(groups) < _FEWEST_SPEAKERS_TO_SPLIT:
+        groups = [[id] for ids in by_speaker.values() for id in ids]
+    held: set[str] = set()
+    for group in random_stream("hold out").permutation(len(groups)):
+        if len(held) >= wanted:
+            break
+        held.update(groups[group])
+    dev = Split("the held-out dev set", everything.shards).select(lambda entry: entry.id in held)
+    return everything.select(lambda entry: entry.id not in held), dev

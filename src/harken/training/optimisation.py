@@ -1,0 +1,116 @@
+"""From summed losses to updated weights: precision, clipping, schedule and optimisers."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from harken.models.network import Network
+from harken.training.config import TrainConfig
+from harken.training.muon import Muon
+
+# On a CPU, smaller networks lose more to the casts than they gain in the products.
+_CPU_MIXING_PARAMETERS = 10_000_000
+_FINAL_RATE_SHARE = 0.02
+
+
+def learning_rate(config: TrainConfig, step: int, progress: float) -> float:
+    """The rate of step number `step`, counted from 1, with `progress` of the run done."""
+    warmup = max(1, config.warmup_steps)
+    if step <= warmup:
+        share = step / warmup
+    elif config.decay == "inverse_sqrt":
+        share = math.sqrt(warmup / step)
+    else:
+        share = min(1.0, (1 - progress) / (1 - progress * warmup / step))
+        share += _FINAL_RATE_SHARE * (1 - share)
+    return config.learning_rate * share
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities: Mapping[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def choose_precision(requested: str, device: torch.device, parameters: int) -> torch.dtype:
+    if requested != "auto":
+        return getattr(torch, requested)
+    if has_fast_bfloat16(device) and (
+        device.type == "cuda" or parameters >= _CPU_MIXING_PARAMETERS
+    ):
+        return torch.bfloat16
+    has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 7
+    return torch.float16 if has_tensor_cores else torch.float32
+
+
+class Optimisation:
+    def __init__(self, network: Network, config: TrainConfig) -> None:
+        self._config, self._device = config, network.device
+        self._parameters = list(network.parameters())
+        size = sum(parameter.numel() for parameter in self._parameters)
+        self.precision = choose_precision(config.precision, self._device, size)
+        self._scaler = torch.amp.GradScaler(
+            self._device.type, enabled=self.precision == torch.float16
+        )
+        outputs = network.output_layers()
+        layers = [each for each in network.modules() if isinstance(each, nn.Linear)]
+        hidden: list[Tensor] = [layer.weight for layer in layers if layer not in outputs]
+        chosen = set(hidden)
+        rest: dict[str, Any] = {
+            "params": [each for each in self._parameters if each not in chosen],
+            "weight_decay": 0,
+        }
+        rate, decay = config.learning_rate, config.weight_decay
+        groups = [rest] if config.optimizer == "muon" else [rest, {"params": hidden}]
+        adam = torch.optim.AdamW(groups, rate, (0.9, 0.98), weight_decay=decay, fused=True)
+        self._optimizers: list[torch.optim.Optimizer] = [adam]
+        if config.optimizer == "muon":
+            fast = config.precision != "float32" and has_fast_bfloat16(self._device)
+            self._optimizers.append(
+                Muon(hidden, rate, decay, torch.bfloat16 if fast else torch.float32)
+            )
+
+    def autocast(self) -> torch.autocast:
+        mixed = self.precision != torch.float32
+        return torch.autocast(self._device.type, self.precision if mixed else None, enabled=mixed)
+
+    def backward(self, mean_loss: Tensor) -> None:
+        self._scaler.scale(mean_loss).backward()
+
+    def step(self, rate: float) -> float:
+        """Apply the gradients and return their norm. If that is not finite, change nothing."""
+        for optimizer in self._optimizers:
+            self._scaler.unscale_(optimizer)
+        norm = float(nn.utils.clip_grad_norm_(self._parameters, self._config.clip, foreach=True))
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+            if math.isfinite(norm):
+                optimizer.step()
+            optimizer.zero_grad()
+        self._scaler.update()
+        return norm
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """The optimisers' tensors by name, and the loss scale as plain data."""
+        tensors = {
+            f"{number}.{index}.{name}": tensor
+            for number, optimizer in enumerate(self._optimizers)
+            for index, state in optimizer.state_dict()["state"].items()
+            for name, tensor in state.items()
+        }
+        return tensors, self._scaler.state_dict()
+
+    def restore(self, tensors: Mapping[str, Tensor], scale: dict[str, Any]) -> None:
+        states = [optimizer.state_dict() for optimizer in self._optimizers]
+        for key, tensor in tensors.items():
+            number, index, name = key.split(".")
+            states[int(number)]["state"].setdefault(int(index), {})[name] = tensor
+        for optimizer, state in zip(self._optimizers, states, strict=True):
+            optimizer.load_state_dict(state)
+        if scale:
+            self._scaler.load_state_dict(scale)

@@ -1,0 +1,77 @@
+"""The places in a run folder, and `run.yaml`, which says what the run is."""
+
+from pathlib import Path
+
+from harken import files, settings
+from harken.errors import ConfigError, DataError
+from harken.models.folder import METRICS_IN_RUN, MODEL_IN_RUN, RUN_FILE
+from harken.training.config import Config, Recipe, parse_config
+
+FORMAT = 1
+_MAY_CHANGE = (
+    "train.epochs",
+    "train.max_steps",
+    "train.checkpoint_every",
+    "train.log_every",
+    "train.precision",
+    "data.workers",
+    "data.max_skipped",
+    "decode.",
+)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record = path / RUN_FILE
+        self.data = path / "data"
+        self.skipped = path / "skipped"
+        self.checkpoints = path / "checkpoints"
+        self.metrics = path / METRICS_IN_RUN
+        self.tensorboard = path / "tensorboard"
+        self.model = path / MODEL_IN_RUN
+
+    def claim(self) -> None:
+        """Make the folder a run, unless it holds something else."""
+        if self.record.exists():
+            files.check_format(self.record, settings.read_yaml(self.record).get("format"), FORMAT)
+        elif files.is_empty(self.path):
+            settings.write_yaml(self.record, {"format": FORMAT})
+        else:
+            raise DataError(f"{self.path} is neither empty nor a run. Choose another --out.")
+
+    def remember(self, recipe: Recipe, config: Config, corpora: dict[str, list[str]]) -> None:
+        """Record every value, which of them came from the data, and the corpora's fingerprints."""
+        record = {
+            "format": FORMAT,
+            "corpora": corpora,
+            "automatic": sorted(recipe.automatic),
+            "config": config.model_dump(mode="json"),
+        }
+        settings.write_yaml(self.record, record)
+
+    def recall(self, recipe: Recipe, corpora: dict[str, list[str]]) -> Config:
+        """The settings to resume with. Changes that would make it another run are refused."""
+        record = settings.read_yaml(self.record)
+        if not record.keys() >= {"config", "corpora", "automatic"}:
+            raise DataError(f"{self.record} is damaged. Restore it, or choose another --out.")
+        for role, fingerprints in corpora.items():
+            if record["corpora"].get(role) != fingerprints:
+                raise DataError(
+                    f"{self.path} was started with other --{role} data. Give the same to resume, "
+                    "or choose another --out."
+                )
+        config = parse_config(record["config"], str(self.record))
+        before = Recipe(config).requested()
+        changes = {}
+        for key, value in recipe.requested().items():
+            left_to_data = key in recipe.automatic
+            if value == before.get(key) or (left_to_data and key in record["automatic"]):
+                continue
+            if left_to_data or not key.startswith(_MAY_CHANGE):
+                raise ConfigError(
+                    f"{self.path} was started with {key}={before.get(key)}, not {value}. Give the "
+                    "same to resume, or choose another --out."
+                )
+            changes[key] = value
+        return config.changed(changes)

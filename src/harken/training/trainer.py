@@ -1,0 +1,298 @@
+"""The loop that trains every family."""
+
+import contextlib
+import logging
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from harken import files, text
+from harken.corpus.pool import in_groups, usable_cores
+from harken.corpus.tally import describe_problems
+from harken.errors import TrainingError
+from harken.models.folder import WEIGHTS_FILE, ModelSpec
+from harken.models.network import build_network, choose_device, write_tensors
+from harken.recognizer import Recognizer
+from harken.search import DecodeOptions
+from harken.streamdata import ShardLoader
+from harken.streamdata.audio_stages import Batch
+from harken.streamdata.pipeline import random_stream
+from harken.training import input_path
+from harken.training.checkpoints import Checkpoints, RunState
+from harken.training.config import Recipe
+from harken.training.interrupts import deferred_interrupts
+from harken.training.metrics import MetricsLog
+from harken.training.optimisation import Optimisation, learning_rate
+from harken.training.preparation import RunArguments, prepare_run
+from harken.training.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+# More than float16's loss scale needs to find its level.
+_MOST_FAILURES_IN_A_ROW = 25
+_MOST_WORKERS = 8
+
+
+class Trainer:
+    """Trains the recipe's family into `args.output`, resuming if a checkpoint is there.
+
+    Attributes:
+        on_step: is given the share of the run that is done, after each step.
+    """
+
+    def __init__(self, config: Recipe, args: RunArguments) -> None:
+        self.recipe, self.args = config, args
+        self.on_step: Callable[[float], object] | None = None
+        self.folder = RunFolder(Path(args.output))
+        self._checkpoints = Checkpoints(self.folder.checkpoints)
+        self._is_set_up = False
+        self._named: set[str] = set()
+
+    def setup(self) -> None:
+        """Pack the corpora, fill in the `auto` settings, and build the loaders and the model."""
+        self.device = choose_device(self.args.device)
+        with files.locked(self.folder.path):
+            self.folder.claim()
+            resuming = self._checkpoints.exist()
+            self.data = prepare_run(self.recipe, self.args, self.folder, resuming)
+        self.config = self.data.config
+        self.setup_dataloader()
+        self.setup_model()
+        self._optimisation = Optimisation(self.model, self.config.train)
+        self.state = RunState()
+        if resuming:
+            self.state = self._checkpoints.restore(self.model, self._optimisation)
+            self.train_loader.load_state_dict(self.state.loader)
+            log.info("Resuming after step %d", self.state.step)
+        else:
+            self.model.learn_normalisation(
+                input_path.normalisation_features(self.data.train, self.config, self.data.tokenizer)
+            )
+        size = sum(parameter.numel() for parameter in self.model.parameters())
+        precision = str(self._optimisation.precision).removeprefix("torch.")
+        log.info(
+            "%s with %s parameters, on %s in %s",
+            self.config.family,
+            f"{size:,}",
+            self.device,
+            precision,
+        )
+        self._is_set_up = True
+
+    def setup_dataloader(self) -> None:
+        config, tokenizer = self.config, self.data.tokenizer
+        workers = config.data.workers
+        if workers == "auto":
+            workers = 0 if self.device.type == "cpu" else min(_MOST_WORKERS, usable_cores() - 1)
+        self.train_loader, self.valid_loader = (
+            ShardLoader(
+                split.shards,
+                stages(config, tokenizer),
+                batch_seconds=config.data.batch_seconds,
+                batch_utterances=config.data.batch_utterances,
+                window_shards=config.data.window_shards,
+                shuffle=split is self.data.train,
+                seed=config.train.seed,
+                workers=workers,
+            )
+            for split, stages in (
+                (self.data.train, input_path.training_stages),
+                (self.data.dev, input_path.validation_stages),
+            )
+        )
+        self._references = {entry.id: entry.text for entry in self.data.dev.entries()}
+
+    def setup_model(self) -> None:
+        config = self.config
+        self.spec = ModelSpec(
+            config.family, config.model, config.features, self.data.tokenizer, config.decode
+        )
+        self._seed_torch(0)
+        self.model = build_network(self.spec).to(self.device)
+
+    def train_batch(self, batch: Batch) -> dict[str, Tensor]:
+        """The batch's losses, each summed over its utterances. `loss` is minimised."""
+        return self.model(*(tensor.to(self.device) for tensor in batch[1:]))
+
+    @torch.no_grad()
+    def valid(self) -> dict[str, float]:
+        """The dev set's mean loss, and its WER under the family's quickest search."""
+        self.model.eval()
+        quickest = DecodeOptions(method=list(self.spec.description.searches)[-1])
+        recognizer = Recognizer(self.spec, self.model, quickest)
+        loss, references, hypotheses = 0.0, [], []
+        self.valid_loader.set_epoch(0)
+        for batch in filter(None, self.valid_loader):
+            loss += float(self.train_batch(batch)["loss"])
+            feats = [
+                feat[:n].numpy() for feat, n in zip(batch.feats, batch.feat_lengths, strict=True)
+            ]
+            hypotheses += [transcript.text for transcript in recognizer.transcribe_features(feats)]
+            references += [self._references[id] for id in batch.ids]
+        self.model.train()
+        self._account(self.valid_loader, "validation")
+        if not math.isfinite(loss):
+            raise self._diverged("The dev loss is not finite")
+        return {
+            "dev_loss": loss / len(references),
+            "dev_wer": text.score(references, hypotheses).wer,
+        }
+
+    def run(self) -> None:
+        """Train to the last epoch or to `train.max_steps`, and write the model folder."""
+        if not self._is_set_up:
+            self.setup()
+        folder, state = self.folder, self.state
+        with files.locked(folder.path):
+            self._metrics = MetricsLog(
+                folder.metrics, state.metrics_size, state.step, folder.tensorboard
+            )
+            with contextlib.closing(self._metrics), deferred_interrupts() as interrupted:
+                self._started = time.monotonic() - state.seconds
+                while not self._is_done():
+                    self._train_epoch(interrupted.is_set)
+            self._write_model()
+        for role, split in (("train", self.data.train), ("dev", self.data.dev)):
+            if split.problems:
+                log.warning("%s: %s; see %s", role, split.tally.counts(), folder.skipped)
+
+    def _is_done(self) -> bool:
+        train = self.config.train
+        return self.train_loader.epoch >= train.epochs or self.state.step >= (
+            train.max_steps or math.inf
+        )
+
+    def _progress(self) -> float:
+        loader = self.train_loader
+        return (loader.epoch + loader.position / len(loader)) / self.config.train.epochs
+
+    def _train_epoch(self, interrupted: Callable[[], bool]) -> None:
+        loader, state, train = self.train_loader, self.state, self.config.train
+        for batches in in_groups(loader, train.accumulate):
+            progress = self._progress()
+            values = self._step([batch for batch in batches if batch], progress)
+            ended = loader.position == len(loader)
+            if ended:
+                values |= self._end_epoch()
+            last = ended or self._is_done()
+            if last or state.step % train.log_every == 0:
+                self._log(values, progress)
+            stopping = interrupted()
+            if last or stopping or state.step % train.checkpoint_every == 0:
+                self._save()
+            if stopping:
+                log.warning("Saved after step %d. Repeat the command to resume.", state.step)
+                raise KeyboardInterrupt
+            if self.on_step:
+                self.on_step(max(progress, state.step / (train.max_steps or math.inf)))
+            if last:
+                return
+
+    def _step(self, batches: Sequence[Batch], progress: float) -> dict[str, float]:
+        state = self.state
+        state.step += 1
+        rate = learning_rate(self.config.train, state.step, progress)
+        if not batches:
+            return {"lr": rate}
+        self._seed_torch(state.step)
+        sums: dict[str, float] = defaultdict(
+            float, utterances=sum(len(batch.ids) for batch in batches)
+        )
+        for batch in batches:
+            try:
+                with self._optimisation.autocast():
+                    losses = self.train_batch(batch)
+                self._optimisation.backward(losses["loss"] / sums["utterances"])
+            except torch.OutOfMemoryError:
+                raise TrainingError(
+                    f"Out of memory on features of shape {list(batch.feats.shape)}: {batch.ids}. "
+                    "Lower data.batch_seconds and raise train.accumulate."
+                ) from None
+            for name, loss in losses.items():
+                sums[name] += loss.item()
+        norm = self._optimisation.step(rate)
+        if math.isfinite(norm + sums["loss"]):
+            state.failures_in_a_row = 0
+            state.loss_sums = {name: sums[name] + state.loss_sums.get(name, 0) for name in sums}
+            return {"lr": rate, "grad_norm": norm}
+        log.warning("Step %d was left out: its gradient is not finite", state.step)
+        state.failures_in_a_row += 1
+        if state.failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
+            raise self._diverged(f"{state.failures_in_a_row} gradients in a row were not finite")
+        return {"lr": rate}
+
+    def _seed_torch(self, step: int) -> None:
+        torch.manual_seed(int(random_stream(self.config.train.seed, "step", step).integers(2**63)))
+
+    def _diverged(self, symptom: str) -> TrainingError:
+        return TrainingError(
+            f"{symptom} at step {self.state.step}; the last checkpoint is kept. Resume with "
+            "train.precision=float32, or start anew with a lower train.learning_rate."
+        )
+
+    def _end_epoch(self) -> dict[str, float]:
+        loader, train = self.train_loader, self.config.train
+        epoch = loader.epoch + 1
+        self._account(loader, f"epoch-{epoch:04}")
+        scores = self.valid()
+        entry = [scores["dev_wer"], scores["dev_loss"], epoch]
+        self._checkpoints.offer(self.model, self.state, entry, train.keep_best)
+        elapsed = time.monotonic() - self._started
+        log.info(
+            "epoch %d/%d: dev loss %.2f, dev WER %.1f %%; %s; %.1f min left",
+            *(epoch, train.epochs, scores["dev_loss"], scores["dev_wer"], loader.tally.counts()),
+            elapsed / epoch * (train.epochs - epoch) / 60,
+        )
+        loader.set_epoch(epoch)
+        return scores
+
+    def _account(self, loader: ShardLoader, name: str) -> None:
+        """Record what a pass skipped, and name each utterance the first time."""
+        tally = loader.tally
+        if tally.problems:
+            tally.write(self.folder.skipped / f"{name}.jsonl")
+        tally.check(f"{self.folder.path}, {name}", self.config.data.max_skipped, "data.max_skipped")
+        news = [problem for problem in tally.problems if problem.id not in self._named]
+        self._named.update(problem.id for problem in news)
+        if news:
+            log.warning("Skipped in %s:\n%s", name, describe_problems(news))
+
+    def _log(self, values: dict[str, float], progress: float) -> None:
+        sums, self.state.loss_sums = self.state.loss_sums, {}
+        utterances = sums.pop("utterances", 0)
+        place = {
+            "epoch": progress * self.config.train.epochs,
+            "seconds": time.monotonic() - self._started,
+        }
+        means = {name: total / utterances for name, total in sums.items()}
+        self._metrics.write(self.state.step, place | means | values)
+
+    def _save(self) -> None:
+        self.state.seconds = time.monotonic() - self._started
+        self.state.metrics_size = self._metrics.size
+        self.state.loader = self.train_loader.state_dict()
+        self._checkpoints.save(self.model, self._optimisation, self.state)
+
+    def _write_model(self) -> None:
+        """Write the mean of the best epochs, unless the last weights do better on the dev set."""
+        last = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
+        candidates = {"the last weights": last}
+        if self.state.best:
+            name = f"the mean of the {len(self.state.best)} best epochs"
+            candidates[name] = self._checkpoints.average(self.state)
+        results = []
+        for name, weights in candidates.items():
+            self.model.load_state_dict(weights)
+            scores = self.valid()
+            results.append((scores["dev_wer"], scores["dev_loss"], name))
+        self.model.load_state_dict(last)
+        wer, _, name = min(results)
+        with files.atomic_folder(self.folder.model) as folder:
+            self.spec.save(folder)
+            write_tensors(folder / WEIGHTS_FILE, candidates[name])
+        log.info("Wrote %s from %s: dev WER %.1f %%", self.folder.model, name, wer)
