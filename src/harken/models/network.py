@@ -26,6 +26,11 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return sum(parameter.numel() for parameter in self.parameters())
+
     def learn_normalisation(self, features: Iterable[np.ndarray]) -> None:
         """Take the global mean and variance from (frames, bins) arrays."""
         raise NotImplementedError

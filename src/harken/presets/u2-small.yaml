@@ -10,20 +10,20 @@ augment:
   gain_db: 8
   stretch: 0.15
   colour_db: 1.7
-  frequency_mask_bins: 8
+  frequency_mask_bins: 6
   time_masks_per_second: 1
-  time_mask_frames: 15
+  time_mask_frames: 12
 model:
   encoder:
-    width: 96
-    feed_forward: 256
+    width: 64
+    feed_forward: 192
     blocks: 4
     positions: rotary
     feature_floor: 0
     subsampling: {factor: auto, channels: 32, padded: true}
     conv_kernel: 8
-  decoder: {feed_forward: 256, blocks: 1, reverse_blocks: 1, frame_positions: true}
-  ctc_weight: 0.7
+  decoder: {feed_forward: 192, blocks: 1, reverse_blocks: 1, frame_positions: true}
+  ctc_weight: 0.8
 train:
   epochs: auto
   optimizer: muon

@@ -48,14 +48,25 @@ def run_stages(item: Packed, stages: Sequence[Stage], seed: object, tally: Tally
 
 
 class _BatchMaker(Dataset[tuple[Any, Tally]]):
-    def __init__(self, stages: Sequence[Stage], collate: Stage, seed: object) -> None:
-        self._stages, self._collate, self._seed = stages, collate, seed
+    def __init__(self, stages: Sequence[Stage], collate: Stage) -> None:
+        self._stages, self._collate = stages, collate
 
-    def __getitem__(self, items: Any) -> tuple[Any, Tally]:
+    def __getitem__(self, task: Any) -> tuple[Any, Tally]:
+        seed, items = task
         samples, tally = [], Tally()
         for item in items:
-            samples += run_stages(item, self._stages, self._seed, tally)
+            samples += run_stages(item, self._stages, seed, tally)
         return next(self._collate([samples])) if samples else None, tally
+
+
+class _Tasks:
+    """What is left of the epoch. Seeds travel with the tasks, so workers outlive an epoch."""
+
+    def __init__(self) -> None:
+        self.remaining: Iterator[tuple[object, list[Packed]]] = iter(())
+
+    def __iter__(self) -> Iterator[tuple[object, list[Packed]]]:
+        return self.remaining
 
 
 def _unchanged(value: Any) -> Any:
@@ -96,10 +107,19 @@ class ShardLoader:
         seed: int = 0,
         workers: int = 0,
     ) -> None:
-        self._shards, self._stages, self._collate = shards, stages, collate or audio_padding()
+        self._shards, self._seed, self._tasks = shards, seed, _Tasks()
         self._limits = BatchLimits(seconds=batch_seconds, utterances=batch_utterances)
         self._window_shards, self._shuffle = window_shards, shuffle
-        self._seed, self._workers = seed, workers
+        self._results = DataLoader(
+            _BatchMaker(stages, collate or audio_padding()),
+            sampler=self._tasks,
+            batch_size=None,
+            collate_fn=_unchanged,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            worker_init_fn=_leave_interrupts_to_parent,
+            generator=torch.Generator(),  # leaves the caller's random state alone
+        )
         self.set_epoch(0)
 
     def set_epoch(self, epoch: int) -> None:
@@ -113,16 +133,9 @@ class ShardLoader:
 
     def __iter__(self) -> Iterator[Any]:
         """The rest of the epoch."""
-        made = DataLoader(
-            _BatchMaker(self._stages, self._collate, (self._seed, self.epoch)),
-            sampler=self._plan.batches(self.position),
-            batch_size=None,
-            collate_fn=_unchanged,
-            num_workers=self._workers,
-            worker_init_fn=_leave_interrupts_to_parent,
-            generator=torch.Generator(),  # leaves the caller's random state alone
-        )
-        for batch, tally in made:
+        seed = (self._seed, self.epoch)
+        self._tasks.remaining = ((seed, items) for items in self._plan.batches(self.position))
+        for batch, tally in self._results:
             self.position += 1
             self.tally.used += tally.used
             self.tally.problems += tally.problems

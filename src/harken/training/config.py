@@ -48,7 +48,7 @@ class DataConfig(Settings):
     )
     window_shards: PositiveInt = Field(16, description="Shards that are shuffled together.")
     workers: NonNegativeInt | Literal["auto"] = Field(
-        "auto", description="Loader processes: none beside a CPU, up to 8 beside a GPU."
+        "auto", description="Loader processes: one beside a CPU, up to 8 beside a GPU."
     )
 
 

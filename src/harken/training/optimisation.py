@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from harken.models.network import Network
 from harken.training.config import TrainConfig
 from harken.training.muon import Muon
+from harken.training.threads import LARGE_NETWORK_PARAMETERS
 
-# On a CPU, smaller networks lose more to the casts than they gain in the products.
-_CPU_MIXING_PARAMETERS = 10_000_000
 _FINAL_RATE_SHARE = 0.02
 
 
@@ -39,8 +38,9 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 def choose_precision(requested: str, device: torch.device, parameters: int) -> torch.dtype:
     if requested != "auto":
         return getattr(torch, requested)
+    # On a CPU, a small network loses more to the casts than it gains in the products.
     if has_fast_bfloat16(device) and (
-        device.type == "cuda" or parameters >= _CPU_MIXING_PARAMETERS
+        device.type == "cuda" or parameters >= LARGE_NETWORK_PARAMETERS
     ):
         return torch.bfloat16
     has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 7
@@ -51,8 +51,7 @@ class Optimisation:
     def __init__(self, network: Network, config: TrainConfig) -> None:
         self._config, self._device = config, network.device
         self._parameters = list(network.parameters())
-        size = sum(parameter.numel() for parameter in self._parameters)
-        self.precision = choose_precision(config.precision, self._device, size)
+        self.precision = choose_precision(config.precision, self._device, network.size)
         self._scaler = torch.amp.GradScaler(
             self._device.type, enabled=self.precision == torch.float16
         )

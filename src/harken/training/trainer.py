@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from harken import files, text
-from harken.corpus.pool import in_groups, usable_cores
+from harken.corpus.pool import in_groups
 from harken.corpus.tally import describe_problems
 from harken.errors import TrainingError
 from harken.models.folder import WEIGHTS_FILE, ModelSpec
@@ -30,12 +30,12 @@ from harken.training.metrics import MetricsLog
 from harken.training.optimisation import Optimisation, learning_rate
 from harken.training.preparation import RunArguments, prepare_run
 from harken.training.run_folder import RunFolder
+from harken.training.threads import choose_workers, training_threads
 
 log = logging.getLogger(__name__)
 
 # More than float16's loss scale needs to find its level.
 _MOST_FAILURES_IN_A_ROW = 25
-_MOST_WORKERS = 8
 
 
 class Trainer:
@@ -73,12 +73,11 @@ class Trainer:
             self.model.learn_normalisation(
                 input_path.normalisation_features(self.data.train, self.config, self.data.tokenizer)
             )
-        size = sum(parameter.numel() for parameter in self.model.parameters())
         precision = str(self._optimisation.precision).removeprefix("torch.")
         log.info(
             "%s with %s parameters, on %s in %s",
             self.config.family,
-            f"{size:,}",
+            f"{self.model.size:,}",
             self.device,
             precision,
         )
@@ -86,9 +85,9 @@ class Trainer:
 
     def setup_dataloader(self) -> None:
         config, tokenizer = self.config, self.data.tokenizer
-        workers = config.data.workers
-        if workers == "auto":
-            workers = 0 if self.device.type == "cpu" else min(_MOST_WORKERS, usable_cores() - 1)
+        workers = (
+            choose_workers(self.device) if config.data.workers == "auto" else config.data.workers
+        )
         self.train_loader, self.valid_loader = (
             ShardLoader(
                 split.shards,
@@ -148,7 +147,7 @@ class Trainer:
         if not self._is_set_up:
             self.setup()
         folder, state = self.folder, self.state
-        with files.locked(folder.path):
+        with files.locked(folder.path), training_threads(self.model.size):
             self._metrics = MetricsLog(
                 folder.metrics, state.metrics_size, state.step, folder.tensorboard
             )

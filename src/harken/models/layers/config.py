@@ -7,35 +7,26 @@ from pydantic import Field, PositiveInt, model_validator
 from harken.settings import Settings
 
 Count = TypeVar("Count")  # an int, or an array or tensor of them
+_CONTEXT = 7  # the feature frames that one subsampled frame sees
 
 
 class SubsamplingConfig(Settings):
-    """Two convolutions that lower the frame rate. The first halves it."""
+    """Two 3x3 convolutions that lower the frame rate. The first halves it."""
 
-    factor: Literal[2, 4, 8] = Field(4, description="Feature frames for each encoder frame.")
+    factor: Literal[2, 4] = Field(4, description="Feature frames for each encoder frame.")
     channels: PositiveInt | None = Field(None, description="Null means the encoder's width.")
     padded: bool = Field(
         False, description="Pad both ends, so that short clips lose no frames. WeNet does not."
     )
 
     @property
-    def second_kernel(self) -> int:
-        """The second convolution's extent in time: wide enough to skip nothing."""
-        return max(3, self.factor // 2 + 1)
-
-    @property
-    def context(self) -> int:
-        """Feature frames that one encoder frame sees."""
-        return 2 * self.second_kernel + 1
-
-    @property
     def padding(self) -> tuple[int, int]:
         """Frames put before the first one and after the last."""
-        return (self.context - self.factor, self.factor - 1) if self.padded else (0, 0)
+        return (_CONTEXT - self.factor, self.factor - 1) if self.padded else (0, 0)
 
     def output_frames(self, frames: Count) -> Count:
         """Encoder frames for so many feature frames; 0 or less where there are too few."""
-        spare = sum(self.padding) - self.context
+        spare = sum(self.padding) - _CONTEXT
         return (frames + spare) // self.factor + 1  # type: ignore[operator, return-value]
 
 

@@ -13,15 +13,16 @@ class Subsampling(nn.Module):
         self.config = config
         channels = config.channels or width
         self.first = nn.Conv2d(1, channels, 3, stride=2)
-        self.second = nn.Conv2d(
-            channels, channels, (config.second_kernel, 3), (config.factor // 2, 2)
-        )
+        self.second = nn.Conv2d(channels, channels, 3, stride=(config.factor // 2, 2))
         self.out = nn.Linear(channels * (((bins - 1) // 2 - 1) // 2), width)
 
     def forward(self, features: Tensor) -> Tensor:
         """(batch, time, bins), zero on padding, to (batch, output_frames(time), width)."""
-        image = functional.pad(features, (0, 0, *self.config.padding))[:, None]
-        image = self.first(image.to(memory_format=torch.channels_last)).relu_()
+        # With channels last from the start, no layer has to reorder the large first image.
+        image = functional.pad(features, (0, 0, *self.config.padding))[..., None].permute(
+            0, 3, 1, 2
+        )
+        image = self.first(image).relu_()
         image = self.second(image).relu_()
         return self.out(image.transpose(1, 2).flatten(2))
 

@@ -45,13 +45,10 @@ class U2Description(Description):
         return self.encoder.subsampling.output_frames(frames)
 
     def choose(self, examples: Sequence[Example]) -> dict[str, Any]:
-        """The lowest frame rate that suits: each halving nearly halves the work."""
-        for factor in (8, 4):
-            slower = self.changed({_FACTOR: factor})
-            fitting = sum(
-                slower.output_frames(frames) >= _ROOM * self.frames_needed(labels)
-                for frames, labels in examples
-            )
-            if fitting >= _NEARLY_ALL * len(examples):
-                return {_FACTOR: factor}
-        return {_FACTOR: 2}
+        """Subsample by 4 unless the tokens come too fast for that; 2 is twice the work."""
+        slower = self.changed({_FACTOR: 4})
+        fitting = sum(
+            slower.output_frames(frames) >= _ROOM * self.frames_needed(labels)
+            for frames, labels in examples
+        )
+        return {_FACTOR: 4 if fitting >= _NEARLY_ALL * len(examples) else 2}
