@@ -6,16 +6,28 @@ from pathlib import Path
 from typing import Any, Self, get_args
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from harken import files
 from harken.errors import ConfigError
+
+_DEEPEST, _MOST_VALUES = 20, 100_000
 
 
 class Settings(BaseModel):
     """A frozen group of settings in which an unknown key is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_yes_as_one(cls, value: object, field: ValidationInfo) -> object:
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[field.field_name or ""].annotation is not bool
+        ):
+            raise ValueError(f"it takes no true or false, but is {value}")
+        return value
 
     @classmethod
     def parse(cls, values: object, where: str, prefix: str = "") -> Self:
@@ -87,7 +99,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Turn `{a: {b: value}}` into `{"a.b": value}`."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        inner = isinstance(value, Mapping)
+        inner = isinstance(value, Mapping) and value
         flat |= flatten(value, f"{prefix}{key}.") if inner else {f"{prefix}{key}": value}
     return flat
 
@@ -136,9 +148,23 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 def _load_yaml(text: str, where: str) -> Any:
     try:
-        return yaml.load(text, _UniqueKeyLoader)
+        values = yaml.load(text, _UniqueKeyLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ConfigError(f"{where}{line}: {error.problem}. Correct the YAML.") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise ConfigError(f"{where}: not YAML ({str(error).splitlines()[0]}).") from None
+    # Aliases can make a few lines endless, or enormous.
+    pending = [(values, 0)]
+    for _ in range(_MOST_VALUES):
+        if not pending:
+            return values
+        value, depth = pending.pop()
+        if depth > _DEEPEST:
+            break
+        if isinstance(value, dict | list):
+            inner = value.values() if isinstance(value, dict) else value
+            pending += [(each, depth + 1) for each in inner]
+    raise ConfigError(
+        f"{where}: over {_DEEPEST} deep or {_MOST_VALUES:,} values. Check its aliases."
+    )

@@ -2,6 +2,7 @@
 
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
 from harken.settings import Settings
@@ -12,9 +13,9 @@ MAX_FRAME_SAMPLES = 2**16
 class FrameOptions(Settings):
     """How samples become windowed frames."""
 
-    sample_frequency: float = Field(16000, gt=0, description="In hertz.")
-    frame_length: PositiveFloat = Field(25, description="In milliseconds.")
-    frame_shift: PositiveFloat = Field(10, description="In milliseconds.")
+    sample_frequency: float = Field(16000, gt=0, le=1e7, description="In hertz.")
+    frame_length: float = Field(25, gt=0, le=1e4, description="In milliseconds.")
+    frame_shift: float = Field(10, gt=0, le=1e4, description="In milliseconds.")
     dither: float = Field(0, ge=0, description="Deviation of added noise, on the 16-bit scale.")
     preemphasis_coefficient: float = Field(0.97, ge=0, le=1)
     remove_dc_offset: bool = True
@@ -25,13 +26,17 @@ class FrameOptions(Settings):
     allow_downsample: bool = False
     allow_upsample: bool = False
 
+    def _samples_in(self, milliseconds: float) -> int:
+        # Kaldi holds its options in single precision, which can decide the last sample.
+        return int(self.sample_frequency * 0.001 * float(np.float32(milliseconds)))
+
     @property
     def window_size(self) -> int:
-        return int(self.sample_frequency * 0.001 * self.frame_length)
+        return self._samples_in(self.frame_length)
 
     @property
     def hop(self) -> int:
-        return int(self.sample_frequency * 0.001 * self.frame_shift)
+        return self._samples_in(self.frame_shift)
 
     @property
     def fft_size(self) -> int:

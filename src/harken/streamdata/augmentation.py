@@ -89,7 +89,7 @@ def audio_spec_aug(
         max_t_share: the most of an utterance that one time mask covers.
     """
     for sample in source:
-        random, feat = sample_random(sample, "spec_aug"), np.array(sample["feat"])
+        random, feat = sample_random(sample, "spec_aug"), np.asarray(sample["feat"]).copy()
         time = len(feat)
         if max_w and time > 2 * max_w:
             centre = int(random.integers(max_w, time - max_w))

@@ -1,0 +1,36 @@
+# Each target sets up .venv from the pinned versions first.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test test-full lint bench
+
+demo: .venv/harken.installed
+	$(BIN)/harken demo
+
+test: lint
+	$(BIN)/pytest -m "not full"
+
+# HARKEN_TEST_DATA names the folder with AN4 and the Kaldi and WeNet fixtures.
+test-full: lint
+	$(BIN)/pytest
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/dev.installed
+	$(BIN)/python -m benchmarks.fbank
+
+# PyTorch goes in first and alone, so that pip takes a local or CPU-only build where one is offered.
+.venv/harken.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(PIP) --editable .
+	touch $@
+
+.venv/dev.installed: .venv/harken.installed
+	$(PIP) --editable ".[dev]"
+	touch $@

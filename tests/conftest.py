@@ -1,0 +1,58 @@
+import os
+
+# Before PyTorch loads: tiny networks are quickest on one thread, above all on a busy machine.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from harken.cli import main
+from tests.tones import TINY, write_corpus
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    folder = Path(os.environ.get("HARKEN_TEST_DATA", "../shared")).resolve()
+    if not (folder / "fixtures").is_dir():
+        pytest.skip(f"{folder} has no fixtures; set HARKEN_TEST_DATA")
+    return folder
+
+
+@pytest.fixture
+def harken_cli(capsys):
+    """Runs the command in this process. A traceback fails the test."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, err
+        return SimpleNamespace(out=out, err=err)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tones(tmp_path_factory):
+    """The manifests of a corpus in which each word is a tone."""
+    folder = tmp_path_factory.mktemp("tones")
+    sizes = {"train": 120, "dev": 12, "test": 20}
+    return SimpleNamespace(
+        **{
+            name: write_corpus(folder / name, size, seed)
+            for seed, (name, size) in enumerate(sizes.items())
+        }
+    )
+
+
+@pytest.fixture(scope="session")
+def trained_run(tones, tmp_path_factory):
+    run = tmp_path_factory.mktemp("trained") / "run"
+    corpora = ["--train", str(tones.train), "--dev", str(tones.dev)]
+    with pytest.raises(SystemExit) as stop:
+        main(["train", "u2-small", *corpora, "--out", str(run), *TINY, "train.epochs=25"])
+    assert stop.value.code == 0
+    return run

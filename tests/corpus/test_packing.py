@@ -1,0 +1,104 @@
+import hashlib
+import json
+import tarfile
+
+import pytest
+import webdataset
+
+from harken import corpus, files
+from harken.errors import DataError
+from tests.tones import read_manifest, write_corpus, write_manifest
+
+AWKWARD_IDS = ["a.b.c", "a.b", "with space", "../up/over", "__meta__", "naïve%2E", "long" * 60]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
+
+
+def test_webdataset_reads_our_shards_and_ids_come_back_unchanged(tmp_path):
+    manifest = write_corpus(tmp_path, len(AWKWARD_IDS))
+    records = [
+        each | {"id": id} for each, id in zip(read_manifest(manifest), AWKWARD_IDS, strict=True)
+    ]
+    corpus.prepare(write_manifest(manifest, records), tmp_path / "out", shard_size=3)
+    shards = sorted(map(str, (tmp_path / "out").glob("*.tar")))
+    samples = webdataset.WebDataset(shards, shardshuffle=False)
+    assert [
+        (json.loads(each["json"])["id"], each["txt"].decode(), each["wav"]) for each in samples
+    ] == [
+        (each["id"], each["text"], (tmp_path / each["audio_filepath"]).read_bytes())
+        for each in records
+    ]
+    assert [each.id for each in corpus.read(tmp_path / "out")] == AWKWARD_IDS
+    for shard in shards:
+        with tarfile.open(shard) as archive:
+            assert not any("/" in name for name in archive.getnames())
+
+
+def test_the_index_gives_true_places_and_checksums(tmp_path, tones):
+    corpus.prepare(tones.dev, tmp_path, shard_size=5)
+    index = json.loads((tmp_path / "index.json").read_text())
+    assert (index["format"], [shard["utterances"] for shard in index["shards"]]) == (1, [5, 5, 2])
+    for shard in index["shards"]:
+        path = tmp_path / shard["name"]
+        assert shard["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
+        with tarfile.open(path) as archive:
+            for row in read_manifest(path.with_suffix(".jsonl")):
+                member = archive.getmember(row["id"] + ".wav")
+                assert (row["offset"], row["size"]) == (member.offset_data, member.size)
+
+
+def test_the_bytes_do_not_depend_on_the_jobs(tmp_path, tones):
+    for jobs in (1, 3):
+        corpus.prepare(tones.train, tmp_path / str(jobs), jobs=jobs, shard_size=7)
+    assert contents(tmp_path / "1") == contents(tmp_path / "3")
+
+
+def test_too_many_faults_leave_no_index_and_a_second_try_works(tmp_path):
+    manifest, out = write_corpus(tmp_path / "wav", 4), tmp_path / "out"
+    (tmp_path / "wav/u2.wav").unlink()
+    with pytest.raises(DataError, match=r"(?s)4 read = 3 used \+ 1 skipped.*u2"):
+        corpus.prepare(manifest, out, shard_size=1)
+    assert not (out / "index.json").exists()
+    assert corpus.prepare(manifest, out, max_skipped=0.25).used == 3
+    assert len(list(out.glob("*.tar"))) == 1
+    assert [row["id"] for row in read_manifest(out / "skipped.jsonl")] == ["u2"]
+
+
+def test_a_folder_with_anything_in_it_is_left_alone(tmp_path, tones):
+    (tmp_path / "shard-000000.tar").write_text("precious")
+    with pytest.raises(DataError, match="not empty"):
+        corpus.prepare(tones.dev, tmp_path)
+    assert contents(tmp_path) == {"shard-000000.tar": b"precious"}
+
+
+def test_two_writers_cannot_share_a_folder(tmp_path, tones, monkeypatch):
+    monkeypatch.setattr(files, "LOCK_WAIT_SECONDS", 0)
+    with files.locked(tmp_path), pytest.raises(DataError, match="Another process"):
+        corpus.prepare(tones.dev, tmp_path)
+
+
+def test_one_flipped_byte_costs_one_named_utterance(tmp_path, tones):
+    corpus.prepare(tones.dev, tmp_path)
+    data = bytearray((tmp_path / "shard-000000.tar").read_bytes())
+    data[read_manifest(tmp_path / "shard-000000.jsonl")[3]["offset"] + 500] ^= 1
+    (tmp_path / "shard-000000.tar").write_bytes(data)
+    facts = corpus.inspect(tmp_path)
+    assert facts["utterances"] == 11
+    assert [problem["id"] for problem in facts["problems"]] == ["u3", "shard-000000.tar"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("index.json", '{"format": 2}', "version is 2.*upgrade"),
+        ("index.json", '{"format": 1, "sha', "damaged"),
+        ("shard-000000.jsonl", "", r"000000\.jsonl is missing or damaged"),
+    ],
+)
+def test_a_damaged_or_newer_index_is_refused(tmp_path, tones, name, text, message):
+    corpus.prepare(tones.dev, tmp_path)
+    (tmp_path / name).write_text(text)
+    with pytest.raises(DataError, match=message):
+        list(corpus.read(tmp_path))

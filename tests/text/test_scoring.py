@@ -1,0 +1,75 @@
+import json
+import random
+import re
+import shutil
+import subprocess
+
+import jiwer
+import numpy as np
+import pytest
+
+from harken.text import score
+from harken.text.scoring import add_up, align, count_errors
+
+
+def random_pairs(seed, count=200):
+    draw, words = random.Random(seed), ["a", "bb", "cat", "dö", "e"]
+    return [
+        [" ".join(draw.choices(words, k=draw.randint(least, 9))) for _ in range(count)]
+        for least in (1, 0)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rates_equal_jiwers(seed):
+    references, hypotheses = random_pairs(seed)
+    result = score(references, hypotheses)
+    assert result.wer == pytest.approx(100 * jiwer.wer(references, hypotheses))
+    joined = [[text.replace(" ", "") for text in texts] for texts in (references, hypotheses)]
+    assert result.cer == pytest.approx(100 * jiwer.cer(*joined))
+
+
+def test_an_alignment_holds_both_sides_and_the_counted_errors():
+    for reference, hypothesis in zip(*random_pairs(0), strict=True):
+        said, heard = reference.split(), hypothesis.split()
+        pairs = align(said, heard)
+        assert ([a for a, _ in pairs if a], [b for _, b in pairs if b]) == (said, heard)
+        assert sum(a != b for a, b in pairs) == count_errors(said, heard).total
+
+
+def test_a_tie_goes_to_the_alignment_with_more_right_words():
+    assert count_errors(["a", "b"], ["b", "c"]) == (2, 0, 1, 1)
+
+
+def test_the_interval_covers_the_true_rate_about_95_times_in_100():
+    covered = 0
+    for seed in range(200):
+        # Errors come in bursts: an utterance is all wrong or all right.
+        wrong = np.random.default_rng(seed).random(150) < 0.2
+        hypotheses = ["x x x x" if each else "a a a a" for each in wrong]
+        low, high = score(["a a a a"] * 150, hypotheses).summary()["wer_interval"]
+        covered += low <= 20 <= high
+    assert 180 <= covered <= 198
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("sctk"), reason="needs sclite, from Debian's sctk")
+@pytest.mark.parametrize("characters", [False, True])
+def test_counts_equal_sclites_on_real_hypotheses(outside_data, tmp_path, characters):
+    lines = (outside_data / "data/an4/test.jsonl").read_text().splitlines()
+    references = {record["id"]: record["text"] for record in map(json.loads, lines)}
+    decoding = json.loads((outside_data / "fixtures/wenet/an4-u2pp/decoding.json").read_text())
+    for method, hypotheses in decoding["hypotheses"].items():
+        for name, texts in (("ref", references), ("hyp", hypotheses)):
+            rows = (f"{texts[id]} (s_{number})\n" for number, id in enumerate(references))
+            (tmp_path / name).write_text("".join(rows))
+        command = "sctk sclite -s -r ref trn -h hyp trn -i rm -o rsum stdout" + " -c" * characters
+        table = subprocess.check_output(command.split(), cwd=tmp_path, text=True)
+        _, length, _, *kinds, total, _ = map(int, re.findall(r"\d+", re.search("Sum .*", table)[0]))
+        result = score(references.values(), [hypotheses[id] for id in references])
+        ours = add_up(result.characters if characters else result.words)
+        if characters and method == "attention":
+            # At 59 % CER, sclite's weights once prefer an alignment with one error more.
+            assert (ours.length, ours.total) == (length, total - 1)
+        else:
+            assert ours == (length, *kinds)

@@ -1,0 +1,213 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from harken import tasks
+from harken.errors import ConfigError, DataError, TrainingError
+from tests.tones import TINY, read_manifest, write_corpus, write_manifest
+
+SHORT = [*TINY, "train.epochs=3", "train.log_every=2", "train.checkpoint_every=5"]
+
+
+def trainer(tones, out, *overrides, kind=tasks.Trainer, **arguments):
+    arguments = {"train": [tones.train], "dev": tones.dev, "device": "cpu"} | arguments
+    recipe = tasks.Recipe.load("u2-small", [*SHORT, *overrides])
+    return kind(recipe, tasks.RunArguments(output=out, **arguments))
+
+
+def weights(run):
+    return (run / "model/model.safetensors").read_bytes()
+
+
+def metrics(run):
+    return [line | {"seconds": None} for line in read_manifest(run / "metrics.jsonl")]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tones, tmp_path_factory):
+    run = tmp_path_factory.mktemp("unbroken")
+    trainer(tones, run).run()
+    return run
+
+
+def test_a_run_logs_each_step_once_to_both_places(unbroken):
+    lines = metrics(unbroken)
+    steps = [line["step"] for line in lines]
+    assert steps == sorted(set(steps)) and lines[-1]["loss"] < lines[0]["loss"]
+    assert [line["epoch"] for line in lines if "dev_wer" in line] == [1, 2, 3]
+    board = EventAccumulator(str(unbroken / "tensorboard")).Reload().Scalars("loss")
+    assert [event.value for event in board] == pytest.approx([line["loss"] for line in lines])
+
+
+def test_raising_max_steps_continues_to_the_same_weights(tones, unbroken, tmp_path):
+    for overrides in (["train.max_steps=7"], ["train.max_steps=20", "data.workers=2"], []):
+        run = trainer(tones, tmp_path, *overrides)
+        run.run()
+        assert run.state.step == (run.config.train.max_steps or metrics(unbroken)[-1]["step"])
+    assert weights(tmp_path) == weights(unbroken)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_run_stopped_by_a_signal_resumes_to_the_same_weights(tones, unbroken, tmp_path, stop):
+    corpora = ["--train", tones.train, "--dev", tones.dev, "--device", "cpu"]
+    command = [sys.executable, "-m", "harken", "train", "u2-small", *corpora, "--out", tmp_path]
+    process = subprocess.Popen(
+        [*command, *SHORT, "data.workers=1"],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+    log = tmp_path / "metrics.jsonl"
+    while process.poll() is None and not (log.exists() and log.read_text().count("\n") >= 4):
+        time.sleep(0.005)
+    os.killpg(process.pid, stop)  # as a terminal does: the worker gets it too
+    _, messages = process.communicate()
+    assert "Traceback" not in messages and not (tmp_path / "model").exists()
+    if stop == signal.SIGINT:
+        assert process.returncode == 130 and "Repeat the command" in messages
+    resumed = trainer(tones, tmp_path)
+    resumed.setup()
+    assert resumed.state.step >= 5
+    resumed.run()
+    assert (weights(tmp_path), metrics(tmp_path)) == (weights(unbroken), metrics(unbroken))
+
+
+def test_another_seed_gives_other_weights(tones, unbroken, tmp_path):
+    trainer(tones, tmp_path, "train.seed=1").run()
+    assert weights(tmp_path) != weights(unbroken)
+
+
+def test_another_run_cannot_take_over_the_folder(tones, unbroken, tmp_path):
+    shutil.copytree(unbroken, tmp_path / "run")
+    with pytest.raises(ConfigError, match=r"train\.seed=0, not 1"):
+        trainer(tones, tmp_path / "run", "train.seed=1").run()
+    with pytest.raises(DataError, match="other --train data"):
+        trainer(tones, tmp_path / "run", train=[tones.test]).run()
+    with pytest.raises(DataError, match="neither empty nor a run"):
+        trainer(tones, tmp_path).run()
+    assert weights(tmp_path / "run") == weights(unbroken)
+
+
+def test_the_best_epochs_are_kept_and_the_better_model_is_written(trained_run):
+    epochs = [line for line in metrics(trained_run) if "dev_wer" in line]
+    best = sorted(epochs, key=lambda line: (line["dev_wer"], line["dev_loss"]))[:3]
+    paths = sorted((trained_run / "checkpoints").glob("epoch-*"))
+    assert [int(path.stem[6:]) for path in paths] == sorted(round(line["epoch"]) for line in best)
+    mean = torch.stack([load_file(path)["ctc.weight"] for path in paths]).mean(0)
+    last = load_file(trained_run / "checkpoints/latest.safetensors")["network.ctc.weight"]
+    final = load_file(trained_run / "model/model.safetensors")["ctc.weight"]
+    assert torch.allclose(final, mean, atol=1e-6) or torch.equal(final, last)
+
+
+def test_the_mean_is_written_when_the_last_weights_are_worse(tones, trained_run, tmp_path):
+    shutil.copytree(trained_run, tmp_path, dirs_exist_ok=True)
+    run = trainer(tones, tmp_path, "train.epochs=25", device=None)
+    run.setup()
+    run.model.ctc.reset_parameters()
+    run.run()
+    kept = [load_file(path)["ctc.weight"] for path in (tmp_path / "checkpoints").glob("epoch-*")]
+    final = load_file(tmp_path / "model/model.safetensors")["ctc.weight"]
+    torch.testing.assert_close(final, torch.stack(kept).mean(0))
+
+
+def test_accumulating_small_batches_equals_one_large_batch(tones, tmp_path):
+    plain = [
+        "model.encoder.dropout=0",
+        "model.decoder.dropout=0",
+        "model.encoder.dynamic_chunks=no",
+    ]
+    first_lines = []
+    for size, count in [(120, 1), (50, 3)]:
+        sizes = [
+            f"data.batch_utterances={size}",
+            f"train.accumulate={count}",
+            "data.batch_seconds=999",
+        ]
+        trainer(tones, tmp_path / str(size), *plain, *sizes, "train.max_steps=1").run()
+        first_lines.append(metrics(tmp_path / str(size))[0])
+    for key in ("loss", "grad_norm"):
+        assert first_lines[0][key] == pytest.approx(first_lines[1][key], rel=1e-4)
+
+
+def test_bad_utterances_are_named_and_counted_and_the_rest_trains(tones, tmp_path, harken_cli):
+    manifest = write_corpus(tmp_path / "wav", 40)
+    records = read_manifest(manifest)
+    (tmp_path / "wav/u0.wav").unlink()
+    (tmp_path / "wav/u1.wav").write_bytes(b"RIFF")
+    records[2]["text"] = ""
+    records[3] |= {"offset": 0, "duration": 0.1, "text": "do do do"}
+    write_manifest(manifest, [*records, records[4]])
+    run = tmp_path / "run"
+    done = harken_cli(
+        "train", "u2-small", "--train", manifest, "--dev", tones.dev, "--out", run, *SHORT
+    )
+    skipped = {row["id"]: row["reason"] for row in read_manifest(run / "skipped/train.jsonl")}
+    assert skipped == {
+        "u0": "missing audio",
+        "u1": "damaged audio",
+        "u2": "empty transcript",
+        "u3": "transcript too long",
+        "u4": "duplicate id",
+    }
+    assert all(f"{id}: " in done.err for id in skipped)
+    assert done.err.count("41 read = 36 used + 5 skipped") == 2  # before training, and at its end
+    assert "NaN" not in json.dumps(metrics(run)) and "Infinity" not in json.dumps(metrics(run))
+    with pytest.raises(DataError, match=r"more than 10% .*data\.max_skipped"):
+        trainer(tones, tmp_path / "strict", "data.max_skipped=0.1", train=[manifest]).run()
+
+
+def test_gradients_that_are_not_finite_change_nothing_and_at_last_stop_the_run(tones, tmp_path):
+    class Poisoned(tasks.Trainer):
+        def train_batch(self, batch):
+            poison = torch.nan if self.model.training and self.state.step > 3 else 1
+            return {name: loss * poison for name, loss in super().train_batch(batch).items()}
+
+    with pytest.raises(TrainingError, match="not finite at step 28"):
+        trainer(tones, tmp_path / "bad", kind=Poisoned).run()
+    trainer(tones, tmp_path / "good", "train.max_steps=3").run()
+    bad, good = (
+        load_file(tmp_path / name / "checkpoints/latest.safetensors") for name in ("bad", "good")
+    )
+    torch.testing.assert_close(bad, good, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["train.precision=bfloat16", "data.units=characters"],
+        [
+            "train.precision=float16",
+            "model.encoder.causal=no",
+            "model.encoder.conv_kernel=7",
+            "model.encoder.conv_norm=batch",
+        ],
+        ["train.optimizer=adamw", "data.units=sentencepiece", "model.decoder.reverse_blocks=0"],
+        ["model.encoder.kind=transformer", "model.encoder.positions=absolute"],
+    ],
+)
+def test_other_settings_train_resume_and_test_without_a_dev_set(tones, tmp_path, overrides):
+    for steps in (14, 18):
+        trainer(tones, tmp_path, *overrides, f"train.max_steps={steps}", dev=None).run()
+    assert metrics(tmp_path)[-1]["grad_norm"] > 0
+    tester = trainer(tones, tmp_path, *overrides, kind=tasks.dynamic_import_tester("u2"))
+    assert tester.run_test(tones.test).tally.used == 20
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_learns_the_tones_and_the_cpu_agrees_with_it(tones, tmp_path):
+    trainer(tones, tmp_path, "train.epochs=25", "data.workers=auto", device="cuda").run()
+    on_gpu, on_cpu = (
+        trainer(tones, tmp_path, kind=tasks.Tester, device=device).run_test(tones.test)
+        for device in ("cuda", "cpu")
+    )
+    assert on_gpu.score.wer < 5 and on_gpu.hypotheses == on_cpu.hypotheses
