@@ -82,7 +82,7 @@ def _describe(fault: Mapping[str, Any], known: list[str], prefix: str) -> str:
     if fault["type"] == "missing":
         return f"{key} is missing."
     if fault["type"] == "model_type":
-        return f"{key} is a group of keys, not a value. {suggestion(key + '.?', known)}"
+        return f"{key} is a group of keys, not a value. Write the keys below it."
     return f"{key} is {fault['input']!r}, but {fault['msg'].replace('Input', 'it', 1)}."
 
 

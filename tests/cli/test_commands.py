@@ -123,6 +123,7 @@ def test_score_counts_a_missing_hypothesis_and_refuses_a_stranger(harken_cli, tm
         ("train u2-smal --train {test} --out {tmp}", 1, "Did you mean 'u2-small'"),
         ("train u2-small --train {test} --out {tmp} train.epoch=1", 1, "'train.epochs'"),
         ("train u2-small --train {test} --out {tmp} epochs 1", 2, "KEY=VALUE"),
+        ("train u2-small --train {test} --dev {test} {test} --out {tmp}", 2, "KEY=VALUE"),
         ("train u2-small --out {tmp}", 2, "--train"),
         ("test {run} {test} --beam 0", 2, "--beam"),
     ],

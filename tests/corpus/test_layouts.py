@@ -146,6 +146,7 @@ def test_a_folder_pairs_files_and_names_the_unpaired(tmp_path):
         soundfile.write(tmp_path / name, say("do"), 8000)
     for name in ("ann/take 1.2.TXT", "lost.txt", "README.txt", "twice.txt", "._twice.wav"):
         (tmp_path / name).write_text("do\nre")
+    (tmp_path / "phone.m4a").write_bytes(b"\0\0\0 ftypM4A ")
     (tmp_path / "latin.txt").write_bytes("ré".encode("latin-1"))
     (tmp_path / "ann/loop").symlink_to(tmp_path)
     found = corpus.read(tmp_path, on_problem=lambda _: None)
@@ -157,6 +158,7 @@ def test_a_folder_pairs_files_and_names_the_unpaired(tmp_path):
         ("ann/mute", "missing transcript"),
         ("latin", "unreadable transcript"),
         ("lost", "missing audio"),
+        ("phone", "missing transcript"),
         ("twice", "duplicate id"),
     ]
 
@@ -173,11 +175,13 @@ def test_a_manifest_saved_on_windows_reads_the_same(tmp_path, encoding):
 
 def test_what_is_no_corpus_says_what_to_give(tmp_path):
     write_corpus(tmp_path / "wav", 1)
+    (tmp_path / "empty.jsonl").touch()
     (tmp_path / "table.csv").write_text("file,text\n")
     (tmp_path / "long.jsonl").write_text("{" * 2_000_000)
     shutil.copy(tmp_path / "wav/u0.wav", tmp_path / "binary.jsonl")
     for name, message in {
         "absent": "does not exist",
+        "empty.jsonl": "lists no utterances",
         "wav": r"Name a manifest: .*manifest\.jsonl",
         "wav/u0.wav": "Give its folder",
         "table.csv": "line 1: not a manifest",

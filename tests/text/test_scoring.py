@@ -34,7 +34,9 @@ def test_an_alignment_holds_both_sides_and_the_counted_errors():
         said, heard = reference.split(), hypothesis.split()
         pairs = align(said, heard)
         assert ([a for a, _ in pairs if a], [b for _, b in pairs if b]) == (said, heard)
-        assert sum(a != b for a, b in pairs) == count_errors(said, heard).total
+        kinds = [(bool(a), bool(b)) for a, b in pairs if a != b]
+        counts = [kinds.count(kind) for kind in [(True, True), (True, False), (False, True)]]
+        assert (len(said), *counts) == count_errors(said, heard)
 
 
 def test_a_tie_goes_to_the_alignment_with_more_right_words():

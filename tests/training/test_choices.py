@@ -31,7 +31,7 @@ def prose(count, words):
 def test_short_telephone_digits_get_words_their_own_rate_and_many_epochs(tmp_path):
     config, tokenizer = choose(Recipe.load("u2-small"), split_of(tmp_path, DIGITS * 50, 0.25, 8000))
     assert (config.features.sample_frequency, tokenizer.units) == (8000, "words")
-    assert config.train.epochs * 125 / config.data.batch_seconds > 3000
+    assert config.train.epochs * 125 / config.data.batch_seconds > 2500
     assert config.train.warmup_steps < 500
 
 

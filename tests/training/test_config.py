@@ -42,6 +42,7 @@ def test_overrides_lie_over_the_file_and_the_file_over_its_preset(tmp_path):
         ("train=3", "train is a group"),
         ("model.encoder.heads=5", "must divide"),
         ("decode.method=greedy", "no method 'greedy'"),
+        ("features.num_mel_bins=5", "7 or more"),
         ("family=u3", "unknown family"),
         ("train.epochs", "KEY=VALUE"),
         ("augment.speeds=[1,", "Correct the YAML"),

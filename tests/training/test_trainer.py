@@ -56,7 +56,7 @@ def test_raising_max_steps_continues_to_the_same_weights(tones, unbroken, tmp_pa
     assert weights(tmp_path) == weights(unbroken)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_run_stopped_by_a_signal_resumes_to_the_same_weights(tones, unbroken, tmp_path, stop):
     corpora = ["--train", tones.train, "--dev", tones.dev, "--device", "cpu"]
     command = [sys.executable, "-m", "harken", "train", "u2-small", *corpora, "--out", tmp_path]
@@ -72,13 +72,31 @@ def test_a_run_stopped_by_a_signal_resumes_to_the_same_weights(tones, unbroken, 
     os.killpg(process.pid, stop)  # as a terminal does: the worker gets it too
     _, messages = process.communicate()
     assert "Traceback" not in messages and not (tmp_path / "model").exists()
-    if stop == signal.SIGINT:
+    if stop != signal.SIGKILL:
         assert process.returncode == 130 and "Repeat the command" in messages
     resumed = trainer(tones, tmp_path)
     resumed.setup()
     assert resumed.state.step >= 5
     resumed.run()
     assert (weights(tmp_path), metrics(tmp_path)) == (weights(unbroken), metrics(unbroken))
+
+
+def test_corpora_that_share_ids_keep_their_own_transcripts(tones, tmp_path):
+    run = trainer(tones, tmp_path, train=[tones.train, tones.test, tones.dev], dev=None)
+    run.setup()
+    assert (run.data.train.tally.used + run.data.dev.tally.used, run.data.dev.tally.used) == (
+        152,
+        13,
+    )
+    for batch, texts in run.valid_loader:
+        labels = [row[row >= 0].tolist() for row in batch.labels]
+        assert [run.data.tokenizer.decode(row) for row in labels] == texts
+
+
+def test_a_dev_set_that_is_trained_on_gets_a_warning(tones, tmp_path, harken_cli):
+    corpora = ["--train", tones.test, tones.dev, "--dev", tones.dev]
+    done = harken_cli("train", "u2-small", *corpora, "--out", tmp_path, *TINY, "train.max_steps=1")
+    assert "12 training recordings" in done.err
 
 
 def test_another_seed_gives_other_weights(tones, unbroken, tmp_path):

@@ -50,7 +50,10 @@ def main(arguments: list[str] | None = None) -> None:
     log.handlers, log.propagate = [LogHandler()], False
     log.setLevel(logging.INFO)
     try:
-        app(arguments, prog_name="harken")
+        app(
+            train_command.spread_corpora(sys.argv[1:] if arguments is None else arguments),
+            prog_name="harken",
+        )
     except harken.HarkenError as error:
         note(f"error: {error}")
         sys.exit(1)

@@ -30,14 +30,21 @@ def train(
 
     Example: harken train u2-small --train train.jsonl --dev dev.jsonl --out run
     """
-    # `--train a b`, as a shell pattern gives it, leaves b among the overrides.
-    more = [word for word in overrides or () if "=" not in word or Path(word).exists()]
-    for word in more:
-        if not Path(word).exists():
-            raise typer.BadParameter(f"{word!r} is neither KEY=VALUE nor a corpus.")
-    settings = [word for word in overrides or () if word not in more]
-    run_training(recipe, settings, out, [*train, *map(Path, more)], dev, device, allow_commands)
+    for word in overrides or ():
+        if "=" not in word:
+            raise typer.BadParameter(f"{word!r} is not KEY=VALUE, and no --train is before it.")
+    run_training(recipe, overrides or [], out, train, dev, device, allow_commands)
     result(f"Trained. Test it with: harken test {shlex.quote(str(out))} CORPUS --out REPORT")
+
+
+def spread_corpora(arguments: list[str]) -> list[str]:
+    """Turn `--train a b`, as a shell pattern gives it, into `--train a --train b`."""
+    spread: list[str] = []
+    for word in arguments:
+        if spread[-2:-1] == ["--train"] and Path(word).exists() and not word.endswith(".yaml"):
+            spread.append("--train")
+        spread.append(word)
+    return spread
 
 
 def run_training(

@@ -11,11 +11,13 @@ from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
 from harken.errors import DataError
 
+# Recordings that cannot be decoded must be reported, not overlooked.
+_UNSUPPORTED = {"m4a", "aac", "mp4", "webm", "mkv", "mov", "wma", "amr", "3gp", "gsm", "pcm"}
 _NOT_TRANSCRIPTS = {"readme", "license", "licence", "notes", "copying"}
 
 
 def is_audio(path: Path) -> bool:
-    return path.suffix[1:].lower() in SUFFIXES
+    return path.suffix[1:].lower() in SUFFIXES | _UNSUPPORTED
 
 
 def walk(root: Path) -> Iterator[list[Path]]:

@@ -7,18 +7,20 @@ from harken.corpus.utterance import Command
 from harken.errors import UtteranceError
 
 _FILE = r"""(?P<file>"[^"$`]+"|'[^']+'|[^-\s|;&<>$`'"][^\s|;&<>$`'"]*)"""
-_SOX_TYPE = r"(?:-t (?:wav|flac|sph|mp3|ogg) )?"
+_SOX_TYPE = r"(?:(?:-t \.?(?:wav|flac|sph|mp3|ogg)|-V\d?|-q) )*"
 # A change of rate or sample type is left out: Harken makes its own, to suit the model.
-_SOX_OUTPUT = r"(?:(?:-t wav|-r \d+k?|-c 1|-b \d+|-e signed(?:-integer)?) )*"
+_SOX_OUTPUT = r"(?:(?:-t \.?wav|-r \d+k?|-c 1|-b \d+|-e signed(?:-integer)?) )*"
+_SOX_EFFECTS = r"(?: rate \d+k?| channels 1)*"
+_FLAC_FLAG = r"(?:-[cds]+|--stdout|--decode|--silent)"
 _FFMPEG_QUIET = r"(?:(?:-v \S+|-loglevel \S+|-nostdin|-hide_banner|-y) )*"
 _FFMPEG_OUTPUT = r"(?:(?:-f wav|-ar \d+|-ab \S+|-ac 1|-(?:acodec|c:a) pcm_s16le) )*"
 _CONVERSIONS = [
     re.compile(r"(?:[\w./-]*/)?" + pattern)
     for pattern in (
         rf"cat {_FILE}",
-        rf"flac (?:(?:-[cds]+|--stdout|--decode|--silent) )+{_FILE}",
+        rf"flac (?:{_FLAC_FLAG} )+{_FILE}(?: {_FLAC_FLAG})*",
         rf"sph2pipe (?:(?:-f (?:wav|rif)|-p|-c (?P<channel>[12])) )*{_FILE}",
-        rf"sox {_SOX_TYPE}{_FILE} {_SOX_OUTPUT}-(?: remix (?P<channel>[1-9]\d*))?(?: rate \d+k?)?",
+        rf"sox {_SOX_TYPE}{_FILE} {_SOX_OUTPUT}-(?: remix (?P<channel>[1-9]\d*))?{_SOX_EFFECTS}",
         rf"ffmpeg {_FFMPEG_QUIET}-i {_FILE} {_FFMPEG_QUIET}{_FFMPEG_OUTPUT}(?:-|pipe:1)",
     )
 ]

@@ -56,7 +56,7 @@ def scan(corpus: Corpus, allow_commands: bool) -> Iterator[Utterance | Problem]:
 
 
 def _checked(items: Iterator[Utterance | Problem], corpus: Corpus) -> Iterator[Utterance | Problem]:
-    seen = set()
+    seen, item = set(), None
     for item in items:
         if isinstance(item, Problem):
             yield item
@@ -67,6 +67,8 @@ def _checked(items: Iterator[Utterance | Problem], corpus: Corpus) -> Iterator[U
             yield dataclasses.replace(item, text=text)
         else:
             yield Problem(item.id, "empty transcript", f"{corpus} gives it no words. Add them.")
+    if item is None:
+        raise DataError(f"{corpus} lists no utterances. See docs/data.md for the layouts.")
 
 
 def _open(path: Path, allow_commands: bool) -> Iterator[Utterance | Problem]:
@@ -78,6 +80,8 @@ def _open(path: Path, allow_commands: bool) -> Iterator[Utterance | Problem]:
         return read_manifest(path)
     if index.is_prepared(path):
         return _read_shards(path)
+    if (path / index.UNFINISHED_FILE).exists():
+        raise DataError(f"{path} was not packed to the end. Repeat its `harken prepare` command.")
     if (path / "wav.scp").exists():
         return read_kaldi_folder(path, allow_commands)
     names = (name for names in walk(path) for name in names)

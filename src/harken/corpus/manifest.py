@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr, ValidationError
 
 from harken import files
 from harken.corpus.paths import locate
@@ -22,7 +22,7 @@ class _Record(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     audio_filepath: str = Field(min_length=1)
-    text: str | None
+    text: StrictStr | StrictInt | None
     id: str | None = None
     speaker: str | None = None
     duration: _Seconds | None = None
@@ -50,7 +50,7 @@ def read_manifest(path: Path) -> Iterator[Utterance | Problem]:
         )
         yield Utterance(
             id=record.id or whole_name + part,
-            text=record.text or "",
+            text="" if record.text is None else str(record.text),
             source=locate(record.audio_filepath, [path.parent, Path()]),
             speaker=record.speaker or None,
             duration=record.duration or None,

@@ -14,12 +14,10 @@ from harken.corpus.pool import in_groups, map_in_order
 from harken.corpus.tally import MAX_SKIPPED, SKIPPED_FILE, Problem, Tally
 from harken.corpus.utterance import Utterance
 from harken.errors import DataError
-from harken.shards.index import Entry, Shard, write_index
+from harken.shards.index import UNFINISHED_FILE, Entry, Shard, write_index
 from harken.shards.tar import SampleWriter, member_key
 
 SHARD_UTTERANCES = 500
-# Marks a folder as ours until its index is written, so that a second try may clear it.
-_UNFINISHED = ".unfinished"
 
 
 def prepare(
@@ -59,7 +57,7 @@ def prepare(
 
 @contextlib.contextmanager
 def _claimed(folder: Path) -> Iterator[None]:
-    marker = folder / _UNFINISHED
+    marker = folder / UNFINISHED_FILE
     if marker.exists():
         for pattern in ("shard-*.tar", "shard-*.jsonl", ".*.partial"):
             for leftover in folder.glob(pattern):

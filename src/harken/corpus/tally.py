@@ -56,14 +56,12 @@ class Tally:
 
     def check(self, where: object, max_skipped: float, switch: str) -> None:
         """Stop if nothing is left, or more than that share was skipped. `switch` sets the share."""
-        if not self.read:
-            raise DataError(f"{where} lists no utterances. See docs/data.md for the layouts.")
         if not self.used:
             raise DataError(f"{where}: no utterance is usable. {self.describe()}")
         if len(self.problems) > max_skipped * self.read:
             raise DataError(
                 f"{where}: more than {max_skipped:.0%} would be skipped. Mend those utterances, "
-                f"or raise {switch}. {self.describe()}"
+                f"or raise {switch}; `harken inspect` lists them. {self.describe()}"
             )
 
     def write(self, path: Path) -> None:

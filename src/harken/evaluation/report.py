@@ -20,7 +20,7 @@ from harken.evaluation.transcripts import write_transcripts
 from harken.models.folder import METRICS_IN_RUN, find_model
 from harken.text.scoring import Errors, add_up, align
 
-_WORST_UTTERANCES, _CONFUSIONS, _SPEAKERS, _PROBLEMS = 25, 20, 50, 200
+_WORST_UTTERANCES, _CONFUSIONS, _SPEAKERS, _PROBLEMS = 25, 12, 50, 200
 _PLAYBACK_RATE = 16000
 
 

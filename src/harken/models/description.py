@@ -22,11 +22,13 @@ class Description(Settings):
         network: the `module:Class` of its `Network`.
         searches: by name, the best one first and the quickest last.
         automatic: the keys that `choose` can fill.
+        fewest_bins: the smallest feature size that the network takes.
     """
 
     network: ClassVar[str]
     searches: ClassVar[Mapping[str, Search]]
     automatic: ClassVar[frozenset[str]] = frozenset()
+    fewest_bins: ClassVar[int] = 1
 
     def search(self, options: DecodeOptions) -> tuple[str, Search]:
         """The search that the options ask for, with its name."""

@@ -16,6 +16,8 @@ from harken.errors import DataError, UtteranceError
 
 FORMAT = 1
 INDEX_FILE = "index.json"
+# Marks a folder as ours until its index is written, so that a second try may clear it.
+UNFINISHED_FILE = ".unfinished"
 _BINS_PER_DOUBLING = 8
 
 

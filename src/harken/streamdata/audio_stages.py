@@ -37,6 +37,10 @@ def with_waveform(sample: Sample, samples: np.ndarray) -> Sample:
     return sample | {"wav": torch.from_numpy(samples[None])}
 
 
+def longest_first(samples: Iterable[Sample]) -> list[Sample]:
+    return sorted(samples, key=lambda sample: len(sample["feat"]), reverse=True)
+
+
 @pipelinefilter
 def audio_tokenize(
     source: Iterable[Sample],
@@ -104,7 +108,7 @@ def audio_compute_fbank(
 def audio_padding(source: Iterable[list[Sample]]) -> Iterator[Batch]:
     """Each list of samples to a `Batch`."""
     for unsorted in source:
-        samples = sorted(unsorted, key=lambda sample: len(sample["feat"]), reverse=True)
+        samples = longest_first(unsorted)
         feats = [torch.as_tensor(sample["feat"]) for sample in samples]
         labels = [torch.as_tensor(sample["label"], dtype=torch.int64) for sample in samples]
         yield Batch(

@@ -1,6 +1,9 @@
 """Carrying out an epoch plan: read, decode, run the stages, pad, and keep the tally."""
 
+import os
 import signal
+import sys
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -74,7 +77,19 @@ def _unchanged(value: Any) -> Any:
 
 
 def _leave_interrupts_to_parent(_: int) -> None:
+    """Terminals and schedulers signal every process, but the parent may want to save first."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform != "linux":
+        return
+    parent = os.getppid()
+
+    def obey_parent_alone() -> None:
+        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent:
+            pass
+        os._exit(0)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    threading.Thread(target=obey_parent_alone, daemon=True).start()
 
 
 class ShardLoader:

@@ -35,23 +35,32 @@ def add_up(errors: Iterable[Errors]) -> Errors:
     return Errors(*map(sum, zip((0, 0, 0, 0), *errors, strict=True)))
 
 
+def _cost(reference: Sequence[str], hypothesis: Sequence[str], unit: int) -> int:
+    """`unit` for each edit and 1 more for a substitution, which so only breaks ties."""
+    return Levenshtein.distance(reference, hypothesis, weights=(unit, unit, unit + 1))
+
+
 def count_errors(reference: Sequence[str], hypothesis: Sequence[str]) -> Errors:
     """The fewest edits; of equally few, those with the fewest substitutions, as sclite picks."""
     unit = len(reference) + 1
-    cost = Levenshtein.distance(reference, hypothesis, weights=(unit, unit, unit + 1))
-    total, substitutions = divmod(cost, unit)
+    total, substitutions = divmod(_cost(reference, hypothesis, unit), unit)
     deletions = (total - substitutions + len(reference) - len(hypothesis)) // 2
     return Errors(len(reference), substitutions, deletions, total - substitutions - deletions)
 
 
 def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[tuple[str, str]]:
-    """Pairs of reference and hypothesis words, with "" opposite a deletion or an insertion."""
-    pairs: list[tuple[str, str]] = []
-    for edit in Levenshtein.opcodes(reference, hypothesis):
-        said = reference[edit.src_start : edit.src_end]
-        heard = hypothesis[edit.dest_start : edit.dest_end]
-        pairs += zip(said or [""] * len(heard), heard or [""] * len(said), strict=True)
-    return pairs
+    """The pairs of words that `count_errors` counts, with "" opposite a deletion or insertion."""
+    said, heard, pairs = list(reference), list(hypothesis), []
+    unit = len(said) + 1
+    while said and heard:
+        if said[-1] != heard[-1]:
+            options = [(said[:-1], heard[:-1], 1), (said[:-1], heard, 0), (said, heard[:-1], 0)]
+            costs = [_cost(a, b, unit) + extra for a, b, extra in options]
+            if costs[0] > min(costs):
+                pairs.append((said.pop(), "") if costs[1] <= costs[2] else ("", heard.pop()))
+                continue
+        pairs.append((said.pop(), heard.pop()))
+    return [(word, "") for word in said] + [("", word) for word in heard] + pairs[::-1]
 
 
 def _interval(utterances: Sequence[Errors]) -> tuple[float, float]:

@@ -17,8 +17,8 @@ _EXAMPLES = 5000
 _NARROWBAND, _WIDEBAND = 8000, 16000
 _BATCHES_PER_EPOCH, _SHORTEST_BATCH_SECONDS, _LONGEST_BATCH_SECONDS = 75, 4, 120
 # An epoch's work is counted in encoder frames; reading and subsampling cost the same at any rate.
-_WORK_FRAMES, _FIXED_FRAMES_PER_SECOND = 6_000_000, 10
-_FEWEST_EPOCHS, _MOST_EPOCHS = 10, 150
+_WORK_FRAMES, _FIXED_FRAMES_PER_SECOND = 5_000_000, 10
+_FEWEST_EPOCHS, _MOST_EPOCHS = 10, 100
 _WARMUP_SHARE = 0.08
 
 
@@ -56,6 +56,6 @@ def choose(recipe: Recipe, train: Split) -> tuple[Config, Tokenizer]:
     if recipe.automatic:
         log.info(
             "From the data: %s",
-            " ".join(f"{key}={chosen[key]}" for key in sorted(recipe.automatic)),
+            " ".join(f"{key}={chosen[key]}".removesuffix(".0") for key in sorted(recipe.automatic)),
         )
     return config, tokenizer

@@ -14,6 +14,7 @@ from pydantic import (
     PositiveInt,
     SerializeAsAny,
     create_model,
+    model_validator,
 )
 
 from harken import settings
@@ -102,6 +103,12 @@ class Config(Settings):
     model: SerializeAsAny[Description]
     train: TrainConfig = TrainConfig()
     decode: DecodeOptions = DecodeOptions()
+
+    @model_validator(mode="after")
+    def _check_bins(self) -> Self:
+        if self.features.size < self.model.fewest_bins:
+            raise ValueError(f"features.num_mel_bins must be {self.model.fewest_bins} or more")
+        return self
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """From the corpora that a user names to the shards that a run trains and validates on."""
 
 import hashlib
+import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -112,15 +113,30 @@ def hold_out(everything: Split) -> tuple[Split, Split]:
         raise DataError(f"{everything.name} has too little to hold a part out. Give --dev.")
     wanted = max(1, min(round(_DEV_SHARE * total), _MOST_DEV_UTTERANCES))
     by_speaker = defaultdict(list)
-    for entry in everything.entries():
-        by_speaker[entry.speaker].append(entry.id)
-    groups = [ids for speaker, ids in by_speaker.items() if speaker and len(ids) <= 3 * wanted]
-    if len(groups) < _FEWEST_SPEAKERS_TO_SPLIT:
-        groups = [[id] for ids in by_speaker.values() for id in ids]
-    held: set[str] = set()
+    for number, entry in enumerate(everything.entries()):
+        by_speaker[entry.speaker].append(number)
+    groups = [each for speaker, each in by_speaker.items() if speaker and len(each) <= 3 * wanted]
+    if len(by_speaker) < _FEWEST_SPEAKERS_TO_SPLIT or sum(map(len, groups)) < wanted:
+        groups = [[number] for number in range(total)]
+    held: set[int] = set()
     for group in random_stream("hold out").permutation(len(groups)):
         if len(held) >= wanted:
             break
         held.update(groups[group])
-    dev = Split("the held-out dev set", everything.shards).select(lambda entry: entry.id in held)
-    return everything.select(lambda entry: entry.id not in held), dev
+    kind = "single utterances" if len(groups) == total else "whole speakers"
+    log.info("Holding out %s as the dev set", kind)
+
+    def part(split: Split, is_dev: bool) -> Split:
+        # By position, since two corpora may use the same ids.
+        numbers = itertools.count()
+        return split.select(lambda _: (next(numbers) in held) == is_dev)
+
+    return part(everything, False), part(Split("the held-out dev set", everything.shards), True)
+
+
+def warn_of_overlap(train: Split, dev: Split) -> None:
+    recordings = {(entry.size, entry.crc32) for entry in dev.entries()}
+    shared = [entry.id for entry in train.entries() if (entry.size, entry.crc32) in recordings]
+    if shared:
+        message = "%d training recordings, such as %r, are in the dev set too: its WER will flatter"
+        log.warning(message, len(shared), shared[0])

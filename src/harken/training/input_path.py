@@ -1,19 +1,24 @@
 """The stages that a run's utterances pass through."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+import torch
 
 from harken import streamdata
 from harken.corpus import Tally
 from harken.errors import UtteranceError
 from harken.models.description import Description
 from harken.shards.index import Entry
+from harken.streamdata import ShardLoader
+from harken.streamdata.audio_stages import Batch, longest_first
 from harken.streamdata.loader import run_stages
 from harken.streamdata.pipeline import Sample, Stage
 from harken.text import Tokenizer
 from harken.training.config import Config
 from harken.training.corpora import Split
+from harken.training.threads import choose_workers
 
 # Enough for means and variances that are right to three digits.
 _NORMALISATION_UTTERANCES = 2000
@@ -31,7 +36,7 @@ def check_fit(model: Description, frames: int, labels: Sequence[int]) -> None:
         raise UtteranceError(
             "transcript too long",
             f"its {len(labels)} tokens need {needed} frames and its audio gives {available}. "
-            "Check that they belong together, or lower model.encoder.subsampling.factor.",
+            "Check that they belong together, or use larger data.units or less subsampling.",
         )
 
 
@@ -88,6 +93,34 @@ def training_stages(config: Config, tokenizer: Tokenizer) -> list[Stage]:
             max_t_share=_LONGEST_TIME_MASK_SHARE,
         ),
     ]
+
+
+@streamdata.pipelinefilter
+def _padding_with_texts(source: Iterable[list[Sample]]) -> Iterator[tuple[Batch, list[str]]]:
+    """Ids need not be unique across corpora, so the references travel with their batch."""
+    for samples in source:
+        samples = longest_first(samples)
+        yield next(streamdata.audio_padding()([samples])), [sample["txt"] for sample in samples]
+
+
+def loaders(
+    config: Config, tokenizer: Tokenizer, train: Split, dev: Split, device: torch.device
+) -> tuple[ShardLoader, ShardLoader]:
+    """A loader of training batches, and one of dev batches with their transcripts."""
+    data = config.data
+    loader = functools.partial(
+        ShardLoader,
+        batch_seconds=data.batch_seconds,
+        batch_utterances=data.batch_utterances,
+        window_shards=data.window_shards,
+        seed=config.train.seed,
+        workers=choose_workers(device) if data.workers == "auto" else data.workers,
+    )
+    validation = validation_stages(config, tokenizer)
+    return (
+        loader(train.shards, training_stages(config, tokenizer)),
+        loader(dev.shards, validation, collate=_padding_with_texts(), shuffle=False),
+    )
 
 
 def normalisation_features(

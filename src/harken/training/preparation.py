@@ -9,7 +9,7 @@ from harken.shards.index import Entry
 from harken.text import Tokenizer
 from harken.training import choices, input_path
 from harken.training.config import Config, Recipe
-from harken.training.corpora import Split, fingerprint, hold_out, open_split
+from harken.training.corpora import Split, fingerprint, hold_out, open_split, warn_of_overlap
 from harken.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -66,6 +66,8 @@ def prepare_run(recipe: Recipe, args: RunArguments, run: RunFolder, resuming: bo
         for role, corpora in _corpora(args).items()
     )
     train, dev = (checked(train), checked(dev)) if args.dev else hold_out(checked(train))
+    if args.dev:
+        warn_of_overlap(train, dev)
     if resuming:
         tokenizer = Tokenizer.load(run.path)
     else:

@@ -65,10 +65,11 @@ class RunFolder:
         before = Recipe(config).requested()
         changes = {}
         for key, value in recipe.requested().items():
-            left_to_data = key in recipe.automatic
-            if value == before.get(key) or (left_to_data and key in record["automatic"]):
+            may_change = key.startswith(_MAY_CHANGE)
+            stays_chosen = key in recipe.automatic and (may_change or key in record["automatic"])
+            if value == before.get(key) or stays_chosen:
                 continue
-            if left_to_data or not key.startswith(_MAY_CHANGE):
+            if not may_change:
                 raise ConfigError(
                     f"{self.path} was started with {key}={before.get(key)}, not {value}. Give the "
                     "same to resume, or choose another --out."

@@ -30,7 +30,7 @@ from harken.training.metrics import MetricsLog
 from harken.training.optimisation import Optimisation, learning_rate
 from harken.training.preparation import RunArguments, prepare_run
 from harken.training.run_folder import RunFolder
-from harken.training.threads import choose_workers, training_threads
+from harken.training.threads import training_threads
 
 log = logging.getLogger(__name__)
 
@@ -84,27 +84,9 @@ class Trainer:
         self._is_set_up = True
 
     def setup_dataloader(self) -> None:
-        config, tokenizer = self.config, self.data.tokenizer
-        workers = (
-            choose_workers(self.device) if config.data.workers == "auto" else config.data.workers
+        self.train_loader, self.valid_loader = input_path.loaders(
+            self.config, self.data.tokenizer, self.data.train, self.data.dev, self.device
         )
-        self.train_loader, self.valid_loader = (
-            ShardLoader(
-                split.shards,
-                stages(config, tokenizer),
-                batch_seconds=config.data.batch_seconds,
-                batch_utterances=config.data.batch_utterances,
-                window_shards=config.data.window_shards,
-                shuffle=split is self.data.train,
-                seed=config.train.seed,
-                workers=workers,
-            )
-            for split, stages in (
-                (self.data.train, input_path.training_stages),
-                (self.data.dev, input_path.validation_stages),
-            )
-        )
-        self._references = {entry.id: entry.text for entry in self.data.dev.entries()}
 
     def setup_model(self) -> None:
         config = self.config
@@ -126,13 +108,13 @@ class Trainer:
         recognizer = Recognizer(self.spec, self.model, quickest)
         loss, references, hypotheses = 0.0, [], []
         self.valid_loader.set_epoch(0)
-        for batch in filter(None, self.valid_loader):
+        for batch, texts in filter(None, self.valid_loader):
             loss += float(self.train_batch(batch)["loss"])
             feats = [
                 feat[:n].numpy() for feat, n in zip(batch.feats, batch.feat_lengths, strict=True)
             ]
             hypotheses += [transcript.text for transcript in recognizer.transcribe_features(feats)]
-            references += [self._references[id] for id in batch.ids]
+            references += texts
         self.model.train()
         self._account(self.valid_loader, "validation")
         if not math.isfinite(loss):
@@ -170,6 +152,9 @@ class Trainer:
         loader = self.train_loader
         return (loader.epoch + loader.position / len(loader)) / self.config.train.epochs
 
+    def _share_done(self) -> float:
+        return max(self._progress(), self.state.step / (self.config.train.max_steps or math.inf))
+
     def _train_epoch(self, interrupted: Callable[[], bool]) -> None:
         loader, state, train = self.train_loader, self.state, self.config.train
         for batches in in_groups(loader, train.accumulate):
@@ -188,7 +173,7 @@ class Trainer:
                 log.warning("Saved after step %d. Repeat the command to resume.", state.step)
                 raise KeyboardInterrupt
             if self.on_step:
-                self.on_step(max(progress, state.step / (train.max_steps or math.inf)))
+                self.on_step(self._share_done())
             if last:
                 return
 
@@ -229,10 +214,10 @@ class Trainer:
         torch.manual_seed(int(random_stream(self.config.train.seed, "step", step).integers(2**63)))
 
     def _diverged(self, symptom: str) -> TrainingError:
-        return TrainingError(
-            f"{symptom} at step {self.state.step}; the last checkpoint is kept. Resume with "
-            "train.precision=float32, or start anew with a lower train.learning_rate."
-        )
+        remedy = "Start anew with a lower train.learning_rate"
+        if self._optimisation.precision != torch.float32:
+            remedy += ", or repeat the command with train.precision=float32"
+        return TrainingError(f"{symptom} at step {self.state.step}. {remedy}.")
 
     def _end_epoch(self) -> dict[str, float]:
         loader, train = self.train_loader, self.config.train
@@ -245,7 +230,7 @@ class Trainer:
         log.info(
             "epoch %d/%d: dev loss %.2f, dev WER %.1f %%; %s; %.1f min left",
             *(epoch, train.epochs, scores["dev_loss"], scores["dev_wer"], loader.tally.counts()),
-            elapsed / epoch * (train.epochs - epoch) / 60,
+            elapsed * (1 / self._share_done() - 1) / 60,
         )
         loader.set_epoch(epoch)
         return scores

@@ -23,6 +23,7 @@ class U2Description(Description):
         "ctc_greedy_search": ctc_greedy_search,
     }
     automatic: ClassVar[frozenset[str]] = frozenset({_FACTOR})
+    fewest_bins: ClassVar[int] = 7
 
     encoder: EncoderConfig = EncoderConfig()
     decoder: DecoderConfig = DecoderConfig()
