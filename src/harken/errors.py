@@ -34,3 +34,11 @@ class UtteranceError(DataError):
 
 class TrainingError(HarkenError):
     """Training cannot go on."""
+
+
+class ShardError(DataError):
+    """A shard is missing, cut short or damaged, so that what follows in it cannot be read."""
+
+
+class UnreachableError(ShardError):
+    """A server did not answer in any of the tries. It may later."""

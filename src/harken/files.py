@@ -138,7 +138,7 @@ def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
 
 
-def check_format(path: Path, found: object, supported: int) -> None:
+def check_format(path: Path | str, found: object, supported: int) -> None:
     """Refuse a stored file whose format version this release does not know."""
     if found != supported:
         raise DataError(

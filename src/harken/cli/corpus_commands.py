@@ -12,7 +12,7 @@ _SHOWN_CHARACTERS = 120
 
 
 def inspect(
-    path: Annotated[Path, Argument(metavar="CORPUS|MODEL", help="A corpus, or a model folder.")],
+    path: Annotated[str, Argument(metavar="CORPUS|MODEL", help="A corpus, or a model folder.")],
     json: flags.Json = False,
     jobs: flags.Jobs = None,
     allow_commands: flags.AllowCommands = False,
@@ -24,7 +24,7 @@ def inspect(
     from harken import corpus
     from harken.models.folder import describe_model, is_model
 
-    if is_model(path):
+    if is_model(Path(path)):
         facts = describe_model(path)
         text = _table({name.replace("_", " "): value for name, value in facts.items()})
     else:
@@ -64,11 +64,12 @@ def _describe_corpus(facts: dict[str, Any]) -> str:
 
 def prepare(
     corpus: flags.Corpus,
-    out: Annotated[Path, Argument(help="A new or empty folder for the shards.")],
+    out: Annotated[str, Argument(help="A new or empty folder, or a URL, for the shards.")],
     jobs: flags.Jobs = None,
     shard_size: Annotated[
         int | None, Option(min=1, help="The most utterances in a shard. [default: 500]")
     ] = None,
+    repack: Annotated[bool, Option("--repack", help="Copy tar shards instead of indexing them where they are.")] = False,
     max_skipped: flags.MaxSkipped = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
@@ -76,16 +77,16 @@ def prepare(
 
     Example: harken prepare train.jsonl shards/train
     """
-    from harken.corpus import packing
+    from harken.corpus import preparation
     from harken.corpus.tally import SKIPPED_FILE, describe_problems
 
-    options = flags.given(jobs=jobs, shard_size=shard_size, max_skipped=max_skipped)
+    options = flags.given(jobs=jobs, shard_size=shard_size, max_skipped=max_skipped, repack=repack)
     with progress("Packing") as advance:
-        tally = packing.prepare(
+        tally = preparation.prepare(
             corpus, out, allow_commands=allow_commands, on_progress=advance, **options
         )
     result(f"{out}: {tally.counts()}")
     if tally.problems:
         note(
-            f"{describe_problems(tally.problems)}\nAll of them are listed in {out / SKIPPED_FILE}."
+            f"{describe_problems(tally.problems)}\nAll of them are listed in {out}/{SKIPPED_FILE}."
         )

@@ -37,7 +37,7 @@ def demo(
 
     corpus = Path(str(resources.files("harken"))) / "demo_corpus"
     note("Training on synthetic speech. This takes about two minutes on two cores.")
-    train, dev = corpus / "train.jsonl", corpus / "dev.jsonl"
+    train, dev = str(corpus / "train.jsonl"), str(corpus / "dev.jsonl")
     run_training(str(corpus / "recipe.yaml"), [], out, [train], dev, device)
     evaluation = evaluate(harken.load(out, device), corpus / "test.jsonl")
     write_results(evaluation, out, out / "test")

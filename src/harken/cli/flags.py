@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 Corpus = Annotated[
-    Path,
+    str,
     Argument(
         help="A JSON-lines manifest, a Kaldi data directory, audio with .txt files, or shards."
     ),
@@ -16,7 +16,7 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Jobs = Annotated[int | None, Option(min=1, help="Processes. [default: one for each core]")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. [default: CUDA if there is one]")]
 AllowCommands = Annotated[
-    bool, Option("--allow-commands", help="Run the commands in a wav.scp that you trust.")
+    bool, Option("--allow-commands", help="Run the commands in a wav.scp or shard list that you trust.")
 ]
 MaxSkipped = Annotated[
     float | None,

@@ -1,5 +1,6 @@
 """`train`."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -15,13 +16,13 @@ def train(
     recipe: Annotated[
         str, Argument(metavar="PRESET|FILE.yaml", help="u2-small, u2-base or a file.")
     ],
-    train: Annotated[list[Path], Option(help="A corpus to train on. Repeat it for several.")],
+    train: Annotated[list[str], Option(help="A corpus to train on. Repeat it for several.")],
     out: Annotated[Path, Option(help="The run folder. Give it again to resume.")],
     overrides: Annotated[
         list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=20.")
     ] = None,
     dev: Annotated[
-        Path | None, Option(help="The corpus to validate on. [default: 5 % of --train]")
+        str | None, Option(help="The corpus to validate on. [default: 5 % of --train]")
     ] = None,
     device: flags.Device = None,
     allow_commands: flags.AllowCommands = False,
@@ -41,7 +42,8 @@ def spread_corpora(arguments: list[str]) -> list[str]:
     """Turn `--train a b`, as a shell pattern gives it, into `--train a --train b`."""
     spread: list[str] = []
     for word in arguments:
-        if spread[-2:-1] == ["--train"] and Path(word).exists() and not word.endswith(".yaml"):
+        is_corpus = ("://" in word or os.path.exists(word)) and not word.endswith(".yaml")  # noqa: PTH110
+        if spread[-2:-1] == ["--train"] and is_corpus:
             spread.append("--train")
         spread.append(word)
     return spread
@@ -51,8 +53,8 @@ def run_training(
     source: str,
     overrides: list[str],
     out: Path,
-    train: list[Path],
-    dev: Path | None,
+    train: list[str],
+    dev: str | None,
     device: str | None,
     allow_commands: bool = False,
 ) -> None:

@@ -2,7 +2,7 @@
 
 from harken.corpus.inspection import inspect
 from harken.corpus.layouts import read
-from harken.corpus.packing import prepare
+from harken.corpus.preparation import prepare
 from harken.corpus.tally import Problem, Tally
 from harken.corpus.utterance import Utterance
 

@@ -12,9 +12,9 @@ from harken.audio import decoding
 from harken.audio.samples import pick_channel, to_mono
 from harken.corpus import kaldi_commands
 from harken.corpus.tally import Problem
-from harken.corpus.utterance import Command, Packed, Utterance
+from harken.corpus.utterance import Command, Packed, Source, Streamed, Utterance
 from harken.errors import UtteranceError
-from harken.shards import index
+from harken.shards import access, urls
 
 # How far listed times may be from the audio's. Kaldi allows segments the same.
 TOLERANCE_SECONDS = 0.5
@@ -53,7 +53,7 @@ class ClipLoader:
     """Keeps the last recording, so that its segments do not each decode it again."""
 
     def __init__(self) -> None:
-        self._source: Path | Command | Packed | None = None
+        self._source: Source | None = None
         self._whole = Clip(np.empty((0, 1)), 1)
 
     def load(self, utterance: Utterance) -> Clip | Problem:
@@ -78,17 +78,21 @@ class ClipLoader:
                 yield clip if isinstance(clip, Problem) else (item, clip)
 
 
-def _name(source: Path | Command | Packed) -> str:
+def _name(source: Source) -> str:
     if isinstance(source, Command):
         return f"the output of `{source.line}`"
-    return str(source.shard if isinstance(source, Packed) else source)
+    if isinstance(source, Path):
+        return str(source)
+    return urls.shown(source.shard.url if isinstance(source, Packed) else source.url)
 
 
-def _open(source: Path | Command | Packed, name: str) -> Clip:
+def _open(source: Source, name: str) -> Clip:
     if isinstance(source, Command):
         data = kaldi_commands.run(source)
     elif isinstance(source, Packed):
-        data = index.read_audio(*source)
+        data = access.read_audio(*source)
+    elif isinstance(source, Streamed):
+        data = source.data
     else:
         data = decoding.read_file(source)
     samples, rate, suffix = decoding.decode(data, name)

@@ -1,8 +1,8 @@
 """What a corpus holds, and everything that is wrong with it."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from harken.corpus.layouts import Corpus, scan
 from harken.corpus.pool import in_groups, map_in_order
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
-from harken.shards import index
+from harken.shards import index, storage, urls
+from harken.errors import ShardError
 
 _UNIT_UTTERANCES = 250
 _PERCENTILES = {"min": 0, "p10": 10, "median": 50, "p90": 90, "max": 100}
@@ -33,22 +34,23 @@ def inspect(
     speakers: Counter[str | None] = Counter()
     rates: Counter[int] = Counter()
     words: Counter[str] = Counter()
-    units = in_groups(scan(corpus, allow_commands), _UNIT_UTTERANCES)
+    units = in_groups(scan(corpus, allow_commands, lenient=True), _UNIT_UTTERANCES)
     for results in map_in_order(_measure, units, jobs):
         for result in results:
             if isinstance(result, Problem):
                 problems.append(result)
                 continue
-            utterance, duration, rate = result
+            text, speaker, duration, rate = result
             durations.append(duration)
-            speakers[utterance.speaker] += 1
+            speakers[speaker] += 1
             rates[rate] += 1
-            words.update(utterance.text.split())
+            words.update(text.split())
         if on_progress:
             on_progress(len(durations) + len(problems))
     read = len(durations) + len(problems)
-    if index.is_prepared(Path(corpus)):
-        problems += _damaged_shards(Path(corpus))
+    if index.is_prepared(corpus):
+        shard_files = [shard.file for shard in index.read_index(corpus)]
+        problems += filter(None, map_in_order(_verify, shard_files, jobs))
     seconds = np.percentile(durations or [0], list(_PERCENTILES.values())).tolist()
     return {
         "read": read,
@@ -64,14 +66,22 @@ def inspect(
     }
 
 
-def _measure(items: list[Utterance | Problem]) -> list[tuple[Utterance, float, int] | Problem]:
+def _measure(items: list[Utterance | Problem]) -> list[tuple[str, str | None, float, int] | Problem]:
     return [
-        item if isinstance(item, Problem) else (item[0], item[1].duration, item[1].rate)
+        item if isinstance(item, Problem) else (item[0].text, item[0].speaker, item[1].duration, item[1].rate)
         for item in ClipLoader().load_all(items)
     ]
 
 
-def _damaged_shards(folder: Path) -> list[Problem]:
-    detail = "its checksum is not the one in the index. Copy or prepare it again."
-    damaged = (shard for shard in index.read_index(folder) if not shard.is_intact())
-    return [Problem(shard.path.name, "damaged shard", detail) for shard in damaged]
+def _verify(file: index.ShardFile) -> Problem | None:
+    """Compare the shard itself, not a cached copy, with its checksum."""
+    try:
+        with contextlib.closing(storage.open_shard(file.url, hashed=True)) as source:
+            while source.read(2**20):
+                pass
+        if source.sha256() == file.sha256:
+            return None
+        detail = "its checksum is not the one in the index. Copy or prepare it again."
+    except ShardError as error:
+        detail = str(error)
+    return Problem(urls.shown(file.url).rpartition("/")[2], "damaged shard", detail)

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from harken.corpus.audio_folder import is_audio, read_audio_folder, walk
 from harken.corpus.clips import ClipLoader
@@ -11,11 +10,12 @@ from harken.corpus.kaldi_folder import read_kaldi_folder
 from harken.corpus.manifest import read_manifest
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Packed, Utterance
-from harken.errors import DataError, UtteranceError
-from harken.shards import index
+from harken.errors import DataError, ShardError, UtteranceError
+from harken.shards import index, storage, urls
+from harken.corpus.tar_shards import find_shards, read_shard
 from harken.text.cleaning import clean
 
-Corpus = str | os.PathLike[str]
+Corpus = urls.Location
 
 
 def read(
@@ -50,13 +50,21 @@ def read(
             raise UtteranceError(item.reason, item.detail, item.id)
 
 
-def scan(corpus: Corpus, allow_commands: bool) -> Iterator[Utterance | Problem]:
-    """Each listed utterance with its text cleaned, or what is wrong with it. Opens no audio."""
-    return _checked(_open(Path(corpus), allow_commands), corpus)
+def scan(corpus: Corpus, allow_commands: bool, lenient: bool = False) -> Iterator[Utterance | Problem]:
+    """Each listed utterance with its text cleaned, or what is wrong with it. Decodes no audio.
+
+    A damaged shard that has no index hides how much was lost. It raises, unless `lenient`.
+    """
+    item = None
+    for item in checked(_open(os.fspath(corpus), allow_commands, lenient), corpus):
+        yield item
+    if item is None:
+        raise DataError(f"{corpus} lists no utterances. See docs/data.md for the layouts.")
 
 
-def _checked(items: Iterator[Utterance | Problem], corpus: Corpus) -> Iterator[Utterance | Problem]:
-    seen, item = set(), None
+def checked(items: Iterator[Utterance | Problem], corpus: Corpus) -> Iterator[Utterance | Problem]:
+    """Clean each text, and turn empty ones and repeated ids into problems."""
+    seen = set()
     for item in items:
         if isinstance(item, Problem):
             yield item
@@ -67,21 +75,24 @@ def _checked(items: Iterator[Utterance | Problem], corpus: Corpus) -> Iterator[U
             yield dataclasses.replace(item, text=text)
         else:
             yield Problem(item.id, "empty transcript", f"{corpus} gives it no words. Add them.")
-    if item is None:
-        raise DataError(f"{corpus} lists no utterances. See docs/data.md for the layouts.")
 
 
-def _open(path: Path, allow_commands: bool) -> Iterator[Utterance | Problem]:
-    if not path.exists():
-        raise DataError(f"{path} does not exist. Give a local manifest or folder.")
-    if not path.is_dir():
-        if is_audio(path) or path.suffix in (".tar", ".scp") or path.name == index.INDEX_FILE:
-            raise DataError(f"{path} is not a corpus. Give its folder, {path.parent}.")
-        return read_manifest(path)
-    if index.is_prepared(path):
-        return _read_shards(path)
-    if (path / index.UNFINISHED_FILE).exists():
+def _open(name: str, allow_commands: bool, lenient: bool) -> Iterator[Utterance | Problem]:
+    path = urls.local_path(name)
+    if index.is_prepared(name):
+        return _read_indexed(name)
+    if path and (path / index.UNFINISHED_FILE).exists():
         raise DataError(f"{path} was not packed to the end. Repeat its `harken prepare` command.")
+    if path and (is_audio(path) or path.suffix == ".scp" or path.name == index.INDEX_FILE) and path.is_file():
+        raise DataError(f"{path} is not a corpus. Give its folder, {path.parent}.")
+    if shards := find_shards(name, allow_commands):
+        return _read_unindexed(shards, lenient)
+    if not path:
+        raise DataError(f"{urls.shown(name)} has no index.json. A URL must lead to shards.")
+    if not path.exists():
+        raise DataError(f"{path} does not exist. Give a manifest, a folder or shards.")
+    if not path.is_dir():
+        return read_manifest(path)
     if (path / "wav.scp").exists():
         return read_kaldi_folder(path, allow_commands)
     names = (name for names in walk(path) for name in names)
@@ -91,20 +102,26 @@ def _open(path: Path, allow_commands: bool) -> Iterator[Utterance | Problem]:
     ):
         return read_audio_folder(path)
     remedy = f"Name a manifest: {', '.join(manifests[:5])}." if manifests else "See docs/data.md."
-    raise DataError(f"{path} holds no index.json, wav.scp or audio with .txt files. {remedy}")
+    raise DataError(f"{path} holds no shards, wav.scp or audio with .txt files. {remedy}")
 
 
-def _read_shards(folder: Path) -> Iterator[Utterance]:
+def _read_indexed(folder: str) -> Iterator[Utterance]:
     for shard in index.read_index(folder):
-        yield from shard_utterances(shard)
+        for entry in shard.entries():
+            yield Utterance(
+                id=entry.id,
+                text=entry.text,
+                source=Packed(shard.file, entry),
+                speaker=entry.speaker,
+                duration=entry.duration,
+            )
 
 
-def shard_utterances(shard: index.Shard) -> Iterator[Utterance]:
-    for entry in shard.entries():
-        yield Utterance(
-            id=entry.id,
-            text=entry.text,
-            source=Packed(shard.path, entry),
-            speaker=entry.speaker,
-            duration=entry.duration,
-        )
+def _read_unindexed(shards: list[str], lenient: bool) -> Iterator[Utterance | Problem]:
+    for url in shards:
+        try:
+            yield from read_shard(storage.open_shard(url))
+        except ShardError as error:
+            if not lenient:
+                raise
+            yield Problem(urls.shown(url), "damaged shard", str(error))

@@ -1,102 +1,74 @@
-"""Packing a corpus into shards."""
+"""Packing utterances into a shard, and indexing a shard that is packed already."""
 
 import contextlib
-import itertools
 import json
 import zlib
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
+from typing import NamedTuple, cast
 
-from harken import files
 from harken.corpus.clips import Clip, ClipLoader
-from harken.corpus.layouts import Corpus, scan
-from harken.corpus.pool import in_groups, map_in_order
-from harken.corpus.tally import MAX_SKIPPED, SKIPPED_FILE, Problem, Tally
-from harken.corpus.utterance import Utterance
-from harken.errors import DataError
-from harken.shards.index import UNFINISHED_FILE, Entry, Shard, write_index
-from harken.shards.tar import SampleWriter, member_key
-
-SHARD_UTTERANCES = 500
+from harken.corpus.layouts import checked
+from harken.corpus.tally import Problem
+from harken.corpus.tar_shards import read_shard
+from harken.corpus.utterance import Streamed, Utterance
+from harken.shards import storage
+from harken.shards.index import Entry, ShardFile
+from harken.shards.tar import ESCAPED_GROUP, SampleWriter, member_key
 
 
-def prepare(
-    corpus: Corpus,
-    out: Corpus,
-    *,
-    jobs: int | None = None,
-    shard_size: int = SHARD_UTTERANCES,
-    max_skipped: float = MAX_SKIPPED,
-    allow_commands: bool = False,
-    on_progress: Callable[[int], object] | None = None,
-) -> Tally:
-    """Check every utterance of `corpus` and pack the good ones into the new folder `out`.
+class Contents(NamedTuple):
+    """What came of one unit of work. No file is written for a shard without entries."""
 
-    Args:
-        jobs: processes; None uses every core. The bytes written do not depend on it.
-        shard_size: the most utterances in a shard.
-        max_skipped: the share of bad utterances above which no index is written.
-        on_progress: is given the number of utterances read so far.
-    """
-    folder = Path(out)
-    groups = in_groups(scan(corpus, allow_commands), shard_size)
-    units = ((folder / f"shard-{number:06}.tar", group) for number, group in enumerate(groups))
-    tally, shards = Tally(), []
-    with files.locked(folder), _claimed(folder):
-        for shard, problems in map_in_order(_pack, units, jobs):
-            shards += [shard] if shard else []
-            tally.used += shard.utterances if shard else 0
-            tally.problems += problems
-            if on_progress:
-                on_progress(tally.read)
-        tally.write(folder / SKIPPED_FILE)
-        tally.check(corpus, max_skipped, "--max-skipped (in training, data.max_skipped)")
-        write_index(folder, shards)
-    return tally
+    file: ShardFile
+    entries: list[Entry]
+    problems: list[Problem]
 
 
-@contextlib.contextmanager
-def _claimed(folder: Path) -> Iterator[None]:
-    marker = folder / UNFINISHED_FILE
-    if marker.exists():
-        for pattern in ("shard-*.tar", "shard-*.jsonl", ".*.partial"):
-            for leftover in folder.glob(pattern):
-                leftover.unlink()
-    elif not files.is_empty(folder):
-        raise DataError(f"{folder} is not empty. Remove it, or choose another folder.")
-    marker.touch()
-    yield
-    marker.unlink()
+class _NothingToPack(Exception):
+    pass
 
 
-def _pack(unit: tuple[Path, list[Utterance | Problem]]) -> tuple[Shard | None, list[Problem]]:
-    path, items = unit
-    by_recording: dict[object, list[Utterance | Problem]] = {}
+def _entry(utterance: Utterance, clip: Clip, offset: int, audio: bytes) -> Entry:
+    about = utterance.id, utterance.text, utterance.speaker
+    return Entry(*about, clip.duration, clip.rate, offset, len(audio), zlib.crc32(audio))
+
+
+def _by_recording(items: Iterable[Utterance | Problem]) -> list[Utterance | Problem]:
+    """Segments of one recording next to each other, so that it is decoded once."""
+    groups: dict[object, list[Utterance | Problem]] = {}
     for item in items:
-        by_recording.setdefault(item.source if isinstance(item, Utterance) else item, []).append(
-            item
-        )
+        groups.setdefault(item.source if isinstance(item, Utterance) else item, []).append(item)
+    return [item for group in groups.values() for item in group]
+
+
+def pack_shard(unit: tuple[str, list[Utterance | Problem]]) -> Contents:
+    url, items = unit
     entries, problems = [], []
-    with files.atomic_write(path) as stream:
-        writer = SampleWriter(stream)
-        for loaded in ClipLoader().load_all(itertools.chain.from_iterable(by_recording.values())):
+    with contextlib.suppress(_NothingToPack), storage.atomic_write(url) as stream:
+        writer = SampleWriter(stream, group=ESCAPED_GROUP)
+        for loaded in ClipLoader().load_all(_by_recording(items)):
             if isinstance(loaded, Problem):
                 problems.append(loaded)
-            else:
-                entries.append(_write(writer, *loaded))
+                continue
+            utterance, clip = loaded
+            suffix, audio = clip.as_file()
+            about = {"id": utterance.id, "speaker": utterance.speaker, "duration": clip.duration}
+            fields = {suffix: audio, "txt": utterance.text.encode(), "json": json.dumps(about).encode()}
+            offsets = writer.write(member_key(utterance.id), fields)
+            entries.append(_entry(utterance, clip, offsets[suffix], audio))
         checksum = writer.finish()
-    if not entries:
-        path.unlink()
-        return None, problems
-    shard = Shard.summarise(path, writer.size, checksum, entries)
-    shard.write_table(entries)
-    return shard, problems
+        if not entries:
+            raise _NothingToPack
+    return Contents(ShardFile(url, writer.size, checksum), entries, problems)
 
 
-def _write(writer: SampleWriter, utterance: Utterance, clip: Clip) -> Entry:
-    id, text, speaker = utterance.id, utterance.text, utterance.speaker
-    suffix, audio = clip.as_file()
-    about = json.dumps({"id": id, "speaker": speaker, "duration": clip.duration})
-    fields = {suffix: audio, "txt": text.encode(), "json": about.encode()}
-    offset = writer.write(member_key(id), fields)[suffix]
-    return Entry(id, text, speaker, clip.duration, clip.rate, offset, len(audio), zlib.crc32(audio))
+def index_shard(url: str) -> Contents:
+    source = storage.open_shard(url, hashed=True)
+    entries, problems = [], []
+    for loaded in ClipLoader().load_all(checked(read_shard(source), url)):
+        if isinstance(loaded, Problem):
+            problems.append(loaded)
+        else:
+            _, offset, audio = cast(Streamed, loaded[0].source)
+            entries.append(_entry(*loaded, offset, audio))
+    return Contents(ShardFile(url, source.position, source.sha256(), source.gzipped), entries, problems)

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 from harken import files
 from harken.errors import DataError, UtteranceError
+from harken.shards import storage
 
 MAX_SKIPPED = 0.2
 SKIPPED_FILE = "skipped.jsonl"
@@ -48,6 +49,15 @@ class Tally:
     def read(self) -> int:
         return self.used + len(self.problems)
 
+    def add(self, other: "Tally") -> None:
+        self.used += other.used
+        self.problems += other.problems
+
+    def skip(self, error: Exception) -> bool:
+        """A handler for the stages of `harken.streamdata`: count the fault, and go on."""
+        self.problems.append(Problem.of(error) if isinstance(error, UtteranceError) else Problem("", type(error).__name__, str(error)))
+        return True
+
     def counts(self) -> str:
         return f"{self.read:,} read = {self.used:,} used + {len(self.problems):,} skipped"
 
@@ -64,9 +74,9 @@ class Tally:
                 f"or raise {switch}; `harken inspect` lists them. {self.describe()}"
             )
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path | str) -> None:
         lines = (json.dumps(problem._asdict()) + "\n" for problem in self.problems)
-        files.write_text(path, "".join(lines))
+        storage.write_bytes(str(path), "".join(lines).encode())
 
     @classmethod
     def load(cls, path: Path, used: int) -> Self:

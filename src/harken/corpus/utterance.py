@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from harken.shards.index import Entry
+from harken.shards.index import Entry, ShardFile
 
 
 class Command(NamedTuple):
@@ -14,10 +14,21 @@ class Command(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """A recording inside a shard."""
+    """A recording inside an indexed shard."""
 
-    shard: Path
+    shard: ShardFile
     entry: Entry
+
+
+class Streamed(NamedTuple):
+    """A recording that was read from a shard without an index."""
+
+    url: str
+    offset: int
+    data: bytes
+
+
+Source = Path | Command | Packed | Streamed
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -32,7 +43,7 @@ class Utterance:
 
     id: str
     text: str
-    source: Path | Command | Packed
+    source: Source
     speaker: str | None = None
     duration: float | None = None
     start: float | None = None

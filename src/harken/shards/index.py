@@ -1,24 +1,23 @@
 """The index: one summary of each shard, and a table of its utterances that is read when needed."""
 
 import dataclasses
-import hashlib
 import json
 import math
-import zlib
+import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from harken import files
-from harken.errors import DataError, UtteranceError
+from harken.errors import DataError
+from harken.shards import storage, urls
 
 FORMAT = 1
 INDEX_FILE = "index.json"
 # Marks a folder as ours until its index is written, so that a second try may clear it.
 UNFINISHED_FILE = ".unfinished"
-_BINS_PER_DOUBLING = 8
+BINS_PER_DOUBLING = 8
 
 
 class Entry(NamedTuple):
@@ -34,112 +33,119 @@ class Entry(NamedTuple):
     crc32: int
 
 
+class ShardFile(NamedTuple):
+    """`size` and `sha256` are those of the tar bytes, after any unzipping."""
+
+    url: str
+    size: int
+    sha256: str
+    gzipped: bool = False
+
+
 def duration_bin(seconds: float) -> int:
-    return math.ceil(_BINS_PER_DOUBLING * math.log2(seconds))
+    return math.ceil(BINS_PER_DOUBLING * math.log2(seconds))
 
 
-def longest_in_bin(bin: int) -> float:
-    return float(2 ** (bin / _BINS_PER_DOUBLING))
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Shard:
     """What is known of a shard without opening its table.
 
     Attributes:
-        duration_bins: pairs of a `duration_bin` and how many utterances fall in it.
+        bin_counts: how many utterances fall in each `duration_bin`, from `first_bin` on.
         excluded: ids that this view of the shard leaves out. They are never stored.
     """
 
-    path: Path
-    size: int
-    sha256: str
-    utterances: int
+    file: ShardFile
+    table: str
     seconds: float
-    duration_bins: Sequence[Sequence[int]]
+    first_bin: int
+    bin_counts: tuple[int, ...]
     excluded: frozenset[str] = frozenset()
 
     @classmethod
-    def summarise(cls, path: Path, size: int, sha256: str, entries: Sequence[Entry]) -> Self:
+    def summarise(cls, file: ShardFile, table: str, entries: Sequence[Entry]) -> Self:
         bins = Counter(duration_bin(entry.duration) for entry in entries)
-        seconds = math.fsum(entry.duration for entry in entries)
-        return cls(path, size, sha256, len(entries), seconds, sorted(bins.items()))
+        counts = tuple(bins[bin] for bin in range(min(bins), max(bins) + 1))
+        return cls(file, table, math.fsum(entry.duration for entry in entries), min(bins), counts)
 
     @property
-    def table_path(self) -> Path:
-        return self.path.with_suffix(".jsonl")
+    def utterances(self) -> int:
+        return sum(self.bin_counts)
 
     def entries(self) -> list[Entry]:
+        lines = storage.read_bytes(self.table).splitlines()
         try:
-            with self.table_path.open("rb") as table:
-                entries = [Entry(**json.loads(line)) for line in table]
-        except (OSError, ValueError, TypeError):
-            entries = []
-        if len(entries) != self.utterances + len(self.excluded):
-            raise DataError(f"{self.table_path} is missing or damaged. Copy or prepare it again.")
-        return [entry for entry in entries if entry.id not in self.excluded]
+            rows = (Entry(**row) for row in json.loads(b"[%b]" % b",".join(lines)))
+            entries = [entry for entry in rows if entry.id not in self.excluded]
+            found = self.summarise(self.file, self.table, entries)
+            if (found.first_bin, found.bin_counts) == (self.first_bin, self.bin_counts):
+                return entries
+        except (ValueError, TypeError):
+            pass
+        raise DataError(f"{urls.shown(self.table)} is damaged. Copy or prepare it again.")
 
     def write_table(self, entries: Iterable[Entry]) -> None:
         rows = (json.dumps(entry._asdict(), ensure_ascii=False) + "\n" for entry in entries)
-        files.write_text(self.table_path, "".join(rows))
+        storage.write_bytes(self.table, "".join(rows).encode())
 
     def only(self, entries: Sequence[Entry]) -> Self:
         """A view of the shard with just these of its entries."""
         dropped = {entry.id for entry in self.entries()} - {entry.id for entry in entries}
-        view = self.summarise(self.path, self.size, self.sha256, entries)
+        view = self.summarise(self.file, self.table, entries)
         return dataclasses.replace(view, excluded=self.excluded | dropped)
 
-    def is_intact(self) -> bool:
-        try:
-            with self.path.open("rb") as stream:
-                return hashlib.file_digest(stream, "sha256").hexdigest() == self.sha256
-        except OSError:
-            return False
+
+def is_prepared(folder: urls.Location) -> bool:
+    name = os.fspath(folder)
+    if name.startswith(urls.PIPE) or urls.is_tar(name):
+        return False
+    return storage.exists(urls.join(name, INDEX_FILE))
 
 
-def read_audio(shard: Path, entry: Entry) -> bytes:
-    """The audio file of one utterance, checked against the table."""
-    try:
-        with shard.open("rb", buffering=0) as stream:
-            stream.seek(entry.offset)
-            data = stream.read(entry.size)
-    except OSError as error:
-        detail = f"{shard}: {error.strerror}. Copy or prepare it again."
-        raise UtteranceError("unreadable shard", detail, entry.id) from None
-    if len(data) != entry.size or zlib.crc32(data) != entry.crc32:
-        fault = "differs from its index" if len(data) == entry.size else "is cut short"
-        detail = f"{shard} {fault} at byte {entry.offset:,}. Copy or prepare it again."
-        raise UtteranceError("damaged shard", detail, entry.id)
-    return data
+def _relative(url: str, folder: str) -> str:
+    """A name that stays right when the folder and the shards are moved together."""
+    path, base = urls.local_path(url), urls.local_path(folder)
+    if path and base:
+        return os.path.relpath(path.parent.resolve() / path.name, base.resolve())
+    name = urls.shown(url).rpartition("/")[2]
+    return name if urls.join(folder, name) == url else str(path.resolve()) if path else url
 
 
-def is_prepared(folder: Path) -> bool:
-    return (folder / INDEX_FILE).is_file()
-
-
-def write_index(folder: Path, shards: Iterable[Shard]) -> None:
+def write_index(folder: str, shards: Iterable[Shard]) -> None:
     summaries = [
         {
-            "name": shard.path.name,
-            "size": shard.size,
-            "sha256": shard.sha256,
+            "name": _relative(shard.file.url, folder),
+            "size": shard.file.size,
+            "sha256": shard.file.sha256,
+            "gzipped": shard.file.gzipped,
+            "table": _relative(shard.table, folder),
             "utterances": shard.utterances,
             "seconds": shard.seconds,
-            "duration_bins": shard.duration_bins,
+            "first_bin": shard.first_bin,
+            "bin_counts": shard.bin_counts,
         }
         for shard in shards
     ]
-    files.write_text(folder / INDEX_FILE, json.dumps({"format": FORMAT, "shards": summaries}))
+    text = json.dumps({"format": FORMAT, "shards": summaries}, separators=(",", ":"))
+    storage.write_bytes(urls.join(folder, INDEX_FILE), text.encode())
 
 
-def read_index(folder: Path) -> list[Shard]:
-    path = folder / INDEX_FILE
-    with files.open_binary(path) as stream:
-        try:
-            index = json.load(stream)
-            files.check_format(path, index["format"], FORMAT)
-            return [Shard(folder / summary.pop("name"), **summary) for summary in index["shards"]]
-        except DataError:
-            raise
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise DataError(f"{path} is damaged or not a shard index. Prepare it again.") from None
+def read_index(location: urls.Location) -> list[Shard]:
+    folder = os.fspath(location)
+    url = urls.join(folder, INDEX_FILE)
+    if not is_prepared(folder):
+        raise DataError(f"{urls.shown(url)} does not exist. Make it with `harken prepare`.")
+
+    def shard(summary: dict[str, Any]) -> Shard:
+        name, table = (urls.join(folder, summary[key]) for key in ("name", "table"))
+        file = ShardFile(name, summary["size"], summary["sha256"], summary["gzipped"])
+        return Shard(file, table, summary["seconds"], summary["first_bin"], tuple(summary["bin_counts"]))
+
+    try:
+        index = json.loads(storage.read_bytes(url))
+        files.check_format(urls.shown(url), index["format"], FORMAT)
+        return [shard(summary) for summary in index["shards"]]
+    except DataError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise DataError(f"{urls.shown(url)} is damaged or not an index. Prepare it again.") from None

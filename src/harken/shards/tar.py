@@ -4,8 +4,11 @@ import hashlib
 import re
 import tarfile
 from collections.abc import Mapping
-from typing import BinaryIO
+from typing import IO
 from urllib.parse import quote
+
+# Members of this group have a `member_key` for a name, which a reader turns back into the id.
+ESCAPED_GROUP = "harken"
 
 
 def member_key(id: str) -> str:
@@ -16,8 +19,8 @@ def member_key(id: str) -> str:
 class SampleWriter:
     """Appends samples to a stream. The same samples always give the same bytes."""
 
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream = stream
+    def __init__(self, stream: IO[bytes], user: str = "", group: str = "", mode: int = 0o444) -> None:
+        self._stream, self._user, self._group, self._mode = stream, user, group, mode
         self._digest = hashlib.sha256()
         self.size = 0
 
@@ -26,7 +29,8 @@ class SampleWriter:
         offsets = {}
         for field, payload in sorted(fields.items()):
             member = tarfile.TarInfo(f"{key}.{field}")
-            member.size, member.mode = len(payload), 0o444
+            member.size, member.mode = len(payload), self._mode
+            member.uname, member.gname = self._user, self._group
             self._append(member.tobuf(tarfile.PAX_FORMAT))
             offsets[field] = self.size
             self._append(payload)

@@ -1,0 +1,69 @@
+"""Tar shards that have no index, as WebDataset and WeNet write them."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from harken import files
+from harken.corpus.paths import locate
+from harken.corpus.tally import Problem
+from harken.corpus.utterance import Streamed, Utterance
+from harken.errors import UtteranceError
+from harken.shards import index, urls
+from harken.shards.grouping import RawSample, read_samples
+from harken.shards.storage import Unpacked
+
+
+def find_shards(corpus: urls.Location, allow_commands: bool) -> list[str] | None:
+    """The shards of a pattern, a folder or a list file; None if the corpus is of another kind."""
+    name = os.fspath(corpus)
+    path = urls.local_path(name)
+    if path and path.is_dir():
+        if any((path / mark).exists() for mark in (index.INDEX_FILE, "wav.scp")):
+            return None
+        return [str(each) for each in sorted(path.glob("[!.]*")) if urls.is_tar(each.name)] or None
+    if name.startswith(urls.PIPE) or urls.is_tar(name):
+        return [name] if path and path.exists() else urls.expand(name)
+    return _read_list(path, allow_commands) if path and path.is_file() else None
+
+
+def _read_list(path: Path, allow_commands: bool) -> list[str] | None:
+    lines = (line.strip() for _, line in files.read_lines(path) if line.strip())
+    first = next(lines, "")
+    if not (first.startswith(urls.PIPE) or urls.is_tar(first)):
+        return None
+    names = urls.expand([first, *lines])
+    if not allow_commands:
+        urls.refuse_commands(names, path)
+    bases = [path.parent, Path()]
+    return [str(locate(str(file), bases)) if (file := urls.local_path(name)) else name for name in names]
+
+
+def read_shard(source: Unpacked) -> Iterator[Utterance | Problem]:
+    """The shard's samples, and then it is closed. Damage to the archive raises `ShardError`."""
+    with contextlib.closing(source):
+        for item in read_samples(source):
+            yield Problem.of(item) if isinstance(item, UtteranceError) else _utterance(item, source.url)
+
+
+def _utterance(sample: RawSample, url: str) -> Utterance | Problem:
+    id, where = sample.key, urls.shown(url)
+    fields = {name: member.data or b"" for name, member in sample.fields.items()}
+    sounds = sample.audio_fields()
+    if len(sounds) != 1:
+        reason = "several recordings" if sounds else "missing audio"
+        return Problem(id, reason, f"{where} has {list(fields)} for it. Pack one recording.")
+    about = {}
+    with contextlib.suppress(ValueError, TypeError):
+        about = dict(json.loads(fields.get("json", b"{}")))
+    try:
+        text = fields["txt"].decode() if "txt" in fields else about.get("text")
+    except UnicodeDecodeError:
+        return Problem(id, "unreadable transcript", f"{where}: it is not UTF-8. Pack it again.")
+    if not isinstance(text, str):
+        return Problem(id, "missing transcript", f"{where} has only {list(fields)}. Add a txt.")
+    source = Streamed(url, sample.fields[sounds[0]].offset, fields[sounds[0]])
+    speaker = about.get("speaker")
+    return Utterance(id=id, text=text, source=source, speaker=None if speaker is None else str(speaker))

@@ -1,0 +1,116 @@
+"""Adjacent members with one stem are one sample.
+
+WeNet ends a stem at the last dot, since ids hold dots; WebDataset at the first, since fields do.
+Both are read: a stem ends at the last dot, and a lone file such as `x.meta.json` that is not audio
+joins a neighbour `x`.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from harken.audio.decoding import SUFFIXES
+from harken.errors import ShardError, UtteranceError
+from harken.shards.storage import Unpacked
+from harken.shards.tar import ESCAPED_GROUP
+from harken.shards.tar_reader import MAX_MEMBER_BYTES, Member, read_members
+from harken.shards.urls import shown
+
+_MOST_WAITING = 64
+_ESCAPED = ESCAPED_GROUP.encode().ljust(32, b"\0")
+
+
+class RawSample(NamedTuple):
+    key: str
+    fields: dict[str, Member]
+
+    def audio_fields(self) -> list[str]:
+        return [field for field in self.fields if field in SUFFIXES]
+
+
+def split_name(name: str) -> tuple[str, str] | None:
+    """A member's key and field, or None for what macOS and other programs add."""
+    folder, slash, base = name.removeprefix("./").rpartition("/")
+    if base.startswith(".") or "." not in base or "__MACOSX" in folder:
+        return None
+    stem, _, field = base.rpartition(".")
+    if field == "gz" and "." in stem:
+        stem, _, inner = stem.rpartition(".")
+        field = f"{inner}.gz"
+    return folder + slash + stem, field.lower()
+
+
+def read_samples(
+    source: Unpacked, max_bytes: int = MAX_MEMBER_BYTES
+) -> Iterator[RawSample | UtteranceError]:
+    """Each sample, or what is wrong with it. A `ShardError` names the last whole one."""
+    last = None
+    try:
+        for item in _join_strays(_by_stem(read_members(source, max_bytes), source.url)):
+            if isinstance(item, RawSample):
+                last = item.key
+            yield item
+    except ShardError as error:
+        lost = "Nothing in it was read." if last is None else f"All after {last!r} is lost."
+        raise type(error)(f"{error} {lost}") from None
+
+
+def _by_stem(members: Iterable[Member], url: str) -> Iterator[RawSample | UtteranceError]:
+    """A sample is whole only once the next one has begun, or the archive has ended well."""
+    sample, refused = RawSample("", {}), None
+    for member in members:
+        if not (parts := split_name(member.name)):
+            continue
+        key, field = parts
+        if member.group == _ESCAPED:
+            key = unquote(key)
+        if key == refused:
+            continue
+        if key != sample.key or field in sample.fields:
+            if sample.fields:
+                yield sample
+            sample, refused = RawSample(key, {}), None
+        sample.fields[field] = member
+        if member.data is None:
+            detail = f"{shown(url)}: {member.name} {member.fault}. Pack it again."
+            yield UtteranceError("refused member", detail, key)
+            sample, refused = RawSample("", {}), key
+    if sample.fields:
+        yield sample
+
+
+def _is_stray(sample: RawSample) -> bool:
+    return len(sample.fields) == 1 and "." in sample.key and not sample.audio_fields()
+
+
+def _adopt(owner: RawSample, stray: RawSample) -> bool:
+    ((field, member),) = stray.fields.items()
+    field = f"{stray.key[len(owner.key) + 1 :]}.{field}"
+    if not stray.key.startswith(owner.key + ".") or field in owner.fields:
+        return False
+    owner.fields[field] = member
+    return True
+
+
+def _join_strays(items: Iterable[RawSample | UtteranceError]) -> Iterator[RawSample | UtteranceError]:
+    # The last sample, which later files may still join, and the strays that came after it.
+    held: list[RawSample] = []
+    try:
+        for item in items:
+            if isinstance(item, UtteranceError):
+                yield from held
+                held = []
+                yield item
+            elif held and _is_stray(item) and _adopt(held[0], item):
+                continue
+            elif _is_stray(item) and len(held) < _MOST_WAITING and "." in item.key.rpartition("/")[2]:
+                held.append(item)
+            elif held and held[0].key == item.key and not held[0].fields.keys() & item.fields.keys():
+                held[0].fields.update(item.fields)
+            else:
+                yield from [each for each in held if not (_is_stray(each) and _adopt(item, each))]
+                held = [item]
+    except ShardError:
+        yield from held
+        raise
+    yield from held

@@ -1,0 +1,79 @@
+"""The names of shards: paths, URLs, `pipe:` commands, and patterns of them."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from braceexpand import UnbalancedBracesError, braceexpand
+
+from harken.errors import DataError
+
+Location = str | os.PathLike[str]
+PIPE = "pipe:"
+_SCHEME = re.compile(r"[a-zA-Z][\w+.-]+://")
+
+
+def is_remote(url: str) -> bool:
+    return bool(_SCHEME.match(url)) and not url.startswith("file:")
+
+
+def local_path(url: str) -> Path | None:
+    """The file that `url` names, if it is on this machine."""
+    if is_remote(url) or url.startswith(PIPE):
+        return None
+    return Path(re.sub("^file:(//)?", "", url))
+
+
+def is_tar(url: str) -> bool:
+    name = urlsplit(url).path if is_remote(url) else url
+    return name.lower().endswith((".tar", ".tar.gz", ".tgz"))
+
+
+def join(folder: str, name: str) -> str:
+    """`name` inside `folder`, unless it is absolute. A URL's query stays at the end."""
+    if _SCHEME.match(name) or name.startswith("/"):
+        return name
+    base, mark, query = folder.partition("?") if is_remote(folder) else (folder, "", "")
+    return f"{base.rstrip('/')}/{name}{mark}{query}"
+
+
+def shown(url: str) -> str:
+    """For messages: without the password and the query, which may hold a signature."""
+    return re.sub(r"(?<=://)[^/@]*@|\?.*", "", url) if is_remote(url) else url
+
+
+def expand(patterns: Location | Iterable[Location]) -> list[str]:
+    """Split at `::`, expand braces such as `{000..009}`, and match `*` among local files."""
+    if not isinstance(patterns, str | os.PathLike):
+        return [url for pattern in patterns for url in expand(pattern)]
+    text, urls = os.fspath(patterns), []
+    # Inside brackets, `::` belongs to an IPv6 address.
+    for pattern in re.split(r"::(?![\w:.]*\])", text):
+        try:
+            names = list(braceexpand(pattern, escape=False))
+        except UnbalancedBracesError:
+            raise DataError(f"{text}: a brace is not closed. Write {{000..009}}.") from None
+        for name in names:
+            path = local_path(name)
+            matches = sorted(glob.glob(str(path))) if path and "*" in name else []  # noqa: PTH207
+            urls += matches or [name]
+    return urls
+
+
+def refuse_commands(urls: Iterable[str], where: object) -> None:
+    """For names that come from a file: data must not run programs."""
+    for url in urls:
+        if url.startswith(PIPE):
+            raise DataError(
+                f"{where} holds the command {url!r}. If you trust it, pass --allow-commands "
+                "(in Python, allow_commands=True)."
+            )
+
+
+def pipe_cleaner(spec: str) -> str:
+    """The URL inside a `pipe:` command. Anything else is returned as it is."""
+    found = re.search(_SCHEME.pattern + r"""[^\s'"]+""", spec) if spec.startswith(PIPE) else None
+    return found[0] if found else spec
