@@ -1,5 +1,6 @@
 """Fair conditions and timing, for every benchmark."""
 
+import gc
 import os
 import statistics
 import sys
@@ -39,6 +40,7 @@ def median_seconds(
     times: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(rounds + 1):
         for name, job in jobs.items():
+            gc.collect()  # or one job would pay for the garbage of another
             start = clock()
             job()
             times[name].append(clock() - start)

@@ -9,6 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from harken.cli import main
+from harken.shards import remote
+from tests.servers import FlakyServer
 from tests.tones import TINY, write_corpus
 
 
@@ -56,3 +58,20 @@ def trained_run(tones, tmp_path_factory):
         main(["train", "u2-small", *corpora, "--out", str(run), *TINY, "train.epochs=25"])
     assert stop.value.code == 0
     return run
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("HARKEN_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("HARKEN_RETRIES", "2")
+    monkeypatch.setattr(remote, "_FIRST_PAUSE_SECONDS", 0.001)
+    flaky = FlakyServer()
+    yield flaky
+    flaky.stop()

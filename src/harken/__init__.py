@@ -21,7 +21,7 @@ _HOMES = {
     "Transcript": "recognizer",
     "load": "recognizer",
 }
-_PACKAGES = {"audio", "corpus", "features", "streamdata", "tasks", "text"}
+_PACKAGES = {"audio", "collate", "corpus", "features", "streamdata", "tasks", "text"}
 
 
 def __getattr__(name: str) -> Any:

@@ -18,6 +18,7 @@ LANES = 8
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_INDICES = ir.VectorType(cgutils.int32_t, LANES)
 
 
 def kernel(function: Function) -> Function:
@@ -48,9 +49,9 @@ def _is_floats(array: Any) -> bool:
     return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), _VECTOR.as_pointer())
+def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [start]), _VECTOR.as_pointer())
 
 
 @intrinsic
@@ -58,7 +59,9 @@ def load(_: Any, array: Any, start: Any) -> Any:
     """The `LANES` values from flat position `start` of a contiguous float32 array."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=4, typ=_VECTOR)
+        return builder.load(
+            _address(context, builder, signature.args[0], *args[:2]), align=4, typ=_VECTOR
+        )
 
     return (_lanes(array, types.intp), generate) if _is_floats(array) else None
 
@@ -68,7 +71,7 @@ def store(_: Any, array: Any, start: Any, values: Any) -> Any:
     """The reverse of `load`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args), align=4)
+        builder.store(args[2], _address(context, builder, signature.args[0], *args[:2]), align=4)
 
     return (types.void(array, types.intp, _lanes), generate) if _is_floats(array) else None
 
@@ -79,7 +82,7 @@ def splat(_: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = builder.insert_element(_VECTOR(ir.Undefined), args[0], cgutils.int32_t(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+        return builder.shuffle_vector(first, first, _INDICES(None))
 
     return _lanes(types.float32), generate
 
@@ -92,6 +95,48 @@ def sqrt(_: Any, values: Any) -> Any:
         return builder.call(root, args)
 
     return _lanes(_lanes), generate
+
+
+@intrinsic
+def maximum(_: Any, values: Any, floor: Any) -> Any:
+    """NaN in `values` stays."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *args), args[1], args[0])
+
+    return _lanes(_lanes, _lanes), generate
+
+
+@intrinsic
+def transpose(
+    _: Any, source: Any, start: Any, stride: Any, target: Any, target_start: Any, target_stride: Any
+) -> Any:
+    """Copy a square of `LANES` rows, which lie `stride` apart, so that its rows become columns."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def addresses(first: int) -> list[Any]:
+            array, origin, step = args[first : first + 3]
+            starts = [
+                builder.add(origin, builder.mul(step, step.type(row))) for row in range(LANES)
+            ]
+            return [
+                _address(context, builder, signature.args[first], array, each) for each in starts
+            ]
+
+        rows = [builder.load(address, align=4, typ=_VECTOR) for address in addresses(0)]
+        # Swap the off-diagonal quarters of ever larger squares.
+        for size in (2**power for power in range(LANES.bit_length() - 1)):
+            upper = [LANES + lane - size if lane & size else lane for lane in range(LANES)]
+            for row in (row for row in range(LANES) if not row & size):
+                rows[row], rows[row + size] = [
+                    builder.shuffle_vector(rows[row], rows[row + size], _INDICES(lanes))
+                    for lanes in (upper, [lane + size for lane in upper])
+                ]
+        for values, address in zip(rows, addresses(3), strict=True):
+            builder.store(values, address, align=4)
+
+    arguments = source, types.intp, types.intp, target, types.intp, types.intp
+    return (types.void(*arguments), generate) if _is_floats(source) and _is_floats(target) else None
 
 
 def _define(python_operator: Any, instruction: str) -> None:

@@ -94,7 +94,7 @@ def test_one_flipped_byte_costs_one_named_utterance(tmp_path, tones):
     [
         ("index.json", '{"format": 2}', "version is 2.*upgrade"),
         ("index.json", '{"format": 1, "sha', "damaged"),
-        ("shard-000000.jsonl", "", r"000000\.jsonl is missing or damaged"),
+        ("shard-000000.jsonl", "", r"000000\.jsonl is damaged"),
     ],
 )
 def test_a_damaged_or_newer_index_is_refused(tmp_path, tones, name, text, message):

@@ -1,10 +1,14 @@
+import itertools
 import json
+import random
 
 import pytest
 import torch
 
 from harken import audio, corpus, streamdata
+from harken.errors import ConfigError
 from harken.features import fbank
+from harken.shards import access
 from harken.shards.index import read_index
 from tests.tones import PITCHES, read_manifest
 
@@ -27,7 +31,7 @@ AUGMENTED = [
 @pytest.fixture
 def shards(tones, tmp_path):
     corpus.prepare(tones.test, tmp_path, shard_size=6, jobs=1)
-    return read_index(tmp_path)
+    return tmp_path
 
 
 def assert_same(ours, theirs):
@@ -81,9 +85,9 @@ def test_a_loader_resumes_at_every_step(shards):
 
 
 def test_whatever_is_lost_is_named(shards):
-    last = shards[0].entries()[-1]
-    shards[0].path.write_bytes(shards[0].path.read_bytes()[: last.offset + 100])
-    shards[-1].path.unlink()
+    first = shards / "shard-000000.tar"
+    first.write_bytes(first.read_bytes()[: read_index(shards)[0].entries()[-1].offset + 100])
+    (shards / "shard-000003.tar").unlink()
     stages = [lambda source: (each for each in source if each["fname"] != "u7"), *PLAIN]
     loader = streamdata.ShardLoader(shards, stages, batch_utterances=1)
     batches = list(loader)
@@ -94,3 +98,73 @@ def test_whatever_is_lost_is_named(shards):
         "u18": "unreadable shard",
         "u19": "unreadable shard",
     }
+
+
+def test_each_pass_is_the_next_epoch_and_a_loaded_place_survives_set_epoch(shards):
+    loader, resumed = (streamdata.ShardLoader(shards, AUGMENTED, batch_seconds=3) for _ in range(2))
+    first, second = list(loader), list(loader)
+    assert loader.epoch == 1 and [b.ids for b in first] != [b.ids for b in second]
+    loader.set_epoch(1)
+    next(iter(loader))
+    resumed.load_state_dict(loader.state_dict())
+    resumed.set_epoch(1)
+    assert_same(list(resumed), second[1:])
+    with pytest.raises(ConfigError, match="other shards, weights, batch limits or seed"):
+        streamdata.ShardLoader(shards, AUGMENTED, batch_seconds=4).load_state_dict(
+            loader.state_dict()
+        )
+
+
+def test_resuming_reads_no_earlier_audio(shards, monkeypatch):
+    loader, resumed = (streamdata.ShardLoader(shards, PLAIN, batch_seconds=3) for _ in range(2))
+    seen = [id for batch in itertools.islice(loader, 3) for id in batch.ids]
+    read, real = [], access.read_audio
+    monkeypatch.setattr(
+        access, "read_audio", lambda file, entry: read.append(entry.id) or real(file, entry)
+    )
+    resumed.load_state_dict(loader.state_dict())
+    list(resumed)
+    assert len(read) == 20 - len(seen) and not set(read) & set(seen)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_real_workers_deliver_each_utterance_once_across_a_change_of_ranks(shards, seed):
+    draw, seen, state = random.Random(seed), [], None
+    for steps in (1, None):
+        ranks, states = draw.randint(1, 6), []
+        for rank in range(ranks):
+            place = {"rank": rank, "world_size": ranks, "workers": draw.randint(0, 2)}
+            loader = streamdata.ShardLoader(shards, PLAIN, batch_seconds=2, **place)
+            if state:
+                loader.load_state_dict(state)
+            seen += [
+                id for batch in filter(None, itertools.islice(loader, steps)) for id in batch.ids
+            ]
+            states.append(loader.state_dict())
+        assert len({each["position"] for each in states}) == 1
+        state = draw.choice(states)
+    assert sorted(seen) == sorted(f"u{number}" for number in range(20))
+
+
+def test_a_repeated_utterance_is_augmented_anew(shards):
+    loader = streamdata.ShardLoader(shards, AUGMENTED, weights=[2])
+    assert len({float(feat.sum()) for batch in loader for feat in batch.feats}) == 40
+
+
+def test_batches_that_are_kept_are_never_overwritten_and_the_rest_share_memory(shards):
+    options = {"batch_utterances": 1, "weights": [3]}
+    expected = list(streamdata.ShardLoader(shards, PLAIN, **options))
+    loader = streamdata.ShardLoader(shards, PLAIN, workers=1, **options)
+    rows = [(step, batch.feats[0, 2:]) for step, batch in enumerate(loader) if step % 4 == 0]
+    assert all(torch.equal(row, expected[step].feats[0, 2:]) for step, row in rows)
+    del rows
+    next(iter(loader))  # what was fetched ahead is thrown away, and must be given back too
+    loader.set_epoch(0)
+    assert not any(batch.feats.untyped_storage().is_shared() for batch in loader)
+
+
+def test_spawned_workers_give_the_same_batches(shards):
+    spawned = streamdata.ShardLoader(
+        shards, AUGMENTED, batch_seconds=3, workers=1, multiprocessing_context="spawn"
+    )
+    assert_same(list(spawned), list(streamdata.ShardLoader(shards, AUGMENTED, batch_seconds=3)))

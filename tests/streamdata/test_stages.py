@@ -1,12 +1,17 @@
+import json
 import pickle
 
 import numpy as np
 import pytest
+import soundfile
+import soxr
 import torch
 
 from harken import streamdata
-from harken.collate import collate_frames, collate_tokens
-from harken.errors import UtteranceError
+from harken.audio.polyphase import resample_quickly
+from harken.corpus import Tally
+from harken.errors import DataError, UtteranceError
+from harken.text import make_tokenizer
 
 
 def through(stage, seed=0, **fields):
@@ -67,23 +72,116 @@ def test_gain_and_stretch_span_their_ranges():
     assert lengths == set(range(36, 45))
 
 
-def test_frames_are_padded_on_either_side():
-    values = [torch.tensor([[1], [2], [3]]), torch.tensor([[4]])]
-    assert collate_frames(values)[..., 0].tolist() == [[1, 2, 3], [4, 0, 0]]
-    assert collate_frames(values, left_pad=True)[1, :, 0].tolist() == [0, 0, 4]
-    assert collate_frames(values, pad_to_length=5, pad_to_multiple=4).shape == (2, 8, 1)
+def test_words_and_pieces_are_tokenised_too(tmp_path):
+    assert through(streamdata.audio_tokenize({"a": 1, "bc": 2}, split_with_space=True), txt="bc a")[
+        "label"
+    ] == [2, 1]
+    tokenizer = make_tokenizer(["low lower Lowest"], "sentencepiece")
+    tokenizer.save(tmp_path)
+    stage = streamdata.audio_tokenize(tokenizer.ids, tmp_path / "sentencepiece.model")
+    assert tokenizer.decode(through(stage, txt="Lowest low")["label"]) == "Lowest low"
+
+
+def test_the_filters_bounds_are_inclusive_and_its_drops_can_be_counted():
+    cases = {
+        "a": (800, 1),
+        "b": (799, 1),
+        "c": (1600, 5),
+        "d": (1601, 5),
+        "e": (800, 0),
+        "f": (800, 4),
+    }
+    samples = [
+        {"__key__": key, "wav": torch.zeros(1, count), "sample_rate": 8000, "label": [1] * tokens}
+        for key, (count, tokens) in cases.items()
+    ]
+    tally = Tally()
+    stage = streamdata.audio_data_filter(
+        max_length=20, max_output_input_ratio=0.25, handler=tally.skip
+    )
+    assert [sample["__key__"] for sample in stage(samples)] == ["a", "c"]
+    assert {id: reason for id, reason, _ in tally.problems} == {
+        "b": "too few frames",
+        "d": "too many frames",
+        "e": "too few tokens",
+        "f": "too many tokens a frame",
+    }
+
+
+def test_fbank_keeps_other_keys_and_cmvn_leaves_padding_alone(tmp_path):
+    samples = [
+        through(
+            streamdata.audio_compute_fbank(23),
+            wav=torch.randn(1, n) / 9,
+            sample_rate=8000,
+            fname="u",
+            extra=1,
+        )
+        for n in (900, 4000)
+    ]
+    assert samples[0]["extra"] == 1
+    frames = torch.cat([sample["feat"] for sample in samples]).double()
+    stats = {"mean_stat": frames.sum(0).tolist(), "var_stat": frames.square().sum(0).tolist()}
+    (tmp_path / "cmvn").write_text(json.dumps(stats | {"frame_num": len(frames)}))
+    ((_, feats, lengths, _, _),) = streamdata.audio_cmvn(tmp_path / "cmvn")(
+        streamdata.audio_padding()([samples])
+    )
+    real = torch.cat([feats[0], feats[1, : lengths[1]]])
+    torch.testing.assert_close(
+        torch.var_mean(real, 0, correction=0), (torch.ones(23), torch.zeros(23)), atol=1e-4, rtol=0
+    )
+    assert not feats[1, lengths[1] :].any()
 
 
 @pytest.mark.parametrize(
-    ("options", "expected"),
-    [
-        ({}, [[5, 6, 2], [7, 2, 1]]),
-        ({"left_pad": True}, [[5, 6, 2], [1, 7, 2]]),
-        ({"move_eos_to_beginning": True}, [[2, 5, 6], [2, 7, 1]]),
-        ({"move_eos_to_beginning": True, "left_pad": True}, [[2, 5, 6], [1, 2, 7]]),
-        ({"pad_to_bsz": 3}, [[5, 6, 2], [7, 2, 1], [1, 1, 1]]),
-    ],
+    ("rate", "new_rate"),
+    [(14400, 16000), (17600, 16000), (7200, 16000), (48000, 16000), (15200, 16000), (48510, 16000)],
 )
-def test_tokens_are_padded_and_shifted(options, expected):
-    values = [torch.tensor([5, 6, 2]), torch.tensor([7, 2])]
-    assert collate_tokens(values, 1, 2, **options).tolist() == expected
+def test_the_quick_resampler_agrees_with_soxr_in_its_band(rate, new_rate):
+    time = np.arange(rate + 13) / rate
+    tones = sum(np.sin(np.pi * min(rate, new_rate) * share * time) for share in (0.01, 0.4, 0.84))
+    ours, theirs = (
+        f(tones.astype(np.float32), rate, new_rate) for f in (resample_quickly, soxr.resample)
+    )
+    np.testing.assert_allclose(ours[300:-300], theirs[300:-300], atol=2e-3)
+    for count in (0, 1, 50):
+        assert len(resample_quickly(np.ones(count, np.float32), rate, new_rate)) == round(
+            count * new_rate / rate
+        )
+
+
+def test_the_quick_resampler_does_not_fold_high_tones_back():
+    tone = np.sin(2 * np.pi * 8450 * np.arange(17600) / 17600).astype(np.float32)
+    assert np.abs(resample_quickly(tone, 17600, 16000)[100:-100]).max() < 10 ** (-70 / 20)
+
+
+@pytest.mark.parametrize("noise_frames", [300, 40000])
+def test_noise_is_added_at_the_drawn_ratio_whatever_its_rate_and_length(tmp_path, noise_frames):
+    soundfile.write(
+        tmp_path / "hum.flac", np.random.default_rng(0).normal(0, 0.1, noise_frames), 16000
+    )
+    wav, stage = torch.randn(1, 8000) / 9, streamdata.audio_add_noise(tmp_path, (5, 15), 0.5)
+    added = [through(stage, seed, wav=wav, sample_rate=8000)["wav"] - wav for seed in range(200)]
+    ratios = [
+        float(10 * (wav.square().sum() / each.square().sum()).log10())
+        for each in added
+        if each.any()
+    ]
+    assert len(ratios) == pytest.approx(100, abs=22)
+    assert (min(ratios), max(ratios)) == pytest.approx((5, 15), abs=0.5)
+    (tmp_path / "hum.flac").write_text("damaged")
+    with pytest.raises(DataError, match=r"hum\.flac"):
+        through(streamdata.audio_add_noise(tmp_path), wav=wav, sample_rate=8000)
+
+
+@pytest.mark.parametrize("frames", [5, 3000])
+def test_a_room_is_a_convolution_that_keeps_timing_and_energy(tmp_path, frames):
+    response = np.random.default_rng(0).normal(0, 0.05, 200).astype(np.float32)
+    response[17] = 0.9
+    soundfile.write(tmp_path / "room.wav", response, 8000, "FLOAT")
+    wav = torch.randn(1, frames)
+    heard = through(streamdata.audio_reverberate(tmp_path), wav=wav, sample_rate=8000)["wav"][0]
+    expected = np.convolve(wav[0], response)[17 : 17 + frames]
+    np.testing.assert_allclose(
+        heard, expected * float(wav.norm()) / np.linalg.norm(expected), atol=1e-5
+    )

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from harken.shards.index import Entry, Shard
+from harken.shards.index import Entry, Shard, ShardFile
 from harken.training.choices import choose
 from harken.training.config import Recipe
 from harken.training.corpora import Split, hold_out
@@ -15,9 +15,9 @@ def split_of(folder, texts, seconds, rate=16000, speakers=1):
         Entry(str(n), text, f"s{n % speakers}", seconds, rate, 0, 0, 0)
         for n, text in enumerate(texts)
     ]
-    shard = Shard.summarise(folder / "a.tar", 0, "", entries)
+    shard = Shard.summarise(ShardFile("a.tar", 0, ""), str(folder / "a.jsonl"), entries)
     shard.write_table(entries)
-    return Split("test", [shard])
+    return Split("test", [[shard]])
 
 
 def prose(count, words):

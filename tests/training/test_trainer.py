@@ -1,5 +1,6 @@
 import json
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -56,7 +57,7 @@ def test_raising_max_steps_continues_to_the_same_weights(tones, unbroken, tmp_pa
     assert weights(tmp_path) == weights(unbroken)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_run_stopped_by_a_signal_resumes_to_the_same_weights(tones, unbroken, tmp_path, stop):
     corpora = ["--train", tones.train, "--dev", tones.dev, "--device", "cpu"]
     command = [sys.executable, "-m", "harken", "train", "u2-small", *corpora, "--out", tmp_path]
@@ -72,13 +73,63 @@ def test_a_run_stopped_by_a_signal_resumes_to_the_same_weights(tones, unbroken, 
     os.killpg(process.pid, stop)  # as a terminal does: the worker gets it too
     _, messages = process.communicate()
     assert "Traceback" not in messages and not (tmp_path / "model").exists()
-    if stop != signal.SIGKILL:
-        assert process.returncode == 130 and "Repeat the command" in messages
+    assert process.returncode == 130 and "Repeat the command" in messages
     resumed = trainer(tones, tmp_path)
     resumed.setup()
     assert resumed.state.step >= 5
     resumed.run()
     assert (weights(tmp_path), metrics(tmp_path)) == (weights(unbroken), metrics(unbroken))
+
+
+@pytest.mark.parametrize("kills", [2, pytest.param(10, marks=pytest.mark.full)])
+def test_kills_at_random_moments_and_other_workers_change_no_bit(tones, tmp_path, kills):
+    settings = [
+        "train.epochs=8",
+        "train.checkpoint_every=3",
+        "train.log_every=1",
+        "data.weights=[1,1.5]",
+    ]
+    settings += [f"augment.noises={tones.dev}", f"augment.rooms={tones.dev.parent}/u0.wav"]
+    settings += ["augment.time_warp_frames=3", "features.dither=1"]
+    trainer(tones, tmp_path / "unbroken", *settings, train=[tones.train, tones.test]).run()
+    run, draw = tmp_path / "killed", random.Random(kills)
+    corpora = ["--train", tones.train, tones.test, "--dev", tones.dev, "--device", "cpu"]
+    command = [sys.executable, "-m", "harken", "train", "u2-small", *corpora, "--out", run]
+    log = run / "metrics.jsonl"
+    for step in sorted(draw.sample(range(len(metrics(tmp_path / "unbroken")) - 25), kills)):
+        workers = f"data.workers={draw.randint(0, 3)}"
+        with subprocess.Popen(
+            [*command, *SHORT, *settings, workers], start_new_session=True
+        ) as process:
+            while process.poll() is None and not (
+                log.exists() and log.read_text().count("\n") >= step
+            ):
+                time.sleep(0.005)
+            time.sleep(draw.uniform(0, 0.05))
+            os.killpg(process.pid, signal.SIGKILL)
+        assert process.returncode == -signal.SIGKILL
+    trainer(tones, run, *settings, "data.workers=2", train=[tones.train, tones.test]).run()
+    assert (weights(run), metrics(run)) == (
+        weights(tmp_path / "unbroken"),
+        metrics(tmp_path / "unbroken"),
+    )
+
+
+def test_each_epoch_is_tallied_with_its_ids_in_a_file(tones, tmp_path, harken_cli):
+    harken_cli("prepare", tones.test, tmp_path / "shards")
+    shard = tmp_path / "shards/shard-000000.tar"
+    shard.write_bytes(shard.read_bytes()[:-3000])
+    corpora = ["--train", tmp_path / "shards", "--train", tones.dev, "--dev", tones.dev]
+    done = harken_cli(
+        "train", "u2-small", *corpora, "--out", tmp_path / "run", *SHORT, "data.weights=[1,2]"
+    )
+    assert done.err.count("44 read = 43 used + 1 skipped") == 3
+    (skipped,) = read_manifest(tmp_path / "run/skipped/epoch-0003.jsonl")
+    assert (skipped["id"], skipped["reason"]) == ("u19", "damaged shard")
+    wrong = harken_cli(
+        "train", "u2-small", *corpora, "--out", tmp_path / "b", "data.weights=[1]", status=1
+    )
+    assert "each of the 2 corpora" in wrong.err
 
 
 def test_corpora_that_share_ids_keep_their_own_transcripts(tones, tmp_path):

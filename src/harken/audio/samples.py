@@ -59,7 +59,9 @@ def to_mono(samples: np.ndarray) -> np.ndarray:
     if samples.dtype.kind == "f":
         # Lossy codecs overshoot a little.
         return mono.clip(-1, 1).astype(np.float32, copy=False)
-    return np.multiply(mono, 1 / 32768, dtype=np.float32)
+    scaled = mono.astype(np.float32)
+    scaled *= 1 / 32768
+    return scaled
 
 
 def from_array(array: ArrayLike) -> np.ndarray:

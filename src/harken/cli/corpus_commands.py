@@ -69,7 +69,9 @@ def prepare(
     shard_size: Annotated[
         int | None, Option(min=1, help="The most utterances in a shard. [default: 500]")
     ] = None,
-    repack: Annotated[bool, Option("--repack", help="Copy tar shards instead of indexing them where they are.")] = False,
+    repack: Annotated[
+        bool, Option("--repack", help="Copy tar shards instead of indexing them where they are.")
+    ] = False,
     max_skipped: flags.MaxSkipped = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:

@@ -16,7 +16,8 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Jobs = Annotated[int | None, Option(min=1, help="Processes. [default: one for each core]")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. [default: CUDA if there is one]")]
 AllowCommands = Annotated[
-    bool, Option("--allow-commands", help="Run the commands in a wav.scp or shard list that you trust.")
+    bool,
+    Option("--allow-commands", help="Run the commands in a wav.scp or shard list that you trust."),
 ]
 MaxSkipped = Annotated[
     float | None,

@@ -12,8 +12,8 @@ from harken.corpus.layouts import Corpus, scan
 from harken.corpus.pool import in_groups, map_in_order
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
-from harken.shards import index, storage, urls
 from harken.errors import ShardError
+from harken.shards import index, storage, urls
 
 _UNIT_UTTERANCES = 250
 _PERCENTILES = {"min": 0, "p10": 10, "median": 50, "p90": 90, "max": 100}
@@ -66,9 +66,13 @@ def inspect(
     }
 
 
-def _measure(items: list[Utterance | Problem]) -> list[tuple[str, str | None, float, int] | Problem]:
+def _measure(
+    items: list[Utterance | Problem],
+) -> list[tuple[str, str | None, float, int] | Problem]:
     return [
-        item if isinstance(item, Problem) else (item[0].text, item[0].speaker, item[1].duration, item[1].rate)
+        item
+        if isinstance(item, Problem)
+        else (item[0].text, item[0].speaker, item[1].duration, item[1].rate)
         for item in ClipLoader().load_all(items)
     ]
 

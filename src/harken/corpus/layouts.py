@@ -9,10 +9,10 @@ from harken.corpus.clips import ClipLoader
 from harken.corpus.kaldi_folder import read_kaldi_folder
 from harken.corpus.manifest import read_manifest
 from harken.corpus.tally import Problem
+from harken.corpus.tar_shards import find_shards, read_shard
 from harken.corpus.utterance import Packed, Utterance
 from harken.errors import DataError, ShardError, UtteranceError
 from harken.shards import index, storage, urls
-from harken.corpus.tar_shards import find_shards, read_shard
 from harken.text.cleaning import clean
 
 Corpus = urls.Location
@@ -50,7 +50,9 @@ def read(
             raise UtteranceError(item.reason, item.detail, item.id)
 
 
-def scan(corpus: Corpus, allow_commands: bool, lenient: bool = False) -> Iterator[Utterance | Problem]:
+def scan(
+    corpus: Corpus, allow_commands: bool, lenient: bool = False
+) -> Iterator[Utterance | Problem]:
     """Each listed utterance with its text cleaned, or what is wrong with it. Decodes no audio.
 
     A damaged shard that has no index hides how much was lost. It raises, unless `lenient`.
@@ -83,7 +85,11 @@ def _open(name: str, allow_commands: bool, lenient: bool) -> Iterator[Utterance 
         return _read_indexed(name)
     if path and (path / index.UNFINISHED_FILE).exists():
         raise DataError(f"{path} was not packed to the end. Repeat its `harken prepare` command.")
-    if path and (is_audio(path) or path.suffix == ".scp" or path.name == index.INDEX_FILE) and path.is_file():
+    if (
+        path
+        and (is_audio(path) or path.suffix == ".scp" or path.name == index.INDEX_FILE)
+        and path.is_file()
+    ):
         raise DataError(f"{path} is not a corpus. Give its folder, {path.parent}.")
     if shards := find_shards(name, allow_commands):
         return _read_unindexed(shards, lenient)

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import zlib
 from collections.abc import Iterable
 from typing import NamedTuple, cast
 
@@ -12,7 +11,7 @@ from harken.corpus.tally import Problem
 from harken.corpus.tar_shards import read_shard
 from harken.corpus.utterance import Streamed, Utterance
 from harken.shards import storage
-from harken.shards.index import Entry, ShardFile
+from harken.shards.index import Entry, ShardFile, checksum
 from harken.shards.tar import ESCAPED_GROUP, SampleWriter, member_key
 
 
@@ -30,7 +29,7 @@ class _NothingToPack(Exception):
 
 def _entry(utterance: Utterance, clip: Clip, offset: int, audio: bytes) -> Entry:
     about = utterance.id, utterance.text, utterance.speaker
-    return Entry(*about, clip.duration, clip.rate, offset, len(audio), zlib.crc32(audio))
+    return Entry(*about, clip.duration, clip.rate, offset, len(audio), checksum(audio))
 
 
 def _by_recording(items: Iterable[Utterance | Problem]) -> list[Utterance | Problem]:
@@ -53,13 +52,17 @@ def pack_shard(unit: tuple[str, list[Utterance | Problem]]) -> Contents:
             utterance, clip = loaded
             suffix, audio = clip.as_file()
             about = {"id": utterance.id, "speaker": utterance.speaker, "duration": clip.duration}
-            fields = {suffix: audio, "txt": utterance.text.encode(), "json": json.dumps(about).encode()}
+            fields = {
+                suffix: audio,
+                "txt": utterance.text.encode(),
+                "json": json.dumps(about).encode(),
+            }
             offsets = writer.write(member_key(utterance.id), fields)
             entries.append(_entry(utterance, clip, offsets[suffix], audio))
-        checksum = writer.finish()
+        sha256 = writer.finish()
         if not entries:
             raise _NothingToPack
-    return Contents(ShardFile(url, writer.size, checksum), entries, problems)
+    return Contents(ShardFile(url, writer.size, sha256), entries, problems)
 
 
 def index_shard(url: str) -> Contents:
@@ -71,4 +74,6 @@ def index_shard(url: str) -> Contents:
         else:
             _, offset, audio = cast(Streamed, loaded[0].source)
             entries.append(_entry(*loaded, offset, audio))
-    return Contents(ShardFile(url, source.position, source.sha256(), source.gzipped), entries, problems)
+    return Contents(
+        ShardFile(url, source.position, source.sha256(), source.gzipped), entries, problems
+    )

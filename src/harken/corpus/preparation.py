@@ -52,7 +52,9 @@ def prepare(
         results = map_in_order(pack_shard, units, jobs)
     tally, shards = Tally(), []
     with _claimed(folder, foreign):
-        for number, (file, entries, problems) in enumerate(_unique(results) if foreign else results):
+        for number, (file, entries, problems) in enumerate(
+            _unique(results) if foreign else results
+        ):
             if entries:
                 table = urls.join(folder, f"shard-{number:06}.jsonl")
                 shards.append(index.Shard.summarise(file, table, entries))
@@ -71,7 +73,9 @@ def _unique(results: Iterator[Contents]) -> Iterator[Contents]:
     seen: set[str] = set()
     for file, entries, problems in results:
         detail = f"{urls.shown(file.url)} repeats it from an earlier shard. Rename one."
-        problems += [Problem(each.id, "duplicate id", detail) for each in entries if each.id in seen]
+        problems += [
+            Problem(each.id, "duplicate id", detail) for each in entries if each.id in seen
+        ]
         yield Contents(file, [each for each in entries if each.id not in seen], problems)
         seen.update(each.id for each in entries)
 

@@ -55,7 +55,11 @@ class Tally:
 
     def skip(self, error: Exception) -> bool:
         """A handler for the stages of `harken.streamdata`: count the fault, and go on."""
-        self.problems.append(Problem.of(error) if isinstance(error, UtteranceError) else Problem("", type(error).__name__, str(error)))
+        self.problems.append(
+            Problem.of(error)
+            if isinstance(error, UtteranceError)
+            else Problem("", type(error).__name__, str(error))
+        )
         return True
 
     def counts(self) -> str:

@@ -38,14 +38,20 @@ def _read_list(path: Path, allow_commands: bool) -> list[str] | None:
     if not allow_commands:
         urls.refuse_commands(names, path)
     bases = [path.parent, Path()]
-    return [str(locate(str(file), bases)) if (file := urls.local_path(name)) else name for name in names]
+    return [
+        str(locate(str(file), bases)) if (file := urls.local_path(name)) else name for name in names
+    ]
 
 
 def read_shard(source: Unpacked) -> Iterator[Utterance | Problem]:
     """The shard's samples, and then it is closed. Damage to the archive raises `ShardError`."""
     with contextlib.closing(source):
         for item in read_samples(source):
-            yield Problem.of(item) if isinstance(item, UtteranceError) else _utterance(item, source.url)
+            yield (
+                Problem.of(item)
+                if isinstance(item, UtteranceError)
+                else _utterance(item, source.url)
+            )
 
 
 def _utterance(sample: RawSample, url: str) -> Utterance | Problem:
@@ -66,4 +72,6 @@ def _utterance(sample: RawSample, url: str) -> Utterance | Problem:
         return Problem(id, "missing transcript", f"{where} has only {list(fields)}. Add a txt.")
     source = Streamed(url, sample.fields[sounds[0]].offset, fields[sounds[0]])
     speaker = about.get("speaker")
-    return Utterance(id=id, text=text, source=source, speaker=None if speaker is None else str(speaker))
+    return Utterance(
+        id=id, text=text, source=source, speaker=None if speaker is None else str(speaker)
+    )

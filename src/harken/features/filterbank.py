@@ -36,8 +36,11 @@ def fbank(
     if sample_rate != settings.sample_frequency:
         signal = _resample(signal, sample_rate, settings)
     floor = _EPSILON if settings.use_log_fbank else 0
-    features, energies = spectra(signal, scale, floor=floor, seed=seed)
-    if not np.isfinite(energies[0]).all():
+    features, energies = spectra(
+        signal, scale, floor=floor, with_energy=settings.use_energy, seed=seed
+    )
+    # One bad sample spoils every bin of its frame.
+    if not np.isfinite(features[:, 0]).all():
         raise DataError("The samples hold NaN, infinity or huge values. Check what made them.")
     if settings.use_log_fbank:
         np.log(features, out=features)

@@ -78,18 +78,19 @@ class Spectra:
         scale: float,
         *,
         floor: float,
+        with_energy: bool,
         seed: int | np.random.Generator | None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Process one-dimensional `samples`, each multiplied by `scale`.
 
         Returns:
-            (frames, filters) sums, none below `floor`, and (2, frames) energies: before
-            pre-emphasis and window, and after them.
+            (frames, filters) sums, none below `floor`, and if wanted (2, frames) energies:
+            before pre-emphasis and window, and after them.
         """
         options = self._options
         frames = options.frames(len(samples))
         sums = np.empty((frames, len(self._filter_ends)), np.float32)
-        energies = np.empty((2, frames), np.float32)
+        energies = np.empty((2, frames if with_energy else 0), np.float32)
         if frames == 0:
             return sums, energies
         if not options.snip_edges:

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from numpy import ndarray, uint64
 
-from harken.simd import LANES, inline, kernel, load, splat, sqrt, store
+from harken.simd import LANES, inline, kernel, load, maximum, splat, sqrt, store, transpose
 
 PAIR = 2 * LANES
-TILE = 4 * LANES  # frames transposed at once; few enough to stay in the cache
+TILE = 64  # frames transposed at once; few enough to stay in the cache
 
 
 @inline
@@ -29,48 +29,81 @@ def _aligned(size: int) -> ndarray:
 
 
 @inline
-def _transpose(samples: ndarray, scale: Any, start: int, rows: ndarray) -> None:
+def _transpose(samples: ndarray, start: int, rows: ndarray) -> None:
     """Set rows[j, f] to sample j of hop f, so that neighbouring frames lie side by side."""
     hop, hops = rows.shape
-    for column in range(hops):
-        piece = samples[start + column * hop : start + (column + 1) * hop]
-        for row in range(len(piece)):
-            rows[row, column] = piece[row] * scale
+    for first in range(0, hops, LANES):
+        origin = start + first * hop
+        if hop >= LANES and origin + LANES * hop <= len(samples):
+            for row in range(0, hop, LANES):
+                row = min(row, hop - LANES)
+                transpose(samples, origin + row, hop, rows, row * hops + first, hops)
+        else:
+            for place in range(min(LANES * hop, len(samples) - origin)):
+                rows[place % hop, first + place // hop] = samples[origin + place]
 
 
 @inline
-def _gather(
-    rows: ndarray, first: int, size: int, noise: ndarray, noise_start: int, work: ndarray
-) -> Any:
-    """Copy `LANES` frames to `work`, dithered if `noise_start` is not negative; give their sums."""
+def _scatter(lane_sums: ndarray, first: int, sums: ndarray) -> None:
+    """The reverse, for the results of the frames from `first` on."""
+    frames, filters = sums.shape
+    if filters >= LANES and first + LANES <= frames:
+        for index in range(0, filters, LANES):
+            index = min(index, filters - LANES)
+            transpose(lane_sums, index * LANES, LANES, sums, first * filters + index, filters)
+    else:
+        for lane in range(min(LANES, frames - first)):
+            for index in range(filters):
+                sums[first + lane, index] = lane_sums[index * LANES + lane]
+
+
+@inline
+def _gather(rows: ndarray, first: int, size: int, work: ndarray) -> None:
+    """Copy the `LANES` frames from `first` on to `work`."""
     hop, hops = rows.shape
-    total = splat(0)
     for start in range(0, size, hop):
         column = first + start // hop
         for row in range(min(hop, size - start)):
-            at = (start + row) * LANES
-            value = load(rows, row * hops + column)
-            if noise_start >= 0:
-                value = value + load(noise, noise_start + at)
-            total = total + value
-            store(work, at, value)
+            store(work, (start + row) * LANES, load(rows, row * hops + column))
+
+
+@inline
+def _dither(work: ndarray, size: int, noise: ndarray, start: int, scale: Any) -> None:
+    for at in range(0, size * LANES, LANES):
+        store(work, at, load(work, at) + load(noise, start + at) * splat(1 / scale))
+
+
+@inline
+def _sum(work: ndarray, size: int) -> Any:
+    """In four parts, since each addition waits for the one before."""
+    a = b = c = d = splat(0)
+    for at in range(0, size // 4 * 4 * LANES, 4 * LANES):
+        a, b = a + load(work, at), b + load(work, at + LANES)
+        c, d = c + load(work, at + 2 * LANES), d + load(work, at + 3 * LANES)
+    for index in range(size // 4 * 4, size):
+        a = a + load(work, index * LANES)
+    return (a + b) + (c + d)
+
+
+@inline
+def _energy(work: ndarray, size: int, mean: Any) -> Any:
+    total = splat(0)
+    for index in range(size):
+        value = load(work, index * LANES) - mean
+        total = total + value * value
     return total
 
 
 @inline
-def _shape(work: ndarray, mean: Any, preemphasis: Any, window: ndarray, energies: ndarray) -> None:
+def _shape(work: ndarray, mean: Any, preemphasis: Any, window: ndarray) -> None:
     """Remove the mean, pre-emphasise, window and pad with zeros."""
-    raw = shaped = splat(0)
     previous = load(work, 0) - mean
     for index in range(len(window)):
         value = load(work, index * LANES) - mean
-        windowed = (value - splat(preemphasis) * previous) * splat(window[index])
-        store(work, index * LANES, windowed)
-        raw, shaped, previous = raw + value * value, shaped + windowed * windowed, value
+        store(work, index * LANES, (value - splat(preemphasis) * previous) * splat(window[index]))
+        previous = value
     for at in range(len(window) * LANES, len(work), LANES):
         store(work, at, splat(0))
-    store(energies, 0, raw)
-    store(energies, LANES, shaped)
 
 
 @inline
@@ -176,13 +209,15 @@ def _power(work: ndarray, places: ndarray, roots: ndarray, power: ndarray) -> No
 
 
 @inline
-def _filter(power: ndarray, ends: ndarray, bins: ndarray, weights: ndarray, sums: ndarray) -> None:
+def _filter(
+    power: ndarray, ends: ndarray, bins: ndarray, weights: ndarray, floor: Any, sums: ndarray
+) -> None:
     start = uint64(0)
     for index in range(len(ends)):
         total = splat(0)
         for entry in range(start, ends[index]):
             total = total + splat(weights[entry]) * load(power, np.int64(bins[entry]) * LANES)
-        store(sums, index * LANES, total)
+        store(sums, index * LANES, maximum(total, splat(floor)))
         start = ends[index]
 
 
@@ -210,23 +245,26 @@ def filter_frames(
     """Fill `sums` and `energies`. `Spectra` builds the arguments and describes the results."""
     frames, filters = sums.shape
     size, half = len(window), len(places)
-    rows = np.zeros((hop, TILE + (size - 1) // hop), np.float32)
+    hops = TILE + (size - 1) // hop
+    hops += -hops % LANES
+    rows = _aligned(hop * hops).reshape(hop, hops)
     work, power = _aligned(half * PAIR), _aligned((half + 1) * LANES)
     spare = _aligned(half * PAIR if half & (half - 1) else 0)
     lane_sums, lane_energies = _aligned(filters * LANES), _aligned(2 * LANES)
+    scaled_window = window * scale
     for first in range(0, frames, LANES):
         if first % TILE == 0:
-            _transpose(samples, scale, first * hop, rows)
-        noise_start = noise_starts[first // LANES] if len(noise_starts) else -1
-        total = _gather(rows, first % TILE, size, noise, noise_start, work)
+            _transpose(samples, first * hop, rows)
+        _gather(rows, first % TILE, size, work)
+        if len(noise_starts):
+            _dither(work, size, noise, noise_starts[first // LANES], scale)
         # A product with 1 / size would leave a constant signal short of exactly zero.
-        _shape(
-            work,
-            total / splat(size) if remove_mean else splat(0),
-            preemphasis,
-            window,
-            lane_energies,
-        )
+        mean = _sum(work, size) / splat(size) if remove_mean else splat(0)
+        if energies.size:
+            store(lane_energies, 0, _energy(work, size, mean) * splat(scale * scale))
+        _shape(work, mean, preemphasis, scaled_window)
+        if energies.size:
+            store(lane_energies, LANES, _energy(work, size, splat(0)))
         span = half
         for index in range(len(radices)):
             radix = radices[index]
@@ -241,10 +279,8 @@ def filter_frames(
         if not use_power:
             for at in range(0, len(power), LANES):
                 store(power, at, sqrt(load(power, at)))
-        _filter(power, filter_ends, filter_bins, filter_weights, lane_sums)
-        for lane in range(min(LANES, frames - first)):
-            frame = uint64(first + lane)
-            for index in range(filters):
-                sums[frame, index] = max(lane_sums[uint64(index * LANES + lane)], floor)
-            energies[0, frame] = lane_energies[lane]
-            energies[1, frame] = lane_energies[LANES + lane]
+        _filter(power, filter_ends, filter_bins, filter_weights, floor, lane_sums)
+        _scatter(lane_sums, first, sums)
+        for lane in range(min(LANES, energies.shape[1] - first)):
+            energies[0, first + lane] = lane_energies[lane]
+            energies[1, first + lane] = lane_energies[LANES + lane]

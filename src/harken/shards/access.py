@@ -4,14 +4,13 @@ import contextlib
 import os
 import threading
 import time
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
 from harken.errors import ConfigError, HarkenError, ShardError, UnreachableError, UtteranceError
 from harken.shards import remote, storage, urls
 from harken.shards.cache import ShardCache
-from harken.shards.index import Entry, ShardFile
+from harken.shards.index import Entry, ShardFile, checksum
 
 _CACHE_BYTES = 50e9
 # A shard that could not be had is not asked for again for each of its utterances.
@@ -31,7 +30,11 @@ def is_cached(file: ShardFile) -> bool:
 
 def _read(file: ShardFile, entry: Entry) -> bytes:
     cached = is_cached(file)
-    with default_cache().open(file.url, file.sha256) if cached else storage.open_stream(file.url) as stream:
+    with (
+        default_cache().open(file.url, file.sha256)
+        if cached
+        else storage.open_stream(file.url) as stream
+    ):
         stream.seek(entry.offset)
         return stream.read(entry.size)
 
@@ -43,11 +46,11 @@ def read_audio(file: ShardFile, entry: Entry) -> bytes:
         raise UtteranceError("unreadable shard", fault, entry.id)
     try:
         data = _read(file, entry)
-        sound = zlib.crc32(data) == entry.crc32
+        sound = checksum(data) == entry.xxh3
         if not sound and is_cached(file):
             default_cache().discard(file.url)
             data = _read(file, entry)
-            sound = zlib.crc32(data) == entry.crc32
+            sound = checksum(data) == entry.xxh3
     except UnreachableError:
         raise
     except ShardError as error:
@@ -56,14 +59,16 @@ def read_audio(file: ShardFile, entry: Entry) -> bytes:
         raise UtteranceError("unreadable shard", str(error), entry.id) from None
     if not sound:
         fault = "differs from its index" if len(data) == entry.size else "is cut short"
-        detail = f"{urls.shown(file.url)} {fault} at byte {entry.offset:,}. Copy or prepare it again."
+        detail = (
+            f"{urls.shown(file.url)} {fault} at byte {entry.offset:,}. Copy or prepare it again."
+        )
         raise UtteranceError("damaged shard", detail, entry.id)
     return data
 
 
-def fetch_ahead(now: Iterable[ShardFile], soon: Iterable[ShardFile]) -> None:
-    """Bring the shards that are needed now, and then those needed soon, into the cache."""
-    wanted = list(dict.fromkeys(filter(is_cached, [*now, *soon])))
+def fetch_ahead(files: Iterable[ShardFile]) -> None:
+    """Bring the shards that are read through the cache into it, in order, in the background."""
+    wanted = list(dict.fromkeys(filter(is_cached, files)))
     if not wanted:
         return
     cache, needed = default_cache(), sum(file.size for file in wanted)

@@ -96,7 +96,9 @@ class ShardCache:
                 stream = path.open("rb")
             except FileNotFoundError:
                 continue
-            if sha256 or path == self._entry(key, hashlib.file_digest(stream, "sha256").hexdigest()):
+            if sha256 or path == self._entry(
+                key, hashlib.file_digest(stream, "sha256").hexdigest()
+            ):
                 stream.seek(0)
                 return stream
             stream.close()

@@ -92,7 +92,9 @@ def _adopt(owner: RawSample, stray: RawSample) -> bool:
     return True
 
 
-def _join_strays(items: Iterable[RawSample | UtteranceError]) -> Iterator[RawSample | UtteranceError]:
+def _join_strays(
+    items: Iterable[RawSample | UtteranceError],
+) -> Iterator[RawSample | UtteranceError]:
     # The last sample, which later files may still join, and the strays that came after it.
     held: list[RawSample] = []
     try:
@@ -103,9 +105,13 @@ def _join_strays(items: Iterable[RawSample | UtteranceError]) -> Iterator[RawSam
                 yield item
             elif held and _is_stray(item) and _adopt(held[0], item):
                 continue
-            elif _is_stray(item) and len(held) < _MOST_WAITING and "." in item.key.rpartition("/")[2]:
+            elif (
+                _is_stray(item) and len(held) < _MOST_WAITING and "." in item.key.rpartition("/")[2]
+            ):
                 held.append(item)
-            elif held and held[0].key == item.key and not held[0].fields.keys() & item.fields.keys():
+            elif (
+                held and held[0].key == item.key and not held[0].fields.keys() & item.fields.keys()
+            ):
                 held[0].fields.update(item.fields)
             else:
                 yield from [each for each in held if not (_is_stray(each) and _adopt(item, each))]

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+import xxhash
+
 from harken import files
 from harken.errors import DataError
 from harken.shards import storage, urls
@@ -21,7 +23,7 @@ BINS_PER_DOUBLING = 8
 
 
 class Entry(NamedTuple):
-    """A row of a shard's table. `offset`, `size` and `crc32` are those of the audio's bytes."""
+    """A row of a shard's table. `offset`, `size` and `xxh3` are those of the audio's bytes."""
 
     id: str
     text: str
@@ -30,7 +32,7 @@ class Entry(NamedTuple):
     sample_rate: int
     offset: int
     size: int
-    crc32: int
+    xxh3: str
 
 
 class ShardFile(NamedTuple):
@@ -40,6 +42,11 @@ class ShardFile(NamedTuple):
     size: int
     sha256: str
     gzipped: bool = False
+
+
+def checksum(audio: bytes) -> str:
+    """XXH3 is checked on every read, and costs a tenth of a CRC."""
+    return xxhash.xxh3_64_hexdigest(audio)
 
 
 def duration_bin(seconds: float) -> int:
@@ -139,7 +146,9 @@ def read_index(location: urls.Location) -> list[Shard]:
     def shard(summary: dict[str, Any]) -> Shard:
         name, table = (urls.join(folder, summary[key]) for key in ("name", "table"))
         file = ShardFile(name, summary["size"], summary["sha256"], summary["gzipped"])
-        return Shard(file, table, summary["seconds"], summary["first_bin"], tuple(summary["bin_counts"]))
+        return Shard(
+            file, table, summary["seconds"], summary["first_bin"], tuple(summary["bin_counts"])
+        )
 
     try:
         index = json.loads(storage.read_bytes(url))
@@ -148,4 +157,6 @@ def read_index(location: urls.Location) -> list[Shard]:
     except DataError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise DataError(f"{urls.shown(url)} is damaged or not an index. Prepare it again.") from None
+        raise DataError(
+            f"{urls.shown(url)} is damaged or not an index. Prepare it again."
+        ) from None

@@ -4,7 +4,7 @@ import io
 import shlex
 import subprocess
 import tempfile
-from typing import IO, Any
+from typing import Any
 
 from harken.errors import ShardError
 from harken.shards.urls import PIPE
@@ -33,7 +33,7 @@ class PipeStream(io.RawIOBase):
         self._url = url
         self._processes: list[subprocess.Popen[bytes]] = []
         self._messages = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `close`)
-        self._output: IO[bytes] | Any = None
+        self._output: Any = None
         try:
             for command in _commands(url):
                 earlier = self._output

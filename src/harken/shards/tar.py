@@ -19,7 +19,9 @@ def member_key(id: str) -> str:
 class SampleWriter:
     """Appends samples to a stream. The same samples always give the same bytes."""
 
-    def __init__(self, stream: IO[bytes], user: str = "", group: str = "", mode: int = 0o444) -> None:
+    def __init__(
+        self, stream: IO[bytes], user: str = "", group: str = "", mode: int = 0o444
+    ) -> None:
         self._stream, self._user, self._group, self._mode = stream, user, group, mode
         self._digest = hashlib.sha256()
         self.size = 0

@@ -69,7 +69,9 @@ def _take(source: Unpacked, count: int) -> bytes:
 
 
 def _damaged(source: Unpacked, what: str) -> ShardError:
-    return ShardError(f"{shown(source.url)} has {what} before byte {source.position:,}. Copy it again.")
+    return ShardError(
+        f"{shown(source.url)} has {what} before byte {source.position:,}. Copy it again."
+    )
 
 
 def read_members(source: Unpacked, max_bytes: int = MAX_MEMBER_BYTES) -> Iterator[Member]:
@@ -104,7 +106,11 @@ def read_members(source: Unpacked, max_bytes: int = MAX_MEMBER_BYTES) -> Iterato
             _take(source, -size % _BLOCK)
             yield Member(name, offset, data, group)
         elif kind != _FOLDER:
-            fault = f"has {size:,} bytes; the limit is {max_bytes:,}" if is_file else "is a link or a special file"
+            fault = (
+                f"has {size:,} bytes; the limit is {max_bytes:,}"
+                if is_file
+                else "is a link or a special file"
+            )
             yield Member(name, offset, None, group, fault)
             padded = size + -size % _BLOCK
             for start in range(0, padded, _CHUNK):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from harken.errors import DataError
 
@@ -54,7 +54,7 @@ def expand(patterns: Location | Iterable[Location]) -> list[str]:
     for pattern in re.split(r"::(?![\w:.]*\])", text):
         try:
             names = list(braceexpand(pattern, escape=False))
-        except UnbalancedBracesError:
+        except ValueError:
             raise DataError(f"{text}: a brace is not closed. Write {{000..009}}.") from None
         for name in names:
             path = local_path(name)

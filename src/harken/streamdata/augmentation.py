@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import torch
 
-from harken import audio
+from harken.audio.polyphase import resample_quickly
 from harken.streamdata.audio_stages import waveform, with_waveform
-from harken.streamdata.pipeline import Sample, pipelinefilter, sample_random
+from harken.streamdata.seeds import Sample, sample_random
+from harken.streamdata.stage import pipelinefilter
 
 _LOG_POWER_PER_DECIBEL = math.log(10) / 10
 _RIPPLES = 4
@@ -24,7 +25,7 @@ def audio_speed_perturb(
     for sample in source:
         speed = speeds[int(sample_random(sample, "speed").integers(len(speeds)))]
         rate = resample_rate or sample["sample_rate"]
-        samples = audio.resample(waveform(sample), sample["sample_rate"] * speed, rate)
+        samples = resample_quickly(waveform(sample), sample["sample_rate"] * speed, rate)
         yield with_waveform(sample, samples) | {"sample_rate": rate}
 
 

@@ -1,74 +1,40 @@
-"""Carrying out an epoch plan: read, decode, run the stages, pad, and keep the tally."""
+"""Batches from indexed shards, by the epoch plan."""
 
+import functools
+import hashlib
+import itertools
+import math
 import os
-import signal
-import sys
-import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
-from harken.audio.decoding import decode
-from harken.audio.samples import to_mono
+from harken import files
 from harken.corpus.tally import Problem, Tally
-from harken.corpus.utterance import Packed
-from harken.errors import UtteranceError
-from harken.shards.index import Shard, read_audio
-from harken.streamdata.audio_stages import audio_padding, with_waveform
-from harken.streamdata.pipeline import Sample, Stage
-from harken.streamdata.plan import BatchLimits, EpochPlan
+from harken.errors import ConfigError, HarkenError
+from harken.shards import access
+from harken.shards.index import Shard, read_index
+from harken.shards.urls import Location
+from harken.streamdata import plan
+from harken.streamdata.audio_stages import audio_padding
+from harken.streamdata.batching import BatchLimits
+from harken.streamdata.seeds import Place, this_rank
+from harken.streamdata.stage import Stage
+from harken.streamdata.workers import BatchMaker, Task, leave_interrupts_to_parent
 
-
-def load_sample(item: Packed) -> Sample:
-    shard, entry = item
-    recording = decode(read_audio(shard, entry), str(shard))
-    sample = {
-        "__key__": entry.id,
-        "__url__": str(shard),
-        "fname": entry.id,
-        "txt": entry.text,
-        "speaker": entry.speaker,
-        "sample_rate": recording.rate,
-    }
-    return with_waveform(sample, to_mono(recording.samples))
-
-
-def run_stages(item: Packed, stages: Sequence[Stage], seed: object, tally: Tally) -> list[Sample]:
-    """Process one utterance alone, so that whatever a stage refuses or drops has a name."""
-    try:
-        stream: Iterable[Sample] = [load_sample(item) | {"__seed__": seed}]
-        for stage in stages:
-            stream = stage(stream)
-        if not (samples := list(stream)):
-            raise UtteranceError("filtered", "a stage dropped it.")
-    except UtteranceError as error:
-        tally.problems.append(Problem.of(error, item.entry.id))
-        return []
-    tally.used += 1
-    return samples
-
-
-class _BatchMaker(Dataset[tuple[Any, Tally]]):
-    def __init__(self, stages: Sequence[Stage], collate: Stage) -> None:
-        self._stages, self._collate = stages, collate
-
-    def __getitem__(self, task: Any) -> tuple[Any, Tally]:
-        seed, items = task
-        samples, tally = [], Tally()
-        for item in items:
-            samples += run_stages(item, self._stages, seed, tally)
-        return next(self._collate([samples])) if samples else None, tally
+Corpus = Location | Sequence[Shard]
+_STATE_FORMAT = 1
 
 
 class _Tasks:
     """What is left of the epoch. Seeds travel with the tasks, so workers outlive an epoch."""
 
     def __init__(self) -> None:
-        self.remaining: Iterator[tuple[object, list[Packed]]] = iter(())
+        self.remaining: Iterator[Task] = iter(())
 
-    def __iter__(self) -> Iterator[tuple[object, list[Packed]]]:
+    def __iter__(self) -> Iterator[Task]:
         return self.remaining
 
 
@@ -76,93 +42,179 @@ def _unchanged(value: Any) -> Any:
     return value
 
 
-def _leave_interrupts_to_parent(_: int) -> None:
-    """Terminals and schedulers signal every process, but the parent may want to save first."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if sys.platform != "linux":
-        return
-    parent = os.getppid()
-
-    def obey_parent_alone() -> None:
-        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent:
-            pass
-        os._exit(0)
-
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    threading.Thread(target=obey_parent_alone, daemon=True).start()
+def _weighted(
+    corpora: Location | Sequence[Corpus], weights: Sequence[float] | None
+) -> list[tuple[Sequence[Shard], float]]:
+    listed = [corpora] if isinstance(corpora, str | os.PathLike) else corpora
+    weights = [1] * len(listed) if weights is None else weights
+    if len(weights) != len(listed) or not all(0 <= weight <= 1000 for weight in weights):
+        raise ConfigError(
+            f"The weights are {list(weights)}. Give one from 0 to 1000 for each of the "
+            f"{len(listed)} corpora."
+        )
+    shards = [read_index(each) if isinstance(each, str | os.PathLike) else each for each in listed]
+    return list(zip(shards, weights, strict=True))
 
 
 class ShardLoader:
-    """One epoch of batches for each pass. They do not depend on the number of workers.
+    """Each pass is the next epoch, in which each utterance comes once, on one of the ranks.
 
-    A batch whose utterances were all skipped is None, so that an epoch always has `len` steps.
+    The batches do not depend on the number of workers, and every rank takes `len` steps. A step
+    that has no utterances left is None.
 
     Args:
-        stages: each sample passes through them, in order.
+        corpora: the folder or URL that `prepare` wrote, or several.
+        stages: each sample passes through them, in order, and alone.
         collate: the stage from a list of samples to a batch; `audio_padding()` by default.
+        weights: how many times each corpus comes in an epoch, fractions too.
         batch_seconds: the most audio in a batch, padding included, before any change of speed.
         window_shards: how many shards are shuffled together.
         shuffle: if false, every epoch has the same batches.
+        rank, world_size: by default the process group's, or else torchrun's.
 
     Attributes:
-        position: the batches of this epoch that were handed out.
-        tally: the utterances of those batches.
+        position: the steps of this epoch that were handed out.
+        tally: this rank's utterances of those steps.
     """
 
     def __init__(
         self,
-        shards: Sequence[Shard],
+        corpora: Location | Sequence[Corpus],
         stages: Sequence[Stage],
         *,
         collate: Stage | None = None,
+        weights: Sequence[float] | None = None,
         batch_seconds: float = 60,
         batch_utterances: int = 128,
         window_shards: int = 16,
         shuffle: bool = True,
         seed: int = 0,
         workers: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        **options: Any,
     ) -> None:
-        self._shards, self._seed, self._tasks = shards, seed, _Tasks()
+        """`options` go to PyTorch's DataLoader, such as `pin_memory`."""
+        here = this_rank()
+        self._place = Place(here.number if rank is None else rank, world_size or here.total)
+        if not 0 <= self._place.number < self._place.total or window_shards < 1:
+            raise ConfigError(
+                f"Give a rank below {self._place.total}, and window_shards of 1 or more."
+            )
+        self._corpora, self._tasks = _weighted(corpora, weights), _Tasks()
         self._limits = BatchLimits(seconds=batch_seconds, utterances=batch_utterances)
-        self._window_shards, self._shuffle = window_shards, shuffle
+        self._window_shards, self._shuffle, self._seed = window_shards, shuffle, seed
         self._results = DataLoader(
-            _BatchMaker(stages, collate or audio_padding()),
+            BatchMaker(stages, collate or audio_padding()),
             sampler=self._tasks,
             batch_size=None,
             collate_fn=_unchanged,
             num_workers=workers,
             persistent_workers=workers > 0,
-            worker_init_fn=_leave_interrupts_to_parent,
+            worker_init_fn=leave_interrupts_to_parent,
             generator=torch.Generator(),  # leaves the caller's random state alone
+            **options,
         )
-        self.set_epoch(0)
+        self._begin(0, self._place.total)
+
+    def _begin(self, epoch: int, planned_ranks: int, runs: plan.Runs | None = None) -> None:
+        self.epoch, self.position, self.tally = epoch, 0, Tally()
+        # The ranks that the epoch began with shape its batches, whoever finishes it.
+        self._planned_ranks, self._left_over = planned_ranks, runs
+        self._just_loaded = False
+        vars(self).pop("_plan", None)
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of that epoch."""
-        self.epoch, self.position, self.tally = epoch, 0, Tally()
+        """Go to the start of that epoch, unless a place inside it has just been loaded."""
+        if not (self._just_loaded and epoch == self.epoch):
+            self._begin(epoch, self._place.total)
+
+    @functools.cached_property
+    def _plan(self) -> plan.EpochPlan:
         seed = self._seed if self._shuffle else None
-        self._plan = EpochPlan(self._shards, self._limits, self._window_shards, seed, epoch)
+        return plan.EpochPlan(
+            self._corpora, self._limits, self._window_shards, seed, self.epoch, self._planned_ranks
+        )
+
+    @property
+    def _runs(self) -> plan.Runs:
+        """The batches that the present ranks share."""
+        return [(0, len(self._plan))] if self._left_over is None else self._left_over
 
     def __len__(self) -> int:
-        return len(self._plan)
+        return math.ceil(plan.count(self._runs) / self._place.total)
+
+    def planned_batches(self) -> Iterator[list[plan.Item]]:
+        """What this rank's remaining steps will hold. Reads tables, but no audio."""
+        epoch_plan, runs = self._plan, plan.share(self._runs, *self._place, self.position)
+        idle = len(self) - self.position - plan.count(runs)
+        windows = epoch_plan.windows(runs)
+
+        def batches() -> Iterator[list[plan.Item]]:
+            for place, (window, start, stop) in enumerate(windows):
+                coming = [epoch_plan.files(number) for number, *_ in windows[place : place + 2]]
+                access.fetch_ahead(itertools.chain(*coming))
+                yield from epoch_plan.batches(window)[start:stop]
+            yield from [[]] * idle
+
+        return batches()
 
     def __iter__(self) -> Iterator[Any]:
-        """The rest of the epoch."""
-        seed = (self._seed, self.epoch)
-        self._tasks.remaining = ((seed, items) for items in self._plan.batches(self.position))
-        for batch, tally in self._results:
+        """The rest of the epoch, or the next one if this one is over."""
+        if self.position == len(self) and not self._just_loaded:
+            self.set_epoch(self.epoch + 1)
+        self._just_loaded = False
+        seed = self._seed, self.epoch
+        self._tasks.remaining = ((seed, items) for items in self.planned_batches())
+        for result in self._results:
+            if isinstance(result, HarkenError):
+                raise result
             self.position += 1
-            self.tally.used += tally.used
-            self.tally.problems += tally.problems
-            yield batch
+            self.tally.add(result[1])
+            yield result[0]
+
+    @functools.cached_property
+    def _signature(self) -> str:
+        """Of all that fixes the plan."""
+        limits = float(self._limits.seconds), self._limits.utterances, self._window_shards
+        digest = hashlib.sha256(repr((limits, self._shuffle, self._seed)).encode())
+        for shards, weight in self._corpora:
+            digest.update(
+                repr((float(weight), [(s.file.sha256, s.seconds) for s in shards])).encode()
+            )
+        return digest.hexdigest()[:16]
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain data, from which `load_state_dict` goes on at the next batch."""
-        problems = [list(problem) for problem in self.tally.problems]
-        place = {"epoch": self.epoch, "position": self.position}
-        return place | {"used": self.tally.used, "problems": problems}
+        """Plain data. Any one rank's state resumes all of them, however many they then are."""
+        return {
+            "format": _STATE_FORMAT,
+            "signature": self._signature,
+            "epoch": self.epoch,
+            "position": self.position,
+            "planned_ranks": self._planned_ranks,
+            "left_over": self._left_over and [list(run) for run in self._left_over],
+            "rank": self._place.number,
+            "world_size": self._place.total,
+            "used": self.tally.used,
+            "problems": [list(problem) for problem in self.tally.problems],
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.set_epoch(state["epoch"])
-        self.position = state["position"]
-        self.tally = Tally(state["used"], [Problem(*problem) for problem in state["problems"]])
+        """Go on at the next batch. The state's tally goes only to the rank that saved it."""
+        files.check_format("The loader's state", state.get("format"), _STATE_FORMAT)
+        if state["signature"] != self._signature:
+            raise ConfigError(
+                "The state is of a loader with other shards, weights, batch limits or seed. Give "
+                "the same, or start a new epoch with set_epoch."
+            )
+        left_over = state["left_over"] and [(start, stop) for start, stop in state["left_over"]]
+        self._begin(state["epoch"], state["planned_ranks"], left_over)
+        ranks, done = state["world_size"], state["position"]
+        if ranks == self._place.total:
+            self.position = done
+        else:
+            shares = [plan.share(self._runs, rank, ranks, done) for rank in range(ranks)]
+            self._left_over = list(itertools.chain(*shares))
+        if state["rank"] == self._place.number:
+            self.tally = Tally(state["used"], [Problem(*problem) for problem in state["problems"]])
+        self._just_loaded = True

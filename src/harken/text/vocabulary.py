@@ -70,3 +70,9 @@ def build_tokenizer(words: Counter[str], units: Units, pieces: int | None = None
     splitter = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     learnt = [splitter.id_to_piece(id) for id in range(1, splitter.vocab_size())]
     return Tokenizer(units, [*SPECIAL_TOKENS, *learnt], model.getvalue())
+
+
+def make_tokenizer(texts: Iterable[str], units: Units | None = None) -> Tokenizer:
+    """A tokenizer that covers the transcripts. By default, its units are chosen to suit them."""
+    words = count_words(texts)
+    return build_tokenizer(words, units or choose_units(words))

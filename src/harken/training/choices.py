@@ -25,12 +25,11 @@ _WARMUP_SHARE = 0.08
 def choose(recipe: Recipe, train: Split) -> tuple[Config, Tokenizer]:
     """Fill the recipe's `auto` keys, and build the tokenizer."""
     entries = [entry for _, entry in train.sample(_EXAMPLES)]
+    seconds = train.seconds(recipe.config.data.weights)
     usual_rate = statistics.median(entry.sample_rate for entry in entries)
     words = count_words(entry.text for entry in train.entries())
     typical_seconds = statistics.median(entry.duration for entry in entries)
-    batch_seconds = max(
-        train.seconds / _BATCHES_PER_EPOCH, 2 * typical_seconds, _SHORTEST_BATCH_SECONDS
-    )
+    batch_seconds = max(seconds / _BATCHES_PER_EPOCH, 2 * typical_seconds, _SHORTEST_BATCH_SECONDS)
     config = recipe.fill(
         recipe.config,
         {
@@ -46,9 +45,9 @@ def choose(recipe: Recipe, train: Split) -> tuple[Config, Tokenizer]:
 
     frames = sum(config.model.output_frames(frames) for frames, _ in examples)
     frame_rate = max(0, frames) / sum(entry.duration for entry in entries)
-    epochs = round(_WORK_FRAMES / (train.seconds * (frame_rate + _FIXED_FRAMES_PER_SECOND)))
+    epochs = round(_WORK_FRAMES / (seconds * (frame_rate + _FIXED_FRAMES_PER_SECOND)))
     config = recipe.fill(config, {"train.epochs": min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)})
-    batches = math.ceil(train.seconds / config.data.batch_seconds / config.train.accumulate)
+    batches = math.ceil(seconds / config.data.batch_seconds / config.train.accumulate)
     warmup = round(_WARMUP_SHARE * batches * config.train.epochs)
     config = recipe.fill(config, {"train.warmup_steps": warmup})
 

@@ -41,6 +41,10 @@ class DataConfig(Settings):
     pieces: PositiveInt | None = Field(
         None, description="The most SentencePiece units; null suits them to the text."
     )
+    weights: tuple[Annotated[float, Field(gt=0, le=1000)], ...] | None = Field(
+        None,
+        description="How many times each `--train` corpus comes in an epoch, as in `[1, 2.5]`.",
+    )
     batch_seconds: PositiveFloat = Field(120, description="Audio in a batch, with its padding.")
     batch_utterances: PositiveInt = Field(128, description="The most utterances in a batch.")
     max_seconds: float = Field(60, gt=0, le=300, description="Longer utterances are skipped.")
@@ -57,9 +61,15 @@ class AugmentConfig(Settings):
     speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = Field(
         (0.9, 1.0, 1.1), min_length=1, description="Each utterance is played at one of these."
     )
+    rooms: str | None = Field(None, description="A folder of room impulse responses.")
+    room_probability: float = Field(0.3, ge=0, le=1, description="The share that gets one.")
+    noises: str | None = Field(None, description="A folder or a corpus of noise.")
+    noise_probability: float = Field(0.5, ge=0, le=1, description="The share that gets some.")
+    noise_snr_db: tuple[float, float] = Field((5, 20), description="The signal-to-noise ratios.")
     gain_db: float = Field(0, ge=0, le=60, description="The largest change of loudness.")
     stretch: float = Field(0, ge=0, le=0.5, description="The largest change of tempo, as a share.")
     colour_db: float = Field(0, ge=0, le=20, description="Typical ripple of a random equaliser.")
+    time_warp_frames: NonNegativeInt = Field(0, description="SpecAugment's largest time warp.")
     frequency_masks: NonNegativeInt = Field(2, description="SpecAugment's masks across bins.")
     frequency_mask_bins: NonNegativeInt = Field(10, description="The widest of those.")
     time_masks_per_second: float = Field(0.2, ge=0, le=20, description="Its masks across frames.")

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from harken.corpus import packing
+from harken.corpus import preparation
 from harken.corpus.layouts import scan
 from harken.corpus.tally import SKIPPED_FILE, Problem, Tally
+from harken.corpus.tar_shards import find_shards
 from harken.corpus.utterance import Packed, Utterance
 from harken.errors import DataError, UtteranceError
-from harken.shards import index
+from harken.shards import index, urls
 from harken.shards.index import Entry, Shard
-from harken.streamdata.pipeline import random_stream
+from harken.streamdata.seeds import random_stream
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +25,16 @@ _DEV_SHARE, _MOST_DEV_UTTERANCES = 0.05, 2000
 _FEWEST_SPEAKERS_TO_SPLIT = 10
 
 
-def fingerprint(corpus: Path, allow_commands: bool) -> str:
+def fingerprint(corpus: str, allow_commands: bool) -> str:
     """Changes with the corpus's utterances, and not when it is moved. Opens no audio."""
     digest = hashlib.sha256()
     if index.is_prepared(corpus):
-        digest.update(" ".join(shard.sha256 for shard in index.read_index(corpus)).encode())
+        digest.update(" ".join(shard.file.sha256 for shard in index.read_index(corpus)).encode())
+        return digest.hexdigest()[:16]
+    if shards := find_shards(corpus, allow_commands):
+        # Their index says where they are, so these may not be moved.
+        places = [path.resolve() if (path := urls.local_path(url)) else url for url in shards]
+        digest.update(repr([(str(place), _file_size(place)) for place in places]).encode())
         return digest.hexdigest()[:16]
     for item in scan(corpus, allow_commands):
         if isinstance(item, Utterance):
@@ -50,16 +56,21 @@ class Split:
     """Utterances to train or to validate on, and those that were skipped on the way here."""
 
     name: str
-    shards: Sequence[Shard]
+    corpora: Sequence[Sequence[Shard]]
     problems: Sequence[Problem] = ()
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for corpus in self.corpora for shard in corpus]
 
     @property
     def tally(self) -> Tally:
         return Tally(sum(shard.utterances for shard in self.shards), list(self.problems))
 
-    @property
-    def seconds(self) -> float:
-        return sum(shard.seconds for shard in self.shards)
+    def seconds(self, weights: Sequence[float] | None = None) -> float:
+        """The audio of an epoch."""
+        pairs = zip(self.corpora, weights or [1] * len(self.corpora), strict=True)
+        return sum(weight * shard.seconds for corpus, weight in pairs for shard in corpus)
 
     def entries(self) -> Iterator[Entry]:
         for shard in self.shards:
@@ -68,26 +79,30 @@ class Split:
     def sample(self, count: int) -> list[Packed]:
         """About `count` utterances from all over, the same ones every time."""
         share, random = count / max(1, self.tally.used), random_stream("sample")
-        items = (Packed(shard.path, entry) for shard in self.shards for entry in shard.entries())
+        items = (Packed(shard.file, entry) for shard in self.shards for entry in shard.entries())
         return [item for item in items if random.random() < share]
 
     def select(self, keep: Callable[[Entry], bool]) -> Self:
         """The entries for which `keep` is true. Those for which it raises become problems."""
-        shards, problems = [], list(self.problems)
-        for shard in self.shards:
+        problems = list(self.problems)
+
+        def view(shard: Shard) -> Shard | None:
             kept = []
             for entry in shard.entries():
                 try:
                     kept += [entry] if keep(entry) else []
                 except UtteranceError as error:
                     problems.append(Problem.of(error, entry.id))
-            if kept:
-                shards.append(shard if len(kept) == shard.utterances else shard.only(kept))
-        return type(self)(self.name, shards, problems)
+            if len(kept) == shard.utterances:
+                return shard
+            return shard.only(kept) if kept else None
+
+        corpora = [list(filter(None, map(view, corpus))) for corpus in self.corpora]
+        return type(self)(self.name, corpora, problems)
 
 
 def open_split(
-    corpora: Sequence[Path],
+    corpora: Sequence[str],
     fingerprints: Sequence[str],
     store: Path,
     max_skipped: float,
@@ -98,12 +113,14 @@ def open_split(
     for corpus, name in zip(corpora, fingerprints, strict=True):
         folder = corpus if index.is_prepared(corpus) else store / name
         if not index.is_prepared(folder):
-            log.info("Packing %s", corpus)
-            packing.prepare(corpus, folder, max_skipped=max_skipped, allow_commands=allow_commands)
+            log.info("Preparing %s", urls.shown(corpus))
+            preparation.prepare(
+                corpus, folder, max_skipped=max_skipped, allow_commands=allow_commands
+            )
         if folder != corpus:
-            problems += Tally.load(folder / SKIPPED_FILE, 0).problems
-        shards += index.read_index(folder)
-    return Split(", ".join(map(str, corpora)), shards, problems)
+            problems += Tally.load(store / name / SKIPPED_FILE, 0).problems
+        shards.append(index.read_index(folder))
+    return Split(", ".join(map(urls.shown, corpora)), shards, problems)
 
 
 def hold_out(everything: Split) -> tuple[Split, Split]:
@@ -131,12 +148,12 @@ def hold_out(everything: Split) -> tuple[Split, Split]:
         numbers = itertools.count()
         return split.select(lambda _: (next(numbers) in held) == is_dev)
 
-    return part(everything, False), part(Split("the held-out dev set", everything.shards), True)
+    return part(everything, False), part(Split("the held-out dev set", everything.corpora), True)
 
 
 def warn_of_overlap(train: Split, dev: Split) -> None:
-    recordings = {(entry.size, entry.crc32) for entry in dev.entries()}
-    shared = [entry.id for entry in train.entries() if (entry.size, entry.crc32) in recordings]
+    recordings = {(entry.size, entry.xxh3) for entry in dev.entries()}
+    shared = [entry.id for entry in train.entries() if (entry.size, entry.xxh3) in recordings]
     if shared:
         message = "%d training recordings, such as %r, are in the dev set too: its WER will flatter"
         log.warning(message, len(shared), shared[0])

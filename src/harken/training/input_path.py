@@ -13,8 +13,9 @@ from harken.models.description import Description
 from harken.shards.index import Entry
 from harken.streamdata import ShardLoader
 from harken.streamdata.audio_stages import Batch, longest_first
-from harken.streamdata.loader import run_stages
-from harken.streamdata.pipeline import Sample, Stage
+from harken.streamdata.seeds import Sample
+from harken.streamdata.stage import Stage
+from harken.streamdata.workers import run_stages
 from harken.text import Tokenizer
 from harken.training.config import Config
 from harken.training.corpora import Split
@@ -76,16 +77,26 @@ def validation_stages(config: Config, tokenizer: Tokenizer) -> list[Stage]:
 
 def training_stages(config: Config, tokenizer: Tokenizer) -> list[Stage]:
     augment = config.augment
+    surroundings: list[Stage] = []
+    if augment.rooms:
+        surroundings.append(streamdata.audio_reverberate(augment.rooms, augment.room_probability))
+    if augment.noises:
+        surroundings.append(
+            streamdata.audio_add_noise(
+                augment.noises, augment.noise_snr_db, augment.noise_probability
+            )
+        )
     return [
         streamdata.audio_tokenize(tokenizer),
         streamdata.audio_speed_perturb(augment.speeds, round(config.features.sample_frequency)),
+        *surroundings,
         streamdata.audio_gain(augment.gain_db),
         _features(config, config.features.dither),
         streamdata.audio_stretch(augment.stretch),
         streamdata.audio_colour(augment.colour_db),
         _require_fit(config.model),
         streamdata.audio_spec_aug(
-            max_w=0,
+            max_w=augment.time_warp_frames,
             max_f=augment.frequency_mask_bins,
             num_f_mask=augment.frequency_masks,
             max_t=augment.time_mask_frames,
@@ -114,12 +125,14 @@ def loaders(
         batch_utterances=data.batch_utterances,
         window_shards=data.window_shards,
         seed=config.train.seed,
+        rank=0,
+        world_size=1,
         workers=choose_workers(device) if data.workers == "auto" else data.workers,
     )
     validation = validation_stages(config, tokenizer)
     return (
-        loader(train.shards, training_stages(config, tokenizer)),
-        loader(dev.shards, validation, collate=_padding_with_texts(), shuffle=False),
+        loader(train.corpora, training_stages(config, tokenizer), weights=data.weights),
+        loader(dev.corpora, validation, collate=_padding_with_texts(), shuffle=False),
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from harken.errors import ConfigError
 from harken.shards.index import Entry
 from harken.text import Tokenizer
 from harken.training import choices, input_path
@@ -46,12 +47,17 @@ def fingerprints(args: RunArguments) -> dict[str, list[str]]:
     }
 
 
-def _corpora(args: RunArguments) -> dict[str, list[Path]]:
+def _corpora(args: RunArguments) -> dict[str, list[str]]:
     train = [args.train] if isinstance(args.train, str | Path) else args.train
-    return {"train": [Path(each) for each in train], "dev": [Path(args.dev)] if args.dev else []}
+    return {"train": [str(each) for each in train], "dev": [str(args.dev)] if args.dev else []}
 
 
 def prepare_run(recipe: Recipe, args: RunArguments, run: RunFolder, resuming: bool) -> Prepared:
+    weights, count = recipe.config.data.weights, len(_corpora(args)["train"])
+    if weights and len(weights) != count:
+        raise ConfigError(
+            f"data.weights is {list(weights)}. Give one for each of the {count} corpora."
+        )
     prints = fingerprints(args)
     config = run.recall(recipe, prints) if resuming else recipe.config
 
@@ -84,7 +90,7 @@ def prepare_run(recipe: Recipe, args: RunArguments, run: RunFolder, resuming: bo
     for role, split in (("train", train), ("dev", dev)):
         split.tally.write(run.skipped / f"{role}.jsonl")
         checked(split)
-        log.info("%s: %.1f minutes; %s", role, split.seconds / 60, split.tally.describe())
+        log.info("%s: %.1f minutes; %s", role, split.seconds() / 60, split.tally.describe())
     labels = [label for entry in dev.entries() for label in tokenizer.encode(entry.text)]
     unknown = labels.count(tokenizer.unknown_id) / len(labels)
     log.info(

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from harken import files, text
+from harken.collate import CommonCollateFn
 from harken.corpus.pool import in_groups
 from harken.corpus.tally import describe_problems
 from harken.errors import TrainingError
@@ -20,8 +21,8 @@ from harken.models.network import build_network, choose_device, write_tensors
 from harken.recognizer import Recognizer
 from harken.search import DecodeOptions
 from harken.streamdata import ShardLoader
-from harken.streamdata.audio_stages import Batch
-from harken.streamdata.pipeline import random_stream
+from harken.streamdata.audio_stages import LABEL_PADDING, Batch
+from harken.streamdata.seeds import random_stream
 from harken.training import input_path
 from harken.training.checkpoints import Checkpoints, RunState
 from harken.training.config import Recipe
@@ -52,6 +53,11 @@ class Trainer:
         self._checkpoints = Checkpoints(self.folder.checkpoints)
         self._is_set_up = False
         self._named: set[str] = set()
+
+    @classmethod
+    def build_collate_fn(cls, args: object, train: bool) -> CommonCollateFn:
+        """For a user's own loader. Labels are padded with -1, since 0 is the blank."""
+        return CommonCollateFn(int_pad_value=LABEL_PADDING)
 
     def setup(self) -> None:
         """Pack the corpora, fill in the `auto` settings, and build the loaders and the model."""

@@ -1,0 +1,173 @@
+"""Stages that drop, reorder and group items, and leave the items themselves alone."""
+
+import itertools
+import random as python_random
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TextIO
+
+import numpy as np
+from torch import Tensor
+
+from harken.corpus.pool import in_groups
+from harken.errors import ConfigError
+from harken.streamdata.handlers import Handler
+from harken.streamdata.seeds import Sample
+from harken.streamdata.stage import Epochs, PipelineStage, pipelinefilter
+
+
+@pipelinefilter
+def select(source: Iterable[Any], predicate: Callable[[Any], object]) -> Iterator[Any]:
+    return filter(predicate, source)
+
+
+@pipelinefilter
+def slice(source: Iterable[Any], *bounds: int | None) -> Iterator[Any]:
+    """As `itertools.islice`."""
+    return itertools.islice(source, *bounds)
+
+
+@pipelinefilter
+def placeholder(source: Iterable[Any]) -> Iterator[Any]:
+    return iter(source)
+
+
+@pipelinefilter
+def info(
+    source: Iterable[Any],
+    fmt: str | None = None,
+    n: int = 3,
+    every: int = -1,
+    width: int = 50,
+    stream: TextIO | None = None,
+    name: str = "",
+) -> Iterator[Any]:
+    """Print the first `n` samples and each `every`-th, to standard error by default."""
+    for count, sample in enumerate(source, 1):
+        if count <= n or (every > 0 and count % every == 0):
+            fields = sample if isinstance(sample, dict) else {"item": sample}
+            lines = [f"{key} {repr(value)[:width]}" for key, value in fields.items()]
+            lines = [fmt.format(**fields)] if fmt else lines
+            print(f"--- {name}", *lines, sep="\n", file=stream or sys.stderr)
+        yield sample
+
+
+def _mix(
+    source: Iterable[Any], size: int, initial: int, uniform: Callable[[], float]
+) -> Iterator[Any]:
+    buffer: list[Any] = []
+
+    def pick() -> Any:
+        place = int(uniform() * len(buffer))
+        buffer[place], buffer[-1] = buffer[-1], buffer[place]
+        return buffer.pop()
+
+    for count, item in enumerate(source, 1):
+        buffer.append(item)
+        # From `initial` on, every second item is kept back until the buffer is full.
+        if len(buffer) >= size or (count >= initial and (count - initial) % 2 == 0):
+            yield pick()
+    while buffer:
+        yield pick()
+
+
+class detshuffle(Epochs, PipelineStage):
+    """Shuffle through a buffer, by the seed, the epoch, the rank and the worker.
+
+    Output starts once `initial` items have come. The first pass is epoch `epoch + 1`.
+    """
+
+    def __init__(
+        self, bufsize: int = 1000, initial: int = 100, seed: int = 0, epoch: int = -1
+    ) -> None:
+        super().__init__(seed, epoch + 1)
+        self.bufsize, self.initial = bufsize, initial
+
+    def run(self, source: Iterable[Any]) -> Iterator[Any]:
+        return _mix(source, self.bufsize, self.initial, self._next_random().random)
+
+
+class shuffle(detshuffle):
+    """`detshuffle` with seed 0, or with the caller's own generator. Nothing here can fail."""
+
+    def __init__(
+        self,
+        bufsize: int = 1000,
+        initial: int = 100,
+        rng: python_random.Random | np.random.Generator | None = None,
+        handler: Handler | None = None,
+    ) -> None:
+        super().__init__(bufsize, initial)
+        self.rng = rng
+
+    def run(self, source: Iterable[Any]) -> Iterator[Any]:
+        if self.rng is None:
+            return super().run(source)
+        return _mix(source, self.bufsize, self.initial, self.rng.random)
+
+
+class rsample(Epochs, PipelineStage):
+    """Keep each item with probability `p`."""
+
+    def __init__(self, p: float = 0.5, seed: int = 0) -> None:
+        super().__init__(seed)
+        self.p = p
+
+    def run(self, source: Iterable[Any]) -> Iterator[Any]:
+        random = self._next_random()
+        return (item for item in source if random.random() < self.p)
+
+
+class seeded(Epochs, PipelineStage):
+    """Mark each sample, so that augmentation is fixed by the seed, the epoch and its key."""
+
+    def run(self, source: Iterable[Sample]) -> Iterator[Sample]:
+        mark = {"__seed__": (self.seed, self._epochs.advance())}
+        return (sample | mark for sample in source)
+
+
+class _Samples(list[Any]):
+    """A batch that is rows. PyTorch's collation makes a plain list of columns."""
+
+
+def _groups(source: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    if size < 1:
+        raise ConfigError(f"A group of {size} would lose every sample. Give 1 or more.")
+    return in_groups(source, size)
+
+
+@pipelinefilter
+def batched(source: Iterable[Any], batch_size: int = 16) -> Iterator[list[Any]]:
+    """Lists of samples. The last may be short."""
+    return (_Samples(group) for group in _groups(source, batch_size))
+
+
+@pipelinefilter
+def dynamic_batched(
+    source: Iterable[Sample], max_frames_in_batch: int = 12000
+) -> Iterator[list[Sample]]:
+    """Lists whose padded `feat` has at most so many frames. A longer sample goes alone."""
+    batch, longest = _Samples(), 0
+    for sample in source:
+        longest = max(longest, len(sample["feat"]))
+        if batch and longest * (len(batch) + 1) > max_frames_in_batch:
+            yield batch
+            batch, longest = _Samples(), len(sample["feat"])
+        batch.append(sample)
+    if batch:
+        yield batch
+
+
+@pipelinefilter
+def unbatched(source: Iterable[Any]) -> Iterator[Any]:
+    """The samples of each list, or the rows of each tuple of columns."""
+    for batch in source:
+        collated = type(batch) is list and any(isinstance(each, Tensor) for each in batch)
+        yield from zip(*batch, strict=True) if isinstance(batch, tuple) or collated else batch
+
+
+@pipelinefilter
+def sort(source: Iterable[Sample], sort_size: int = 500) -> Iterator[Sample]:
+    """Shortest `feat` first, within each block."""
+    for block in _groups(source, sort_size):
+        yield from sorted(block, key=lambda sample: len(sample["feat"]))

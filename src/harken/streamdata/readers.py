@@ -1,0 +1,166 @@
+"""Shards to samples, front to back. These need no index."""
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+
+from harken.audio.decoding import decode
+from harken.audio.samples import to_mono
+from harken.errors import ShardError, UtteranceError
+from harken.shards import remote, storage, urls
+from harken.shards.cache import ShardCache
+from harken.shards.grouping import RawSample, read_samples
+from harken.shards.storage import Unpacked
+from harken.shards.tar_reader import MAX_MEMBER_BYTES
+from harken.simd import kernel
+from harken.streamdata.audio_stages import with_waveform
+from harken.streamdata.handlers import Handler, reraise_exception
+from harken.streamdata.seeds import Sample
+from harken.streamdata.stage import pipelinefilter
+
+Opener = Callable[[str], Unpacked]
+
+
+@kernel
+def _scale(pcm: np.ndarray, out: np.ndarray) -> None:
+    for index in range(len(out)):
+        out[index] = pcm[index] * np.float32(1 / 32768)
+
+
+def add_audio(sample: Sample, data: bytes) -> Sample:
+    samples, rate, _ = decode(data, sample["__url__"])
+    if samples.dtype == np.int16 and samples.shape[1] == 1:
+        # The usual case, in half the time of NumPy's two passes.
+        _scale(samples.reshape(-1), mono := np.empty(len(samples), np.float32))
+    else:
+        mono = to_mono(samples)
+    return with_waveform(sample, mono) | {"sample_rate": rate}
+
+
+def _decode(raw: RawSample, url: str) -> Sample:
+    sample: Sample = {"__key__": raw.key, "__url__": urls.shown(url), "fname": raw.key}
+    sample |= {field: member.data for field, member in raw.fields.items()}
+    sounds = raw.audio_fields()
+    try:
+        if "txt" in sample:
+            sample["txt"] = sample["txt"].decode("utf-8-sig").strip()
+        if sounds:
+            return add_audio(sample, sample.pop("wav" if "wav" in sounds else sounds[0]))
+    except UnicodeDecodeError:
+        detail = f"{sample['__url__']}: its txt is not UTF-8. Pack it again."
+        raise UtteranceError("unreadable transcript", detail, raw.key) from None
+    except UtteranceError as error:
+        raise UtteranceError(error.reason, error.detail, raw.key) from None
+    return sample
+
+
+def _in_background(open_shard: Opener, url: str) -> Callable[[], Unpacked]:
+    """A pool's threads would keep the program from ending while a download runs."""
+    opened: Future[Unpacked] = Future()
+
+    def run() -> None:
+        try:
+            opened.set_result(open_shard(url))
+        except Exception as error:
+            opened.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return opened.result
+
+
+def _one_ahead(src: Iterable[Any], open_shard: Opener) -> Iterator[Callable[[], Unpacked]]:
+    """For each shard, a function that gives it open. A remote one is begun a shard early."""
+    waiting = None
+    for item in src:
+        url = os.fspath(item["url"] if isinstance(item, Mapping) else item)
+        if urls.is_remote(url):
+            upcoming = _in_background(open_shard, url)
+        else:
+            upcoming = functools.partial(open_shard, url)
+        if waiting:
+            yield waiting
+        waiting = upcoming
+    if waiting:
+        yield waiting
+
+
+def _samples_or_errors(opened: Callable[[], Unpacked], limit: int) -> Iterator[Sample | Exception]:
+    try:
+        with contextlib.closing(opened()) as source:
+            for raw in read_samples(source, limit):
+                try:
+                    item = raw if isinstance(raw, UtteranceError) else _decode(raw, source.url)
+                except UtteranceError as error:
+                    item = error
+                yield item
+    except ShardError as error:
+        yield error
+
+
+def _read(src: Iterable[Any], open_shard: Opener, handler: Handler, limit: int) -> Iterator[Sample]:
+    for opened in _one_ahead(src, open_shard):
+        for item in _samples_or_errors(opened, limit):
+            if not isinstance(item, Exception):
+                yield item
+            elif not handler(item):
+                return
+
+
+def tarfile_samples(
+    src: Iterable[Any],
+    handler: Handler = reraise_exception,
+    *,
+    max_member_bytes: int = MAX_MEMBER_BYTES,
+) -> Iterator[Sample]:
+    """Each sample: `__key__` and `fname`, `__url__`, and whichever fields it has.
+
+    `txt` is text. Audio of any suffix is `wav`, (1, samples) float32, with `sample_rate`. The rest
+    stays bytes. The handler gets an `UtteranceError` for a bad sample, and a `ShardError` when the
+    rest of a shard is lost.
+    """
+    return _read(
+        src, lambda url: storage.open_shard(url, read_ahead=True), handler, max_member_bytes
+    )
+
+
+def cached_tarfile_samples(
+    src: Iterable[Any],
+    handler: Handler = reraise_exception,
+    cache_size: float = -1,
+    cache_dir: urls.Location | None = None,
+    verbose: bool = False,
+    url_to_name: Callable[[str], str] = urls.pipe_cleaner,
+    always: bool = False,
+    *,
+    max_member_bytes: int = MAX_MEMBER_BYTES,
+) -> Iterator[Sample]:
+    """`tarfile_samples` through a disk cache; for local files only if `always`.
+
+    Args:
+        cache_size: in bytes. If negative, `WDS_CACHE_SIZE`, or else no limit.
+        cache_dir: by default `WDS_CACHE`, or else `./_cache`.
+        url_to_name: names a shard in `verbose` messages. An entry is keyed by the whole URL.
+    """
+    size = cache_size if cache_size >= 0 else remote.number_from_environment("WDS_CACHE_SIZE", 0)
+    cache = ShardCache(cache_dir or os.environ.get("WDS_CACHE", "./_cache"), size or None)
+
+    def open_shard(url: str) -> Unpacked:
+        path = urls.local_path(url)
+        if path and not always:
+            return storage.open_shard(url)
+        if verbose:
+            print(f"{urls.shown(url_to_name(url))} through {cache.folder}", file=sys.stderr)
+        return Unpacked(cache.open(str(path.resolve()) if path else url), url)
+
+    return _read(src, open_shard, handler, max_member_bytes)
+
+
+tarfile_to_samples = pipelinefilter(tarfile_samples)
+cached_tarfile_to_samples = pipelinefilter(cached_tarfile_samples)

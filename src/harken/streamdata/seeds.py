@@ -1,0 +1,93 @@
+"""Where randomness comes from: the seed, the epoch, and the utterance or the place of the work."""
+
+import hashlib
+import os
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import distributed
+from torch.utils.data import get_worker_info
+
+from harken.errors import ConfigError
+
+Sample = dict[str, Any]
+_MOST_WORKERS = 256
+
+
+def random_stream(*parts: object) -> np.random.Generator:
+    """A generator fixed by all its parts. They are hashed, since sums of seeds coincide."""
+    digest = hashlib.blake2b(repr(parts).encode(), digest_size=16).digest()
+    return np.random.default_rng(int.from_bytes(digest))
+
+
+def sample_random(sample: Sample, purpose: str) -> np.random.Generator:
+    """A generator fixed by the seed, the epoch and the utterance, where the sample has them."""
+    if "__seed__" not in sample:
+        return np.random.default_rng()
+    return random_stream(sample["__seed__"], sample["__key__"], purpose)
+
+
+class Place(NamedTuple):
+    """Which of so many ranks, or workers, this is."""
+
+    number: int
+    total: int
+
+
+# A spawned worker has no process group, so its pipeline brings the parent's place along.
+_inherited: list[Place] = []
+
+
+def inherit_rank(place: Place) -> None:
+    _inherited[:] = [place]
+
+
+def this_rank(group: Any = None) -> Place:
+    if distributed.is_available() and distributed.is_initialized():
+        return Place(distributed.get_rank(group), distributed.get_world_size(group))
+    if _inherited:
+        return _inherited[0]
+    return Place(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
+
+
+def this_worker() -> Place:
+    worker = get_worker_info()
+    return Place(worker.id, worker.num_workers) if worker else Place(0, 1)
+
+
+class WorkerCounter:
+    """A number for each worker, in shared memory: it outlives them, and the parent can set it."""
+
+    def __init__(self, value: int = 0) -> None:
+        self._values = torch.full((_MOST_WORKERS,), value).share_memory_()
+
+    def __setstate__(self, state: dict[str, torch.Tensor]) -> None:
+        # An ordinary pickle or copy has made private memory of it.
+        self._values = state["_values"].share_memory_()
+
+    def copy(self) -> Self:
+        twin = type(self)()
+        twin._values.copy_(self._values)
+        return twin
+
+    def get(self) -> int:
+        return int(self._values[self._own_slots().start])
+
+    def set(self, value: int) -> None:
+        """Set this worker's number; outside a worker, everyone's."""
+        self._values[self._own_slots()] = value
+
+    def advance(self) -> int:
+        """Add one, and return the number as it was."""
+        value = self.get()
+        self.set(value + 1)
+        return value
+
+    @staticmethod
+    def _own_slots() -> slice:
+        # Slots beyond the workers keep up, in case a later pass has more of them.
+        number, total = this_worker()
+        if total > _MOST_WORKERS:
+            raise ConfigError(f"{total} workers are too many. Use at most {_MOST_WORKERS}.")
+        return slice(number, None, total)

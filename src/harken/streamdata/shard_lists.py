@@ -1,0 +1,203 @@
+"""Sources of `{"url": ...}`, and sharing them among ranks and workers."""
+
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import NonNegativeInt
+from torch.utils.data import IterableDataset
+
+from harken import settings
+from harken.errors import ConfigError, DataError
+from harken.shards import urls as url_names
+from harken.shards.urls import Location
+from harken.streamdata.seeds import this_rank, this_worker
+from harken.streamdata.stage import Epochs, PipelineStage
+
+Urls = Location | Iterable[Location]
+
+
+class _ShardList(Epochs, IterableDataset[dict[str, str]]):
+    """Every rank and worker sees the same list in the same order, and must take its share."""
+
+
+class SimpleShardList(_ShardList):
+    """Each shard once. With a seed, in another order every epoch."""
+
+    def __init__(self, urls: Urls, seed: int | None = None) -> None:
+        super().__init__(seed or 0)
+        self.urls, self._shuffled = url_names.expand(urls), seed is not None
+
+    def __len__(self) -> int:
+        return len(self.urls)
+
+    def __iter__(self) -> Iterator[dict[str, str]]:
+        urls = list(self.urls)
+        if self._shuffled:
+            self._next_random(same_everywhere=True).shuffle(urls)
+        return ({"url": url} for url in urls)
+
+
+def _draws(items: Sequence[Any], count: int, random: np.random.Generator) -> Iterator[Any]:
+    if not items:
+        raise DataError("There is nothing to draw from. Check the list of shards.")
+    return (items[int(random.integers(len(items)))] for _ in range(count))
+
+
+class ResampledShards(Epochs, IterableDataset[dict[str, str]]):
+    """Draws with replacement, differently in each rank, worker and epoch.
+
+    Args:
+        worker_seed: a seed, or a function that gives one.
+        deterministic: if false and no seed is given, each run draws differently too.
+    """
+
+    def __init__(
+        self,
+        urls: Urls,
+        nshards: int = sys.maxsize,
+        worker_seed: int | Callable[[], int] | None = None,
+        deterministic: bool = False,
+    ) -> None:
+        super().__init__(0 if deterministic else int.from_bytes(os.urandom(8)))
+        self.urls, self.nshards, self.worker_seed = url_names.expand(urls), nshards, worker_seed
+        self.endless = nshards == sys.maxsize
+
+    def __iter__(self) -> Iterator[dict[str, str]]:
+        if self.worker_seed is not None:
+            self.seed = self.worker_seed() if callable(self.worker_seed) else self.worker_seed
+        return ({"url": url} for url in _draws(self.urls, self.nshards, self._next_random()))
+
+
+class resampled(Epochs, PipelineStage):
+    """Draws `n` times, with replacement, from a finite stream."""
+
+    def __init__(self, n: int = sys.maxsize, seed: int = 0) -> None:
+        super().__init__(seed)
+        self.n = n
+
+    def run(self, source: Iterable[Any]) -> Iterator[Any]:
+        return _draws(list(source), self.n, self._next_random())
+
+
+class _Source(settings.Settings):
+    name: str | int = ""
+    buckets: str | list[str] | None = None
+    shards: str | list[str]
+    choose: NonNegativeInt | None = None
+    resample: NonNegativeInt | None = None
+
+
+class _Mixture(settings.Settings):
+    prefix: str = ""
+    buckets: str | list[str] = ""
+    datasets: list[_Source]
+
+
+def _listed(value: str | list[str]) -> list[str]:
+    return [value] if isinstance(value, str) else value or [""]
+
+
+class MultiShardSample(_ShardList):
+    """For each epoch, `choose` or `resample` so many shards of each dataset, or all; shuffled.
+
+    `fname` is a YAML file or a dictionary: `{prefix, buckets, datasets: [{name, buckets, shards,
+    choose, resample}]}`. A shard's URL is its prefix, bucket and name, joined.
+    """
+
+    def __init__(
+        self, fname: Location | Mapping[str, Any], seed: int = 0, allow_commands: bool = False
+    ) -> None:
+        super().__init__(seed)
+        where = "the shard list" if isinstance(fname, Mapping) else str(fname)
+        values = fname if isinstance(fname, Mapping) else settings.read_yaml(Path(fname))
+        mixture = _Mixture.parse(values, where)
+        self.sources: list[tuple[_Source, list[str]]] = []
+        for source in mixture.datasets:
+            buckets = _listed(mixture.buckets if source.buckets is None else source.buckets)
+            urls = url_names.expand(
+                mixture.prefix + (url_names.join(bucket, name) if bucket else name)
+                for bucket in buckets
+                for name in _listed(source.shards)
+            )
+            if not (allow_commands or isinstance(fname, Mapping)):
+                url_names.refuse_commands(urls, where)
+            if None not in (source.choose, source.resample) or (source.choose or 0) > len(urls):
+                raise ConfigError(
+                    f"{where}: dataset {source.name!r} has {len(urls)} shards. Give it either "
+                    "`choose`, at most that many, or `resample`."
+                )
+            self.sources.append((source, urls))
+
+    def __len__(self) -> int:
+        counts = ((source.choose, source.resample, len(urls)) for source, urls in self.sources)
+        return sum(next(count for count in each if count is not None) for each in counts)
+
+    def __iter__(self) -> Iterator[dict[str, str]]:
+        random, chosen = self._next_random(same_everywhere=True), []
+        for source, urls in self.sources:
+            if source.resample is None:
+                chosen += [urls[index] for index in random.permutation(len(urls))[: source.choose]]
+            else:
+                chosen += _draws(urls, source.resample, random)
+        random.shuffle(chosen)
+        return ({"url": url} for url in chosen)
+
+
+def shardspec(spec: Urls | Mapping[str, Any]) -> MultiShardSample | SimpleShardList:
+    if isinstance(spec, Mapping):
+        return MultiShardSample(spec)
+    if isinstance(spec, str | os.PathLike) and os.fspath(spec).endswith((".yaml", ".yml")):
+        return MultiShardSample(spec)
+    return SimpleShardList(spec)
+
+
+def split_by_node(src: Iterable[Any], group: Any = None) -> Iterator[Any]:
+    number, total = this_rank(group)
+    return itertools.islice(src, number, None, total)
+
+
+def split_by_worker(src: Iterable[Any]) -> Iterator[Any]:
+    number, total = this_worker()
+    return itertools.islice(src, number, None, total)
+
+
+def single_node_only(src: Iterable[Any], group: Any = None) -> Iterator[Any]:
+    if (ranks := this_rank(group).total) > 1:
+        raise ConfigError(
+            f"All {ranks} ranks would read every shard. Pass nodesplitter=split_by_node."
+        )
+    yield from src
+
+
+def non_empty(src: Iterable[Any]) -> Iterator[Any]:
+    count = 0
+    for count, item in enumerate(src, 1):  # noqa: B007
+        yield item
+    if not count:
+        raise DataError("The stream is empty. Check that there are more shards than workers.")
+
+
+def check_split_by_worker(stages: Sequence[Any]) -> None:
+    """Refuse a pipeline in which each worker would read every shard.
+
+    A stage of the user's own may be a splitter, so with one of those nothing can be said.
+    """
+    workers = this_worker().total
+    if workers == 1 or not stages or not isinstance(stages[0], _ShardList):
+        return
+    for stage in stages[1:]:
+        home = getattr(getattr(stage, "factory", stage), "__module__", "")
+        if (
+            stage is split_by_worker
+            or isinstance(stage, resampled)
+            or not home.startswith("harken.")
+        ):
+            return
+    raise ConfigError(
+        f"All {workers} workers would read every shard. Add the stage split_by_worker."
+    )

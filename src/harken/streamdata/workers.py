@@ -1,0 +1,83 @@
+"""What a loader's worker does with a planned batch: read, decode, run the stages, pad."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from torch.utils.data import Dataset, get_worker_info
+
+from harken.corpus.tally import Problem, Tally
+from harken.corpus.utterance import Packed
+from harken.errors import HarkenError, UtteranceError
+from harken.shards import access, urls
+from harken.streamdata.plan import Item
+from harken.streamdata.readers import add_audio
+from harken.streamdata.seeds import Sample
+from harken.streamdata.stage import Stage
+from harken.streamdata.transport import Courier
+
+Task = tuple[tuple[int, int], list[Item]]  # the seed and the epoch, and a batch's utterances
+
+
+def run_stages(item: Packed, stages: Sequence[Stage], seed: object, tally: Tally) -> list[Sample]:
+    """Process one utterance alone, so that whatever a stage refuses or drops has a name."""
+    shard, entry = item
+    sample = {
+        "__key__": entry.id,
+        "__url__": urls.shown(shard.url),
+        "__seed__": seed,
+        "fname": entry.id,
+        "txt": entry.text,
+        "speaker": entry.speaker,
+    }
+    try:
+        stream: Iterable[Sample] = [add_audio(sample, access.read_audio(shard, entry))]
+        for stage in stages:
+            stream = stage(stream)
+        if not (samples := list(stream)):
+            raise UtteranceError("filtered", "a stage dropped it.")
+    except UtteranceError as error:
+        tally.problems.append(Problem.of(error, entry.id))
+        return []
+    tally.used += 1
+    return samples
+
+
+class BatchMaker(Dataset[Any]):
+    """Takes a `Task` and gives its batch and tally.
+
+    Our own errors are returned, since a DataLoader would bury their message in a traceback.
+    """
+
+    def __init__(self, stages: Sequence[Stage], collate: Stage) -> None:
+        self._stages, self._collate, self._courier = stages, collate, Courier()
+
+    def __getitem__(self, task: Any) -> Any:
+        seed, items = task
+        samples, tally = [], Tally()
+        try:
+            for packed, lap in items:
+                samples += run_stages(packed, self._stages, (*seed, lap), tally)
+            result = next(self._collate([samples])) if samples else None, tally
+        except HarkenError as error:
+            return error
+        return self._courier.send(result) if get_worker_info() else result
+
+
+def leave_interrupts_to_parent(_: int) -> None:
+    """Terminals and schedulers signal every process, but the parent may want to save first."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform != "linux":
+        return
+    parent = os.getppid()
+
+    def obey_parent_alone() -> None:
+        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent:
+            pass
+        os._exit(0)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    threading.Thread(target=obey_parent_alone, daemon=True).start()
