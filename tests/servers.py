@@ -18,6 +18,8 @@ class Handler(BaseHTTPRequestHandler):
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         server.requests.append((self.path, start))
         fault = server.faults.pop(0) if server.faults else server.always
+        if isinstance(server.files.get(self.path), int):
+            fault = server.files[self.path]
         if isinstance(fault, int) or self.path not in server.files:
             return self.send_error(fault if isinstance(fault, int) else 404)
         data, start = server.files[self.path], start if server.ranges else 0
@@ -41,7 +43,10 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class FlakyServer(ThreadingHTTPServer):
-    """A fault is a status, or ("drop" | "stall" | "replace", the bytes to send first)."""
+    """A fault is a status, or ("drop" | "stall" | "replace", the bytes to send first).
+
+    A status in place of a file is that file's lasting fault.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)

@@ -1,4 +1,3 @@
-import json
 import multiprocessing
 import os
 import time
@@ -174,11 +173,11 @@ def test_a_wrong_remote_shard_is_skipped_by_name_and_a_dead_server_stops(
     with pytest.raises(ConfigError, match="HARKEN_CACHE_SIZE"):
         list(loader)
     monkeypatch.delenv("HARKEN_CACHE_SIZE")
-    index = json.loads(server.files["/index.json"])
-    index["shards"][0]["name"] = "http://127.0.0.1:1/closed.tar"
-    server.files["/index.json"] = json.dumps(index).encode()
-    with pytest.raises(UnreachableError, match=r"^http://127\.0\.0\.1:1/closed\.tar: .*tries"):
-        list(sd.ShardLoader(server.url, FBANK, workers=1))
+    corpus.prepare(tones.dev, f"{server.url}/other", jobs=1)
+    loader = sd.ShardLoader(f"{server.url}/other", FBANK, workers=1)
+    server.files["/other/shard-000000.tar"] = 503
+    with pytest.raises(UnreachableError, match=r"^http://.*/other/shard-000000\.tar: .*tries"):
+        list(loader)
 
 
 def test_an_upload_is_tried_again(server):

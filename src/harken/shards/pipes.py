@@ -36,7 +36,7 @@ class PipeStream(io.RawIOBase):
         self._output: Any = None
         try:
             for command in _commands(url):
-                earlier = self._output
+                earlier: Any = self._output
                 process = subprocess.Popen(
                     command,
                     bufsize=0,

@@ -120,6 +120,7 @@ class RemoteStream(io.RawIOBase):
         self._identity: tuple[int | None, str | None] | None = None
         self._received = 0
         self._ahead = io.BytesIO()
+        self._fault: ShardError | None = None
 
     def readable(self) -> bool:
         return True
@@ -127,8 +128,11 @@ class RemoteStream(io.RawIOBase):
     def read_ahead(self) -> None:
         """Connect and take in the first megabytes, before anything has been read."""
         early = bytearray()
-        while len(early) < _BLOCK and (data := self._receive(_BLOCK - len(early))):
-            early += data
+        try:
+            while len(early) < _BLOCK and (data := self._receive(_BLOCK - len(early))):
+                early += data
+        except ShardError as error:
+            self._fault = error  # for when the reader gets that far
         self._ahead = io.BytesIO(early)
 
     def readinto(self, buffer: Any) -> int:
@@ -137,6 +141,9 @@ class RemoteStream(io.RawIOBase):
         return len(data)
 
     def _receive(self, count: int) -> bytes:
+        if self._fault:
+            raise self._fault
+
         def attempt() -> bytes:
             try:
                 connection = self._connection or self._reconnect()
