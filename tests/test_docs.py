@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from harken import collate, streamdata
 from harken.training.config import Recipe
 from scripts import document_settings
+from tests.tones import read_manifest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,6 +33,26 @@ def test_the_decoding_example_runs(trained_run, tones, tmp_path, monkeypatch, ca
         Path(name).symlink_to(source)
     exec(blocks("docs/decoding.md", "python")[0], {})
     assert capsys.readouterr().out.count("\n") == 20
+
+
+def test_ten_lines_lead_from_a_folder_to_batches(tones, tmp_path, monkeypatch, capsys):
+    folder = shutil.copytree(tones.test.parent, tmp_path / "my-data")
+    for record in read_manifest(tones.test):
+        (folder / f"{record['id']}.txt").write_text(record["text"])
+    monkeypatch.chdir(tmp_path)
+    first, *others = blocks("docs/streaming.md", "python")
+    assert first.count("\n") <= 10
+    exec("\n".join([first, *others]), {})
+    printed = capsys.readouterr().out
+    assert re.search(r"^1 torch.Size\(\[\d+, \d+, 80\]\)", printed, re.MULTILINE)
+    assert "20 read = 20 used + 0 skipped" in printed
+
+
+def test_every_name_of_the_data_library_is_in_the_manual():
+    manual = (ROOT / "docs/stages.md").read_text()
+    assert [
+        name for name in streamdata.__all__ + collate.__all__ if f"`{name}`" not in manual
+    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
