@@ -9,10 +9,12 @@ from typing import Any
 
 from torch.utils.data import Dataset, get_worker_info
 
+from harken.audio.flac_kernel import decode_sound_flac
 from harken.corpus.tally import Problem, Tally
 from harken.corpus.utterance import Packed
 from harken.errors import HarkenError, UtteranceError
 from harken.shards import access, urls
+from harken.streamdata.audio_stages import with_waveform
 from harken.streamdata.plan import Item
 from harken.streamdata.readers import add_audio
 from harken.streamdata.seeds import Sample
@@ -20,6 +22,13 @@ from harken.streamdata.stage import Stage
 from harken.streamdata.transport import Courier
 
 Task = tuple[tuple[int, int], list[Item]]  # the seed and the epoch, and a batch's utterances
+
+
+def _add_checked_audio(sample: Sample, data: bytes) -> Sample:
+    """These bytes match the index, and were decoded when it was made."""
+    if decoded := decode_sound_flac(data):
+        return with_waveform(sample, decoded[0]) | {"sample_rate": decoded[1]}
+    return add_audio(sample, data)
 
 
 def run_stages(item: Packed, stages: Sequence[Stage], seed: object, tally: Tally) -> list[Sample]:
@@ -34,7 +43,7 @@ def run_stages(item: Packed, stages: Sequence[Stage], seed: object, tally: Tally
         "speaker": entry.speaker,
     }
     try:
-        stream: Iterable[Sample] = [add_audio(sample, access.read_audio(shard, entry))]
+        stream: Iterable[Sample] = [_add_checked_audio(sample, access.read_audio(shard, entry))]
         for stage in stages:
             stream = stage(stream)
         if not (samples := list(stream)):
