@@ -11,7 +11,7 @@ from benchmarks.timing import data_folder, median_seconds, restart_under_fair_co
 from harken import audio
 from harken.features import fbank
 
-RATE, BINS, CLIP_SECONDS, CLIPS, ROUNDS = 16000, 80, 12, 25, 9
+RATE, BINS, CLIP_SECONDS, CLIPS, ROUNDS = 16000, 80, 12, 25, 15
 
 
 def native_fbank(samples: np.ndarray) -> np.ndarray:

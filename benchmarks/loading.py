@@ -22,7 +22,7 @@ from benchmarks.timing import data_folder, median_seconds, restart_under_fair_co
 from harken import audio, corpus, streamdata
 from harken.corpus.pool import in_groups
 
-RATE, BINS, CLIP_SECONDS, CLIPS, BATCH, ROUNDS = 16000, 80, 12, 192, 16, 3
+RATE, BINS, CLIP_SECONDS, CLIPS, BATCH, ROUNDS = 16000, 80, 12, 192, 16, 5
 SPEEDS = (0.9, 1.0, 1.1)
 TEXT = "ONE FIVE TWO THREE SIX " * 5
 TABLE = {"<space>": 1} | {letter: ord(letter) for letter in TEXT if letter != " "}

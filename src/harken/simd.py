@@ -11,10 +11,13 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.codegen import get_host_cpu_features
+from numba.core.types.containers import UniTuple
 from numba.extending import intrinsic, models, overload, register_model
 
-# Sixteen lanes would push a 512-point FFT out of the first-level cache.
-LANES = 8
+# A kernel on disk is keyed by the CPU that it was compiled for, so the lanes must follow that too.
+_FOR_THIS_CPU = numba.config.CPU_NAME is None and numba.config.CPU_FEATURES is None
+LANES = 16 if _FOR_THIS_CPU and "+avx512f" in get_host_cpu_features() else 8
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -105,6 +108,21 @@ def maximum(_: Any, values: Any, floor: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *args), args[1], args[0])
 
     return _lanes(_lanes, _lanes), generate
+
+
+@intrinsic
+def split_exponent(_: Any, values: Any) -> Any:
+    """Write positive values as m * 2**e, with m from 0.71 to 1.41; give e and m."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits, mantissa_bits = builder.bitcast(args[0], _INDICES), _INDICES([23] * LANES)
+        root_of_half = _INDICES([0x3F3504F3] * LANES)
+        exponent = builder.ashr(builder.sub(bits, root_of_half), mantissa_bits)
+        mantissa = builder.sub(bits, builder.shl(exponent, mantissa_bits))
+        parts = builder.sitofp(exponent, _VECTOR), builder.bitcast(mantissa, _VECTOR)
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return UniTuple(_lanes, 2)(_lanes), generate
 
 
 @intrinsic

@@ -56,7 +56,9 @@ def test_random_options_give_what_kaldi_native_fbank_gives(seed):
 
 
 @pytest.mark.parametrize("snip_edges", [True, False])
-@pytest.mark.parametrize("count", [0, 1, 79, 80, 199, 399, 400, 559, 560, 1520, 1680, 5360, 5520])
+@pytest.mark.parametrize(
+    "count", [0, 1, 79, 80, 199, 399, 400, 559, 560, 1520, 1680, 2800, 2960, 10480, 10640]
+)
 def test_lengths_at_the_edges_of_frames_lanes_and_tiles(count, snip_edges):
     ours, theirs = (f(noise(count), 16000, snip_edges=snip_edges) for f in (fbank, oracle))
     np.testing.assert_allclose(ours, theirs.reshape(-1, 23), atol=2e-3)

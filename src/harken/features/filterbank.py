@@ -8,11 +8,10 @@ from numpy.typing import ArrayLike
 
 from harken.errors import ConfigError, DataError
 from harken.features.mel import mel_filters
-from harken.features.options import FbankOptions
+from harken.features.options import EPSILON, FbankOptions
 from harken.features.sinc import resample_like_kaldi
 
 FULL_SCALE = 32768
-_EPSILON = float(np.finfo(np.float32).eps)
 
 
 def fbank(
@@ -35,18 +34,15 @@ def fbank(
     scale = FULL_SCALE if signal.dtype.kind == "f" else 1
     if sample_rate != settings.sample_frequency:
         signal = _resample(signal, sample_rate, settings)
-    floor = _EPSILON if settings.use_log_fbank else 0
     features, energies = spectra(
-        signal, scale, floor=floor, with_energy=settings.use_energy, seed=seed
+        signal, scale, use_log=settings.use_log_fbank, with_energy=settings.use_energy, seed=seed
     )
     # One bad sample spoils every bin of its frame.
     if not np.isfinite(features[:, 0]).all():
         raise DataError("The samples hold NaN, infinity or huge values. Check what made them.")
-    if settings.use_log_fbank:
-        np.log(features, out=features)
     if settings.use_energy:
         energy = energies[0 if settings.raw_energy else 1, :, None]
-        energy = np.log(energy.clip(min=max(_EPSILON, settings.energy_floor)))
+        energy = np.log(energy.clip(min=max(EPSILON, settings.energy_floor)))
         features = np.hstack([features, energy] if settings.htk_compat else [energy, features])
     if settings.subtract_mean and len(features):
         features -= features.mean(axis=0, dtype=np.float64)

@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat, model_validator
 from harken.settings import Settings
 
 MAX_FRAME_SAMPLES = 2**16
+EPSILON = 2.0**-23  # what Kaldi raises a value to before it takes the logarithm
 
 
 class FrameOptions(Settings):

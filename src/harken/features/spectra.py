@@ -63,11 +63,12 @@ class Spectra:
         self._radices = np.array(radices, np.int64)
         self._places = _places(half, radices).astype(np.uint64)
         self._roots = np.exp(-1j * np.pi * np.arange(2 * half) / half).astype(np.complex64)
-        rows, columns = filters.nonzero()
-        self._filter_ends = np.bincount(rows, minlength=len(filters)).cumsum().astype(np.uint64)
-        self._filter_bins = columns.astype(np.uint64)
+        spans = [np.trim_zeros(weights) for weights in filters]
+        spans = [np.pad(span, (0, len(span) % 2)) for span in spans]
+        self._filter_firsts = (filters != 0).argmax(axis=1)
+        self._filter_ends = np.cumsum([len(span) for span in spans])
         # The kernel's real-input split leaves every amplitude doubled.
-        self._filter_weights = (filters[rows, columns] / (4 if use_power else 2)).astype(np.float32)
+        self._filter_weights = (np.concatenate(spans) / (4 if use_power else 2)).astype(np.float32)
         noise_size = _NOISE_PLACES + options.window_size * LANES if options.dither else 0
         noise = np.random.default_rng(0).standard_normal(noise_size) * options.dither
         self._noise = noise.astype(np.float32)
@@ -77,14 +78,14 @@ class Spectra:
         samples: np.ndarray,
         scale: float,
         *,
-        floor: float,
+        use_log: bool,
         with_energy: bool,
         seed: int | np.random.Generator | None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Process one-dimensional `samples`, each multiplied by `scale`.
 
         Returns:
-            (frames, filters) sums, none below `floor`, and if wanted (2, frames) energies:
+            (frames, filters) sums or their logarithms, and if wanted (2, frames) energies:
             before pre-emphasis and window, and after them.
         """
         options = self._options
@@ -115,9 +116,9 @@ class Spectra:
             self._roots,
             self._use_power,
             self._filter_ends,
-            self._filter_bins,
+            self._filter_firsts,
             self._filter_weights,
-            np.float32(floor),
+            use_log,
             sums,
             energies,
         )

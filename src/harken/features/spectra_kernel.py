@@ -9,13 +9,27 @@ Their FFT Z gives the real signal's X by
 Indices into tables are unsigned, which spares Numba's check for negative ones.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy import ndarray, uint64
 
-from harken.simd import LANES, inline, kernel, load, maximum, splat, sqrt, store, transpose
+from harken.features.options import EPSILON
+from harken.simd import (
+    LANES,
+    inline,
+    kernel,
+    load,
+    maximum,
+    splat,
+    split_exponent,
+    sqrt,
+    store,
+    transpose,
+)
 
+_LOG_2 = math.log(2)
 PAIR = 2 * LANES
 TILE = 64  # frames transposed at once; few enough to stay in the cache
 
@@ -58,50 +72,60 @@ def _scatter(lane_sums: ndarray, first: int, sums: ndarray) -> None:
 
 
 @inline
-def _gather(rows: ndarray, first: int, size: int, work: ndarray) -> None:
-    """Copy the `LANES` frames from `first` on to `work`."""
+def _dither(
+    rows: ndarray, first: int, noise: ndarray, start: int, scale: Any, dithered: ndarray
+) -> None:
+    """Copy the frames from `first` on to (size, LANES) `dithered`: each gets noise of its own."""
     hop, hops = rows.shape
-    for start in range(0, size, hop):
-        column = first + start // hop
-        for row in range(min(hop, size - start)):
-            store(work, (start + row) * LANES, load(rows, row * hops + column))
+    for offset in range(0, len(dithered), hop):
+        column = first + offset // hop
+        for row in range(min(hop, len(dithered) - offset)):
+            at = (offset + row) * LANES
+            added = load(noise, start + at) * splat(1 / scale)
+            store(dithered, at, load(rows, row * hops + column) + added)
 
 
 @inline
-def _dither(work: ndarray, size: int, noise: ndarray, start: int, scale: Any) -> None:
-    for at in range(0, size * LANES, LANES):
-        store(work, at, load(work, at) + load(noise, start + at) * splat(1 / scale))
-
-
-@inline
-def _sum(work: ndarray, size: int) -> Any:
-    """In four parts, since each addition waits for the one before."""
+def _sum(rows: ndarray, first: int, size: int) -> Any:
+    """Of each frame from `first` on. In four parts, since each addition waits for the last."""
+    hop, hops = rows.shape
     a = b = c = d = splat(0)
-    for at in range(0, size // 4 * 4 * LANES, 4 * LANES):
-        a, b = a + load(work, at), b + load(work, at + LANES)
-        c, d = c + load(work, at + 2 * LANES), d + load(work, at + 3 * LANES)
-    for index in range(size // 4 * 4, size):
-        a = a + load(work, index * LANES)
+    for offset in range(0, size, hop):
+        column, count = first + offset // hop, min(hop, size - offset)
+        for four in range(count // 4):
+            at = 4 * four * hops + column
+            a, b = a + load(rows, at), b + load(rows, at + hops)
+            c, d = c + load(rows, at + 2 * hops), d + load(rows, at + 3 * hops)
+        for row in range(count // 4 * 4, count):
+            a = a + load(rows, row * hops + column)
     return (a + b) + (c + d)
 
 
 @inline
-def _energy(work: ndarray, size: int, mean: Any) -> Any:
+def _energy(rows: ndarray, first: int, size: int, mean: Any) -> Any:
+    hop, hops = rows.shape
     total = splat(0)
-    for index in range(size):
-        value = load(work, index * LANES) - mean
-        total = total + value * value
+    for offset in range(0, size, hop):
+        for row in range(min(hop, size - offset)):
+            value = load(rows, row * hops + first + offset // hop) - mean
+            total = total + value * value
     return total
 
 
 @inline
-def _shape(work: ndarray, mean: Any, preemphasis: Any, window: ndarray) -> None:
-    """Remove the mean, pre-emphasise, window and pad with zeros."""
-    previous = load(work, 0) - mean
-    for index in range(len(window)):
-        value = load(work, index * LANES) - mean
-        store(work, index * LANES, (value - splat(preemphasis) * previous) * splat(window[index]))
-        previous = value
+def _shape(
+    rows: ndarray, first: int, mean: Any, preemphasis: Any, window: ndarray, work: ndarray
+) -> None:
+    """Remove the mean, pre-emphasise, window and pad with zeros, into `work`."""
+    hop, hops = rows.shape
+    previous = load(rows, first) - mean
+    for offset in range(0, len(window), hop):
+        column = first + offset // hop
+        for row in range(min(hop, len(window) - offset)):
+            value, weight = load(rows, row * hops + column) - mean, window[uint64(offset + row)]
+            shaped = (value - splat(preemphasis) * previous) * splat(weight)
+            store(work, (offset + row) * LANES, shaped)
+            previous = value
     for at in range(len(window) * LANES, len(work), LANES):
         store(work, at, splat(0))
 
@@ -210,15 +234,28 @@ def _power(work: ndarray, places: ndarray, roots: ndarray, power: ndarray) -> No
 
 @inline
 def _filter(
-    power: ndarray, ends: ndarray, bins: ndarray, weights: ndarray, floor: Any, sums: ndarray
+    power: ndarray, ends: ndarray, firsts: ndarray, weights: ndarray, sums: ndarray
 ) -> None:
-    start = uint64(0)
+    """Each filter weighs an even number of bins from its first on."""
+    entry = 0
     for index in range(len(ends)):
-        total = splat(0)
-        for entry in range(start, ends[index]):
-            total = total + splat(weights[entry]) * load(power, np.int64(bins[entry]) * LANES)
-        store(sums, index * LANES, maximum(total, splat(floor)))
-        start = ends[index]
+        a = b = splat(0)
+        at = firsts[index] * LANES
+        while entry < ends[index]:
+            a = a + splat(weights[uint64(entry)]) * load(power, at)
+            b = b + splat(weights[uint64(entry + 1)]) * load(power, at + LANES)
+            entry, at = entry + 2, at + 2 * LANES
+        store(sums, index * LANES, a + b)
+
+
+@inline
+def _log(values: Any) -> Any:
+    """Of positive numbers, to the last bit or two. NaN and infinity give NaN."""
+    exponent, mantissa = split_exponent(values)
+    ratio = (mantissa - splat(1)) / (mantissa + splat(1))
+    square = ratio * ratio
+    series = splat(2) + square * (splat(2 / 3) + square * (splat(2 / 5) + square * splat(2 / 7)))
+    return exponent * splat(_LOG_2) + (ratio * series + (values - values))
 
 
 @kernel
@@ -236,9 +273,9 @@ def filter_frames(
     roots: ndarray,
     use_power: bool,
     filter_ends: ndarray,
-    filter_bins: ndarray,
+    filter_firsts: ndarray,
     filter_weights: ndarray,
-    floor: np.float32,
+    use_log: bool,
     sums: ndarray,
     energies: ndarray,
 ) -> None:
@@ -248,23 +285,24 @@ def filter_frames(
     hops = TILE + (size - 1) // hop
     hops += -hops % LANES
     rows = _aligned(hop * hops).reshape(hop, hops)
-    work, power = _aligned(half * PAIR), _aligned((half + 1) * LANES)
+    work, power = _aligned(half * PAIR), _aligned((half + 2) * LANES)
     spare = _aligned(half * PAIR if half & (half - 1) else 0)
     lane_sums, lane_energies = _aligned(filters * LANES), _aligned(2 * LANES)
+    dithered = _aligned(size * LANES).reshape(size, LANES)
     scaled_window = window * scale
     for first in range(0, frames, LANES):
         if first % TILE == 0:
             _transpose(samples, first * hop, rows)
-        _gather(rows, first % TILE, size, work)
+        source, column = rows, first % TILE
         if len(noise_starts):
-            _dither(work, size, noise, noise_starts[first // LANES], scale)
+            _dither(rows, column, noise, noise_starts[first // LANES], scale, dithered)
+            source, column = dithered, 0
         # A product with 1 / size would leave a constant signal short of exactly zero.
-        mean = _sum(work, size) / splat(size) if remove_mean else splat(0)
+        mean = _sum(source, column, size) / splat(size) if remove_mean else splat(0)
+        _shape(source, column, mean, preemphasis, scaled_window, work)
         if energies.size:
-            store(lane_energies, 0, _energy(work, size, mean) * splat(scale * scale))
-        _shape(work, mean, preemphasis, scaled_window)
-        if energies.size:
-            store(lane_energies, LANES, _energy(work, size, splat(0)))
+            store(lane_energies, 0, _energy(source, column, size, mean) * splat(scale * scale))
+            store(lane_energies, LANES, _energy(work.reshape(-1, LANES), 0, size, splat(0)))
         span = half
         for index in range(len(radices)):
             radix = radices[index]
@@ -279,7 +317,10 @@ def filter_frames(
         if not use_power:
             for at in range(0, len(power), LANES):
                 store(power, at, sqrt(load(power, at)))
-        _filter(power, filter_ends, filter_bins, filter_weights, floor, lane_sums)
+        _filter(power, filter_ends, filter_firsts, filter_weights, lane_sums)
+        if use_log:
+            for at in range(0, len(lane_sums), LANES):
+                store(lane_sums, at, _log(maximum(load(lane_sums, at), splat(EPSILON))))
         _scatter(lane_sums, first, sums)
         for lane in range(min(LANES, energies.shape[1] - first)):
             energies[0, first + lane] = lane_energies[lane]
