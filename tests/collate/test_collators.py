@@ -18,6 +18,8 @@ def test_frames_are_padded_on_either_side():
     assert collate_frames(values)[..., 0].tolist() == [[1, 2, 3], [4, 0, 0]]
     assert collate_frames(values, left_pad=True)[1, :, 0].tolist() == [0, 0, 4]
     assert collate_frames(values, pad_to_length=5, pad_to_multiple=4).shape == (2, 8, 1)
+    with pytest.raises(ValueError, match="differ"):
+        collate_frames([torch.ones(3, 2), torch.ones(2, 1)])
 
 
 @pytest.mark.parametrize(

@@ -69,3 +69,32 @@ def test_inspect_goes_on_after_a_cut_shard(tmp_path):
     (tmp_path / "0.tar").write_bytes((tmp_path / "0.tar").read_bytes()[:9000])
     facts = corpus.inspect(tmp_path)
     assert facts["utterances"] == 3 and "after 's0u0'" in facts["problems"][0]["detail"]
+
+
+def test_an_index_goes_beside_a_list_and_other_files(tmp_path):
+    write_shards(tmp_path, [2])
+    (tmp_path / "data.list").write_text("0.tar")
+    (tmp_path / "shard-000000.jsonl").write_text("mine")
+    assert corpus.prepare(tmp_path / "data.list", tmp_path).used == 2
+    assert (tmp_path / "shard-000000.jsonl").read_text() == "mine"
+
+
+def test_an_archive_does_not_hide_the_recordings_beside_it(tmp_path, harken_cli):
+    write_shards(tmp_path, [3])
+    (tmp_path / "a.wav").write_bytes(sound(1))
+    (tmp_path / "a.txt").write_text("hi")
+    done = harken_cli("inspect", tmp_path)
+    assert "1 usable of 1" in done.out and "0.tar" in done.err
+
+
+def test_audio_in_a_dotted_field_finds_its_transcript(tmp_path):
+    files = [
+        ("a.audio.flac", sound(3, "FLAC")),
+        ("a.txt", b"x"),
+        ("b.txt", b"x"),
+        ("b.z.wav", sound(4)),
+    ]
+    (tmp_path / "0.tar").write_bytes(archive([*files, *members("c"), ("c.d.wav", sound(5))]))
+    tally = corpus.prepare(tmp_path, tmp_path, max_skipped=1)
+    assert levels(tmp_path) == {"a": 3, "b": 4, "c": 0}
+    assert [problem[:2] for problem in tally.problems] == [("c.d", "missing transcript")]

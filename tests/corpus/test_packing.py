@@ -7,6 +7,7 @@ import webdataset
 
 from harken import corpus, files
 from harken.errors import DataError
+from tests.archives import archive, members
 from tests.tones import read_manifest, write_corpus, write_manifest
 
 AWKWARD_IDS = ["a.b.c", "a.b", "with space", "../up/over", "__meta__", "naïve%2E", "long" * 60]
@@ -44,7 +45,7 @@ def test_the_index_gives_true_places_and_checksums(tmp_path, tones):
         path = tmp_path / shard["name"]
         assert shard["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
         with tarfile.open(path) as archive:
-            for row in read_manifest(path.with_suffix(".jsonl")):
+            for row in read_manifest(path.with_suffix(".harken.jsonl")):
                 member = archive.getmember(row["id"] + ".wav")
                 assert (row["offset"], row["size"]) == (member.offset_data, member.size)
 
@@ -60,7 +61,7 @@ def test_too_many_faults_leave_no_index_and_a_second_try_works(tmp_path):
     (tmp_path / "wav/u2.wav").unlink()
     with pytest.raises(DataError, match=r"(?s)4 read = 3 used \+ 1 skipped.*u2"):
         corpus.prepare(manifest, out, shard_size=1)
-    assert not (out / "index.json").exists()
+    assert contents(out) == {}
     assert corpus.prepare(manifest, out, max_skipped=0.25).used == 3
     assert len(list(out.glob("*.tar"))) == 1
     assert [row["id"] for row in read_manifest(out / "skipped.jsonl")] == ["u2"]
@@ -73,6 +74,34 @@ def test_a_folder_with_anything_in_it_is_left_alone(tmp_path, tones):
     assert contents(tmp_path) == {"shard-000000.tar": b"precious"}
 
 
+def test_a_killed_try_is_cleared_but_not_what_was_put_there_since(tmp_path, tones):
+    corpus.prepare(tones.dev, tmp_path, shard_size=5)
+    (tmp_path / "index.json").rename(tmp_path / ".unfinished")
+    assert corpus.prepare(tones.dev, tmp_path).used == 12
+    assert len(list(tmp_path.glob("*.tar"))) == 1
+    (tmp_path / "index.json").rename(tmp_path / ".unfinished")
+    (tmp_path / "shard-000001.tar").write_bytes(theirs := archive(members("ab")))
+    with pytest.raises(DataError, match="not empty"):
+        corpus.prepare(tones.dev, tmp_path)
+    assert contents(tmp_path) == {"shard-000001.tar": theirs}
+
+
+def test_a_killed_try_does_not_cost_the_shards_that_are_being_read(tmp_path, tones):
+    corpus.prepare(tones.dev, tmp_path, shard_size=5)
+    (tmp_path / "index.json").rename(tmp_path / ".unfinished")
+    with pytest.raises(DataError, match="not empty"):
+        corpus.prepare(f"{tmp_path}/*.tar", tmp_path, repack=True)
+    assert corpus.prepare(tmp_path, tmp_path).used == 12
+
+
+def test_half_a_corpus_does_not_pass_for_shards_without_an_index(tmp_path, tones):
+    def look(_):
+        with pytest.raises(DataError, match="not packed to the end"):
+            corpus.prepare(tmp_path / "half", tmp_path / "index")
+
+    corpus.prepare(tones.dev, tmp_path / "half", shard_size=5, jobs=1, on_progress=look)
+
+
 def test_two_writers_cannot_share_a_folder(tmp_path, tones, monkeypatch):
     monkeypatch.setattr(files, "LOCK_WAIT_SECONDS", 0)
     with files.locked(tmp_path), pytest.raises(DataError, match="Another process"):
@@ -82,7 +111,7 @@ def test_two_writers_cannot_share_a_folder(tmp_path, tones, monkeypatch):
 def test_one_flipped_byte_costs_one_named_utterance(tmp_path, tones):
     corpus.prepare(tones.dev, tmp_path)
     data = bytearray((tmp_path / "shard-000000.tar").read_bytes())
-    data[read_manifest(tmp_path / "shard-000000.jsonl")[3]["offset"] + 500] ^= 1
+    data[read_manifest(tmp_path / "shard-000000.harken.jsonl")[3]["offset"] + 500] ^= 1
     (tmp_path / "shard-000000.tar").write_bytes(data)
     facts = corpus.inspect(tmp_path)
     assert facts["utterances"] == 11
@@ -94,7 +123,7 @@ def test_one_flipped_byte_costs_one_named_utterance(tmp_path, tones):
     [
         ("index.json", '{"format": 2}', "version is 2.*upgrade"),
         ("index.json", '{"format": 1, "sha', "damaged"),
-        ("shard-000000.jsonl", "", r"000000\.jsonl is damaged"),
+        ("shard-000000.harken.jsonl", "", r"000000\.harken\.jsonl is damaged"),
     ],
 )
 def test_a_damaged_or_newer_index_is_refused(tmp_path, tones, name, text, message):

@@ -149,7 +149,7 @@ def test_lru_cleanup_deletes_the_oldest_until_the_rest_fit(tmp_path):
 def test_indexed_shards_go_to_a_server_and_come_back_once_each(server, tones, own_cache, workers):
     folder = f"{server.url}/set"
     corpus.prepare(tones.test, folder, shard_size=4, jobs=1)
-    with pytest.raises(DataError, match="not empty"):
+    with pytest.raises(DataError, match="prepared already"):
         corpus.prepare(tones.dev, folder)
     server.requests.clear()
     loader = sd.ShardLoader(folder, FBANK, window_shards=2, workers=workers)
@@ -178,6 +178,15 @@ def test_a_wrong_remote_shard_is_skipped_by_name_and_a_dead_server_stops(
     server.files["/other/shard-000000.tar"] = 503
     with pytest.raises(UnreachableError, match=r"^http://.*/other/shard-000000\.tar: .*tries"):
         list(loader)
+
+
+def test_packing_to_a_server_replaces_only_its_own_failed_try(server, tones):
+    server.files["/shard-000001.tar"] = SHARD
+    for _ in range(2):
+        with pytest.raises(DataError, match="not empty"):
+            corpus.prepare(tones.dev, server.url, shard_size=5, jobs=1)
+    assert server.files.pop("/shard-000001.tar") == SHARD
+    assert corpus.prepare(tones.dev, server.url, shard_size=5, jobs=1).used == 12
 
 
 def test_an_upload_is_tried_again(server):

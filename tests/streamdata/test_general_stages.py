@@ -145,6 +145,11 @@ def test_batching_keeps_the_tail_and_can_be_undone():
         assert [(int(number), text) for number, text in loader.unbatched()] == list(rows)
 
 
+@pytest.mark.parametrize("rows", [[("a", "b"), ("c", "d"), ("e", "f")], [{"x": "a"}, {"x": "b"}]])
+def test_a_loaders_batches_without_tensors_are_undone_too(rows):
+    assert list(sd.WebLoader(rows, batch_size=2).unbatched()) == rows
+
+
 def test_sorting_and_the_frame_budget():
     samples = sd.FluidWrapper([{"feat": torch.zeros(n, 1)} for n in (3, 1, 2, 20, 4, 4, 1)])
     batches = samples.sort(4).dynamic_batched(9)

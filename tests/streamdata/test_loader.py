@@ -115,6 +115,19 @@ def test_each_pass_is_the_next_epoch_and_a_loaded_place_survives_set_epoch(shard
         )
 
 
+def test_a_look_at_one_batch_does_not_shorten_the_next_pass(shards):
+    loader = streamdata.ShardLoader(shards, PLAIN, batch_seconds=3)
+    next(iter(loader))
+    assert sum(len(batch.ids) for batch in loader) == 20
+
+
+def test_stages_for_batches_belong_in_collate(shards):
+    counting = [streamdata.audio_padding(), streamdata.map(lambda batch: len(batch.ids))]
+    assert sum(streamdata.ShardLoader(shards, PLAIN, collate=counting)) == 20
+    with pytest.raises(ConfigError, match="`collate`"):
+        list(streamdata.ShardLoader(shards, [*PLAIN, streamdata.batched(2)]))
+
+
 def test_resuming_reads_no_earlier_audio(shards, monkeypatch):
     loader, resumed = (streamdata.ShardLoader(shards, PLAIN, batch_seconds=3) for _ in range(2))
     seen = [id for batch in itertools.islice(loader, 3) for id in batch.ids]

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from torch.utils.data import DataLoader
@@ -162,13 +163,36 @@ def test_workers_shuffle_differently_and_may_outnumber_the_shards(shards):
 
 def test_settings_that_would_give_all_data_twice_are_errors(shards, monkeypatch):
     unsplit = sd.DataPipeline(sd.SimpleShardList(shards[0]), sd.tarfile_to_samples())
-    with pytest.raises(ConfigError, match="split_by_worker"):
-        list(DataLoader(unsplit, num_workers=2))
+    listed = sd.DataPipeline([shards[0].replace("{0..3}", "0")], sd.tarfile_to_samples(), iter)
+    for dataset in (unsplit, listed):
+        with pytest.raises(ConfigError, match="split_by_worker"):
+            list(DataLoader(dataset, num_workers=2))
+    with pytest.raises(ConfigError, match="5 workers cannot each go round 4 shards"):
+        sd.WebLoader(sd.WebDataset(shards[0], repeat=True), num_workers=5)
     monkeypatch.setenv("WORLD_SIZE", "5")
     with pytest.raises(ConfigError, match="split_by_node"):
         list(sd.WebDataset(shards[0]))
     with pytest.raises(ConfigError, match="4 shards are too few for 5 ranks"):
         sd.WebDataset(shards[0], nodesplitter=sd.split_by_node)
+
+
+def test_a_splitter_that_is_given_is_used_on_any_source(shards, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    source = sd.DataPipeline(sd.SimpleShardList(shards[0]))
+    assert keys_of(sd.WebDataset(source, nodesplitter=sd.split_by_node)) == shards[1][:5]
+
+
+def test_limits_and_lengths_count_all_workers_together(shards):
+    dataset = sd.WebDataset(shards[0])
+    assert len(list(sd.WebLoader(dataset.compose().repeat(nbatches=5), num_workers=2))) == 5
+    assert len(sd.WebLoader(dataset.with_length(24), batch_size=4)) == 6
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts the files in /proc")
+def test_many_pipelines_hold_few_files_open():
+    before = len(list(Path("/proc/self/fd").iterdir()))
+    pipelines = [sd.FluidWrapper(ITEMS).shuffle().with_epoch(3) for _ in range(200)]
+    assert len(list(Path("/proc/self/fd").iterdir())) - before < len(pipelines) / 4
 
 
 def test_a_mixture_is_split_among_ranks_and_workers(shards, monkeypatch):
@@ -194,6 +218,7 @@ def test_replay_resumes_exactly_in_a_later_epoch_too(shards, workers):
 
     loader, resumed = make(), make()
     list(loader)
+    next(iter(loader.stage(0).loader.dataset))  # a look at the data, behind the loader's back
     samples = iter(loader)
     list(itertools.islice(samples, 10))
     resumed.load_state_dict(json.loads(json.dumps(loader.state_dict())))

@@ -72,6 +72,11 @@ def test_gain_and_stretch_span_their_ranges():
     assert lengths == set(range(36, 45))
 
 
+def test_two_channels_are_not_taken_for_one_long_one():
+    with pytest.raises(DataError, match="shape"):
+        through(streamdata.audio_compute_fbank(), wav=torch.zeros(2, 999), sample_rate=16000)
+
+
 def test_words_and_pieces_are_tokenised_too(tmp_path):
     assert through(streamdata.audio_tokenize({"a": 1, "bc": 2}, split_with_space=True), txt="bc a")[
         "label"

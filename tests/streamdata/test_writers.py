@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 import webdataset
 
@@ -86,3 +87,29 @@ def test_shards_are_whole_before_post_and_unseen_until_then(tmp_path, limit):
             writer.write({"__key__": key, "txt": "12345"})
             assert len(list(tmp_path.glob("[!.]*"))) == len(finished)
     assert finished == {"3.tar": ["a", "b"], "4.tar": ["c", "d"], "5.tar": ["e"]}
+
+
+def test_dots_in_keys_and_fields_come_back_exactly(tmp_path):
+    samples = [{"__key__": key, "txt": key} for key in ("a", "a.1", "a.2")]
+    samples.append({"__key__": "b", "in.bin": b"1", "out.bin": b"2"})
+    with sd.TarWriter(tmp_path / "a.tar") as writer:
+        for sample in samples:
+            writer.write(sample)
+    with webdataset.TarWriter(str(tmp_path / "theirs.tar")) as writer:
+        writer.write(samples[-1])
+    found = [
+        *sd.WebDataset(tmp_path / "a.tar"),
+        *sd.WebDataset(tmp_path / "theirs.tar", first_dot=True),
+    ]
+    for each in found:
+        del each["fname"], each["__url__"]
+    assert found == [*samples, samples[-1]]
+
+
+def test_loud_audio_is_not_clipped_and_a_forgotten_writer_warns(tmp_path):
+    with sd.TarWriter(tmp_path / "a.tar") as writer:
+        writer.write({"__key__": "a", "wav": np.full((50, 1), 1.5), "sample_rate": 8000})
+    with tarfile.open(tmp_path / "a.tar") as tar:
+        assert soundfile.read(tar.extractfile("a.wav"))[0].tolist() == [1.5] * 50
+    with pytest.warns(UserWarning, match="never closed"):
+        sd.TarWriter(tmp_path / "b.tar").write({"__key__": "a", "txt": "a"})

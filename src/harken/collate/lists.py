@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from harken.errors import DataError
+
 
 def collate_frames(
     values: Sequence[Tensor],
@@ -21,6 +23,10 @@ def collate_frames(
     time += -time % pad_to_multiple
     batch = values[0].new_empty((len(values), time, *values[0].shape[1:]))
     for row, value in zip(batch, values, strict=True):
+        if len(value) and value.shape[1:] != row.shape[1:]:
+            raise DataError(
+                f"Shapes {list(values[0].shape)} and {list(value.shape)} differ past axis 0."
+            )
         start = time - len(value) if left_pad else 0
         row[start : start + len(value)] = value
         if len(value) < time:

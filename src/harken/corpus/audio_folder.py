@@ -36,6 +36,11 @@ def walk(root: Path) -> Iterator[list[Path]]:
         yield [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
 
 
+def has_transcribed_audio(root: Path) -> bool:
+    paths = (path for paths in walk(root) for path in paths)
+    return any(is_audio(path) and path.with_suffix(".txt").exists() for path in paths)
+
+
 def read_audio_folder(root: Path) -> Iterator[Utterance | Problem]:
     """An id is the path below `root` without its ending; the speaker is its first folder."""
 

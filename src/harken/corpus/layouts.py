@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterator
 
-from harken.corpus.audio_folder import is_audio, read_audio_folder, walk
+from harken.corpus.audio_folder import has_transcribed_audio, is_audio, read_audio_folder, walk
 from harken.corpus.clips import ClipLoader
 from harken.corpus.kaldi_folder import read_kaldi_folder
 from harken.corpus.manifest import read_manifest
@@ -83,8 +83,6 @@ def _open(name: str, allow_commands: bool, lenient: bool) -> Iterator[Utterance 
     path = urls.local_path(name)
     if index.is_prepared(name):
         return _read_indexed(name)
-    if path and (path / index.UNFINISHED_FILE).exists():
-        raise DataError(f"{path} was not packed to the end. Repeat its `harken prepare` command.")
     if (
         path
         and (is_audio(path) or path.suffix == ".scp" or path.name == index.INDEX_FILE)
@@ -101,11 +99,9 @@ def _open(name: str, allow_commands: bool, lenient: bool) -> Iterator[Utterance 
         return read_manifest(path)
     if (path / "wav.scp").exists():
         return read_kaldi_folder(path, allow_commands)
-    names = (name for names in walk(path) for name in names)
     manifests = sorted(str(manifest) for manifest in path.glob("*.jsonl"))
-    if any(
-        is_audio(name) and (not manifests or name.with_suffix(".txt").exists()) for name in names
-    ):
+    has_audio = any(is_audio(name) for names in walk(path) for name in names)
+    if has_audio and (not manifests or has_transcribed_audio(path)):
         return read_audio_folder(path)
     remedy = f"Name a manifest: {', '.join(manifests[:5])}." if manifests else "See docs/data.md."
     raise DataError(f"{path} holds no shards, wav.scp or audio with .txt files. {remedy}")

@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import TypeVar
@@ -42,7 +42,7 @@ def _follow_parent() -> None:
 
 def map_in_order(
     work: Callable[[Item], Result], units: Iterable[Item], jobs: int | None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Like `map`, on `jobs` processes (None: one a core), and never far ahead of the caller."""
     units = iter(units)
     first = list(itertools.islice(units, jobs or usable_cores()))

@@ -3,19 +3,16 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
-from harken import files
 from harken.corpus.layouts import Corpus, scan
+from harken.corpus.output_folder import OutputFolder
 from harken.corpus.packing import Contents, index_shard, pack_shard
 from harken.corpus.pool import in_groups, map_in_order
 from harken.corpus.tally import MAX_SKIPPED, SKIPPED_FILE, Problem, Tally
 from harken.corpus.tar_shards import find_shards
-from harken.errors import DataError
-from harken.shards import index, storage, urls
+from harken.shards import index, urls
 
 SHARD_UTTERANCES = 500
-_TABLES, _SHARDS = "shard-*.jsonl", "shard-*.tar"
 
 
 def prepare(
@@ -41,23 +38,22 @@ def prepare(
         on_progress: is given the number of utterances read so far.
     """
     folder = os.fspath(out)
-    foreign = [] if repack else find_shards(corpus, allow_commands) or []
-    if any(url.startswith(urls.PIPE) for url in foreign):
-        foreign = []
-    if foreign:
-        results = map_in_order(index_shard, foreign, jobs)
-    else:
+    inputs = find_shards(corpus, allow_commands) or []
+    packing = repack or not inputs or any(url.startswith(urls.PIPE) for url in inputs)
+    output = OutputFolder(folder, inputs, packing)
+    if packing:
         groups = enumerate(in_groups(scan(corpus, allow_commands), shard_size))
-        units = ((urls.join(folder, f"shard-{number:06}.tar"), group) for number, group in groups)
+        units = ((output.shard(number), group) for number, group in groups)
         results = map_in_order(pack_shard, units, jobs)
+    else:
+        results = map_in_order(index_shard, inputs, jobs)
     tally, shards = Tally(), []
-    with _claimed(folder, foreign):
+    with output.claimed(), contextlib.closing(results):
         for number, (file, entries, problems) in enumerate(
-            _unique(results) if foreign else results
+            results if packing else _unique(results)
         ):
             if entries:
-                table = urls.join(folder, f"shard-{number:06}.jsonl")
-                shards.append(index.Shard.summarise(file, table, entries))
+                shards.append(index.Shard.summarise(file, output.table(number), entries))
                 shards[-1].write_table(entries)
             tally.add(Tally(len(entries), problems))
             if on_progress:
@@ -78,32 +74,3 @@ def _unique(results: Iterator[Contents]) -> Iterator[Contents]:
         ]
         yield Contents(file, [each for each in entries if each.id not in seen], problems)
         seen.update(each.id for each in entries)
-
-
-@contextlib.contextmanager
-def _claimed(folder: str, foreign: list[str]) -> Iterator[None]:
-    """Make sure that nothing in the folder can be overwritten, but for our own failed try."""
-    taken = DataError(f"{urls.shown(folder)} is not empty. Remove it, or choose another folder.")
-    if index.is_prepared(folder):
-        raise taken
-    if not (path := urls.local_path(folder)):
-        if not foreign and storage.exists(urls.join(folder, "shard-000000.tar")):
-            raise taken
-        yield
-        return
-    with files.locked(path):
-        marker = path / index.UNFINISHED_FILE
-        # The marker lists what that try wrote: never the shards that it only indexed.
-        for pattern in {_TABLES, _SHARDS, SKIPPED_FILE} & set(_lines(marker)):
-            for leftover in (*path.glob(pattern), *path.glob(".*.partial")):
-                leftover.unlink()
-        indexed = {Path(url).resolve() for url in foreign}
-        if any(each.resolve() not in indexed for each in path.glob("[!.]*")):
-            raise taken
-        files.write_text(marker, "\n".join([_TABLES, SKIPPED_FILE, "" if foreign else _SHARDS]))
-        yield
-        marker.unlink()
-
-
-def _lines(path: Path) -> list[str]:
-    return files.read_text(path).split() if path.exists() else []

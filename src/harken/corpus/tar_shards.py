@@ -1,19 +1,24 @@
 """Tar shards that have no index, as WebDataset and WeNet write them."""
 
 import contextlib
+import functools
 import json
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from harken import files
+from harken.corpus.audio_folder import has_transcribed_audio
 from harken.corpus.paths import locate
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Streamed, Utterance
-from harken.errors import UtteranceError
+from harken.errors import DataError, UtteranceError
 from harken.shards import index, urls
 from harken.shards.grouping import RawSample, read_samples
 from harken.shards.storage import Unpacked
+
+_warn_once = functools.cache(logging.getLogger(__name__).warning)
 
 
 def find_shards(corpus: urls.Location, allow_commands: bool) -> list[str] | None:
@@ -23,7 +28,16 @@ def find_shards(corpus: urls.Location, allow_commands: bool) -> list[str] | None
     if path and path.is_dir():
         if any((path / mark).exists() for mark in (index.INDEX_FILE, "wav.scp")):
             return None
-        return [str(each) for each in sorted(path.glob("[!.]*")) if urls.is_tar(each.name)] or None
+        marker = path / index.UNFINISHED_FILE
+        if marker.exists() and marker.read_bytes() == index.PACKING:
+            raise DataError(f"{path} was not packed to the end. Repeat its `harken prepare`.")
+        shards = [str(each) for each in sorted(path.glob("[!.]*")) if urls.is_tar(each.name)]
+        if shards and has_transcribed_audio(path):
+            _warn_once(
+                f"{path} is read as a folder of recordings, without {shards[0]} and its like"
+            )
+            return None
+        return shards or None
     if name.startswith(urls.PIPE) or urls.is_tar(name):
         return [name] if path and path.exists() else urls.expand(name)
     return _read_list(path, allow_commands) if path and path.is_file() else None

@@ -19,6 +19,7 @@ FORMAT = 1
 INDEX_FILE = "index.json"
 # Marks a folder as ours until its index is written, so that a second try may clear it.
 UNFINISHED_FILE = ".unfinished"
+PACKING = b"packing"  # its content, if the shards beside it are only a part of their corpus
 BINS_PER_DOUBLING = 8
 
 

@@ -9,6 +9,8 @@ from urllib.parse import quote
 
 # Members of this group have a `member_key` for a name, which a reader turns back into the id.
 ESCAPED_GROUP = "harken"
+# Where dots leave it open where a key ends, a comment that other readers ignore says so.
+KEY_NOTE = "key="
 
 
 def member_key(id: str) -> str:
@@ -33,6 +35,8 @@ class SampleWriter:
             member = tarfile.TarInfo(f"{key}.{field}")
             member.size, member.mode = len(payload), self._mode
             member.uname, member.gname = self._user, self._group
+            if "." in key or "." in field:
+                member.pax_headers = {"comment": KEY_NOTE + key}
             self._append(member.tobuf(tarfile.PAX_FORMAT))
             offsets[field] = self.size
             self._append(payload)

@@ -25,6 +25,7 @@ class Member(NamedTuple):
     offset: int
     data: bytes | None
     group: bytes
+    comment: bytes
     fault: str = ""
 
 
@@ -100,18 +101,18 @@ def read_members(source: Unpacked, max_bytes: int = MAX_MEMBER_BYTES) -> Iterato
         name = (extended.get(b"path") or _name(header)).decode(errors="backslashreplace")
         sparse = extended and any(key.startswith(b"GNU.sparse") for key in extended)
         is_file, offset, group = kind in _FILES and not sparse, source.position, header[297:329]
-        extended = {}
+        comment, extended = extended.get(b"comment", b""), {}
         if is_file and size <= max_bytes:
             data = _take(source, size)
             _take(source, -size % _BLOCK)
-            yield Member(name, offset, data, group)
+            yield Member(name, offset, data, group, comment)
         elif kind != _FOLDER:
             fault = (
                 f"has {size:,} bytes; the limit is {max_bytes:,}"
                 if is_file
                 else "is a link or a special file"
             )
-            yield Member(name, offset, None, group, fault)
+            yield Member(name, offset, None, group, comment, fault)
             padded = size + -size % _BLOCK
             for start in range(0, padded, _CHUNK):
                 _take(source, min(_CHUNK, padded - start))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from harken import audio, features, files
 from harken.collate import collate_frames, collate_tokens
-from harken.errors import DataError, UtteranceError
+from harken.errors import ConfigError, DataError, UtteranceError
 from harken.streamdata.handlers import (
     Handler,
     apply_to_each,
@@ -48,7 +48,10 @@ def _require(sample: Sample, key: str, reason: str) -> None:
 def waveform(sample: Sample) -> np.ndarray:
     """A view of the (1, samples) `wav` as (samples,)."""
     _require(sample, "wav", "missing audio")
-    return np.asarray(sample["wav"]).reshape(-1)
+    wav = np.asarray(sample["wav"])
+    if wav.ndim > 1 and wav.size != max(wav.shape) and wav.size:
+        raise DataError(f"`wav` has the shape {wav.shape}. Mix it, or pick one channel.")
+    return wav.reshape(-1)
 
 
 def with_waveform(sample: Sample, samples: np.ndarray) -> Sample:
@@ -209,7 +212,10 @@ def audio_cmvn(source: Iterable[Batch], cmvn_file: str | Path) -> Iterator[Batch
             f"{cmvn_file}: expected JSON with mean_stat, var_stat and frame_num."
         ) from None
     scale = (square - mean**2).clamp(min=_LEAST_VARIANCE).rsqrt()
-    for ids, feats, lengths, *labels in source:
+    for batch in source:
+        if isinstance(batch, dict):
+            raise ConfigError("audio_cmvn takes batches. Put it after audio_padding.")
+        ids, feats, lengths, *labels = batch
         if feats.shape[-1] != len(mean):
             raise DataError(
                 f"{cmvn_file} is for {len(mean)} bins, not {feats.shape[-1]}. Use another."

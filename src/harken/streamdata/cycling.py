@@ -19,6 +19,11 @@ def _nothing_to_repeat() -> DataError:
     )
 
 
+def _own_share(items: int) -> int:
+    number, total = this_worker()
+    return len(range(number, items, total))
+
+
 def guess_batch_size(batch: Any) -> int:
     """A list is samples; a tuple is columns."""
     return len(batch[0] if isinstance(batch, tuple) else batch)
@@ -66,7 +71,8 @@ class Repeated(_Wrapper):
     def __iter__(self) -> Iterator[Any]:
         # Each pass has its own range of the inner epochs, whatever the passes before it used.
         self.wrapped.set_epoch(self._epochs.advance() * 2**32)
-        return repeatedly(self.wrapped[0], *self._limits)
+        epochs, items = self._limits
+        return repeatedly(self.wrapped[0], epochs, items and _own_share(items))
 
 
 class with_length(_Wrapper):
@@ -110,8 +116,7 @@ class with_epoch(with_length):
         return self._pass(self._epochs.advance())
 
     def _pass(self, epoch: int) -> Iterator[Any]:
-        number, total = worker = this_worker()
-        share = len(range(number, self._length, total))
+        worker, share = this_worker(), _own_share(self._length)
         start, skip = (self._round.get(), self._offset.get()), 0
         if getattr(self.wrapped[0], "endless", False):
             # Its one round has no end to replay to, so each pass is a round of its own.
@@ -137,6 +142,9 @@ class with_epoch(with_length):
                     yield (lap, count), item
             if not count:
                 raise _nothing_to_repeat()
+
+
+CYCLES = (Repeated, with_epoch)
 
 
 class MockDataset(IterableDataset[Any]):

@@ -160,8 +160,13 @@ def dynamic_batched(
 
 @pipelinefilter
 def unbatched(source: Iterable[Any]) -> Iterator[Any]:
-    """The samples of each list, or the rows of each tuple of columns."""
+    """The samples of each list, or the rows of each tuple or dictionary of columns."""
     for batch in source:
+        if isinstance(batch, dict):
+            yield from (
+                dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)
+            )
+            continue
         collated = type(batch) is list and any(isinstance(each, Tensor) for each in batch)
         yield from zip(*batch, strict=True) if isinstance(batch, tuple) or collated else batch
 

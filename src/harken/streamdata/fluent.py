@@ -3,17 +3,18 @@
 import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import distributed
-from torch.utils.data import DataLoader, IterableDataset, default_convert
+from torch.utils.data import DataLoader, IterableDataset, default_collate, default_convert
 
 from harken.errors import ConfigError, DataError
 from harken.shards.urls import Location
 from harken.streamdata import (
     audio_stages,
     augmentation,
+    cycling,
     decoders,
     fields,
     flow,
@@ -24,10 +25,11 @@ from harken.streamdata import (
 from harken.streamdata.handlers import Handler, reraise_exception
 from harken.streamdata.pipeline import DataPipeline
 from harken.streamdata.seeds import this_rank
-from harken.streamdata.stage import Stage
+from harken.streamdata.stage import Epochs, Stage
 
 _SHARD_BUFFER = 100
 _END = object()
+_MORE_SHARDS = "Write smaller shards, or index them with `harken prepare` and use ShardLoader."
 
 
 def _chained(factory: Callable[..., Stage]) -> Callable[..., Any]:
@@ -94,6 +96,7 @@ class WebDataset(FluidWrapper):
         detshuffle: also fix resampling and augmentation by the seed and the epoch, as the order
             of the shards always is.
         seed: the seed for those; giving one implies `detshuffle`.
+        reader_options: the keyword options of `tarfile_samples`.
     """
 
     def __init__(
@@ -109,6 +112,7 @@ class WebDataset(FluidWrapper):
         nodesplitter: Stage | None = shard_lists.single_node_only,
         verbose: bool = False,
         seed: int | None = None,
+        **reader_options: Any,
     ) -> None:
         fixed, seed = detshuffle or seed is not None, seed or 0
         shards = urls if isinstance(urls, IterableDataset) else shard_lists.shardspec(urls)
@@ -116,24 +120,34 @@ class WebDataset(FluidWrapper):
             names = [item["url"] for item in shards]
             shards = shard_lists.ResampledShards(names, worker_seed=seed if fixed else None)
         super().__init__(shards)
-        self.splits_by_rank = False
+        endless = getattr(shards, "endless", False)
+        self.splits_by_rank = nodesplitter is shard_lists.split_by_node and not endless
+        self.shards_for_each_rank: int | None = None
         if isinstance(shards, shard_lists.SimpleShardList | shard_lists.MultiShardSample):
-            self.splits_by_rank = nodesplitter is shard_lists.split_by_node
-            if self.splits_by_rank and len(shards) < (ranks := this_rank().total):
+            ranks = this_rank().total if self.splits_by_rank else 1
+            self.shards_for_each_rank = len(shards) // ranks
+            if not self.shards_for_each_rank:
                 raise ConfigError(
-                    f"{len(shards)} shards are too few for {ranks} ranks. Write smaller shards, or "
-                    "index them with `harken prepare` and use ShardLoader."
+                    f"{len(shards)} shards are too few for {ranks} ranks. {_MORE_SHARDS}"
                 )
             if isinstance(shards, shard_lists.MultiShardSample) and shards is not urls:
                 shards.seed = seed
             self.append_list([nodesplitter, shard_lists.split_by_worker])
+        elif nodesplitter is not shard_lists.single_node_only and not isinstance(
+            shards, shard_lists.ResampledShards
+        ):
+            self.append(nodesplitter)
         if shardshuffle:
             size = _SHARD_BUFFER if shardshuffle is True else shardshuffle
             self.append(flow.detshuffle(size, size, seed))
         if cache_size:
-            self.append(readers.cached_tarfile_to_samples(handler, cache_size, cache_dir, verbose))
+            self.append(
+                readers.cached_tarfile_to_samples(
+                    handler, cache_size, cache_dir, verbose, **reader_options
+                )
+            )
         else:
-            self.append(readers.tarfile_to_samples(handler))
+            self.append(readers.tarfile_to_samples(handler, **reader_options))
         if fixed:
             self.append(flow.seeded(seed))
         if repeat:
@@ -144,6 +158,11 @@ def _convert(item: Any) -> Any:
     """PyTorch's own conversion makes lists of tuples, which would turn columns into rows."""
     converted = default_convert(item)
     return tuple(converted) if type(item) is tuple else converted
+
+
+def _collate(rows: list[Any]) -> Any:
+    columns = default_collate(rows)
+    return tuple(columns) if type(columns) is list and type(rows[0]) is tuple else columns
 
 
 class _Loader:
@@ -164,7 +183,7 @@ class _Loader:
         """A rank that runs out starts its data again, until all have run out."""
         device = "cuda" if distributed.get_backend() == "nccl" else "cpu"
         dataset = self.loader.dataset
-        epoch = dataset.state_dict()["epoch"] if isinstance(dataset, DataPipeline) else 0
+        epoch = dataset.next_epoch if isinstance(dataset, Epochs) else 0
         items, again, self.repeated = iter(self.loader), False, 0
         for step in itertools.count():
             item = next(items, _END)
@@ -198,13 +217,43 @@ class WebLoader(FluidWrapper):
     """
 
     def __init__(self, *args: Any, equal_steps: bool | None = None, **options: Any) -> None:
-        if options.get("batch_size", 1) is None:
-            options.setdefault("collate_fn", _convert)
         loader = DataLoader(*args, **options)
+        if loader.collate_fn in (default_convert, default_collate):
+            loader.collate_fn = _convert if loader.collate_fn is default_convert else _collate
+        dataset, workers = loader.dataset, loader.num_workers
+        shards = getattr(dataset, "shards_for_each_rank", None)
+        if (
+            shards
+            and shards < workers
+            and isinstance(cast(WebDataset, dataset).stage(0), cycling.CYCLES)
+        ):
+            raise ConfigError(
+                f"{workers} workers cannot each go round {shards} shards. {_MORE_SHARDS}"
+            )
         if equal_steps is None:
             equal_steps = getattr(loader.dataset, "splits_by_rank", False)
         self._loader = _Loader(loader, bool(equal_steps))
         super().__init__(self._loader)
+
+    def _follow_dataset(self) -> None:
+        """The dataset may have been given an epoch, or been read, behind this loader's back."""
+        dataset = self._loader.loader.dataset
+        if isinstance(dataset, Epochs) and self.stage(0) is self._loader:
+            self.set_epoch(dataset.next_epoch)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._follow_dataset()
+        return super().__iter__()
+
+    def state_dict(self) -> dict[str, int]:
+        if self._handed_out is None:
+            self._follow_dataset()
+        return super().state_dict()
+
+    def __len__(self) -> int:
+        if self._length is None and self.pipeline == [self._loader]:
+            return len(self._loader.loader)
+        return super().__len__()
 
     @property
     def repeated(self) -> int:

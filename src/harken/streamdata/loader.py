@@ -65,7 +65,7 @@ class ShardLoader:
     Args:
         corpora: the folder or URL that `prepare` wrote, or several.
         stages: each sample passes through them, in order, and alone.
-        collate: the stage from a list of samples to a batch; `audio_padding()` by default.
+        collate: the stages from a list of samples to a batch; by default `audio_padding()`.
         weights: how many times each corpus comes in an epoch, fractions too.
         batch_seconds: the most audio in a batch, padding included, before any change of speed.
         window_shards: how many shards are shuffled together.
@@ -82,7 +82,7 @@ class ShardLoader:
         corpora: Location | Sequence[Corpus],
         stages: Sequence[Stage],
         *,
-        collate: Stage | None = None,
+        collate: Stage | Sequence[Stage] | None = None,
         weights: Sequence[float] | None = None,
         batch_seconds: float = 60,
         batch_utterances: int = 128,
@@ -95,7 +95,7 @@ class ShardLoader:
         **options: Any,
     ) -> None:
         """`options` go to PyTorch's DataLoader, such as `pin_memory`."""
-        here = this_rank()
+        here, workers = this_rank(), options.pop("num_workers", workers)
         self._place = Place(here.number if rank is None else rank, world_size or here.total)
         if not 0 <= self._place.number < self._place.total or window_shards < 1:
             raise ConfigError(
@@ -160,8 +160,8 @@ class ShardLoader:
         return batches()
 
     def __iter__(self) -> Iterator[Any]:
-        """The rest of the epoch, or the next one if this one is over."""
-        if self.position == len(self) and not self._just_loaded:
+        """The next epoch; or the one that was set, or the rest of one that was loaded."""
+        if (self.position or not len(self)) and not self._just_loaded:
             self.set_epoch(self.epoch + 1)
         self._just_loaded = False
         seed = self._seed, self.epoch

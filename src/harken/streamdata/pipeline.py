@@ -72,6 +72,7 @@ class DataPipeline(Epochs, IterableDataset[Any]):
         """Make each pass go round the data, to the first limit that is given, or for ever."""
         epochs, items = (limit if limit >= 0 else None for limit in (nepochs, nbatches))
         self.pipeline = Stages([cycling.Repeated(DataPipeline(*self.pipeline), epochs, items)])
+        self._length = None
         return self
 
     @property

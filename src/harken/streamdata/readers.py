@@ -26,6 +26,7 @@ from harken.streamdata.seeds import Sample
 from harken.streamdata.stage import pipelinefilter
 
 Opener = Callable[[str], Unpacked]
+Parser = Callable[[Unpacked], Iterator[RawSample | UtteranceError]]
 
 
 @kernel
@@ -51,7 +52,8 @@ def _decode(raw: RawSample, url: str) -> Sample:
     try:
         if "txt" in sample:
             sample["txt"] = sample["txt"].decode("utf-8-sig").strip()
-        if sounds:
+        # Of several recordings, none is the sample's own unless it is called `wav`.
+        if "wav" in sounds or len(sounds) == 1:
             return add_audio(sample, sample.pop("wav" if "wav" in sounds else sounds[0]))
     except UnicodeDecodeError:
         detail = f"{sample['__url__']}: its txt is not UTF-8. Pack it again."
@@ -91,10 +93,12 @@ def _one_ahead(src: Iterable[Any], open_shard: Opener) -> Iterator[Callable[[], 
         yield waiting
 
 
-def _samples_or_errors(opened: Callable[[], Unpacked], limit: int) -> Iterator[Sample | Exception]:
+def _samples_or_errors(
+    opened: Callable[[], Unpacked], parse: Parser
+) -> Iterator[Sample | Exception]:
     try:
         with contextlib.closing(opened()) as source:
-            for raw in read_samples(source, limit):
+            for raw in parse(source):
                 try:
                     item = raw if isinstance(raw, UtteranceError) else _decode(raw, source.url)
                 except UtteranceError as error:
@@ -104,9 +108,11 @@ def _samples_or_errors(opened: Callable[[], Unpacked], limit: int) -> Iterator[S
         yield error
 
 
-def _read(src: Iterable[Any], open_shard: Opener, handler: Handler, limit: int) -> Iterator[Sample]:
+def _read(
+    src: Iterable[Any], open_shard: Opener, handler: Handler, parse: Parser
+) -> Iterator[Sample]:
     for opened in _one_ahead(src, open_shard):
-        for item in _samples_or_errors(opened, limit):
+        for item in _samples_or_errors(opened, parse):
             if not isinstance(item, Exception):
                 yield item
             elif not handler(item):
@@ -118,16 +124,16 @@ def tarfile_samples(
     handler: Handler = reraise_exception,
     *,
     max_member_bytes: int = MAX_MEMBER_BYTES,
+    first_dot: bool = False,
 ) -> Iterator[Sample]:
     """Each sample: `__key__` and `fname`, `__url__`, and whichever fields it has.
 
     `txt` is text. Audio of any suffix is `wav`, (1, samples) float32, with `sample_rate`. The rest
     stays bytes. The handler gets an `UtteranceError` for a bad sample, and a `ShardError` when the
-    rest of a shard is lost.
+    rest of a shard is lost. With `first_dot`, a key always ends at its first dot, as in WebDataset.
     """
-    return _read(
-        src, lambda url: storage.open_shard(url, read_ahead=True), handler, max_member_bytes
-    )
+    parse = functools.partial(read_samples, max_bytes=max_member_bytes, first_dot=first_dot)
+    return _read(src, lambda url: storage.open_shard(url, read_ahead=True), handler, parse)
 
 
 def cached_tarfile_samples(
@@ -140,6 +146,7 @@ def cached_tarfile_samples(
     always: bool = False,
     *,
     max_member_bytes: int = MAX_MEMBER_BYTES,
+    first_dot: bool = False,
 ) -> Iterator[Sample]:
     """`tarfile_samples` through a disk cache; for local files only if `always`.
 
@@ -159,7 +166,8 @@ def cached_tarfile_samples(
             print(f"{urls.shown(url_to_name(url))} through {cache.folder}", file=sys.stderr)
         return Unpacked(cache.open(str(path.resolve()) if path else url), url)
 
-    return _read(src, open_shard, handler, max_member_bytes)
+    parse = functools.partial(read_samples, max_bytes=max_member_bytes, first_dot=first_dot)
+    return _read(src, open_shard, handler, parse)
 
 
 tarfile_to_samples = pipelinefilter(tarfile_samples)

@@ -56,11 +56,22 @@ def this_worker() -> Place:
     return Place(worker.id, worker.num_workers) if worker else Place(0, 1)
 
 
+_spare_rows: dict[int, list[torch.Tensor]] = {}
+
+
+def _shared_row() -> torch.Tensor:
+    """Many rows come from one piece of shared memory, since each piece holds a file open."""
+    rows = _spare_rows.setdefault(os.getpid(), [])
+    if not rows:
+        rows += torch.empty(64, _MOST_WORKERS, dtype=torch.int64).share_memory_().unbind()
+    return rows.pop()
+
+
 class WorkerCounter:
     """A number for each worker, in shared memory: it outlives them, and the parent can set it."""
 
     def __init__(self, value: int = 0) -> None:
-        self._values = torch.full((_MOST_WORKERS,), value).share_memory_()
+        self._values = _shared_row().fill_(value)
 
     def __setstate__(self, state: dict[str, torch.Tensor]) -> None:
         # An ordinary pickle or copy has made private memory of it.

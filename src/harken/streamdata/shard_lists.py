@@ -19,6 +19,7 @@ from harken.streamdata.seeds import this_rank, this_worker
 from harken.streamdata.stage import Epochs, PipelineStage
 
 Urls = Location | Iterable[Location]
+_READERS = "harken.streamdata.readers"
 
 
 class _ShardList(Epochs, IterableDataset[dict[str, str]]):
@@ -185,19 +186,19 @@ def non_empty(src: Iterable[Any]) -> Iterator[Any]:
 def check_split_by_worker(stages: Sequence[Any]) -> None:
     """Refuse a pipeline in which each worker would read every shard.
 
-    A stage of the user's own may be a splitter, so with one of those nothing can be said.
+    A stage of the user's own before the reader may be a splitter, and is trusted.
     """
     workers = this_worker().total
-    if workers == 1 or not stages or not isinstance(stages[0], _ShardList):
+    if workers == 1 or not stages or not isinstance(stages[0], _ShardList | list | tuple):
         return
-    for stage in stages[1:]:
-        home = getattr(getattr(stage, "factory", stage), "__module__", "")
-        if (
-            stage is split_by_worker
-            or isinstance(stage, resampled)
-            or not home.startswith("harken.")
-        ):
-            return
+    homes = [getattr(getattr(each, "factory", each), "__module__", "") for each in stages[1:]]
+    if _READERS in homes:
+        homes = homes[: homes.index(_READERS)]
+    elif not isinstance(stages[0], _ShardList):
+        return
+    splits = any(each is split_by_worker or isinstance(each, resampled) for each in stages)
+    if splits or not all(home.startswith("harken.") for home in homes):
+        return
     raise ConfigError(
         f"All {workers} workers would read every shard. Add the stage split_by_worker."
     )

@@ -60,6 +60,10 @@ class Epochs:
         self.seed = seed
         self._epochs = WorkerCounter(first_epoch)
 
+    @property
+    def next_epoch(self) -> int:
+        return self._epochs.get()
+
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch, also in workers that are already running."""
         self._epochs.set(epoch)

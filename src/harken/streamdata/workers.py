@@ -12,7 +12,7 @@ from torch.utils.data import Dataset, get_worker_info
 from harken.audio.flac_kernel import decode_sound_flac
 from harken.corpus.tally import Problem, Tally
 from harken.corpus.utterance import Packed
-from harken.errors import HarkenError, UtteranceError
+from harken.errors import ConfigError, HarkenError, UtteranceError
 from harken.shards import access, urls
 from harken.streamdata.audio_stages import with_waveform
 from harken.streamdata.plan import Item
@@ -31,6 +31,13 @@ def _add_checked_audio(sample: Sample, data: bytes) -> Sample:
     return add_audio(sample, data)
 
 
+def _through(stages: Sequence[Stage], item: Any) -> list[Any]:
+    stream: Iterable[Any] = [item]
+    for stage in stages:
+        stream = stage(stream)
+    return list(stream)
+
+
 def run_stages(item: Packed, stages: Sequence[Stage], seed: object, tally: Tally) -> list[Sample]:
     """Process one utterance alone, so that whatever a stage refuses or drops has a name."""
     shard, entry = item
@@ -43,14 +50,15 @@ def run_stages(item: Packed, stages: Sequence[Stage], seed: object, tally: Tally
         "speaker": entry.speaker,
     }
     try:
-        stream: Iterable[Sample] = [_add_checked_audio(sample, access.read_audio(shard, entry))]
-        for stage in stages:
-            stream = stage(stream)
-        if not (samples := list(stream)):
+        if not (
+            samples := _through(stages, _add_checked_audio(sample, access.read_audio(shard, entry)))
+        ):
             raise UtteranceError("filtered", "a stage dropped it.")
     except UtteranceError as error:
         tally.problems.append(Problem.of(error, entry.id))
         return []
+    if not isinstance(samples[0], dict):
+        raise ConfigError("The stages must give dictionaries. Put those for batches in `collate`.")
     tally.used += 1
     return samples
 
@@ -61,7 +69,8 @@ class BatchMaker(Dataset[Any]):
     Our own errors are returned, since a DataLoader would bury their message in a traceback.
     """
 
-    def __init__(self, stages: Sequence[Stage], collate: Stage) -> None:
+    def __init__(self, stages: Sequence[Stage], collate: Stage | Sequence[Stage]) -> None:
+        collate = collate if isinstance(collate, Sequence) else [collate]
         self._stages, self._collate, self._courier = stages, collate, Courier()
 
     def __getitem__(self, task: Any) -> Any:
@@ -70,7 +79,7 @@ class BatchMaker(Dataset[Any]):
         try:
             for packed, lap in items:
                 samples += run_stages(packed, self._stages, (*seed, lap), tally)
-            result = next(self._collate([samples])) if samples else None, tally
+            result = _through(self._collate, samples)[0] if samples else None, tally
         except HarkenError as error:
             return error
         return self._courier.send(result) if get_worker_info() else result

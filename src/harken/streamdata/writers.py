@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import io
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from typing import IO, Any, Self
 
@@ -36,7 +37,11 @@ def _with_encoded_audio(sample: Sample) -> Sample:
     rate = sample.pop("sample_rate") if sounds else None
     for key in sounds:
         stream = io.BytesIO()
-        soundfile.write(stream, np.asarray(sample[key]).T, rate, format=key.upper())
+        samples = np.asarray(sample[key])
+        samples = samples.T if samples.ndim == 2 and len(samples) < samples.shape[1] else samples
+        # Sixteen bits would clip what a gain has made louder than full scale.
+        loud = samples.dtype.kind == "f" and np.abs(samples).max(initial=0) > 1
+        soundfile.write(stream, samples, rate, "FLOAT" if loud else None, format=key.upper())
         sample[key] = stream.getvalue()
     return sample
 
@@ -45,6 +50,7 @@ class _Closing:
     """A context manager that closes on success and leaves no output on failure."""
 
     _open: contextlib.ExitStack
+    _writer: Any
 
     def close(self) -> None:
         raise NotImplementedError
@@ -56,7 +62,12 @@ class _Closing:
         if failure[0] is None:
             self.close()
         else:
+            self._writer = None
             self._open.__exit__(*failure)
+
+    def __del__(self) -> None:
+        if getattr(self, "_writer", None):
+            warnings.warn("A writer was never closed, so its last shard is lost.", stacklevel=2)
 
 
 class TarWriter(_Closing):
@@ -102,7 +113,7 @@ class TarWriter(_Closing):
             raise DataError(f"The key {key!r} would not come back from a shard. Rename it.")
         try:
             fields = self._encode(sample)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, soundfile.SoundFileError) as error:
             raise DataError(f"Sample {key!r}: {error}") from error
         self._writer.write(key, fields)
         self._last_key = key
