@@ -136,6 +136,9 @@ def test_fbank_keeps_other_keys_and_cmvn_leaves_padding_alone(tmp_path):
         torch.var_mean(real, 0, correction=0), (torch.ones(23), torch.zeros(23)), atol=1e-4, rtol=0
     )
     assert not feats[1, lengths[1] :].any()
+    (tmp_path / "cmvn").write_text('{"mean_stat": [NaN], "var_stat": [1], "frame_num": 1}')
+    with pytest.raises(DataError, match="mean_stat"):
+        list(streamdata.audio_cmvn(tmp_path / "cmvn")([]))
 
 
 @pytest.mark.parametrize(

@@ -205,7 +205,7 @@ def audio_cmvn(source: Iterable[Batch], cmvn_file: str | Path) -> Iterator[Batch
         stats = json.loads(text)
         sums = torch.tensor([stats["mean_stat"], stats["var_stat"]], dtype=torch.float64)
         mean, square = sums / stats["frame_num"]
-        if mean.ndim != 1 or not square.isfinite().all():
+        if mean.ndim != 1 or not (mean + square).isfinite().all():
             raise ValueError
     except (ValueError, KeyError, TypeError):
         raise DataError(

@@ -1,8 +1,8 @@
 """Cutting a window's utterances into batches of like duration, as many as its summary promised."""
 
 import heapq
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,17 +46,18 @@ def fill_batches(
     return [groups[index] for index in random.permutation(count)] if random else groups
 
 
-def count_batches(histograms: Iterable[tuple[int, Sequence[int]]], limits: BatchLimits) -> int:
+def count_batches(histograms: Sequence[tuple[int, Sequence[int]]], limits: BatchLimits) -> int:
     """How many batches suffice even if every utterance is the longest of its duration bin.
 
     A histogram is its first bin, and the counts from that on.
     """
-    counts: dict[int, int] = defaultdict(int)
-    for first_bin, bin_counts in histograms:
-        for bin, count in enumerate(bin_counts, first_bin):
-            counts[bin] += count
+    lowest = min(first for first, _ in histograms)
+    counts = [0] * (max(first + len(each) for first, each in histograms) - lowest)
+    for first, each in histograms:
+        span = slice(first - lowest, first - lowest + len(each))
+        counts[span] = map(operator.add, counts[span], each)
     batches = room = 0
-    for bin, count in sorted(counts.items(), reverse=True):
+    for bin, count in reversed(list(enumerate(counts, lowest))):
         capacity = limits.capacity(2 ** (bin / BINS_PER_DOUBLING + 1e-9))
         opened = max(0, -(-(count - room) // capacity))
         batches, room = batches + opened, room + opened * capacity - count
