@@ -23,6 +23,7 @@ from harken import audio, corpus, streamdata
 from harken.corpus.pool import in_groups
 
 RATE, BINS, CLIP_SECONDS, CLIPS, BATCH, ROUNDS = 16000, 80, 12, 192, 16, 5
+WORKER_ROUNDS = 15  # the clock is noisier than CPU time
 SPEEDS = (0.9, 1.0, 1.1)
 TEXT = "ONE FIVE TWO THREE SIX " * 5
 TABLE = {"<space>": 1} | {letter: ord(letter) for letter in TEXT if letter != " "}
@@ -133,7 +134,7 @@ def compare_workers(root: Path) -> None:
         jobs = {n: functools.partial(collections.deque, loader, 0) for n, loader in loaders.items()}
         one, two = (
             laps * CLIPS * CLIP_SECONDS / taken
-            for taken in median_seconds(jobs, ROUNDS, time.perf_counter).values()
+            for taken in median_seconds(jobs, WORKER_ROUNDS, time.perf_counter).values()
         )
         print(f"| {suffix.upper()} | {one:,.0f} | {two:,.0f} | {two / one:.2f} |")
 
