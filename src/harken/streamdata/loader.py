@@ -22,10 +22,12 @@ from harken.streamdata.audio_stages import audio_padding
 from harken.streamdata.batching import BatchLimits
 from harken.streamdata.seeds import Place, this_rank
 from harken.streamdata.stage import Stage
-from harken.streamdata.workers import BatchMaker, Task, leave_interrupts_to_parent
+from harken.streamdata.workers import BatchMaker, Task, leave_interrupts_to_parent, make_task
 
 Corpus = Location | Sequence[Shard]
 _STATE_FORMAT = 1
+# Batches leave in order, so with too few in hand a quick worker waits for a slow one.
+_BATCHES_AHEAD = 4
 
 
 class _Tasks:
@@ -104,6 +106,8 @@ class ShardLoader:
         self._corpora, self._tasks = _weighted(corpora, weights), _Tasks()
         self._limits = BatchLimits(seconds=batch_seconds, utterances=batch_utterances)
         self._window_shards, self._shuffle, self._seed = window_shards, shuffle, seed
+        if workers:
+            options.setdefault("prefetch_factor", _BATCHES_AHEAD)
         self._results = DataLoader(
             BatchMaker(stages, collate or audio_padding()),
             sampler=self._tasks,
@@ -165,7 +169,7 @@ class ShardLoader:
             self.set_epoch(self.epoch + 1)
         self._just_loaded = False
         seed = self._seed, self.epoch
-        self._tasks.remaining = ((seed, items) for items in self.planned_batches())
+        self._tasks.remaining = (make_task(seed, items) for items in self.planned_batches())
         for result in self._results:
             if isinstance(result, HarkenError):
                 raise result

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_MOST_BLOCKS, _ALIGNMENT, _ROOM_TO_GROW = 8, 64, 1.25
+_MOST_BLOCKS, _ALIGNMENT, _ROOM_TO_GROW = 10, 64, 1.25
 _PLAIN_TYPES = (torch.float32, torch.float64, torch.float16, torch.int64, torch.int32, torch.bool)
 # In the parent: for each `Courier`, the blocks of its workers.
 _received: dict[str, dict[tuple[int, int], np.ndarray]] = {}

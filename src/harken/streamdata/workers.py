@@ -14,6 +14,7 @@ from harken.corpus.tally import Problem, Tally
 from harken.corpus.utterance import Packed
 from harken.errors import ConfigError, HarkenError, UtteranceError
 from harken.shards import access, urls
+from harken.shards.index import Entry, ShardFile
 from harken.streamdata.audio_stages import with_waveform
 from harken.streamdata.plan import Item
 from harken.streamdata.readers import add_audio
@@ -21,7 +22,13 @@ from harken.streamdata.seeds import Sample
 from harken.streamdata.stage import Stage
 from harken.streamdata.transport import Courier
 
-Task = tuple[tuple[int, int], list[Item]]  # the seed and the epoch, and a batch's utterances
+# The seed and the epoch; and for each utterance of a batch its shard, its entry and its lap.
+Task = tuple[tuple[int, int], list[tuple[tuple[Any, ...], tuple[Any, ...], int]]]
+
+
+def make_task(seed: tuple[int, int], items: Iterable[Item]) -> Task:
+    """In plain tuples, which pickle several times faster: the parent does this for all workers."""
+    return seed, [(shard[:], entry[:], lap) for (shard, entry), lap in items]
 
 
 def _add_checked_audio(sample: Sample, data: bytes) -> Sample:
@@ -77,7 +84,8 @@ class BatchMaker(Dataset[Any]):
         seed, items = task
         samples, tally = [], Tally()
         try:
-            for packed, lap in items:
+            for shard, entry, lap in items:
+                packed = Packed(ShardFile(*shard), Entry(*entry))
                 samples += run_stages(packed, self._stages, (*seed, lap), tally)
             result = _through(self._collate, samples)[0] if samples else None, tally
         except HarkenError as error:
