@@ -67,6 +67,7 @@ class OutputFolder:
     def _clear(self, path: Path) -> None:
         shards = path.glob("shard-??????.tar") if self._packing else ()
         for leftover in (
+            path / index.INDEX_FILE,
             *(shard for shard in shards if self._is_left_over(str(shard))),
             *path.glob("shard-??????.harken.jsonl"),
             *path.glob(".shard-*.partial"),
