@@ -21,7 +21,7 @@ class OutputFolder:
 
     def __init__(self, location: str, inputs: Sequence[str], packing: bool) -> None:
         self._location, self._packing = location, packing
-        self._inputs = {_identity(url) for url in inputs}
+        self._inputs = {urls.resolved(url) for url in inputs}
         self._marker = urls.join(location, index.UNFINISHED_FILE)
         self._tried_before = False
 
@@ -78,12 +78,8 @@ class OutputFolder:
 
     def _is_left_over(self, url: str) -> bool:
         with contextlib.suppress(ShardError):
-            return _identity(url) not in self._inputs and is_packed_by_us(url)
+            return urls.resolved(url) not in self._inputs and is_packed_by_us(url)
         return False
 
     def _taken(self) -> DataError:
         return DataError(f"{urls.shown(self._location)} is not empty. Choose another folder.")
-
-
-def _identity(url: str) -> Path | str:
-    return path.resolve() if (path := urls.local_path(url)) else url

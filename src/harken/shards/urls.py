@@ -27,6 +27,11 @@ def local_path(url: str) -> Path | None:
     return Path(re.sub("^file:(//)?", "", url))
 
 
+def resolved(url: str) -> Path | str:
+    """The same for every spelling of a local file. Anything else is returned as it is."""
+    return path.resolve() if (path := local_path(url)) else url
+
+
 def is_tar(url: str) -> bool:
     name = urlsplit(url).path if is_remote(url) else url
     return name.lower().endswith((".tar", ".tar.gz", ".tgz"))

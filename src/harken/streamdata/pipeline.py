@@ -88,7 +88,7 @@ class DataPipeline(Epochs, IterableDataset[Any]):
         return True
 
     def set_epoch(self, epoch: int) -> None:
-        if epoch != self._epochs.get():
+        if epoch != self.next_epoch:
             self._skip = 0
         super().set_epoch(epoch)
         self.pipeline.set_epoch(epoch)
@@ -113,7 +113,7 @@ class DataPipeline(Epochs, IterableDataset[Any]):
         self._handed_out = None
 
     def state_dict(self) -> dict[str, int]:
-        epoch, position = self._handed_out or (self._epochs.get(), self._skip)
+        epoch, position = self._handed_out or (self.next_epoch, self._skip)
         return {"epoch": epoch, "position": position}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:

@@ -159,12 +159,11 @@ def cached_tarfile_samples(
     cache = ShardCache(cache_dir or os.environ.get("WDS_CACHE", "./_cache"), size or None)
 
     def open_shard(url: str) -> Unpacked:
-        path = urls.local_path(url)
-        if path and not always:
+        if urls.local_path(url) and not always:
             return storage.open_shard(url)
         if verbose:
             print(f"{urls.shown(url_to_name(url))} through {cache.folder}", file=sys.stderr)
-        return Unpacked(cache.open(str(path.resolve()) if path else url), url)
+        return Unpacked(cache.open(str(urls.resolved(url))), url)
 
     parse = functools.partial(read_samples, max_bytes=max_member_bytes, first_dot=first_dot)
     return _read(src, open_shard, handler, parse)

@@ -57,9 +57,8 @@ def run_stages(item: Packed, stages: Sequence[Stage], seed: object, tally: Tally
         "speaker": entry.speaker,
     }
     try:
-        if not (
-            samples := _through(stages, _add_checked_audio(sample, access.read_audio(shard, entry)))
-        ):
+        sample = _add_checked_audio(sample, access.read_audio(shard, entry))
+        if not (samples := _through(stages, sample)):
             raise UtteranceError("filtered", "a stage dropped it.")
     except UtteranceError as error:
         tally.problems.append(Problem.of(error, entry.id))

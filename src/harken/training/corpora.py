@@ -33,7 +33,7 @@ def fingerprint(corpus: str, allow_commands: bool) -> str:
         return digest.hexdigest()[:16]
     if shards := find_shards(corpus, allow_commands):
         # Their index says where they are, so these may not be moved.
-        places = [path.resolve() if (path := urls.local_path(url)) else url for url in shards]
+        places = [urls.resolved(url) for url in shards]
         digest.update(repr([(str(place), _file_size(place)) for place in places]).encode())
         return digest.hexdigest()[:16]
     for item in scan(corpus, allow_commands):

@@ -71,9 +71,10 @@ def prepare_run(recipe: Recipe, args: RunArguments, run: RunFolder, resuming: bo
         ).select(lambda entry: input_path.check_length(entry, config))
         for role, corpora in _corpora(args).items()
     )
-    train, dev = (checked(train), checked(dev)) if args.dev else hold_out(checked(train))
     if args.dev:
-        warn_of_overlap(train, dev)
+        warn_of_overlap(checked(train), checked(dev))
+    else:
+        train, dev = hold_out(checked(train))
     if resuming:
         tokenizer = Tokenizer.load(run.path)
     else:
