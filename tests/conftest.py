@@ -10,6 +10,7 @@ import pytest
 
 from harken.cli import main
 from harken.shards import remote
+from tests.kaldi import programs
 from tests.servers import FlakyServer
 from tests.tones import TINY, write_corpus
 
@@ -20,6 +21,13 @@ def outside_data():
     if not (folder / "fixtures").is_dir():
         pytest.skip(f"{folder} has no fixtures; set HARKEN_TEST_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def kaldi_programs():
+    if not programs.INSTALLED:
+        pytest.skip(programs.ADVICE)
+    return programs
 
 
 @pytest.fixture

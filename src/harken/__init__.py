@@ -21,7 +21,17 @@ _HOMES = {
     "Transcript": "recognizer",
     "load": "recognizer",
 }
-_PACKAGES = {"audio", "collate", "corpus", "features", "streamdata", "tasks", "text"}
+_PACKAGES = {
+    "audio",
+    "collate",
+    "corpus",
+    "export",
+    "features",
+    "kaldi",
+    "streamdata",
+    "tasks",
+    "text",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,7 +6,7 @@ import io
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,6 +24,17 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+
+
+def locate(name: str, folders: Sequence[Path]) -> Path:
+    """`name` in the first of `folders` that has it; in the first of all, if none has."""
+    # A list written on Windows has backslashes, which elsewhere are letters of a name.
+    for spelling in dict.fromkeys([name, name.replace("\\", "/")]):
+        for folder in folders:
+            path = folder / os.path.expanduser(spelling)  # noqa: PTH111 (never raises)
+            if os.path.exists(path):  # noqa: PTH110 (never raises)
+                return path
+    return folders[0] / name
 
 
 def open_binary(path: Path) -> BinaryIO:

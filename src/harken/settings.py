@@ -121,6 +121,12 @@ def parse_override(override: str) -> dict[str, Any]:
     return unflatten({key.strip(): _load_yaml(value, repr(override))})
 
 
+def parse_flat_overrides(overrides: Iterable[str]) -> dict[str, Any]:
+    """For options with Kaldi's names, which may be written with dashes as there."""
+    pairs = (pair for override in overrides for pair in parse_override(override).items())
+    return {key.replace("-", "_"): value for key, value in pairs}
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     """Read a YAML file of keys and values."""
     values = _load_yaml(files.read_text(path), str(path))

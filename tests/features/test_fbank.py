@@ -7,7 +7,7 @@ import soundfile
 
 from harken.errors import ConfigError, DataError
 from harken.features import fbank
-from harken.features.moments import mean_and_deviation
+from harken.features.cmvn import mean_and_deviation
 from harken.features.sinc import resample_like_kaldi
 
 KNF_NAMES = {

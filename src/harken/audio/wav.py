@@ -18,6 +18,10 @@ class WavLayout(NamedTuple):
     size: int
 
 
+def is_placeholder(size: int) -> bool:
+    return size == 0 or size >= _LEAST_PLACEHOLDER
+
+
 def wav_layout(data: bytes, name: str) -> WavLayout | None:
     """Where the samples lie, or None if this is not a well-formed RIFF WAV file."""
     if data[:4] != b"RIFF" or data[8:12] != b"WAVE":

@@ -7,7 +7,14 @@ from typing import Annotated
 import typer
 
 import harken
-from harken.cli import corpus_commands, demo, model_commands, train_command
+from harken.cli import (
+    corpus_commands,
+    demo,
+    export_command,
+    inspect_command,
+    model_commands,
+    train_command,
+)
 from harken.cli.output import LogHandler, note
 
 app = typer.Typer(
@@ -20,12 +27,14 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
-    corpus_commands.inspect,
+    inspect_command.inspect,
     corpus_commands.prepare,
     train_command.train,
     model_commands.test,
     model_commands.transcribe,
     model_commands.score,
+    corpus_commands.features,
+    export_command.export,
 ):
     app.command()(command)
 

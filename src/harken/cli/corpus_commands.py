@@ -1,65 +1,20 @@
-"""`inspect` and `prepare`."""
+"""`prepare` and `features`."""
 
+import enum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from harken.cli import flags
-from harken.cli.output import note, progress, result, result_json
-
-_SHOWN_CHARACTERS = 120
+from harken.cli.output import note, progress, result
 
 
-def inspect(
-    path: Annotated[str, Argument(metavar="CORPUS|MODEL", help="A corpus, or a model folder.")],
-    json: flags.Json = False,
-    jobs: flags.Jobs = None,
-    allow_commands: flags.AllowCommands = False,
-) -> None:
-    """List a corpus's hours, speakers, durations and problems, or describe a model.
-
-    Example: harken inspect train.jsonl
-    """
-    from harken import corpus
-    from harken.models.folder import describe_model, is_model
-
-    if is_model(Path(path)):
-        facts = describe_model(path)
-        text = _table({name.replace("_", " "): value for name, value in facts.items()})
-    else:
-        with progress("Reading") as advance:
-            facts = corpus.inspect(
-                path, jobs=jobs, allow_commands=allow_commands, on_progress=advance
-            )
-        text = _describe_corpus(facts)
-    if json:
-        result_json(facts)
-    else:
-        result(text)
-
-
-def _table(rows: dict[str, Any]) -> str:
-    return "\n".join(f"{name:14}{value}" for name, value in rows.items())
-
-
-def _describe_corpus(facts: dict[str, Any]) -> str:
-    from harken.corpus.tally import Problem, describe_problems
-
-    problems, characters = [Problem(**each) for each in facts["problems"]], facts["characters"]
-    rows = {
-        "utterances": f"{facts['utterances']:,} usable of {facts['read']:,}",
-        "hours": f"{facts['hours']:.2f} ({60 * facts['hours']:,.1f} minutes)",
-        "speakers": facts["speakers"] or "not given",
-        "seconds": ", ".join(f"{name} {value:.2f}" for name, value in facts["durations"].items()),
-        "sample rates": ", ".join(
-            f"{rate} Hz ({n:,})" for rate, n in facts["sample_rates"].items()
-        ),
-        "words": f"{facts['words']:,}, of which {facts['distinct_words']:,} differ",
-        "characters": f"{len(characters):,}: {characters[:_SHOWN_CHARACTERS]}",
-        "problems": len(problems) or "none",
-    }
-    return f"{_table(rows)}\n{describe_problems(problems, len(problems))}".rstrip()
+class Kind(enum.StrEnum):
+    fbank = "fbank"
+    mfcc = "mfcc"
+    spectrogram = "spectrogram"
+    pitch = "pitch"
 
 
 def prepare(
@@ -92,3 +47,56 @@ def prepare(
         note(
             f"{describe_problems(tally.problems)}\nAll of them are listed in {out}/{SKIPPED_FILE}."
         )
+
+
+def features(
+    corpus: flags.Corpus,
+    out: Annotated[
+        str,
+        Argument(
+            metavar="WSPECIFIER|FOLDER",
+            help="Such as ark,scp:feats.ark,feats.scp or ark,t:-. A folder becomes a Kaldi data "
+            "directory with feats.scp and cmvn.scp; it is new, or the corpus itself.",
+        ),
+    ],
+    settings: Annotated[
+        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as num_mel_bins=80.")
+    ] = None,
+    kind: Annotated[
+        Kind | None, Option(help="[default: the one in the configuration's name, or fbank]")
+    ] = None,
+    config: Annotated[Path | None, Option(help="A Kaldi file such as conf/mfcc.conf.")] = None,
+    add_pitch: Annotated[
+        bool, Option("--add-pitch", help="Append three pitch features, as make_mfcc_pitch.sh does.")
+    ] = False,
+    compress: Annotated[
+        bool, Option("--compress", help="Store a byte for each value, as Kaldi's recipes do.")
+    ] = False,
+    jobs: flags.Jobs = None,
+    max_skipped: flags.MaxSkipped = None,
+    allow_commands: flags.AllowCommands = False,
+) -> None:
+    """Compute Kaldi's features of a corpus, which needs no transcripts, and write ark and scp.
+
+    Example: harken features data/train ark,scp:feats.ark,feats.scp --config conf/mfcc.conf
+    """
+    from harken.corpus import write_features
+    from harken.corpus.tally import describe_problems
+    from harken.settings import parse_flat_overrides
+
+    with progress("Computing") as advance:
+        tally = write_features(
+            corpus,
+            out,
+            kind and kind.value,
+            config=config,
+            options=parse_flat_overrides(settings or []),
+            add_pitch=add_pitch,
+            compress=compress,
+            allow_commands=allow_commands,
+            on_progress=advance,
+            **flags.given(jobs=jobs, max_skipped=max_skipped),
+        )
+    note(f"{out}: {tally.counts()}")
+    if tally.problems:
+        note(describe_problems(tally.problems, len(tally.problems)))

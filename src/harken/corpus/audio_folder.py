@@ -41,7 +41,7 @@ def has_transcribed_audio(root: Path) -> bool:
     return any(is_audio(path) and path.with_suffix(".txt").exists() for path in paths)
 
 
-def read_audio_folder(root: Path) -> Iterator[Utterance | Problem]:
+def read_audio_folder(root: Path, need_text: bool = True) -> Iterator[Utterance | Problem]:
     """An id is the path below `root` without its ending; the speaker is its first folder."""
 
     def id_of(path: Path) -> str:
@@ -54,12 +54,12 @@ def read_audio_folder(root: Path) -> Iterator[Utterance | Problem]:
         for path in filter(is_audio, paths):
             id = id_of(path)
             unpaired.pop(id, None)
-            if id not in transcripts:
+            if need_text and id not in transcripts:
                 detail = f"{path.with_suffix('.txt')} does not exist. Write the words in it."
                 yield Problem(id, "missing transcript", detail)
                 continue
             try:
-                text = files.read_text(transcripts[id])
+                text = files.read_text(transcripts[id]) if id in transcripts else ""
             except DataError as error:
                 yield Problem(id, "unreadable transcript", str(error))
                 continue

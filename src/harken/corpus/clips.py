@@ -10,10 +10,12 @@ import soundfile
 
 from harken.audio import decoding
 from harken.audio.samples import pick_channel, to_mono
+from harken.audio.wav import wav_layout
 from harken.corpus import kaldi_commands
 from harken.corpus.tally import Problem
-from harken.corpus.utterance import Command, Packed, Source, Streamed, Utterance
+from harken.corpus.utterance import Archived, Command, Packed, Source, Streamed, Utterance
 from harken.errors import UtteranceError
+from harken.kaldi import Error, streams, waves
 from harken.shards import access, urls
 
 # How far listed times may be from the audio's. Kaldi allows segments the same.
@@ -56,6 +58,12 @@ class ClipLoader:
         self._source: Source | None = None
         self._whole = Clip(np.empty((0, 1)), 1)
 
+    @property
+    def is_kaldi_wav(self) -> bool:
+        """Whether the last recording is a 16-bit WAV file, the one kind that Kaldi reads."""
+        layout = self._whole.file and wav_layout(self._whole.file[1], "the recording")
+        return bool(layout and layout.is_pcm16)
+
     def load(self, utterance: Utterance) -> Clip | Problem:
         name = _name(utterance.source)
         try:
@@ -78,17 +86,31 @@ class ClipLoader:
                 yield clip if isinstance(clip, Problem) else (item, clip)
 
 
+def by_recording(items: Iterable[Utterance | Problem]) -> list[Utterance | Problem]:
+    """Segments of one recording next to each other, so that it is decoded once."""
+    groups: dict[object, list[Utterance | Problem]] = {}
+    for item in items:
+        groups.setdefault(item.source if isinstance(item, Utterance) else item, []).append(item)
+    return [item for group in groups.values() for item in group]
+
+
 def _name(source: Source) -> str:
     if isinstance(source, Command):
         return f"the output of `{source.line}`"
-    if isinstance(source, Path):
-        return str(source)
+    if isinstance(source, Path | Archived):
+        return str(source if isinstance(source, Path) else source.location)
     return urls.shown(source.shard.url if isinstance(source, Packed) else source.url)
 
 
 def _open(source: Source, name: str) -> Clip:
     if isinstance(source, Command):
         data = kaldi_commands.run(source)
+    elif isinstance(source, Archived):
+        try:
+            with streams.open_reader(source.location) as reader:
+                data = waves.read_wave_file(reader)
+        except Error as error:
+            raise UtteranceError("unreadable audio", str(error)) from None
     elif isinstance(source, Packed):
         data = access.read_audio(*source)
     elif isinstance(source, Streamed):

@@ -12,6 +12,7 @@ from harken.corpus.tally import Problem
 from harken.corpus.tar_shards import find_shards, read_shard
 from harken.corpus.utterance import Packed, Utterance
 from harken.errors import DataError, ShardError, UtteranceError
+from harken.kaldi.specifiers import is_specifier
 from harken.shards import index, storage, urls
 from harken.text.cleaning import clean
 
@@ -51,20 +52,24 @@ def read(
 
 
 def scan(
-    corpus: Corpus, allow_commands: bool, lenient: bool = False
+    corpus: Corpus, allow_commands: bool, lenient: bool = False, *, need_text: bool = True
 ) -> Iterator[Utterance | Problem]:
     """Each listed utterance with its text cleaned, or what is wrong with it. Decodes no audio.
 
     A damaged shard that has no index hides how much was lost. It raises, unless `lenient`.
+    Without `need_text`, a missing transcript is an empty one, and no problem.
     """
     item = None
-    for item in checked(_open(os.fspath(corpus), allow_commands, lenient), corpus):
+    items = _open(os.fspath(corpus), allow_commands, lenient, need_text)
+    for item in checked(items, corpus, need_text):
         yield item
     if item is None:
         raise DataError(f"{corpus} lists no utterances. See docs/data.md for the layouts.")
 
 
-def checked(items: Iterator[Utterance | Problem], corpus: Corpus) -> Iterator[Utterance | Problem]:
+def checked(
+    items: Iterator[Utterance | Problem], corpus: Corpus, need_text: bool = True
+) -> Iterator[Utterance | Problem]:
     """Clean each text, and turn empty ones and repeated ids into problems."""
     seen = set()
     for item in items:
@@ -72,14 +77,16 @@ def checked(items: Iterator[Utterance | Problem], corpus: Corpus) -> Iterator[Ut
             yield item
         elif item.id in seen:
             yield Problem(item.id, "duplicate id", f"{corpus} has this id already. Rename one.")
-        elif text := clean(item.text):
+        elif (text := clean(item.text)) or not need_text:
             seen.add(item.id)
             yield dataclasses.replace(item, text=text)
         else:
             yield Problem(item.id, "empty transcript", f"{corpus} gives it no words. Add them.")
 
 
-def _open(name: str, allow_commands: bool, lenient: bool) -> Iterator[Utterance | Problem]:
+def _open(
+    name: str, allow_commands: bool, lenient: bool, need_text: bool
+) -> Iterator[Utterance | Problem]:
     path = urls.local_path(name)
     if index.is_prepared(name):
         return _read_indexed(name)
@@ -93,16 +100,18 @@ def _open(name: str, allow_commands: bool, lenient: bool) -> Iterator[Utterance 
         return _read_unindexed(shards, lenient)
     if not path:
         raise DataError(f"{urls.shown(name)} has no index.json. A URL must lead to shards.")
+    if not path.exists() and is_specifier(name):
+        raise DataError(f"{name} is a table, not a corpus. Give the folder that has its wav.scp.")
     if not path.exists():
         raise DataError(f"{path} does not exist. Give a manifest, a folder or shards.")
     if not path.is_dir():
-        return read_manifest(path)
+        return read_manifest(path, need_text)
     if (path / "wav.scp").exists():
-        return read_kaldi_folder(path, allow_commands)
+        return read_kaldi_folder(path, allow_commands, need_text)
     manifests = sorted(str(manifest) for manifest in path.glob("*.jsonl"))
     has_audio = any(is_audio(name) for names in walk(path) for name in names)
     if has_audio and (not manifests or has_transcribed_audio(path)):
-        return read_audio_folder(path)
+        return read_audio_folder(path, need_text)
     remedy = f"Name a manifest: {', '.join(manifests[:5])}." if manifests else "See docs/data.md."
     raise DataError(f"{path} holds no shards, wav.scp or audio with .txt files. {remedy}")
 

@@ -9,7 +9,6 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr, ValidationError
 
 from harken import files
-from harken.corpus.paths import locate
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
 from harken.errors import DataError
@@ -18,11 +17,11 @@ _EXAMPLE = '{"audio_filepath": "a.wav", "text": "hello"}'
 _Seconds = Annotated[float, Field(ge=0, le=1e7, allow_inf_nan=False)]
 
 
-class _Record(BaseModel):
+class _Recording(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     audio_filepath: str = Field(min_length=1)
-    text: StrictStr | StrictInt | None
+    text: StrictStr | StrictInt | None = None
     id: str | None = None
     speaker: str | None = None
     duration: _Seconds | None = None
@@ -30,7 +29,11 @@ class _Record(BaseModel):
     channel: int | None = Field(None, ge=0)
 
 
-def read_manifest(path: Path) -> Iterator[Utterance | Problem]:
+class _Transcribed(_Recording):
+    text: StrictStr | StrictInt | None
+
+
+def read_manifest(path: Path, need_text: bool = True) -> Iterator[Utterance | Problem]:
     first = True
     for number, line in files.read_lines(path):
         if not line.strip():
@@ -40,7 +43,7 @@ def read_manifest(path: Path) -> Iterator[Utterance | Problem]:
             raise DataError(f"{where}: not a manifest. Write one object a line, as in {_EXAMPLE}.")
         first = False
         try:
-            record = _Record.model_validate_json(line)
+            record = (_Transcribed if need_text else _Recording).model_validate_json(line)
         except ValidationError as error:
             yield _explain(line, where, error)
             continue
@@ -51,7 +54,7 @@ def read_manifest(path: Path) -> Iterator[Utterance | Problem]:
         yield Utterance(
             id=record.id or whole_name + part,
             text="" if record.text is None else str(record.text),
-            source=locate(record.audio_filepath, [path.parent, Path()]),
+            source=files.locate(record.audio_filepath, [path.parent, Path()]),
             speaker=record.speaker or None,
             duration=record.duration or None,
             start=record.offset,

@@ -2,10 +2,9 @@
 
 import contextlib
 import json
-from collections.abc import Iterable
 from typing import NamedTuple, cast
 
-from harken.corpus.clips import Clip, ClipLoader
+from harken.corpus.clips import Clip, ClipLoader, by_recording
 from harken.corpus.layouts import checked
 from harken.corpus.tally import Problem
 from harken.corpus.tar_shards import read_shard
@@ -32,20 +31,12 @@ def _entry(utterance: Utterance, clip: Clip, offset: int, audio: bytes) -> Entry
     return Entry(*about, clip.duration, clip.rate, offset, len(audio), checksum(audio))
 
 
-def _by_recording(items: Iterable[Utterance | Problem]) -> list[Utterance | Problem]:
-    """Segments of one recording next to each other, so that it is decoded once."""
-    groups: dict[object, list[Utterance | Problem]] = {}
-    for item in items:
-        groups.setdefault(item.source if isinstance(item, Utterance) else item, []).append(item)
-    return [item for group in groups.values() for item in group]
-
-
 def pack_shard(unit: tuple[str, list[Utterance | Problem]]) -> Contents:
     url, items = unit
     entries, problems = [], []
     with contextlib.suppress(_NothingToPack), storage.atomic_write(url) as stream:
         writer = SampleWriter(stream, group=ESCAPED_GROUP)
-        for loaded in ClipLoader().load_all(_by_recording(items)):
+        for loaded in ClipLoader().load_all(by_recording(items)):
             if isinstance(loaded, Problem):
                 problems.append(loaded)
                 continue

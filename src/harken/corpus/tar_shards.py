@@ -10,7 +10,6 @@ from pathlib import Path
 
 from harken import files
 from harken.corpus.audio_folder import has_transcribed_audio
-from harken.corpus.paths import locate
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Streamed, Utterance
 from harken.errors import DataError, UtteranceError
@@ -53,7 +52,8 @@ def _read_list(path: Path, allow_commands: bool) -> list[str] | None:
         urls.refuse_commands(names, path)
     bases = [path.parent, Path()]
     return [
-        str(locate(str(file), bases)) if (file := urls.local_path(name)) else name for name in names
+        str(files.locate(str(file), bases)) if (file := urls.local_path(name)) else name
+        for name in names
     ]
 
 

@@ -13,6 +13,12 @@ class Command(NamedTuple):
     line: str
 
 
+class Archived(NamedTuple):
+    """A recording inside a Kaldi archive, as `path:offset`."""
+
+    location: str
+
+
 class Packed(NamedTuple):
     """A recording inside an indexed shard."""
 
@@ -28,7 +34,7 @@ class Streamed(NamedTuple):
     data: bytes
 
 
-Source = Path | Command | Packed | Streamed
+Source = Path | Command | Archived | Packed | Streamed
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

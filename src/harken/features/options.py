@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from harken.settings import Settings
 
-MAX_FRAME_SAMPLES = 2**16
+MAX_FRAME_SAMPLES, MAX_SPECTROGRAM_SAMPLES = 2**16, 2**13
 EPSILON = 2.0**-23  # what Kaldi raises a value to before it takes the logarithm
 
 
@@ -44,6 +44,11 @@ class FrameOptions(Settings):
         size = self.window_size
         return 1 << (size - 1).bit_length() if self.round_to_power_of_two else size
 
+    @property
+    def first_sample(self) -> int:
+        """Of the first frame. What lies before the recording is its mirror image."""
+        return 0 if self.snip_edges else self.hop // 2 - self.window_size // 2
+
     def frames(self, samples: int) -> int:
         """How many frames so many samples give."""
         if self.snip_edges:
@@ -65,7 +70,30 @@ class FrameOptions(Settings):
         return self
 
 
-class MelOptions(FrameOptions):
+class SpectralOptions(FrameOptions):
+    """What fbank, MFCC and the spectrogram share."""
+
+    energy_floor: float = Field(0, ge=0)
+    raw_energy: bool = True
+    subtract_mean: bool = False
+
+
+class SpectrogramOptions(SpectralOptions):
+    """The options of Kaldi's `compute-spectrogram-feats`."""
+
+    @property
+    def size(self) -> int:
+        """Values in a frame."""
+        return self.fft_size // 2 + 1
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if self.fft_size > MAX_SPECTROGRAM_SAMPLES:
+            raise ValueError(f"frame_length may come to {MAX_SPECTROGRAM_SAMPLES} samples at most")
+        return self
+
+
+class MelOptions(SpectralOptions):
     """The triangular filters."""
 
     num_mel_bins: int = Field(23, ge=3, le=1024)
@@ -93,14 +121,31 @@ class FbankOptions(MelOptions):
     """The options of Kaldi's `compute-fbank-feats`."""
 
     use_energy: bool = False
-    energy_floor: float = Field(0, ge=0)
-    raw_energy: bool = True
     htk_compat: bool = False
     use_log_fbank: bool = True
     use_power: bool = True
-    subtract_mean: bool = False
 
     @property
     def size(self) -> int:
         """Values in a frame."""
         return self.num_mel_bins + self.use_energy
+
+
+class MfccOptions(MelOptions):
+    """The options of Kaldi's `compute-mfcc-feats`."""
+
+    num_ceps: int = Field(13, ge=1)
+    use_energy: bool = True
+    cepstral_lifter: float = 22
+    htk_compat: bool = False
+
+    @property
+    def size(self) -> int:
+        """Values in a frame."""
+        return self.num_ceps
+
+    @model_validator(mode="after")
+    def _check_cepstra(self) -> Self:
+        if self.num_ceps > self.num_mel_bins:
+            raise ValueError(f"num_ceps may be at most num_mel_bins, which is {self.num_mel_bins}")
+        return self

@@ -5,12 +5,23 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-_ZERO_CROSSINGS = 6
+
+def windowed_sinc(seconds: np.ndarray, cutoff: float, zero_crossings: int) -> np.ndarray:
+    """A low-pass filter's response so long after an impulse."""
+    turns = 2 * cutoff * seconds
+    window = (1 + np.cos(np.pi * (turns / zero_crossings).clip(-1, 1))) / 2
+    return window * np.sinc(turns) * 2 * cutoff
 
 
-def resample_like_kaldi(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
-    cutoff = 0.99 * min(rate, new_rate) / 2
-    half_width = _ZERO_CROSSINGS / (2 * cutoff)
+def resample_like_kaldi(
+    samples: np.ndarray,
+    rate: int,
+    new_rate: int,
+    cutoff: float | None = None,
+    zero_crossings: int = 6,
+) -> np.ndarray:
+    cutoff = cutoff or 0.99 * min(rate, new_rate) / 2
+    half_width = zero_crossings / (2 * cutoff)
     reach = math.ceil(half_width * rate) + 1
     common = math.gcd(rate, new_rate)
     period, new_period = rate // common, new_rate // common
@@ -20,8 +31,7 @@ def resample_like_kaldi(samples: np.ndarray, rate: int, new_rate: int) -> np.nda
     for phase in range(min(new_period, len(resampled))):
         nearest = phase * rate // new_rate
         lags = (nearest + np.arange(-reach, reach + 1)) / rate - phase / new_rate
-        window = (1 + np.cos(np.pi * (lags / half_width).clip(-1, 1))) / 2
-        weights = window * np.sinc(2 * cutoff * lags) * 2 * cutoff / rate
+        weights = windowed_sinc(lags, cutoff, zero_crossings) / rate
         outputs = resampled[phase::new_period]
         outputs[:] = neighbours[nearest::period][: len(outputs)] @ weights.astype(np.float32)
     return resampled

@@ -3,25 +3,13 @@
 import numpy as np
 
 from harken.features import spectra_kernel
-from harken.features.options import FrameOptions
+from harken.features.analysis import Analysis, window
+from harken.features.spectral import Seed, check_finite
 from harken.simd import LANES
 
 # Dither is read from this many Gaussian numbers at a random place for each group of frames.
 # Drawing every number afresh would cost more than the features do.
 _NOISE_PLACES = 2**16
-
-
-def _window(options: FrameOptions) -> np.ndarray:
-    angle = np.linspace(0, 2 * np.pi, options.window_size)
-    hann, blackman = 0.5 - 0.5 * np.cos(angle), options.blackman_coeff
-    return {
-        "povey": hann**0.85,
-        "hanning": hann,
-        "hamming": 0.54 - 0.46 * np.cos(angle),
-        "sine": np.sin(angle / 2),
-        "rectangular": np.ones_like(angle),
-        "blackman": blackman - 0.5 * np.cos(angle) + (0.5 - blackman) * np.cos(2 * angle),
-    }[options.window_type]
 
 
 def _radices(size: int) -> list[int]:
@@ -50,15 +38,19 @@ def _places(size: int, radices: list[int]) -> np.ndarray:
 
 
 class Spectra:
-    """Applies (filters, fft_size // 2 + 1) weights to the power or magnitude of each frame."""
+    """Carries out an `Analysis`."""
 
-    def __init__(self, options: FrameOptions, filters: np.ndarray, *, use_power: bool) -> None:
-        half = options.fft_size // 2
-        if filters.ndim != 2 or filters.shape[1] != half + 1:
-            raise ValueError(f"filters must be (count, {half + 1}), not {filters.shape}")
-        self._options = options
-        self._use_power = use_power
-        self._window = _window(options).astype(np.float32)
+    GROUP = LANES  # frames that share one draw of `draw_noise`
+
+    def __init__(self, analysis: Analysis) -> None:
+        options, filters = analysis.options, analysis.filters
+        half, count = options.fft_size // 2, len(filters)
+        projection = np.empty((0, count)) if analysis.projection is None else analysis.projection
+        if filters.shape[1:] != (half + 1,) or projection.shape[1:] != (count,):
+            raise ValueError(f"{filters.shape} and {projection.shape} do not fit {half + 1} bins")
+        self.analysis = analysis
+        self._window = window(options).astype(np.float32)
+        self._projection = np.pad(projection, [(0, -len(projection) % 4), (0, 0)]).astype("f4")
         radices = _radices(half)
         self._radices = np.array(radices, np.int64)
         self._places = _places(half, radices).astype(np.uint64)
@@ -68,40 +60,29 @@ class Spectra:
         self._filter_firsts = (filters != 0).argmax(axis=1)
         self._filter_ends = np.cumsum([len(span) for span in spans])
         # The kernel's real-input split leaves every amplitude doubled.
-        self._filter_weights = (np.concatenate(spans) / (4 if use_power else 2)).astype(np.float32)
+        gain = 4 if analysis.use_power else 2
+        self._filter_weights = (np.concatenate(spans) / gain).astype(np.float32)
         noise_size = _NOISE_PLACES + options.window_size * LANES if options.dither else 0
         noise = np.random.default_rng(0).standard_normal(noise_size) * options.dither
         self._noise = noise.astype(np.float32)
 
-    def __call__(
-        self,
-        samples: np.ndarray,
-        scale: float,
-        *,
-        use_log: bool,
-        with_energy: bool,
-        seed: int | np.random.Generator | None,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Process one-dimensional `samples`, each multiplied by `scale`.
+    def draw_noise(self, seed: Seed, frames: int) -> np.ndarray:
+        """Where in the noise each group of so many frames reads. Empty without dither."""
+        if not self.analysis.options.dither:
+            return np.empty(0, np.int64)
+        return np.random.default_rng(seed).integers(_NOISE_PLACES, size=-(-frames // LANES))
 
-        Returns:
-            (frames, filters) sums or their logarithms, and if wanted (2, frames) energies:
-            before pre-emphasis and window, and after them.
-        """
-        options = self._options
-        frames = options.frames(len(samples))
-        sums = np.empty((frames, len(self._filter_ends)), np.float32)
-        energies = np.empty((2, frames if with_energy else 0), np.float32)
+    def __call__(
+        self, samples: np.ndarray, scale: float, frames: int, noise_starts: np.ndarray
+    ) -> np.ndarray:
+        """(frames, values) from `samples` times `scale`, where the first frame starts at once."""
+        analysis, options = self.analysis, self.analysis.options
+        features = np.empty((frames, analysis.size), np.float32)
+        energies = np.empty((2, 0 if analysis.energy_column is None else frames), np.float32)
         if frames == 0:
-            return sums, energies
-        if not options.snip_edges:
-            first = options.hop // 2 - options.window_size // 2
-            mirrored = np.pad(samples, options.window_size, "symmetric")
-            samples = mirrored[options.window_size + first :]
-        noise_starts = np.empty(0, np.int64)
-        if options.dither:
-            groups = -(-frames // LANES)
-            noise_starts = np.random.default_rng(seed).integers(_NOISE_PLACES, size=groups)
+            return features
+        if len(noise_starts) != (-(-frames // LANES) if options.dither else 0):
+            raise ValueError(f"{len(noise_starts)} draws of noise do not fit {frames} frames")
         spectra_kernel.filter_frames(
             np.require(samples, np.float32, ["C", "W", "A"]),
             np.float32(scale),
@@ -114,12 +95,17 @@ class Spectra:
             self._radices,
             self._places,
             self._roots,
-            self._use_power,
+            analysis.use_power,
             self._filter_ends,
             self._filter_firsts,
             self._filter_weights,
-            use_log,
-            sums,
+            analysis.use_log,
+            self._projection,
+            features,
             energies,
         )
-        return sums, energies
+        check_finite(features[:, 0])  # one bad sample spoils every value of its frame
+        if analysis.energy_column is not None:
+            energy = energies[0 if options.raw_energy else 1]
+            features[:, analysis.energy_column] = np.log(np.maximum(energy, analysis.least_energy))
+        return features

@@ -249,6 +249,22 @@ def _filter(
 
 
 @inline
+def _project(sums: ndarray, projection: ndarray, projected: ndarray) -> None:
+    """Four rows at a time, which share each load and do not wait for each other."""
+    for row in range(0, len(projection), 4):
+        a = b = c = d = splat(0)
+        weights = projection[row : row + 4]
+        for index in range(projection.shape[1]):
+            value = load(sums, index * LANES)
+            a, b = a + splat(weights[0, index]) * value, b + splat(weights[1, index]) * value
+            c, d = c + splat(weights[2, index]) * value, d + splat(weights[3, index]) * value
+        store(projected, row * LANES, a)
+        store(projected, (row + 1) * LANES, b)
+        store(projected, (row + 2) * LANES, c)
+        store(projected, (row + 3) * LANES, d)
+
+
+@inline
 def _log(values: Any) -> Any:
     """Of positive numbers, to the last bit or two. NaN and infinity give NaN."""
     exponent, mantissa = split_exponent(values)
@@ -276,11 +292,12 @@ def filter_frames(
     filter_firsts: ndarray,
     filter_weights: ndarray,
     use_log: bool,
-    sums: ndarray,
+    projection: ndarray,
+    features: ndarray,
     energies: ndarray,
 ) -> None:
-    """Fill `sums` and `energies`. `Spectra` builds the arguments and describes the results."""
-    frames, filters = sums.shape
+    """Fill `features`, and if wanted (2, frames) `energies`: before shaping a frame, and after."""
+    frames, filters = len(features), len(filter_ends)
     size, half = len(window), len(places)
     hops = TILE + (size - 1) // hop
     hops += -hops % LANES
@@ -288,6 +305,7 @@ def filter_frames(
     work, power = _aligned(half * PAIR), _aligned((half + 2) * LANES)
     spare = _aligned(half * PAIR if half & (half - 1) else 0)
     lane_sums, lane_energies = _aligned(filters * LANES), _aligned(2 * LANES)
+    projected = _aligned(len(projection) * LANES) if len(projection) else lane_sums
     dithered = _aligned(size * LANES).reshape(size, LANES)
     scaled_window = window * scale
     for first in range(0, frames, LANES):
@@ -321,7 +339,8 @@ def filter_frames(
         if use_log:
             for at in range(0, len(lane_sums), LANES):
                 store(lane_sums, at, _log(maximum(load(lane_sums, at), splat(EPSILON))))
-        _scatter(lane_sums, first, sums)
+        _project(lane_sums, projection, projected)
+        _scatter(projected, first, features)
         for lane in range(min(LANES, energies.shape[1] - first)):
             energies[0, first + lane] = lane_energies[lane]
             energies[1, first + lane] = lane_energies[LANES + lane]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harken.features.moments import mean_and_deviation
+from harken.features.cmvn import mean_and_deviation
 from harken.models.layers import masks, positions
 from harken.models.layers.attention import SelfAttention
 from harken.models.layers.config import EncoderConfig

@@ -1,0 +1,91 @@
+"""`inspect`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+from harken.cli import flags
+from harken.cli.output import progress, result, result_json
+
+_SHOWN_CHARACTERS = 120
+
+
+def inspect(
+    path: Annotated[
+        str, Argument(metavar="CORPUS|MODEL", help="A corpus, a model folder or a Kaldi network.")
+    ],
+    json: flags.Json = False,
+    jobs: flags.Jobs = None,
+    allow_commands: flags.AllowCommands = False,
+) -> None:
+    """List a corpus's hours, speakers, durations and problems, or describe a model.
+
+    Example: harken inspect train.jsonl
+    """
+    from harken import corpus
+    from harken.kaldi.nnet import is_nnet
+    from harken.models.folder import describe_model, is_model
+
+    if is_model(Path(path)):
+        facts = describe_model(path)
+        text = _table({name.replace("_", " "): value for name, value in facts.items()})
+    elif is_nnet(Path(path)):
+        from harken.kaldi.nnet.summary import describe_nnet
+
+        facts = describe_nnet(path)
+        text = _describe_nnet(facts)
+    else:
+        with progress("Reading") as advance:
+            facts = corpus.inspect(
+                path, jobs=jobs, allow_commands=allow_commands, on_progress=advance
+            )
+        text = _describe_corpus(facts)
+    if json:
+        result_json(facts)
+    else:
+        result(text)
+
+
+def _table(rows: dict[str, Any]) -> str:
+    return "\n".join(f"{name:14}{value}" for name, value in rows.items())
+
+
+def _describe_corpus(facts: dict[str, Any]) -> str:
+    from harken.corpus.tally import Problem, describe_problems
+
+    problems, characters = [Problem(**each) for each in facts["problems"]], facts["characters"]
+    rows = {
+        "utterances": f"{facts['utterances']:,} usable of {facts['read']:,}",
+        "hours": f"{facts['hours']:.2f} ({60 * facts['hours']:,.1f} minutes)",
+        "speakers": facts["speakers"] or "not given",
+        "seconds": ", ".join(f"{name} {value:.2f}" for name, value in facts["durations"].items()),
+        "sample rates": ", ".join(
+            f"{rate} Hz ({n:,})" for rate, n in facts["sample_rates"].items()
+        ),
+        "words": f"{facts['words']:,}, of which {facts['distinct_words']:,} differ",
+        "characters": f"{len(characters):,}: {characters[:_SHOWN_CHARACTERS]}",
+        "problems": len(problems) or "none",
+    }
+    return f"{_table(rows)}\n{describe_problems(problems, len(problems))}".rstrip()
+
+
+def _describe_nnet(facts: dict[str, Any]) -> str:
+    def dims(nodes: dict[str, int]) -> str:
+        return ", ".join(f"{name} {dim}" for name, dim in nodes.items())
+
+    rows = {
+        "format": facts["format"] + (", recurrent" if facts["recurrent"] else ""),
+        "inputs": dims(facts["inputs"]),
+        "outputs": dims(facts["outputs"]),
+        "context": "{left_context} frames left, {right_context} right".format(**facts),
+        "size": f"{facts['parameters']:,} parameters, {facts['bytes'] / 1e6:,.2f} MB",
+        "pdfs": f"{facts['pdfs']:,}, with{'' if facts['priors'] else 'out'} priors"
+        if facts["pdfs"]
+        else "no transition model",
+    }
+    heading = {"name": "node", "type": "type", "dim": "dim", "parameters": "parameters"}
+    layers = [heading | {"input": "input"}, *facts["layers"]]
+    name, kind = (max(len(layer[key]) for layer in layers) for key in ("name", "type"))
+    line = f"{{name:{name}}}  {{type:{kind}}}  {{dim:>5}}  {{parameters:>10}}  {{input}}"
+    return "\n".join([_table(rows), "", *(line.format(**layer) for layer in layers)])

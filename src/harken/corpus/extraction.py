@@ -1,0 +1,128 @@
+"""Computing the features of a corpus's utterances, as Kaldi's programs would."""
+
+import dataclasses
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from harken import features
+from harken.audio.samples import to_mono
+from harken.corpus.clips import Clip, ClipLoader, by_recording
+from harken.corpus.tally import Problem
+from harken.corpus.utterance import Utterance
+from harken.errors import ConfigError, DataError, UtteranceError
+from harken.features import analysis, spectral
+from harken.kaldi import read_conf
+
+_KALDI_RATE = 16000  # what a configuration means when it gives none
+_FRAME_OPTIONS = ("frame_length", "frame_shift", "snip_edges")
+
+
+class Extracted(NamedTuple):
+    utterance: Utterance
+    features: np.ndarray
+    duration: float
+    is_kaldi_wav: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Extractor:
+    """Which features to compute.
+
+    Attributes:
+        options: Kaldi's. Without `sample_frequency`, that of the recording at hand.
+        channel: of a recording with several, unless the corpus names one.
+    """
+
+    kind: str
+    options: Mapping[str, Any]
+    add_pitch: bool = False
+    channel: int = 0
+
+    @classmethod
+    def configure(
+        cls, kind: str | None, config: Path | None, options: Mapping[str, Any], add_pitch: bool
+    ) -> Self:
+        name = config.name.lower() if config else ""
+        kind = kind or next((each for each in (*analysis.KINDS, "pitch") if each in name), "fbank")
+        stored = {"sample_frequency": _KALDI_RATE, **read_conf(config)} if config else {}
+        options = stored | dict(options)
+        if not isinstance(channel := options.pop("channel", 0), int):
+            raise ConfigError(f"channel is {channel!r}. Give a number, counted from 0.")
+        if options.get("output_format") == "kaldi":
+            del options["output_format"]
+        extractor = cls(kind, options, add_pitch, max(channel, 0))
+        if config:
+            extractor.settings(f"{config}, read as options for {kind}")
+        return extractor
+
+    def at_rate(self, rate: int) -> Self:
+        extractor = dataclasses.replace(self, options={"sample_frequency": rate, **self.options})
+        extractor.settings(self.kind)
+        return extractor
+
+    def settings(self, where: str = "") -> Any:
+        if self.kind == "pitch":
+            return features.PitchOptions.parse(self.options, where)
+        return analysis.analysis_for(self.kind, dict(self.options), where).options
+
+    def extract_all(
+        self, unit: tuple[list[Utterance | Problem], Mapping[str, float]]
+    ) -> list[Extracted | Problem]:
+        """In the order given. The mapping has the VTLN warp of each utterance that has one."""
+        items, warps = unit
+        loader, results = ClipLoader(), dict[int, Extracted | Problem]()
+        for item in by_recording(items):
+            if isinstance(item, Problem):
+                results[id(item)] = item
+                continue
+            channel = self.channel if item.channel is None else item.channel
+            clip = loader.load(dataclasses.replace(item, channel=channel, text=""))
+            try:
+                results[id(item)] = (
+                    clip
+                    if isinstance(clip, Problem)
+                    else Extracted(
+                        item,
+                        self._extract(clip, item.id, warps.get(item.id)),
+                        clip.duration,
+                        loader.is_kaldi_wav,
+                    )
+                )
+            except UtteranceError as error:
+                results[id(item)] = Problem.of(error, item.id)
+        return [results[id(item)] for item in items]
+
+    def _extract(self, clip: Clip, id: str, warp: float | None) -> np.ndarray:
+        samples = clip.samples[:, 0] if clip.samples.dtype.kind == "i" else to_mono(clip.samples)
+        options = dict(self.options) | (
+            {"vtln_warp": warp} if warp and self.kind in ("fbank", "mfcc") else {}
+        )
+        wanted = options.get("sample_frequency", clip.rate)
+        switch = "allow_downsample" if clip.rate > wanted else "allow_upsample"
+        if clip.rate != wanted and not options.get(switch):
+            raise UtteranceError(
+                "wrong sample rate",
+                f"it is at {clip.rate} Hz, and the features are for {wanted:g} Hz. Set "
+                f"{switch}=true, or sample_frequency.",
+            )
+        try:
+            if self.kind == "pitch":
+                values = features.pitch(samples, clip.rate, **options)
+            else:
+                seed = zlib.crc32(id.encode(errors="replace"))
+                values = spectral.compute(self.kind, samples, clip.rate, seed, options)
+        except DataError as error:
+            raise UtteranceError("damaged audio", str(error)) from None
+        if self.add_pitch:
+            framing = {key: options[key] for key in _FRAME_OPTIONS if key in options}
+            pitch = features.process_pitch(features.pitch(samples, clip.rate, **framing))
+            frames = min(len(values), len(pitch))  # they may differ by one or two, as in Kaldi
+            values = np.hstack([values[:frames], pitch[:frames]])
+        if not len(values):
+            detail = f"its {clip.duration:.3f} s do not fill one frame. Check the recording."
+            raise UtteranceError("too short", detail)
+        return values

@@ -1,0 +1,122 @@
+"""A corpus to a Kaldi table of features."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from harken.corpus.clips import ClipLoader
+from harken.corpus.extraction import Extracted, Extractor
+from harken.corpus.kaldi_output import FolderWriter, as_key
+from harken.corpus.layouts import Corpus, scan
+from harken.corpus.pool import in_groups, map_in_order
+from harken.corpus.tally import MAX_SKIPPED, Problem, Tally
+from harken.corpus.utterance import Utterance
+from harken.errors import ConfigError, DataError
+from harken.kaldi import DataFolder, TableWriter, specifiers
+
+_UNIT_UTTERANCES = 100
+_AUTOMATIC_COMPRESSION = 1
+
+
+def write_features(
+    corpus: Corpus,
+    out: str | os.PathLike[str],
+    kind: str | None = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    options: Mapping[str, Any] | None = None,
+    add_pitch: bool = False,
+    compress: bool = False,
+    jobs: int | None = None,
+    max_skipped: float = MAX_SKIPPED,
+    allow_commands: bool = False,
+    on_progress: Callable[[int], object] | None = None,
+) -> Tally:
+    """Compute every utterance's features. The bytes written do not depend on `jobs`.
+
+    Args:
+        out: a wspecifier; or a folder, which becomes a data directory with `feats.scp` and
+            `cmvn.scp`. It is new, or the corpus itself.
+        kind: fbank, mfcc, spectrogram or pitch. None: the one in the name of `config`, or fbank.
+        config: a Kaldi `.conf` file. `options` go over it.
+        on_progress: is given the number of utterances read so far.
+    """
+    out, method = os.fspath(out), _AUTOMATIC_COMPRESSION if compress else None
+    if not specifiers.is_specifier(out) and out.endswith((".ark", ".scp")):
+        stem = out.rpartition(".")[0]
+        raise ConfigError(f"{out} is no wspecifier. Write ark,scp:{stem}.ark,{stem}.scp.")
+    extractor = Extractor.configure(
+        kind, Path(config) if config else None, options or {}, add_pitch
+    )
+    items = scan(corpus, allow_commands, need_text=False)
+    rate, items = _first_rate(items)
+    extractor = extractor.at_rate(rate)
+    is_folder = Path(corpus, "wav.scp").is_file()
+    warps = _warps(Path(corpus)) if is_folder else {}
+    units = (
+        (group, {item.id: warps[item.id] for item in group if item.id in warps})
+        for group in in_groups(items, _UNIT_UTTERANCES)
+    )
+    tally, keys = Tally(), set()
+    with contextlib.ExitStack() as stack:
+        if specifiers.is_specifier(out):
+            table = TableWriter(out, compression_method=method, allow_commands=allow_commands)
+            writer: TableWriter | FolderWriter = stack.enter_context(table)
+        else:
+            folder = FolderWriter(
+                Path(out), DataFolder.read(corpus, strict=False) if is_folder else None
+            )
+            writer = stack.enter_context(folder.writing(extractor, method))
+        results = map_in_order(extractor.extract_all, units, jobs)
+        for result in itertools.chain.from_iterable(
+            stack.enter_context(contextlib.closing(results))
+        ):
+            if isinstance(result, Problem):
+                tally.problems.append(result)
+            elif (key := as_key(result.utterance.id)) in keys:
+                detail = f"without its spaces it is {key!r}, like another. Rename one."
+                tally.problems.append(Problem(result.utterance.id, "duplicate id", detail))
+            else:
+                _write(writer, key, result)
+                keys.add(key)
+                tally.used += 1
+            if on_progress:
+                on_progress(tally.read)
+        tally.check(corpus, max_skipped, "--max-skipped")
+    return tally
+
+
+def _write(writer: TableWriter | FolderWriter, key: str, extracted: Extracted) -> None:
+    if isinstance(writer, TableWriter):
+        writer.write(key, extracted.features)
+    else:
+        writer.write(key, extracted)
+
+
+def _first_rate(items: Iterator[Utterance | Problem]) -> tuple[int, Iterator[Utterance | Problem]]:
+    """That of the first readable recording, and all the items again."""
+    seen = []
+    for item in items:
+        seen.append(item)
+        if isinstance(item, Utterance) and not isinstance(clip := ClipLoader().load(item), Problem):
+            return clip.rate, itertools.chain(seen, items)
+    return 16000, iter(seen)  # nothing will be computed, and the tally says why
+
+
+def _warps(folder: Path) -> dict[str, float]:
+    """Each utterance's VTLN factor, which Kaldi's scripts take from these tables unasked."""
+    if not any((folder / name).exists() for name in ("spk2warp", "utt2warp")):
+        return {}
+    data = DataFolder.read(folder, strict=False)
+    name = "spk2warp" if "spk2warp" in data.tables else "utt2warp"
+    warps = {}
+    for id in data.utterances:
+        key = data.speaker(id) if name == "spk2warp" else id
+        try:
+            warps[id] = float(data.tables[name][key])
+        except (KeyError, ValueError):
+            raise DataError(f"{folder / name} has no number for {key!r}. Add one.") from None
+    return warps

@@ -1,0 +1,130 @@
+"""Any corpus and its features as a Kaldi data directory."""
+
+import contextlib
+import logging
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from harken import files
+from harken.corpus.extraction import Extracted, Extractor
+from harken.corpus.utterance import Source, Utterance
+from harken.errors import DataError
+from harken.features import cmvn_stats
+from harken.kaldi import DataFolder, TableWriter
+from harken.kaldi.conf import write_conf
+
+_log = logging.getLogger(__name__)
+_FEATURES, _STATISTICS = "feats.ark", "cmvn.ark"
+
+
+def as_key(name: str) -> str:
+    """Kaldi's keys hold no spaces or control characters."""
+    return "".join("_" if each.isspace() or each < " " else each for each in name)
+
+
+class FolderWriter:
+    """Collects the tables while the features go to an archive.
+
+    Args:
+        original: the corpus, if it is a data directory itself. Its tables are carried over.
+    """
+
+    def __init__(self, out: Path, original: DataFolder | None) -> None:
+        self._out, self._original = out.resolve(), original
+        self._in_place = original is not None and original.path.resolve() == self._out
+        if not self._in_place and out.exists() and not (out.is_dir() and files.is_empty(out)):
+            raise DataError(f"{out} is in use. Name a new folder, or remove this one.")
+        self._tables: dict[str, dict[str, str]] = {
+            "feats.scp": {},
+            "utt2num_frames": {},
+            "utt2dur": {},
+        }
+        self._statistics: dict[str, np.ndarray] = {}
+        self._listed: list[tuple[str, Utterance, bool]] = []
+
+    @contextlib.contextmanager
+    def writing(self, extractor: Extractor, method: int | None) -> Iterator["FolderWriter"]:
+        place = (
+            contextlib.nullcontext(self._out) if self._in_place else files.atomic_folder(self._out)
+        )
+        with place as folder:
+            with TableWriter(
+                f"ark:{folder / _FEATURES}", compression_method=method
+            ) as self._archive:
+                yield self
+            with TableWriter(f"ark:{folder / _STATISTICS}") as archive:
+                self._tables["cmvn.scp"] = {
+                    speaker: f"{self._out / _STATISTICS}:{archive.write(speaker, statistics)}"
+                    for speaker, statistics in sorted(self._statistics.items())
+                }
+            self._write_tables(folder)
+            files.write_text(
+                folder / "frame_shift", f"{extractor.settings().frame_shift / 1000:g}\n"
+            )
+            # Kaldi would dither unless told not to.
+            options = ({} if extractor.kind == "pitch" else {"dither": 0}) | dict(extractor.options)
+            write_conf(folder / "conf" / f"{extractor.kind}.conf", options)
+
+    def write(self, key: str, extracted: Extracted) -> None:
+        offset = self._archive.write(key, extracted.features)
+        self._tables["feats.scp"][key] = f"{self._out / _FEATURES}:{offset}"
+        self._tables["utt2num_frames"][key] = str(len(extracted.features))
+        self._tables["utt2dur"][key] = f"{extracted.duration:.7g}"
+        speaker = as_key(extracted.utterance.speaker or key)
+        self._statistics[speaker] = cmvn_stats(extracted.features) + self._statistics.get(
+            speaker, 0
+        )
+        self._listed.append((key, extracted.utterance, extracted.is_kaldi_wav))
+
+    def _write_tables(self, folder: Path) -> None:
+        if self._original is None:
+            data = DataFolder(self._describe())
+        else:
+            data = (
+                self._original
+                if self._in_place
+                else self._original.subset(self._tables["feats.scp"])
+            )
+        if self._in_place:  # the user's own files stay as they are
+            kept = {"utt2spk": data.tables.get("utt2spk", {})}
+            missing = {name for name in ("utt2spk", "spk2utt") if not (folder / name).exists()}
+            DataFolder(kept | self._tables, folder).write(folder, only={*self._tables, *missing})
+        else:
+            DataFolder(data.tables | self._tables, data.path).write(folder)
+        speakers = [data.speaker(id) for id in data.utterances]
+        if speakers != sorted(speakers):
+            _log.warning(
+                "The ids do not sort as their speakers do. Harken does not mind, but Kaldi's "
+                "scripts do: for them, start each id with its speaker."
+            )
+
+    def _describe(self) -> dict[str, dict[str, str]]:
+        """The tables of a corpus that had none. Audio in shards gets no wav.scp."""
+        listed = self._listed
+        tables = {"utt2spk": {key: as_key(each.speaker or key) for key, each, _ in listed}}
+        if any(each.text for _, each, _ in listed):
+            tables["text"] = {key: each.text for key, each, _ in listed}
+        if not all(isinstance(each.source, Path) for _, each, _ in listed):
+            return tables
+        is_segmented = any(each.start is not None for _, each, _ in listed)
+        recordings: dict[tuple[Source, int | None], str] = {}
+        for key, each, is_kaldi_wav in listed:
+            name = recordings.setdefault((each.source, each.channel), key) if is_segmented else key
+            line = _wav_line(Path(str(each.source)).absolute(), each.channel, is_kaldi_wav)
+            tables.setdefault("wav.scp", {})[name] = line
+            if is_segmented:
+                start = each.start or 0
+                end = start + float(self._tables["utt2dur"][key])
+                tables.setdefault("segments", {})[key] = f"{name} {start:.6f} {end:.6f}"
+        return tables
+
+
+def _wav_line(path: Path, channel: int | None, is_kaldi_wav: bool) -> str:
+    """Kaldi reads 16-bit WAV alone. Harken understands these commands without running them."""
+    if is_kaldi_wav and not channel and "|" not in str(path):
+        return str(path)
+    remix = "" if channel is None else f" remix {channel + 1}"
+    return f"sox {shlex.quote(str(path))} -t wav -b 16 -e signed-integer -{remix} |"

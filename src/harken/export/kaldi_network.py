@@ -1,0 +1,59 @@
+"""A Kaldi network as one ONNX file."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harken import kaldi
+from harken.errors import DataError
+from harken.export.onnx_files import Inputs, require_extra, write_checked
+
+# Batch sizes, and frames beyond the fewest. The first is traced and the others are the check.
+_EXAMPLE, _TRIALS = (2, 107), ((1, 0), (3, 1), (1, 46), (4, 233))
+
+
+def export_nnet(
+    model: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    with_lengths: bool = False,
+    **options: Any,
+) -> float:
+    """Write what `load_nnet(model, **options)` computes, for any batch size and length.
+
+    The inputs are `features`, `ivector` if the network takes one, and `lengths` if asked for.
+
+    Returns:
+        The largest difference between ONNX Runtime and PyTorch, on sizes that were not traced.
+    """
+    require_extra()
+    out = Path(out)
+    if out.is_dir() or (out.exists() and out.suffix != ".onnx"):
+        raise DataError(f"{out} exists and is no .onnx file. Name a file such as model.onnx.")
+    network, random = kaldi.load_nnet(model, **options), torch.Generator().manual_seed(0)
+    period = network.options.online_ivector_period
+
+    def inputs(batch: int, more_frames: int) -> Inputs:
+        time = network.min_frames + more_frames
+        values = {"features": torch.randn(batch, time, network.input_dim, generator=random)}
+        if network.ivector_dim:
+            rows = [-(-time // period) + 1] if period else []
+            values["ivector"] = torch.randn(batch, *rows, network.ivector_dim, generator=random)
+        if with_lengths:
+            values["lengths"] = time - torch.arange(batch) * (more_frames // batch)
+        return values
+
+    free_axes = {
+        "features": {0: "batch", 1: "time"},
+        "ivector": {0: "batch"} | ({1: "rows"} if period else {}),
+        "lengths": {0: "batch"},
+    }
+    facts = {"left_context": network.left_context, "right_context": network.right_context}
+    facts |= network.options.model_dump(exclude={"feature_transform", "class_frame_counts"})
+    # Tracing takes a size of 1 for a fixed one, so the example has several chunks.
+    example = inputs(_EXAMPLE[0], _EXAMPLE[1] + 2 * min(network.options.chunk or 0, 10_000))
+    return write_checked(
+        network, out, example, free_axes, [inputs(*each) for each in _TRIALS], facts
+    )

@@ -1,0 +1,99 @@
+"""Fbank, MFCC and the spectrogram of a whole recording."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from harken.errors import ConfigError, DataError
+from harken.features.analysis import analysis_for
+from harken.features.options import FrameOptions
+from harken.features.sinc import resample_like_kaldi
+
+if TYPE_CHECKING:
+    from harken.features.spectra import Spectra
+
+FULL_SCALE = 32768
+Seed = int | np.random.Generator | None
+
+
+def fbank(
+    samples: ArrayLike, sample_rate: float, *, seed: Seed = None, **options: Any
+) -> np.ndarray:
+    """What Kaldi's `compute-fbank-feats` gives, as (frames, bins) float32.
+
+    Args:
+        samples: one channel. Integers are taken as they are; floats are scaled by 32768.
+        sample_rate: of the samples, in hertz; also the default of `sample_frequency`.
+        seed: fixes the dither.
+        options: the fields of `FbankOptions`.
+    """
+    return compute("fbank", samples, sample_rate, seed, options)
+
+
+def mfcc(
+    samples: ArrayLike, sample_rate: float, *, seed: Seed = None, **options: Any
+) -> np.ndarray:
+    """What `compute-mfcc-feats` gives. As `fbank`, with the fields of `MfccOptions`."""
+    return compute("mfcc", samples, sample_rate, seed, options)
+
+
+def spectrogram(
+    samples: ArrayLike, sample_rate: float, *, seed: Seed = None, **options: Any
+) -> np.ndarray:
+    """What `compute-spectrogram-feats` gives. As `fbank`, with those of `SpectrogramOptions`."""
+    return compute("spectrogram", samples, sample_rate, seed, options)
+
+
+def compute(
+    kind: str, samples: ArrayLike, sample_rate: float, seed: Seed, options: dict[str, Any]
+) -> np.ndarray:
+    spectra = prepare(kind, **{"sample_frequency": sample_rate, **options})
+    settings, (signal, scale) = spectra.analysis.options, one_channel(samples)
+    if sample_rate != settings.sample_frequency:
+        signal = _resample(signal, sample_rate, settings)
+    frames = settings.frames(len(signal))
+    if frames and not settings.snip_edges:
+        mirrored = np.pad(signal, settings.window_size, "symmetric")
+        signal = mirrored[settings.window_size + settings.first_sample :]
+    features = spectra(signal, scale, frames, spectra.draw_noise(seed, frames))
+    if settings.subtract_mean and frames:
+        features -= features.mean(axis=0, dtype=np.float64)
+    return features
+
+
+@functools.lru_cache(maxsize=64)
+def prepare(kind: str, /, **options: Any) -> "Spectra":
+    # Importing Numba takes half a second, which readers of the options alone need not pay.
+    from harken.features.spectra import Spectra
+
+    return Spectra(analysis_for(kind, options))
+
+
+def one_channel(samples: ArrayLike) -> tuple[np.ndarray, int]:
+    """The samples along one axis, and the factor that brings them to the 16-bit scale."""
+    signal = np.asarray(samples)
+    if signal.ndim == 2 and 1 in signal.shape:
+        signal = signal.reshape(-1)
+    if signal.ndim != 1 or signal.dtype.kind not in "iuf":
+        raise DataError(
+            f"Features take one channel of numbers, not {signal.dtype} of shape {signal.shape}. "
+            "harken.audio.read gives that."
+        )
+    return signal, FULL_SCALE if signal.dtype.kind == "f" else 1
+
+
+def check_finite(values: np.ndarray) -> None:
+    if not np.isfinite(values).all():
+        raise DataError("The samples hold NaN, infinity or huge values. Check what made them.")
+
+
+def _resample(signal: np.ndarray, rate: float, settings: FrameOptions) -> np.ndarray:
+    switch = "allow_downsample" if rate > settings.sample_frequency else "allow_upsample"
+    if rate < 1 or not getattr(settings, switch):
+        raise ConfigError(
+            f"The samples are at {rate:g} Hz but sample_frequency is "
+            f"{settings.sample_frequency:g}. Resample them, or set {switch}."
+        )
+    return resample_like_kaldi(signal.astype(np.float32), int(rate), int(settings.sample_frequency))

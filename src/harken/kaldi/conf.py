@@ -1,0 +1,51 @@
+"""Kaldi's `.conf` files: an option such as `--num-mel-bins=40` on each line."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from harken import files
+from harken.errors import ConfigError
+
+# These change no result, or only what Kaldi prints.
+_IGNORED = {"verbose", "print_args", "debug_mel", "max_warnings"}
+
+
+def read_conf(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The options, with underscores, ready for `harken.features.mfcc(..., **options)`.
+
+    As in Kaldi, `#` starts a comment, a bare option is true, and the later of two holds. Several
+    options may share a line, as in `cmvn_opts`.
+    """
+    options = {}
+    for number, line in files.read_lines(Path(path)):
+        for word in re.split(r"\s+(?=--)", line.partition("#")[0].strip()):
+            if not word:
+                continue
+            if not (found := re.fullmatch(r"--([\w.-]+)\s*(?:=(.*))?", word)):
+                raise ConfigError(
+                    f"{path}, line {number}: {word[:80]!r} is not an option. Write --name=value."
+                )
+            options[found[1].lower().replace("-", "_")] = _value(found[2] or "true")
+    return {name: value for name, value in options.items() if name not in _IGNORED}
+
+
+def _value(text: str) -> Any:
+    text = text.strip()
+    if text.lower() in ("true", "t", "false", "f"):
+        return text.lower().startswith("t")
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            pass
+    return text
+
+
+def write_conf(path: Path, options: dict[str, Any]) -> None:
+    def shown(value: Any) -> str:
+        return f"{value:.9g}" if isinstance(value, float) else str(value).lower()
+
+    lines = (f"--{name.replace('_', '-')}={shown(value)}\n" for name, value in options.items())
+    files.write_text(path, "".join(lines))

@@ -1,0 +1,72 @@
+"""What the options do to a network's output: softmax, logarithm and priors."""
+
+import numpy as np
+from torch import Tensor
+
+from harken.errors import ConfigError
+from harken.kaldi.nnet import builders, operations
+from harken.kaldi.nnet.descriptors import Named
+from harken.kaldi.nnet.fields import as_tensor
+from harken.kaldi.nnet.graph import Graph
+from harken.kaldi.nnet.layer import Layer
+from harken.kaldi.nnet.options import NnetOptions
+from harken.kaldi.tables import read_object
+from harken.settings import suggestion
+
+# nnet1 rules out a class that training never saw, by giving it this log prior.
+_UNSEEN_SHARE, _UNSEEN_LOG_PRIOR = 1e-10, np.sqrt(np.finfo(np.float32).max)
+
+
+def add_ending(graph: Graph, options: NnetOptions, where: str) -> str:
+    """Change `graph` as the options ask, and give the name of its last node."""
+    name = options.output_node
+    if name not in graph.nodes:
+        known = suggestion(name, [*graph.outputs, *graph.nodes])
+        raise ConfigError(f"{where} has no node {name!r} for output_node. {known}")
+    last, dim = _last_layer_node(graph, name), graph.nodes[name].dim
+    layer = graph.nodes[last].layer
+    function = layer.function if layer else None
+    if options.no_softmax and function in (operations.softmax, operations.log_softmax):
+        graph.nodes[last], function = graph.nodes[last]._replace(layer=None), None
+    gives_probabilities = function in (operations.softmax, operations.block_softmax) or (
+        function is operations.sum_groups
+    )
+    steps = {}
+    if options.divide_by_priors:
+        scales = (-_log_priors(graph, options, dim, where)).exp()
+        steps["DivideByPriors"] = Layer(operations.renormalised, dim, scales=scales)
+    is_chain_model = graph.priors is not None and not len(graph.priors)
+    subtracts = options.class_frame_counts or (options.use_priors and not is_chain_model)
+    if options.apply_log or (subtracts and gives_probabilities):
+        steps["Log"] = Layer(operations.log, dim)
+    if subtracts:
+        offsets = -_log_priors(graph, options, dim, where)
+        steps["SubtractLogPriors"] = builders.scale_and_offset(offsets=offsets)
+    for kind, step in steps.items():
+        name = graph.add_next(step, Named(name, dim), kind).name
+    return name
+
+
+def _last_layer_node(graph: Graph, name: str) -> str:
+    """Looks through output nodes, which may delay the frames."""
+    node = graph.nodes[name]
+    sources = node.operands[0].names()
+    is_plain = node.layer is None and len(sources) == 1 and sources[0] in graph.nodes
+    return sources[0] if is_plain else name
+
+
+def _log_priors(graph: Graph, options: NnetOptions, dim: int, where: str) -> Tensor:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if options.class_frame_counts:
+            where = str(options.class_frame_counts)
+            counts = read_object(where, "vector").astype(np.float64)
+            shares = counts / counts.sum()
+            logs = np.where(shares < _UNSEEN_SHARE, _UNSEEN_LOG_PRIOR, np.log(shares))
+        else:
+            logs = np.log([] if graph.priors is None else graph.priors)
+    if len(logs) != dim or not np.isfinite(logs).all():
+        raise ConfigError(
+            f"{where} has {np.isfinite(logs).sum()} usable priors for {dim} outputs. Give a "
+            "final.mdl with priors, or for nnet1 the class_frame_counts of this network."
+        )
+    return as_tensor(logs)

@@ -1,0 +1,189 @@
+"""What Kaldi's components compute at test time. Every tensor of frames is (batch, time, dim)."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from harken.kaldi.nnet.descriptors import join
+
+LEAST_PROBABILITY = 1e-20
+
+
+def affine(*frames: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """With the frames of several time offsets, a convolution: one product for all times."""
+    return functional.linear(join(*frames), weight, bias)
+
+
+def block_affine(frames: Tensor, weight: Tensor, bias: Tensor, blocks: int) -> Tensor:
+    inputs, weights = frames.unflatten(-1, (blocks, -1)), weight.unflatten(0, (blocks, -1))
+    return torch.einsum("btki,koi->btko", inputs, weights).flatten(2) + bias
+
+
+def repeated_affine(frames: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return functional.linear(frames.unflatten(-1, (-1, weight.shape[1])), weight, bias).flatten(2)
+
+
+def identity(frames: Tensor) -> Tensor:
+    return frames
+
+
+def constant(frames: Tensor, value: Tensor) -> Tensor:
+    return value.expand(*frames.shape[:2], -1)
+
+
+def times(frames: Tensor, factor: float) -> Tensor:
+    return frames if factor == 1 else frames * factor
+
+
+def scale_and_offset(
+    frames: Tensor, scales: Tensor | None = None, offsets: Tensor | None = None
+) -> Tensor:
+    """Both repeat across the frame if they are shorter than it."""
+    size = (offsets if scales is None else scales).shape[0]  # type: ignore[union-attr]
+    blocks = frames.unflatten(-1, (-1, size))
+    if scales is not None and offsets is not None:
+        return torch.addcmul(offsets, blocks, scales).flatten(2)
+    return (blocks + offsets if scales is None else blocks * scales).flatten(2)
+
+
+def invertible_scale_and_offset(frames: Tensor, scales: Tensor, offsets: Tensor) -> Tensor:
+    away_from_zero = torch.where(scales < 0, scales.clamp(max=-1e-4), scales.clamp(min=1e-4))
+    return scale_and_offset(frames, away_from_zero, offsets)
+
+
+def softmax(frames: Tensor) -> Tensor:
+    return frames.softmax(-1).clamp(min=LEAST_PROBABILITY)
+
+
+def block_softmax(frames: Tensor, sizes: list[int]) -> Tensor:
+    return join(*(block.softmax(-1) for block in frames.split(sizes, -1)))
+
+
+def log_softmax(frames: Tensor, floor: float | None = None) -> Tensor:
+    logs = frames.log_softmax(-1)
+    return logs if floor is None else logs.clamp(min=floor)
+
+
+def log(frames: Tensor) -> Tensor:
+    return frames.clamp(min=LEAST_PROBABILITY).log()
+
+
+def renormalised(frames: Tensor, scales: Tensor) -> Tensor:
+    scaled = frames * scales
+    return scaled / scaled.sum(-1, keepdim=True)
+
+
+def normalize(frames: Tensor, block: int, rms: float = 1, add_log_stddev: bool = False) -> Tensor:
+    blocks = frames.unflatten(-1, (-1, block))
+    squares = (blocks.square().mean(-1, keepdim=True) / rms**2).clamp(min=2.0**-66)
+    normalised = blocks * squares.rsqrt()
+    if add_log_stddev:
+        normalised = join(normalised, (squares.sqrt() * rms).log())
+    return normalised.flatten(2)
+
+
+def pnorm(frames: Tensor, groups: int, power: float = 2) -> Tensor:
+    return torch.linalg.vector_norm(frames.unflatten(-1, (groups, -1)), power, dim=-1)
+
+
+def maxout(frames: Tensor, groups: int) -> Tensor:
+    return frames.unflatten(-1, (groups, -1)).amax(-1)
+
+
+def sum_groups(frames: Tensor, ends: Tensor) -> Tensor:
+    totals = functional.pad(frames.double().cumsum(-1).index_select(-1, ends - 1), (1, 0))
+    return (totals[..., 1:] - totals[..., :-1]).to(frames.dtype)
+
+
+def sum_blocks(frames: Tensor, block: int, factor: float) -> Tensor:
+    return frames.unflatten(-1, (-1, block)).sum(-2) * factor
+
+
+def product(frames: Tensor, block: int) -> Tensor:
+    result, *others = frames.unflatten(-1, (-1, block)).unbind(-2)
+    for other in others:
+        result = result * other
+    return result
+
+
+def permute(frames: Tensor, columns: Tensor) -> Tensor:
+    return frames.index_select(-1, columns)
+
+
+def chain(frames: Tensor, parts: torch.nn.Module) -> Tensor:
+    return parts(frames)
+
+
+def lstm(frames: Tensor, peepholes: Tensor, clip: float = 0) -> Tensor:
+    """From the gates i, f, g, o, the cell and perhaps three dropout factors: cell and output."""
+    size = peepholes.shape[1]
+    enter, forget, update, leave, cell = frames[..., : 5 * size].split(size, -1)
+    enter = torch.addcmul(enter, cell, peepholes[0]).sigmoid()
+    forget = torch.addcmul(forget, cell, peepholes[1]).sigmoid()
+    if dropout := frames.shape[-1] > 5 * size:
+        enter, forget = enter * frames[..., -3:-2], forget * frames[..., -2:-1]
+    cell = torch.addcmul(forget * cell, enter, update.tanh())
+    if clip > 0:
+        cell = cell.clamp(-clip, clip)
+    output = torch.addcmul(leave, cell, peepholes[2]).sigmoid() * cell.tanh()
+    return join(cell, output * frames[..., -1:] if dropout else output)
+
+
+def gru(frames: Tensor, weight: Tensor) -> Tensor:
+    """From z, r, the input's part, the cell and, if projected, the state: candidate and cell."""
+    cells, states = weight.shape
+    sizes = [cells, states, cells, cells, *([states] if states != cells else [])]
+    keep, reset, part, cell, *projected = frames.split(sizes, -1)
+    state = projected[0] if projected else cell
+    candidate = (part + functional.linear(reset * state, weight)).tanh()
+    return join(candidate, torch.addcmul(candidate, keep, cell - candidate))
+
+
+def output_gru(frames: Tensor, weight: Tensor) -> Tensor:
+    keep, part, cell = frames.split(weight.shape[0], -1)
+    candidate = torch.addcmul(part, weight, cell).tanh()
+    return join(candidate, torch.addcmul(candidate, keep, cell - candidate))
+
+
+def patch_convolution(
+    *frames: Tensor, patches: Tensor, weight: Tensor, bias: Tensor | None
+) -> Tensor:
+    """Filters over (patches, inputs of a filter) columns. The column past the last is zero."""
+    padded = functional.pad(join(*frames), (0, 1))
+    inputs = padded.index_select(-1, patches.flatten()).unflatten(-1, patches.shape)
+    return functional.linear(inputs, weight, bias).flatten(2)
+
+
+def pool(frames: Tensor, patches: Tensor, average: bool = False) -> Tensor:
+    """The largest or the mean of each row of (outputs, pooled) columns."""
+    inputs = frames.index_select(-1, patches.flatten()).unflatten(-1, patches.shape)
+    return inputs.mean(-1) if average else inputs.amax(-1)
+
+
+def moments(frames: Tensor, with_squares: bool) -> Tensor:
+    ones = torch.ones_like(frames[..., :1])
+    return join(ones, frames, frames.square()) if with_squares else join(ones, frames)
+
+
+def statistics(sums: Tensor, log_counts: int, variance_floor: float | None) -> Tensor:
+    """From a count, sums and perhaps sums of squares; with a floor, deviations are wanted."""
+    count = sums[..., :1].clamp(min=1)
+    result = sums[..., 1:] / count
+    if variance_floor is not None:
+        mean, squares = result.unflatten(-1, (2, -1)).unbind(-2)
+        result = join(mean, (squares - mean.square()).clamp(min=variance_floor).sqrt())
+    return join(count.log().expand(-1, -1, log_counts), result) if log_counts else result
+
+
+def attention(
+    *frames: Tensor, now: int, heads: int, keys: int, values: int, factor: float, with_weights: bool
+) -> Tensor:
+    """Over the frames of each time offset, of which number `now` has the queries."""
+    split = [each.unflatten(-1, (heads, -1)) for each in frames]
+    query, biases = split[now][..., keys + values :].split([keys, len(frames)], -1)
+    scores = torch.stack([(each[..., :keys] * query).sum(-1) for each in split], -1)
+    weights = (scores * factor + biases).softmax(-1)
+    mixed = weights[..., :1] * split[0][..., keys : keys + values]
+    for place, each in enumerate(split[1:], 1):
+        mixed = torch.addcmul(mixed, weights[..., place, None], each[..., keys : keys + values])
+    return (join(mixed, weights) if with_weights else mixed).flatten(2)
