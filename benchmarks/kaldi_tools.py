@@ -16,19 +16,22 @@ import torch
 
 from benchmarks.timing import data_folder, median_seconds, restart_under_fair_conditions
 from harken import audio, features, kaldi
+from harken.collate import collate_frames
+from harken.corpus.pool import in_groups
 from tests.kaldi import programs
 
 RATE, CLIP_SECONDS, CLIPS = 16000, 12, 150
 Job = Callable[[], object]
 
 _LOAD = """
-import resource, sys, time
+import re, sys, time
+def kilobytes(field):
+    return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 start = time.perf_counter()
 from harken.kaldi import load_nnet
-imported, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+imported, before = time.perf_counter(), kilobytes("VmRSS")
 network = load_nnet(sys.argv[1])
-more = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-print(time.perf_counter() - imported, imported - start, more * 1024)
+print(time.perf_counter() - imported, imported - start, (kilobytes("VmHWM") - before) * 1024)
 """
 
 
@@ -152,14 +155,19 @@ def tdnnf_config(pdfs: int = 6024) -> str:
 
 
 @torch.inference_mode()
-def time_network(title: str, model: Path, table: str, rounds: int) -> None:
+def time_network(title: str, model: Path, table: str, batch_size: int, rounds: int) -> None:
     network = kaldi.load_nnet(model, frame_subsampling_factor=3)
     ivector = torch.ones(1, network.ivector_dim) if network.ivector_dim else None
     frames = {key: len(matrix) for key, matrix in kaldi.read_table(table)}
     write("ark:ivectors.ark", ((key, np.ones(network.ivector_dim, np.float32)) for key in frames))
 
     def outputs() -> Iterable[tuple[str, torch.Tensor]]:
-        return ((key, network(each[None], ivector)[0]) for key, each in kaldi.read_table(table))
+        pairs = sorted(kaldi.read_table(table), key=lambda pair: len(pair[1]))
+        for batch in in_groups(pairs, batch_size):
+            lengths = torch.tensor([len(matrix) for _, matrix in batch])
+            padded = collate_frames([torch.from_numpy(matrix) for _, matrix in batch])
+            results = network(padded, ivector, lengths), network.output_lengths(lengths)
+            yield from ((key, rows[:n]) for (key, _), rows, n in zip(batch, *results, strict=True))
 
     flags = "--use-gpu=no --frame-subsampling-factor=3" + " --ivectors=ark:ivectors.ark" * bool(
         network.ivector_dim
@@ -212,8 +220,11 @@ def main(folder: Path) -> None:
         )
         print("\n| Network | times real time | times Kaldi, chunks of 50 | 150 | whole | gap |")
         print("|---|--:|--:|--:|--:|--:|")
-        time_network("an4-chain, AN4's test set", chain / "final.mdl", "ark:an4.ark", 7)
-        time_network("LibriSpeech TDNN-F, 12-second clips", Path("tdnnf.raw"), "ark:long.ark", 3)
+        for size, title in ((1, "one at a time"), (8, "8 at a time")):
+            time_network(
+                f"an4-chain, AN4's test set, {title}", chain / "final.mdl", "ark:an4.ark", size, 11
+            )
+        time_network("LibriSpeech TDNN-F, 12 s at a time", Path("tdnnf.raw"), "ark:long.ark", 1, 5)
     if "loading" in parts:
         programs.make_nnet3(tdnnf_config(pdfs=17_500), "large.raw", seed=0)
         time_loading(Path("large.raw"))

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from harken import collate, streamdata
+from harken import collate, features, kaldi, streamdata
+from harken.kaldi.nnet.options import NnetOptions
 from harken.training.config import Recipe
 from scripts import document_settings
+from tests.kaldi.shapes import MADE
 from tests.tones import read_manifest
 
 ROOT = Path(__file__).parent.parent
@@ -53,6 +55,24 @@ def test_every_name_of_the_data_library_is_in_the_manual():
     assert [
         name for name in streamdata.__all__ + collate.__all__ if f"`{name}`" not in manual
     ] == []
+
+
+def test_every_name_for_kaldi_and_features_is_in_the_manual():
+    manual = (ROOT / "docs/kaldi.md").read_text() + (ROOT / "docs/features.md").read_text()
+    names = {*kaldi.__all__, *features.__all__, *NnetOptions.model_fields}
+    assert {name for name in names if not re.search(rf"[`.]{name}\b", manual)} == {
+        *("Nnet", "Table", "TransitionModel")  # what functions return
+    }
+
+
+def test_the_kaldi_and_feature_examples_run(tones, harken_cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("a.wav").symlink_to(tones.test.parent / "u0.wav")
+    Path("final.mdl").symlink_to(MADE / "cnn.raw")
+    harken_cli("features", tones.test, "data/test", "num_mel_bins=6")
+    exec(blocks("docs/features.md", "python")[0], {})
+    exec(blocks("docs/kaldi.md", "python")[0], {})
+    assert len(kaldi.open_table("scp:out.scp")) == 20
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -83,7 +83,7 @@ def test_a_damaged_model_does_not_load_in_part(trained_run, tmp_path, name, old,
 def test_all_that_an_exported_model_needs_loads_without_pytorch():
     code = """
 import sys
-import harken.cli, harken.corpus, harken.evaluation, harken.recognizer
+import harken.cli, harken.corpus, harken.kaldi, harken.evaluation, harken.recognizer
 import harken.models.u2.description, harken.search.ctc_kernel
 harken.features.fbank([0] * 999, 8000)
 print("torch" in sys.modules)

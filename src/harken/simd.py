@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.codegen import get_host_cpu_features
@@ -32,6 +33,14 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """A helper that is compiled into the kernels that call it."""
     return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))
+
+
+@inline
+def aligned_zeros(size: int) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    memory = np.zeros(size + 16, np.float32)
+    skip = -np.int64(memory.ctypes.data // 4) % 16
+    return memory[skip : skip + size]
 
 
 class _Lanes(types.Type):

@@ -14,7 +14,17 @@ from harken import audio
 from harken.models.u2.description import U2Description
 from tests.tones import TINY, read_manifest, say, write_corpus, write_manifest
 
-COMMANDS = ["demo", "inspect", "prepare", "train", "test", "transcribe", "score"]
+COMMANDS = [
+    "demo",
+    "inspect",
+    "prepare",
+    "train",
+    "test",
+    "transcribe",
+    "score",
+    "features",
+    "export",
+]
 
 
 @pytest.mark.parametrize("method", U2Description.searches)

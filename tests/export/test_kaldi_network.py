@@ -7,6 +7,7 @@ import torch
 
 from harken import HarkenError, kaldi
 from harken.export import export_nnet, onnx_files
+from harken.kaldi.nnet import products
 from tests.kaldi import test_fixtures
 from tests.kaldi.shapes import MADE
 from tests.kaldi.test_networks import CASES
@@ -24,7 +25,8 @@ QUICK = ("tdnn-1.ark", "recurrent-2.ark")
         if case["expected"] in QUICK or not case["options"]
     ],
 )
-def test_onnx_runtime_gives_kaldis_outputs(case, harken_cli, tmp_path):
+def test_onnx_runtime_gives_kaldis_outputs(case, harken_cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(products, "LEAST_WEIGHTS_TO_CONVOLVE", 61)  # so that both ways are used
     settings = [f"{name}={value}" for name, value in case["options"].items()]
     with_lengths = ["--with-lengths"] if case["model"] == "recurrent" else []
     model, out = MADE / f"{case['model']}.raw", tmp_path / "model.onnx"

@@ -169,6 +169,7 @@ def test_features_are_kaldis(case):
         np.testing.assert_allclose(actual, expected, atol=1e-3, rtol=1e-5)
 
 
+@torch.no_grad()
 def test_from_recordings_to_a_real_chain_models_output(outside_data, monkeypatch):
     monkeypatch.chdir(FIXTURES / "an4-chain")
     network = kaldi.load_nnet("final.mdl", frame_subsampling_factor=3)

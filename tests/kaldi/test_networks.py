@@ -9,7 +9,9 @@ import torch
 
 from harken import kaldi
 from harken.errors import ConfigError, DataError
-from harken.kaldi.nnet import components, nnet1
+from harken.kaldi.nnet import components, nnet1, products
+from harken.kaldi.nnet.descriptors import Taps
+from harken.kaldi.nnet.product_kernel import convolve
 from tests.kaldi import shapes
 from tests.kaldi.shapes import MADE
 
@@ -40,6 +42,12 @@ def test_networks_compute_what_kaldi_did(case, suffix):
     check(MADE, case, suffix)
 
 
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["expected"])
+def test_the_convolution_of_large_layers_does_too(case, monkeypatch):
+    monkeypatch.setattr(products, "LEAST_WEIGHTS_TO_CONVOLVE", 0)
+    check(MADE, case, "raw")
+
+
 @pytest.mark.full
 @pytest.mark.usefixtures("kaldi_programs")
 def test_the_same_shapes_with_other_weights(tmp_path):
@@ -67,7 +75,9 @@ def random_wiring(random):
         terms = f"Append({required()}, {required()}, {third})"
         lines.append(f"a{layer} = Affine input-dim=18 output-dim=6 < {terms}")
         lines.append(f"t{layer} = Tanh dim=6 < a{layer}")
-        names.append(f"t{layer}")
+        offsets = ",".join(map(str, random.integers(1, 4) * np.arange(-1, random.integers(1, 3))))
+        lines.append(f"c{layer} = Tdnn input-dim=6 output-dim=6 time-offsets={offsets} < t{layer}")
+        names.append(f"{random.choice(['t', 'c'])}{layer}")
     return "\n".join([*lines, f"output = Offset({names[-1]}, {random.integers(-2, 3)})"])
 
 
@@ -99,6 +109,24 @@ def test_gradients_equal_finite_differences_and_reach_every_parameter(name):
     assert torch.autograd.gradcheck(outputs, features, fast_mode=True)
     outputs(features).square().sum().backward()
     assert all(each.grad.isfinite().all() and each.grad.any() for each in network.parameters())
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_kernel_for_small_layers_is_a_convolution(seed):
+    random = np.random.default_rng(seed)
+    batch, dim, taps, stride, gap = random.integers(1, [4, 40, 4, 4, 4]).tolist()
+    time, outputs = random.integers(25, 90), random.integers(32, 100)
+    frames, weight, bias = (
+        torch.randn(batch, time, dim),
+        torch.randn(outputs, taps, dim),
+        torch.randn(outputs),
+    )
+    expected = torch.conv1d(frames.mT, weight.mT, bias, stride, dilation=gap).mT
+    actual = convolve(frames.numpy(), stride, gap, weight.flatten(1).numpy().T, bias.numpy())
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
+    with torch.no_grad():
+        actual = products.affine(Taps(frames, stride, gap), weight=weight.flatten(1), bias=bias)
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
 
 
 def test_subsampling_skips_the_work():
@@ -242,4 +270,4 @@ def test_inspect_shows_layers_context_and_size(harken_cli):
 def test_the_manual_lists_every_component():
     manual = (MADE.parents[2] / "docs/kaldi.md").read_text()
     kinds = [*components.NNET2, *components.NNET3, *nnet1.NNET1]
-    assert [kind for kind in kinds if not re.search(rf"\b{kind}\b", manual)] == []
+    assert [k for k in kinds if not re.search(rf"\b{k.removesuffix('Component')}\b", manual)] == []

@@ -18,6 +18,7 @@ from numpy import ndarray, uint64
 from harken.features.options import EPSILON
 from harken.simd import (
     LANES,
+    aligned_zeros,
     inline,
     kernel,
     load,
@@ -32,14 +33,6 @@ from harken.simd import (
 _LOG_2 = math.log(2)
 PAIR = 2 * LANES
 TILE = 64  # frames transposed at once; few enough to stay in the cache
-
-
-@inline
-def _aligned(size: int) -> ndarray:
-    """Zeros that start on a cache line."""
-    memory = np.zeros(size + 16, np.float32)
-    skip = -np.int64(memory.ctypes.data // 4) % 16
-    return memory[skip : skip + size]
 
 
 @inline
@@ -301,12 +294,12 @@ def filter_frames(
     size, half = len(window), len(places)
     hops = TILE + (size - 1) // hop
     hops += -hops % LANES
-    rows = _aligned(hop * hops).reshape(hop, hops)
-    work, power = _aligned(half * PAIR), _aligned((half + 2) * LANES)
-    spare = _aligned(half * PAIR if half & (half - 1) else 0)
-    lane_sums, lane_energies = _aligned(filters * LANES), _aligned(2 * LANES)
-    projected = _aligned(len(projection) * LANES) if len(projection) else lane_sums
-    dithered = _aligned(size * LANES).reshape(size, LANES)
+    rows = aligned_zeros(hop * hops).reshape(hop, hops)
+    work, power = aligned_zeros(half * PAIR), aligned_zeros((half + 2) * LANES)
+    spare = aligned_zeros(half * PAIR if half & (half - 1) else 0)
+    lane_sums, lane_energies = aligned_zeros(filters * LANES), aligned_zeros(2 * LANES)
+    projected = aligned_zeros(len(projection) * LANES) if len(projection) else lane_sums
+    dithered = aligned_zeros(size * LANES).reshape(size, LANES)
     scaled_window = window * scale
     for first in range(0, frames, LANES):
         if first % TILE == 0:

@@ -86,7 +86,7 @@ def read_binary_matrix(
     if _step_back_over(file_desc, (b"FM ", b"DM ", b"CM ", b"CM2 ", b"CM3 ")):
         return read_binary_matrix(file_desc)
     with _reading(file_desc) as reader:
-        matrix = reader.bare_matrix(np.float32)
+        matrix = reader.bare_matrix(np.dtype("<f4"))
         return matrix.reshape(-1), (matrix.shape[0], matrix.shape[1])
 
 

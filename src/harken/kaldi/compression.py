@@ -1,11 +1,12 @@
 """Kaldi's compressed matrices. Every rounding is Kaldi's, so that the bytes are too."""
 
+import functools
 import struct
+from collections.abc import Callable
 
 import numpy as np
 
 from harken.errors import DataError
-from harken.simd import kernel
 
 _LEVELS = {"CM": 65535, "CM2": 65535, "CM3": 255}
 # By compression method: the form, and the least value and spread unless the data gives them.
@@ -17,13 +18,13 @@ _METHODS = {
     6: ("CM3", (0, 255)),
     7: ("CM3", (0, 1)),
 }
-_CODES = np.array([0, 64, 192, 255])  # at which a column's four quantiles lie
-_UNIT = np.float32(1 / 65535)
+CODES = np.array([0, 64, 192, 255])  # at which a column's four quantiles lie
+UNIT = np.float32(1 / 65535)
 
 
 def size(form: str, rows: int, columns: int) -> int:
     """Of what follows the header, in bytes."""
-    return {"CM": 8 + rows, "CM2": 2 * rows, "CM3": rows}[form] * columns
+    return (8 + rows if form == "CM" else 2 * rows if form == "CM2" else rows) * columns
 
 
 def expand(
@@ -34,9 +35,7 @@ def expand(
         raise ValueError(f"{len(data)} bytes are not a {form} of {rows} by {columns}")
     values = np.empty((rows, columns), np.float32)
     if form == "CM":
-        quantiles = data[: 8 * columns].view("<u2")
-        step = np.float32(spread) * _UNIT
-        _expand_columns(quantiles, data[8 * columns :], np.float32(least), step, values)
+        _kernel()(data, least, spread, values)
     else:
         codes = data.view("<u2" if form == "CM2" else "u1").reshape(rows, columns)
         np.multiply(codes, np.float32(spread * (1 / _LEVELS[form])), out=values)
@@ -44,28 +43,12 @@ def expand(
     return values
 
 
-@kernel
-def _expand_columns(
-    quantiles: np.ndarray, codes: np.ndarray, least: np.float32, step: np.float32, out: np.ndarray
-) -> None:
-    """Through a table of each column's 256 values, which spares a branch for each code."""
-    rows, columns = out.shape
-    tables = np.empty((columns, 256), np.float32)
-    for column in range(columns):
-        for piece in range(3):
-            low = least + step * np.float32(quantiles[4 * column + piece])
-            high = least + step * np.float32(quantiles[4 * column + piece + 1])
-            first, steps = _CODES[piece], _CODES[piece + 1] - _CODES[piece]
-            table = tables[column, first : first + steps + 1]
-            for code in range(min(piece, 1), steps + 1):
-                table[code] = low + (high - low) * np.float32(code) * (1 / steps)
-    # A few rows at a time, so that their part of `out` stays in the cache.
-    for first in range(0, rows, 64):
-        for column in range(columns):
-            part = codes[column * rows + first : column * rows + min(first + 64, rows)]
-            table, target = tables[column], out[first:, column]
-            for row in range(len(part)):
-                target[row] = table[part[row]]
+@functools.cache
+def _kernel() -> Callable[..., None]:
+    """Importing Numba takes half a second, which readers of plain tables need not pay."""
+    from harken.kaldi.compression_kernel import expand_columns
+
+    return expand_columns
 
 
 def compress(matrix: np.ndarray, method: int) -> bytes:
@@ -93,7 +76,7 @@ def compress(matrix: np.ndarray, method: int) -> bytes:
         return header + quantise(matrix).astype("<u2" if form == "CM2" else "u1").tobytes()
     columns = np.ascontiguousarray(matrix.T)
     quantiles = _strictly_rising(quantise(_quantiles(columns)))
-    codes = _code(columns, least + spread * _UNIT * quantiles.astype(np.float32))
+    codes = _code(columns, least + spread * UNIT * quantiles.astype(np.float32))
     return header + quantiles.astype("<u2").tobytes() + codes.tobytes()
 
 
@@ -114,7 +97,7 @@ def _code(columns: np.ndarray, knots: np.ndarray) -> np.ndarray:
     piece = (columns >= knots[:, 1:2]).astype(np.intp) + (columns >= knots[:, 2:3])
     low = np.take_along_axis(knots, piece, 1)
     width = np.take_along_axis(np.diff(knots), piece, 1)
-    steps = np.diff(_CODES).astype(np.float32)[piece]
+    steps = np.diff(CODES).astype(np.float32)[piece]
     with np.errstate(divide="ignore", invalid="ignore"):
         scaled = np.nan_to_num((columns - low) / width * steps, posinf=0)
-    return (_CODES[piece] + (scaled.astype(np.float64) + 0.5).clip(0, steps)).astype(np.uint8)
+    return (CODES[piece] + (scaled.astype(np.float64) + 0.5).clip(0, steps)).astype(np.uint8)

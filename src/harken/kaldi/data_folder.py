@@ -1,6 +1,7 @@
 """Kaldi's data directories, as tables of text by utterance, recording or speaker."""
 
 import dataclasses
+import functools
 import os
 import re
 from collections.abc import Collection, Iterable
@@ -151,11 +152,11 @@ class DataFolder:
         if not _scope(name):
             raise DataError(f"{name!r} is not a table of a data directory. Call it utt2{name}.")
         folders = [folder.absolute() for folder in locations.search_folders(self.path)]
-        lines, found = [], dict[str, str]()
+        lines, find = [], functools.cache(lambda path: files.locate(path, folders))
         for key in sorted(table, key=check_key):
             if "\n" in (value := str(table[key])) or "\r" in value:
                 raise DataError(f"{name} has a line break in the value of {key!r}. Remove it.")
             if is_moved and name.endswith(".scp"):
-                value = locations.anchor(value, folders, found)
+                value = locations.anchor(value, find)
             lines.append(f"{key} {value}".rstrip(" ") + "\n")
         return "".join(lines)

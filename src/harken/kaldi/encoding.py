@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from harken.errors import DataError
+from harken.kaldi import compression
 from harken.kaldi.fst import Fst
 from harken.kaldi.tokens import BINARY_MARK, Reader
 from harken.kaldi.values import SIZED_INTEGER, Posterior
@@ -79,8 +80,6 @@ def _as_array(value: Any) -> np.ndarray:
 
 
 def _compressed(matrix: np.ndarray, method: int, text: bool) -> bytes:
-    from harken.kaldi import compression  # loads Numba
-
     data = compression.compress(matrix, method)
     if not text:
         return BINARY_MARK + data

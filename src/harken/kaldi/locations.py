@@ -1,15 +1,15 @@
 """Where one value lies: an extended file name, and perhaps a range of rows and columns."""
 
+import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from harken import files
 from harken.kaldi import streams
-from harken.kaldi.tokens import Error
+from harken.kaldi.tokens import Error, Reader
 from harken.kaldi.values import ValueReader
 
 _RANGE = re.compile(r"(.*)\[([-\d:, ]*)\]", re.DOTALL)
@@ -18,7 +18,7 @@ _ROWS_PAST_THE_END = 2  # what Kaldi forgives, since segments' times are rounded
 
 
 def split_range(location: str) -> tuple[str, str | None]:
-    found = _RANGE.fullmatch(location)
+    found = location.endswith("]") and _RANGE.fullmatch(location)
     return (found[1], found[2]) if found else (location, None)
 
 
@@ -30,23 +30,51 @@ def search_folders(folder: Path) -> list[Path]:
     return [Path(), folder, *folder.resolve().parents[:3]]
 
 
-def anchor(location: str, folders: Sequence[Path], found: dict[str, str] | None = None) -> str:
-    """The location with a path that works from here. `found` remembers paths between calls."""
+def anchor(location: str, find: Callable[[str], Path]) -> str:
+    """The location with the path that `find` gives for its own."""
     name = split_range(location)[0]
     if streams.is_command(name):
         return location
-    path, found = streams.split_offset(name)[0], {} if found is None else found
-    if path not in found:
-        found[path] = str(files.locate(path, folders))
-    return found[path] + location[len(path) :]
+    path = streams.split_offset(name)[0]
+    return f"{find(path)}{location[len(path) :]}"
 
 
-def read_location(location: str, read_value: ValueReader) -> Any:
-    name, bounds = split_range(location)
-    with streams.open_reader(name) as reader:
-        value = read_value(reader)
-    if bounds is None:
-        return value
+class Fetcher:
+    """Keeps the last archive open, since a script's lines mostly point into one after another.
+
+    Args:
+        find: turns the path in a location into one that works from here.
+    """
+
+    def __init__(self, read_value: ValueReader, find: Callable[[str], str] = str) -> None:
+        self._read_value, self._find = read_value, find
+        self._opened = contextlib.ExitStack()
+        self._archive: tuple[str, Reader] | None = None
+
+    def fetch(self, location: str) -> Any:
+        name, bounds = split_range(location)
+        path, offset = streams.split_offset(name)
+        if offset is None:
+            with streams.open_reader(
+                name if streams.is_command(name) else self._find(name)
+            ) as reader:
+                value = self._read_value(reader)
+        else:
+            if self._archive and self._archive[0] == path:
+                self._archive[1].seek(offset)
+            else:
+                self.close()
+                opening = streams.open_reader(f"{self._find(path)}:{offset}")
+                self._archive = path, self._opened.enter_context(opening)
+            value = self._read_value(self._archive[1])
+        return value if bounds is None else _select(value, bounds, location)
+
+    def close(self) -> None:
+        self._archive = None
+        self._opened.close()
+
+
+def _select(value: Any, bounds: str, location: str) -> np.ndarray:
     if not isinstance(value, np.ndarray) or len(parts := bounds.split(",")) > value.ndim:
         raise Error(f"{location}: only matrices and vectors have such ranges. Remove it.")
     for axis, part in enumerate(parts):

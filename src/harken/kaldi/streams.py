@@ -3,7 +3,6 @@
 import contextlib
 import gzip
 import os
-import re
 import stat
 import subprocess
 import sys
@@ -16,7 +15,6 @@ from typing import IO, cast
 from harken import files
 from harken.kaldi.tokens import Error, Reader
 
-_OFFSET = re.compile(r"(.+):(\d{1,18})", re.DOTALL)
 _GZIP_MARK = b"\x1f\x8b\x08"
 
 
@@ -25,8 +23,9 @@ def is_command(name: str) -> bool:
 
 
 def split_offset(name: str) -> tuple[str, int | None]:
-    found = _OFFSET.fullmatch(name)
-    return (found[1], int(found[2])) if found else (name, None)
+    path, _, digits = name.rpartition(":")
+    is_offset = path and digits.isascii() and digits.isdigit() and len(digits) < 19
+    return (path, int(digits)) if is_offset else (name, None)
 
 
 def is_plain_file(name: str) -> bool:
@@ -59,6 +58,8 @@ def _open_file(path: str, offset: int | None) -> Iterator[Reader]:
     with stream:
         status = os.fstat(stream.fileno())
         if not stat.S_ISREG(status.st_mode):
+            if offset is not None:
+                raise Error(f"{path} is no plain file, so it has no byte {offset}. Check the path.")
             yield Reader(stream, path)
         elif offset is not None or stream.read(len(_GZIP_MARK)) != _GZIP_MARK:
             stream.seek(min(offset or 0, status.st_size))

@@ -1,7 +1,9 @@
 """Reading archives and scripts, in order or by key."""
 
+import contextlib
 import logging
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,11 +15,13 @@ from harken.kaldi.tokens import Error, Reader
 from harken.kaldi.values import ValueReader
 
 _log = logging.getLogger(__name__)
+_PLAIN_KEY = re.compile(rb"([!-~]{1,999}) ")
 
 
 def read_object(location: str | os.PathLike[str], kind: str | None = None) -> Any:
     """One value without a key: a file such as `final.mat`, `feats.ark:12[0:9]`, or `command |`."""
-    return locations.read_location(os.fspath(location), ValueReader(kind))
+    with contextlib.closing(locations.Fetcher(ValueReader(kind))) as fetcher:
+        return fetcher.fetch(os.fspath(location))
 
 
 def read_table(
@@ -108,8 +112,8 @@ def _read_archive(
     key = None
     try:
         with streams.open_reader(name) as reader:
-            while reader.skip_space():
-                key = _read_key(reader)
+            while (plain := reader.accept_at_hand(_PLAIN_KEY)) or reader.skip_space():
+                key = plain[1].decode() if plain else _read_key(reader)
                 yield key, reader.offset, read_value(reader)
     except Error as error:
         fault = Error(f"{error} The last key read was {key!r}." if key else str(error))
@@ -147,22 +151,35 @@ class Script:
                 raise Error(f"{self._name}, line {number}: expected a key and a file. Add it.")
 
     def read(self, key: str, location: str) -> Any:
-        if streams.is_command(locations.split_range(location)[0]) and not self._allow_commands:
+        with self._new_fetcher() as fetcher:
+            return self._read(fetcher, key, location)
+
+    def read_all(self, permissive: bool) -> Iterator[tuple[str, Any]]:
+        with self._new_fetcher() as fetcher:
+            for key, location in self.entries():
+                try:
+                    yield key, self._read(fetcher, key, location)
+                except Error as error:
+                    if not permissive:
+                        raise
+                    _log.warning("Skipped: %s", error)
+
+    def _new_fetcher(self) -> contextlib.closing[locations.Fetcher]:
+        return contextlib.closing(locations.Fetcher(self._read_value, self._find))
+
+    def _find(self, path: str) -> str:
+        if path not in self._paths:
+            self._paths[path] = str(files.locate(path, self._folders))
+        return self._paths[path]
+
+    def _read(self, fetcher: locations.Fetcher, key: str, location: str) -> Any:
+        is_command = "|" in location and streams.is_command(locations.split_range(location)[0])
+        if is_command and not self._allow_commands:
             raise DataError(
                 f"{self._name} gives {key!r} the command `{location}`. If you trust it, pass "
                 "allow_commands=True."
             )
         try:
-            location = locations.anchor(location, self._folders, self._paths)
-            return locations.read_location(location, self._read_value)
+            return fetcher.fetch(location)
         except Error as error:
             raise Error(f"{self._name}, key {key!r}: {error}") from None
-
-    def read_all(self, permissive: bool) -> Iterator[tuple[str, Any]]:
-        for key, location in self.entries():
-            try:
-                yield key, self.read(key, location)
-            except Error as error:
-                if not permissive:
-                    raise
-                _log.warning("Skipped: %s", error)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from harken.errors import DataError
+from harken.kaldi import compression
 
 BINARY_MARK = b"\0B"
 MAX_TOKEN_BYTES = 4096
@@ -17,13 +18,14 @@ MATRIX_MARKS = (b"FM ", b"DM ", b"CM ", b"CM2", b"CM3")
 VECTOR_MARKS = (b"FV ", b"DV ")
 
 _BLOCK, _LARGEST_BLOCK = 2**12, 2**24
+_NEXT_HEADER = 128  # bytes read along with an array, which spares the next one a system call
 _NOT_SPACE, _SPACE = re.compile(rb"\S"), re.compile(rb"\s")
 _INTEGERS = {
     size: struct.Struct(code) for size, code in {4: "<i", 8: "<q", 252: "<I", 248: "<Q"}.items()
 }
 _REALS = {4: struct.Struct("<f"), 8: struct.Struct("<d")}
 _SHAPE, _COMPRESSED_HEADER = struct.Struct("<BiBi"), struct.Struct("<ffii")
-_PRECISIONS = {ord("F"): "<f4", ord("D"): "<f8"}
+_PRECISIONS: dict[int, np.dtype] = {ord("F"): np.dtype("<f4"), ord("D"): np.dtype("<f8")}
 
 
 class Error(DataError):
@@ -71,10 +73,10 @@ class Reader:
 
     def peek(self, count: int = 1) -> bytes:
         """The next bytes; fewer at the end."""
-        while (lacking := self._at + count - len(self._buffer)) > 0:
-            if not self._fill(max(lacking, _BLOCK)):
+        while len(data := self._buffer[self._at : self._at + count]) < count:
+            if not self._fill(max(count - len(data), _BLOCK)):
                 break
-        return self._buffer[self._at : self._at + count]
+        return data
 
     def take(self, count: int, what: str) -> bytes:
         data = self.peek(count)
@@ -85,9 +87,23 @@ class Reader:
 
     def accept(self, data: bytes) -> bool:
         """Consume `data` if it comes next."""
-        if found := self.peek(len(data)) == data:
+        if found := self._buffer.startswith(data, self._at) or self.peek(len(data)) == data:
             self._at += len(data)
         return found
+
+    def accept_at_hand(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
+        """A short cut for the usual case. It may miss, since it reads nothing from the stream."""
+        if found := pattern.match(self._buffer, self._at):
+            self._at = found.end()
+        return found
+
+    def seek(self, offset: int) -> None:
+        """In a file of known size."""
+        if 0 <= offset - self._buffer_offset <= len(self._buffer):
+            self._at = offset - self._buffer_offset
+        else:
+            self._stream.seek(min(offset, self._size or 0))
+            self._buffer, self._at, self._buffer_offset = b"", 0, offset
 
     def unpack(self, layout: struct.Struct, what: str) -> tuple[Any, ...]:
         return layout.unpack(self.take(layout.size, what))
@@ -193,25 +209,35 @@ class Reader:
 
     def array(self, count: int, dtype: DTypeLike, what: str) -> np.ndarray:
         """`count` bare items, as an array of their own."""
-        dtype = np.dtype(dtype)
-        size, start = count * dtype.itemsize, self.offset
-        if count < 0:
-            self.fail(f"{what} has the size {count:,}. The file is damaged.")
-        if self._size is not None and start + size > self._size:
+        return self._bytes(count * np.dtype(dtype).itemsize, what).view(dtype)
+
+    def _bytes(self, size: int, what: str) -> np.ndarray:
+        start = self._buffer_offset + self._at
+        if size < 0:
+            self.fail(f"{what} has a negative size. The file is damaged.")
+        if self._size is None:
+            room = min(size, _LARGEST_BLOCK)
+        elif start + size > self._size:
             self._cut_short(what, size, self._size - start, start)
-        data = np.empty(size if self._size is not None else min(size, _LARGEST_BLOCK), np.uint8)
-        filled = 0
+        else:
+            room = size + _NEXT_HEADER
+        data, held = np.empty(room, np.uint8), self._buffer[self._at : self._at + min(size, room)]
+        view, filled = data.data, len(held)
+        view[:filled] = held
+        self._at += filled
+        if filled == size:
+            return data[:size]
+        if self._at < len(self._buffer):  # more was looked ahead at than there is room for
+            return np.concatenate([data, self._bytes(size - filled, what)])
         while filled < size:
             if filled == len(data):
                 data = np.concatenate([data, np.empty(min(filled, size - filled), np.uint8)])
-            if held := self._buffer[self._at : self._at + len(data) - filled]:
-                data.data[filled : filled + len(held)] = held
-                filled, self._at = filled + len(held), self._at + len(held)
-            elif arrived := self._stream.readinto(data.data[filled:]):  # type: ignore[attr-defined]
-                filled, self._buffer_offset = filled + arrived, self._buffer_offset + arrived
-            else:
+                view = data.data
+            if not (arrived := self._stream.readinto(view[filled:])):  # type: ignore[attr-defined]
                 self._cut_short(what, size, filled, start)
-        return data.view(dtype)
+            filled += arrived
+        self._buffer, self._at, self._buffer_offset = bytes(view[size:filled]), 0, start + size
+        return data[:size]
 
     def _cut_short(self, what: str, size: int, present: int, start: int) -> NoReturn:
         self.fail(
@@ -268,22 +294,23 @@ class Reader:
             return self.numbers(self.bracketed("a matrix"), np.float32, "a matrix", start)
         if (mark := self.peek(3)) not in MATRIX_MARKS:
             self.expected("a matrix (FM, DM, CM, CM2 or CM3)")
-        if mark.startswith(b"C"):
-            return self._compressed_matrix(self.expect("CM", "CM2", "CM3"))
         self._at += 3
-        return self.bare_matrix(_PRECISIONS[mark[0]])
+        if mark[0] in _PRECISIONS:
+            return self.bare_matrix(_PRECISIONS[mark[0]])
+        if mark != b"CM " and not self.accept(b" "):
+            self.expected("a space")
+        return self._compressed_matrix(mark.decode().rstrip())
 
-    def bare_matrix(self, dtype: DTypeLike) -> np.ndarray:
+    def bare_matrix(self, dtype: np.dtype) -> np.ndarray:
         """What follows FM or DM."""
         header = self.take(_SHAPE.size, "a matrix's rows and columns")
         row_size, rows, column_size, columns = _SHAPE.unpack(header)
-        if not row_size == column_size == 4 or min(rows, columns) < 0:
+        if not row_size == column_size == 4 or rows < 0 or columns < 0:
             self.expected("a matrix's rows and columns", header)
-        return self.array(rows * columns, dtype, "a matrix").reshape(rows, columns)
+        data = self._bytes(rows * columns * dtype.itemsize, "a matrix")
+        return np.ndarray((rows, columns), dtype, data)
 
     def _compressed_matrix(self, form: str) -> np.ndarray:
-        from harken.kaldi import compression  # loads Numba
-
         what = "a compressed matrix"
         header = self.take(_COMPRESSED_HEADER.size, f"the header of {what}")
         least, spread, rows, columns = _COMPRESSED_HEADER.unpack(header)
@@ -292,5 +319,5 @@ class Reader:
         if rows * columns == 0:
             self.accept(bytes(4))  # Kaldi writes these, and then cannot read them itself
             return np.empty((0, 0), np.float32)
-        data = self.array(compression.size(form, rows, columns), np.uint8, what)
+        data = self._bytes(compression.size(form, rows, columns), what)
         return compression.expand(form, data, least, spread, rows, columns)

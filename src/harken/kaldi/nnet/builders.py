@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 import torch
 from torch import Tensor, nn
 
-from harken.kaldi.nnet import descriptors, operations
+from harken.kaldi.nnet import descriptors, operations, products
 from harken.kaldi.nnet.descriptors import Descriptor
 from harken.kaldi.nnet.fields import Fields, checked_offsets
 from harken.kaldi.nnet.layer import Layer, Reads
@@ -36,8 +36,19 @@ def affine(weight: Tensor, bias: Tensor | None, offsets: Sequence[int] = ()) -> 
     if bias is not None and len(bias) not in (0, len(weight)):
         raise GraphError(f"it has {len(weight)} rows but {len(bias)} biases")
     bias = bias if bias is not None and len(bias) else None
-    dim, reads = weight.shape[1] // max(len(offsets), 1), at_offsets(offsets) if offsets else None
-    return Layer(operations.affine, dim, reads, weight=weight, bias=bias)
+    products.arrange(weight)
+    dim = weight.shape[1] // max(len(offsets), 1)
+    reads = at_offsets(offsets) if offsets else None
+    if len(offsets) > 1 and offsets[0] < offsets[1]:
+        even = range(offsets[0], offsets[-1] + 1, offsets[1] - offsets[0])
+        reads = functools.partial(_even_taps, even) if list(even) == offsets else reads
+    if weight.shape[1] != dim * max(len(offsets), 1):
+        raise GraphError(f"its {weight.shape[1]} columns do not divide among its time offsets")
+    return Layer(products.affine, dim, reads, weight=weight, bias=bias)
+
+
+def _even_taps(offsets: range, source: Descriptor) -> list[Descriptor]:
+    return [descriptors.EvenOffsets(source, offsets)]
 
 
 def elementwise(function: Callable[[Tensor], Tensor], *ignored: str) -> Callable[[Fields], Layer]:

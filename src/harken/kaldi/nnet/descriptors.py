@@ -6,7 +6,7 @@ Each says where it is computable (`valid`), what it needs of its sources to give
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -189,6 +189,37 @@ class AtTime(Offset):
 
     def read(self, frames: Frames, span: Span) -> Tensor:
         return super().read(frames, span).expand(-1, frames.times(span).shape[1], -1)
+
+
+class Taps(NamedTuple):
+    """Frames at even offsets, not copied: tap k of time t is `frames[:, t * stride + k * gap]`."""
+
+    frames: Tensor
+    stride: int
+    gap: int
+
+
+class EvenOffsets(Descriptor):
+    """The source at each of the `offsets`, for a convolution. It gives `Taps`, not a tensor."""
+
+    def __init__(self, source: Descriptor, offsets: range) -> None:
+        super().__init__(source.dim * len(offsets), source)
+        self.offsets = offsets
+
+    def valid(self, nodes: Validity) -> Interval:
+        return super().valid(nodes).widened(self.offsets[0], -self.offsets[-1])
+
+    def wanted(self, span: Span, reach: Validity) -> Span:
+        first, last = span.first + self.offsets[0], span.last + self.offsets[-1]
+        return Span.covering(first, last, math.gcd(span.stride, self.offsets.step))
+
+    def read(self, frames: Frames, span: Span) -> Any:
+        wanted = self.wanted(span, frames.reach)
+        values, gap = self.sources[0].read(frames, wanted), self.offsets.step // wanted.stride
+        if not span.stride:
+            return Taps(values[:, : gap * (len(self.offsets) - 1) + 1], 1, gap)
+        # A span is never shorter than the width, which may add frames, but less than a stride.
+        return Taps(values, span.stride // wanted.stride, gap)
 
 
 class Round(Descriptor):

@@ -35,12 +35,15 @@ class Layer(nn.Module):
         self.input_dim = input_dim
         self.kind, self.wiring = "Layer", ""
         self._reads = reads
-        self._names = tuple(arguments)
-        for name, value in arguments.items():
-            if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
-                self.register_buffer(name, value)
+        self._tensors = [
+            name for name in arguments if isinstance(arguments[name], Tensor | nn.Module)
+        ]
+        self._constants = {name: arguments[name] for name in arguments if name not in self._tensors}
+        for name in self._tensors:
+            if isinstance(arguments[name], nn.Parameter | nn.Module):
+                setattr(self, name, arguments[name])
             else:
-                setattr(self, name, value)
+                self.register_buffer(name, arguments[name])
         self.output_dim = self._try_one_frame()
 
     def operands(self, source: Descriptor) -> list[Descriptor]:
@@ -66,7 +69,10 @@ class Layer(nn.Module):
         return int(output.shape[-1])
 
     def forward(self, *operands: Tensor) -> Tensor:
-        return self.function(*operands, **{name: getattr(self, name) for name in self._names})
+        arguments = self._constants.copy()
+        for name in self._tensors:
+            arguments[name] = getattr(self, name)
+        return self.function(*operands, **arguments)
 
     def _get_name(self) -> str:
         return self.kind

@@ -1,5 +1,7 @@
 """The module that users get: padding, chunks and i-vectors around a planned graph."""
 
+import functools
+import itertools
 import math
 import os
 import re
@@ -113,7 +115,6 @@ class Nnet(nn.Module):
         width = _round_up(chunk or frames, self._plan.period)
         count = (frames + chunk - 1) // chunk if chunk else 1
         starts = torch.arange(count, device=features.device) * (chunk or 0)
-        window, last_outputs = self._windows(lengths, starts, chunk)
 
         # Each chunk becomes an item of the batch. Kaldi repeats an utterance's edge frames.
         span = self._plan.spans[INPUT]
@@ -123,10 +124,12 @@ class Nnet(nn.Module):
         inputs = pick(features, times.minimum(lengths[:, None] - 1).clamp(min=0))
         inputs = inputs.reshape(batch * count, span.count(width), self.input_dim)
         if ivector is not None:
-            rows = (starts + last_outputs // 2) // (self.options.online_ivector_period or 1)
+            middles = starts + self._last_outputs(lengths, starts, chunk)[0] // 2
+            rows = middles // (self.options.online_ivector_period or 1)
             ivector = ivector if ivector.dim() == 3 else ivector[:, None]
             ivector = pick(ivector, rows.clamp(max=ivector.shape[1] - 1)).flatten(0, 1)
 
+        window = functools.partial(self._window, lengths, starts, chunk)  # few networks ask
         run = Run(self._wiring, self._plan, width, window, inputs, ivector)
         outputs = run.output(self._outputs)
         if self.options.xvector:
@@ -135,19 +138,24 @@ class Nnet(nn.Module):
             outputs = outputs[:, : chunk // factor].reshape(batch, -1, self.output_dim)
         return outputs[:, : (frames + factor - 1) // factor]
 
-    def _windows(
+    def _last_outputs(
         self, lengths: Tensor, starts: Tensor, chunk: int | None
-    ) -> tuple[Interval, Tensor]:
-        """Each chunk's input times, (batch * chunks, 1), and last output time, (batch, chunks)."""
+    ) -> tuple[Tensor, Tensor]:
+        """(batch, chunks): the time of each chunk's last output, and whether no chunk follows."""
         factor = self.options.frame_subsampling_factor
         remaining = ((self.output_lengths(lengths) - 1) * factor)[:, None] - starts
         last_outputs = remaining.clamp(0, chunk - factor if chunk else None)
+        return last_outputs, remaining <= last_outputs
+
+    def _window(self, lengths: Tensor, starts: Tensor, chunk: int | None) -> Interval:
+        """The times of each chunk's input, as (batch * chunks, 1)."""
+        last_outputs, is_final = self._last_outputs(lengths, starts, chunk)
         if self.options.xvector:
             first, last = torch.zeros_like(last_outputs), last_outputs
         else:
             first = -torch.where(starts == 0, *self._lefts).expand_as(last_outputs)
-            last = last_outputs + torch.where(remaining <= last_outputs, *self._rights)
-        return Interval(first.reshape(-1, 1), last.reshape(-1, 1)), last_outputs
+            last = last_outputs + torch.where(is_final, *self._rights)
+        return Interval(first.reshape(-1, 1), last.reshape(-1, 1))
 
     def _checked(self, features: Any, ivector: Any, lengths: Any) -> tuple[Tensor, Any, Any]:
         features = torch.as_tensor(features)
@@ -157,9 +165,8 @@ class Nnet(nn.Module):
                 f"{tuple(features.shape)}. Give one utterance as features[None], and compute them "
                 "with the settings used in training."
             )
-        weights = (
-            each for each in [*self.parameters(), *self.buffers()] if each.is_floating_point()
-        )
+        tensors = itertools.chain(self.parameters(), self.buffers())
+        weights = (each for each in tensors if each.is_floating_point())
         features = features.to(next(weights, features).dtype)
         batch, time, _ = features.shape
         if lengths is not None:

@@ -9,11 +9,6 @@ from harken.kaldi.nnet.descriptors import join
 LEAST_PROBABILITY = 1e-20
 
 
-def affine(*frames: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """With the frames of several time offsets, a convolution: one product for all times."""
-    return functional.linear(join(*frames), weight, bias)
-
-
 def block_affine(frames: Tensor, weight: Tensor, bias: Tensor, blocks: int) -> Tensor:
     inputs, weights = frames.unflatten(-1, (blocks, -1)), weight.unflatten(0, (blocks, -1))
     return torch.einsum("btki,koi->btko", inputs, weights).flatten(2) + bias
@@ -40,10 +35,11 @@ def scale_and_offset(
 ) -> Tensor:
     """Both repeat across the frame if they are shorter than it."""
     size = (offsets if scales is None else scales).shape[0]  # type: ignore[union-attr]
-    blocks = frames.unflatten(-1, (-1, size))
+    if size != frames.shape[-1]:
+        return scale_and_offset(frames.unflatten(-1, (-1, size)), scales, offsets).flatten(2)
     if scales is not None and offsets is not None:
-        return torch.addcmul(offsets, blocks, scales).flatten(2)
-    return (blocks + offsets if scales is None else blocks * scales).flatten(2)
+        return torch.addcmul(offsets, frames, scales)
+    return frames + offsets if scales is None else frames * scales  # type: ignore[operator]
 
 
 def invertible_scale_and_offset(frames: Tensor, scales: Tensor, offsets: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from harken.kaldi.nnet import descriptors, operations
+from harken.kaldi.nnet import descriptors, products
 from harken.kaldi.nnet.descriptors import Combination, Descriptor, Frames, Named, Offset
 from harken.kaldi.nnet.graph import Node
 from harken.kaldi.nnet.times import GraphError, Span
@@ -35,7 +35,9 @@ def delayed_reads(
             yield from delayed_reads(source, names, offset)
     else:
         name = descriptor.names()[0]
-        raise GraphError(f"{name!r} is rounded, pooled or fixed in time inside its own recurrence")
+        raise GraphError(
+            f"{name!r} is convolved, rounded, pooled or fixed inside its own recurrence"
+        )
 
 
 class _Step(NamedTuple):
@@ -92,10 +94,12 @@ class Recurrence:
         if layer is None:
             return self._read(first)
         is_joined = isinstance(first, Combination) and first.function is descriptors.join
-        if layer.function is operations.affine and is_joined and len(node.operands) == 1:
+        if layer.function is products.affine and is_joined and len(node.operands) == 1:
             is_inner = [_reads_any(term, self._nodes) for term in first.sources]
             if not all(is_inner):
-                return self._read_affine(layer.weight, layer.bias, first.sources, is_inner)
+                return self._read_affine(
+                    layer.weight, getattr(layer, "bias", None), first.sources, is_inner
+                )
         operands = [self._read(operand) for operand in node.operands]
         return lambda step: layer(*[operand(step) for operand in operands])
 
@@ -112,9 +116,9 @@ class Recurrence:
 
         (outer, outer_weight), (inner, inner_weight) = part(False), part(True)
         outer_frames = outer.read(self._frames, self._span)
-        known = self._feed(operations.affine(outer_frames, weight=outer_weight, bias=bias))
+        known = self._feed(products.affine(outer_frames, weight=outer_weight, bias=bias))
         read = self._read(inner)
-        return lambda step: known(step) + operations.affine(read(step), weight=inner_weight)
+        return lambda step: known(step) + products.affine(read(step), weight=inner_weight)
 
     def _advance(
         self, outputs: list[str], remembered: list[Tensor], fed: list[Tensor]

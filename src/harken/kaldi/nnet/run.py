@@ -1,13 +1,14 @@
 """One pass through a planned network."""
 
 import functools
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from harken.kaldi.nnet.descriptors import Validity
 from harken.kaldi.nnet.graph import INPUT, IVECTOR
-from harken.kaldi.nnet.plan import Plan, Wiring
+from harken.kaldi.nnet.plan import Group, Plan, Wiring
 from harken.kaldi.nnet.recurrence import Recurrence
 from harken.kaldi.nnet.times import Interval, Span
 
@@ -18,7 +19,7 @@ class Run:
     Args:
         features: (batch, time, dim), at the times of the input's span.
         ivector: (batch, dim).
-        window: the times at which Kaldi would give each item its input.
+        window: gives the times at which Kaldi would give each item its input.
     """
 
     def __init__(
@@ -26,7 +27,7 @@ class Run:
         wiring: Wiring,
         plan: Plan,
         width: int,
-        window: Interval,
+        window: Callable[[], Interval],
         features: Tensor,
         ivector: Tensor | None,
     ) -> None:
@@ -37,7 +38,7 @@ class Run:
 
     @functools.cached_property
     def validity(self) -> Validity:
-        return self._wiring.validity(self._window)
+        return self._wiring.validity(self._window())
 
     def times(self, span: Span) -> Tensor:
         steps = torch.arange(span.count(self._width), device=self._like.device)
@@ -54,18 +55,21 @@ class Run:
 
     def output(self, span: Span) -> Tensor:
         wiring, plan = self._wiring, self._plan
-        wanted = {wiring.output, *(name for names in plan.finished for name in names)}
         for group, finished in zip(wiring.groups, plan.finished, strict=True):
-            nodes = {name: wiring.nodes[name] for name in group.names}
-            times = plan.spans[group.names[0]]
+            name = group.names[0]
             if group.delays:
-                names = [name for name in group.names if name in wanted]
-                results = Recurrence(nodes, group.step, self, times).run(names)
-                self._values |= zip(names, results, strict=True)
+                self._run_recurrence(group)
             else:
-                ((name, (layer, operands, _)),) = nodes.items()
-                frames = [operand.read(self, times) for operand in operands]
-                self._values[name] = layer(*frames) if layer else frames[0]
+                layer, operands, _ = wiring.nodes[name]
+                frames = [operand.read(self, plan.spans[name]) for operand in operands]
+                self._values[name] = frames[0] if layer is None else layer(*frames)
             for name in finished:
                 self._values.pop(name, None)
         return self.of_node(wiring.output, span)
+
+    def _run_recurrence(self, group: Group) -> None:
+        wanted = {self._wiring.output, *(name for names in self._plan.finished for name in names)}
+        nodes = {name: self._wiring.nodes[name] for name in group.names}
+        names = [name for name in group.names if name in wanted]
+        results = Recurrence(nodes, group.step, self, self._plan.spans[names[0]]).run(names)
+        self._values |= zip(names, results, strict=True)

@@ -1,0 +1,35 @@
+"""Expanding the form in which each column has its own four quantiles."""
+
+import numpy as np
+from numpy import uint64
+
+from harken.kaldi.compression import CODES, UNIT
+from harken.simd import inline, kernel
+
+
+@inline
+def _interpolate(low: np.float32, high: np.float32, first: int, last: int, out: np.ndarray) -> None:
+    for step in range(1 if first else 0, last - first + 1):
+        out[uint64(first + step)] = low + (high - low) * np.float32(step) * (1 / (last - first))
+
+
+@kernel
+def expand_columns(data: np.ndarray, least: float, spread: float, out: np.ndarray) -> None:
+    """Through a table of each column's 256 values, which spares a branch for each code."""
+    rows, columns = out.shape
+    tables, knots = np.empty((columns, 256), np.float32), np.empty(4, np.float32)
+    for column in range(columns):
+        for knot in range(4):
+            at = 8 * column + 2 * knot
+            quantile = np.float32(data[at] + 256 * data[at + 1])
+            knots[knot] = np.float32(least) + np.float32(spread) * UNIT * quantile
+        _interpolate(knots[0], knots[1], CODES[0], CODES[1], tables[column])
+        _interpolate(knots[1], knots[2], CODES[1], CODES[2], tables[column])
+        _interpolate(knots[2], knots[3], CODES[2], CODES[3], tables[column])
+    # A few rows at a time, so that their part of `out` stays in the cache.
+    for first in range(0, rows, 64):
+        for column in range(columns):
+            start = 8 * columns + column * rows + first
+            for row in range(min(64, rows - first)):
+                code = data[uint64(start + row)]
+                out[uint64(first + row), uint64(column)] = tables[uint64(column), code]
