@@ -25,6 +25,7 @@ bench: .venv/dev.installed
 	$(BIN)/python -m benchmarks.fbank
 	$(BIN)/python -m benchmarks.loading
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.transducer
 	$(BIN)/python -m benchmarks.kaldi_tools
 
 # PyTorch goes in first and alone, so that pip takes a local or CPU-only build where one is offered.

@@ -197,7 +197,7 @@ def time_loading(model: Path) -> None:
 def main(folder: Path) -> None:
     chain = folder / "fixtures/kaldi/an4-chain"
     paths = sorted((folder / "data/an4/audio").glob("*/*.flac"))
-    speech = np.concatenate([audio.read(path)[0] for path in paths]) * 32768
+    speech = np.concatenate([audio.read(path)[0] for path in paths])
     clips = speech[: CLIPS * CLIP_SECONDS * RATE].reshape(CLIPS, -1)
     write("ark:wav.ark", ((f"u{k}", kaldi.Wave(clip, RATE)) for k, clip in enumerate(clips)))
     parts = sys.argv[1:] or ["mfcc", "tables", "networks", "loading"]

@@ -17,7 +17,6 @@ import soundfile
 from harken import audio
 
 PROMPTS = Path("/usr/share/asterisk/sounds/en_US_f_Allison")
-PROMPT_TEXTS = Path("/usr/share/doc/asterisk-core-sounds-en/core-sounds-en.txt.gz")
 DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 VOICES = {"train": "m1 m2 m4 m5 m6 m7 f1 f3 f4 f5 klatt Andy", "test": "m3 f2 klatt2 edward"}
 
@@ -28,15 +27,25 @@ def write_manifest(path: Path, pairs: list[tuple[Path, str]]) -> None:
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
 
 
-def prompts(out: Path) -> None:
-    """One real speaker and an open vocabulary. Every tenth prompt is for testing."""
-    pairs = []
-    for line in gzip.decompress(PROMPT_TEXTS.read_bytes()).decode().splitlines():
+def prompt_texts(language: str) -> dict[str, str]:
+    """The words of each prompt, by its name."""
+    package = f"core-sounds-{language}"
+    listing = gzip.decompress(
+        Path(f"/usr/share/doc/asterisk-{package}/{package}.txt.gz").read_bytes()
+    )
+    texts = {}
+    for line in listing.decode(errors="replace").splitlines():
         name, _, text = line.partition(": ")
         # Brackets describe sounds; they are not said.
-        words = re.findall(r"[a-z0-9']+", re.sub(r"[\[(<].*?[\])>]", "", text).lower())
-        if words and (PROMPTS / f"{name}.wav").exists():
-            pairs.append((PROMPTS / f"{name}.wav", " ".join(words)))
+        if words := re.findall(r"[a-z0-9'áéíóúüñ]+", re.sub(r"[\[(<].*?[\])>]", "", text).lower()):
+            texts[name] = " ".join(words)
+    return texts
+
+
+def prompts(out: Path) -> None:
+    """One real speaker and an open vocabulary. Every tenth prompt is for testing."""
+    pairs = [(PROMPTS / f"{name}.wav", text) for name, text in prompt_texts("en").items()]
+    pairs = [pair for pair in pairs if pair[0].exists()]
     write_manifest(out / "train.jsonl", [pair for n, pair in enumerate(pairs) if n % 10])
     write_manifest(out / "test.jsonl", pairs[::10])
 

@@ -1,18 +1,24 @@
+import json
 import re
 import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
+import harken
 from harken import collate, features, kaldi, streamdata
 from harken.kaldi.nnet.options import NnetOptions
+from harken.models.folder import ModelSpec
+from harken.models.network import build_network
+from harken.text import make_tokenizer
 from harken.training.config import Recipe
 from scripts import document_settings
 from tests.kaldi.shapes import MADE
-from tests.tones import read_manifest
+from tests.tones import TINY, read_manifest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "recipes/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -73,6 +79,46 @@ def test_the_kaldi_and_feature_examples_run(tones, harken_cli, tmp_path, monkeyp
     exec(blocks("docs/features.md", "python")[0], {})
     exec(blocks("docs/kaldi.md", "python")[0], {})
     assert len(kaldi.open_table("scp:out.scp")) == 20
+
+
+def test_a_family_from_outside_trains_and_is_imported_only_on_request(
+    tones, harken_cli, tmp_path, monkeypatch
+):
+    loss_example, family = blocks("docs/families.md", "python")
+    exec(loss_example, {})
+    assert family.count("\n") < 60
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("convolutional.py").write_text(family)
+    Path("convolutional.yaml").write_text(blocks("docs/families.md", "yaml")[0])
+    settings = [each for each in TINY if not each.startswith("model.")]
+    harken_cli(
+        "train",
+        "convolutional.yaml",
+        "--train",
+        tones.train,
+        "--out",
+        "run",
+        *settings,
+        "train.epochs=15",
+    )
+    assert "pass --allow-commands" in harken_cli("test", "run", tones.test, status=1).err
+    assert (
+        json.loads(harken_cli("test", "run", tones.test, "--allow-commands", "--json").out)["wer"]
+        < 30
+    )
+    assert harken.load("run", family="convolutional:Convolutional").spec.description.width == 48
+
+
+@pytest.mark.parametrize("recipe", sorted(ROOT.glob("recipes/*.yaml")), ids=lambda path: path.stem)
+def test_recipes_load_and_build_their_networks(recipe):
+    for overrides in ([], ["family=u2"]):
+        config = Recipe.load(recipe, overrides).config
+        spec = ModelSpec(
+            config.family, config.model, config.features, make_tokenizer(["a"]), config.decode
+        )
+        with torch.device("meta"):
+            assert build_network(spec).size > 1e5
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

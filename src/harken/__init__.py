@@ -28,6 +28,7 @@ _PACKAGES = {
     "export",
     "features",
     "kaldi",
+    "losses",
     "streamdata",
     "tasks",
     "text",

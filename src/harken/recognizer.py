@@ -13,6 +13,7 @@ from harken.audio.decoding import Source
 from harken.audio.samples import from_array
 from harken.errors import ConfigError, DataError, UtteranceError
 from harken.features import fbank
+from harken.features.options import StoredOptions
 from harken.models.folder import ModelSpec, find_model
 from harken.search import DecodeOptions
 from harken.search.interfaces import Encoded
@@ -46,6 +47,11 @@ class Recognizer:
     @property
     def sample_rate(self) -> int:
         """The model's own rate. Audio at any other is resampled."""
+        if isinstance(self.spec.features, StoredOptions):
+            raise ConfigError(
+                "This model takes stored features, not audio. Make a data directory with `harken "
+                "features`, as for its training, and give that to `harken test`."
+            )
         return round(self.spec.features.sample_frequency)
 
     def transcribe(self, audio: Source | ArrayLike, sample_rate: int | None = None) -> Transcript:
@@ -105,16 +111,23 @@ class Recognizer:
 
 
 def load(
-    model: str | os.PathLike[str], device: str | None = None, options: DecodeOptions | None = None
+    model: str | os.PathLike[str],
+    device: str | None = None,
+    options: DecodeOptions | None = None,
+    *,
+    family: str | None = None,
+    allow_commands: bool = False,
 ) -> Recognizer:
     """Open a model folder, or the final model of a run folder.
 
     Args:
         device: `cpu`, `cuda` or `cuda:N`; None takes CUDA if there is one.
         options: how to decode; what they leave out is taken from the model.
+        family: the `module:Class` of a family from outside the package, which the model may then
+            import. `allow_commands` lets it import any.
     """
     folder = find_model(model)
-    spec = ModelSpec.load(folder)
+    spec = ModelSpec.load(folder, allow_commands, family)
     from harken.models.network import load_network  # PyTorch loads only for a PyTorch model
 
     return Recognizer(spec, load_network(folder, spec, device), options)

@@ -4,6 +4,7 @@ Nothing here checks bounds. Numba's disk cache does not notice edits to this fil
 delete the `__pycache__` folders.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -19,6 +20,9 @@ from numba.extending import intrinsic, models, overload, register_model
 # A kernel on disk is keyed by the CPU that it was compiled for, so the lanes must follow that too.
 _FOR_THIS_CPU = numba.config.CPU_NAME is None and numba.config.CPU_FEATURES is None
 LANES = 16 if _FOR_THIS_CPU and "+avx512f" in get_host_cpu_features() else 8
+
+_LOG_2, _LOG_2_HIGH = math.log(2), 355 / 512  # the second has few bits, so its products are exact
+_ROUNDER = 1.5 * 2**23  # a float this large has no fraction
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -119,6 +123,27 @@ def maximum(_: Any, values: Any, floor: Any) -> Any:
     return _lanes(_lanes, _lanes), generate
 
 
+def _across_lanes(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    """One number from all lanes, by folding the vector in half again and again."""
+
+    @intrinsic
+    def fold(_: Any, values: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            folded = args[0]
+            for size in (2**power for power in range(LANES.bit_length() - 1)):
+                partners = _INDICES([lane ^ size for lane in range(LANES)])
+                folded = combine(builder, folded, builder.shuffle_vector(folded, folded, partners))
+            return builder.extract_element(folded, cgutils.int32_t(0))
+
+        return types.float32(_lanes), generate
+
+    return fold
+
+
+total = _across_lanes(lambda builder, a, b: builder.fadd(a, b))
+largest = _across_lanes(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
+
+
 @intrinsic
 def split_exponent(_: Any, values: Any) -> Any:
     """Write positive values as m * 2**e, with m from 0.71 to 1.41; give e and m."""
@@ -132,6 +157,31 @@ def split_exponent(_: Any, values: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, parts)
 
     return UniTuple(_lanes, 2)(_lanes), generate
+
+
+@intrinsic
+def _power_of_two(_: Any, exponents: Any) -> Any:
+    """Of whole numbers from -126 to 127."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # The sum leaves the biased exponent in the lowest bits, and unlike a cast is safe for NaN.
+        biased = builder.bitcast(builder.fadd(args[0], _VECTOR([2.0**23 + 127] * LANES)), _INDICES)
+        return builder.bitcast(builder.shl(biased, _INDICES([23] * LANES)), _VECTOR)
+
+    return _lanes(_lanes), generate
+
+
+@inline
+def exp(values: Any) -> Any:
+    """Of values up to 88, to the last bit or two. Below -60 it stays there, far from denormals."""
+    values = maximum(values, splat(-60))
+    whole = (values * splat(1 / _LOG_2) + splat(_ROUNDER)) - splat(_ROUNDER)
+    rest = values - whole * splat(_LOG_2_HIGH) - whole * splat(_LOG_2 - _LOG_2_HIGH)
+    series = splat(1 / 24) + rest * (splat(1 / 120) + rest * splat(1 / 720))
+    series = splat(1) + rest * (
+        splat(1) + rest * (splat(1 / 2) + rest * (splat(1 / 6) + rest * series))
+    )
+    return series * _power_of_two(whole)
 
 
 @intrinsic

@@ -99,10 +99,28 @@ def test_other_layouts_become_directories_that_read_back_alike(harken_cli):
         ("t-1", "a", "t"),
         ("x_y", "b", "s"),
     ]
-    harken_cli("features", "out", "ark:again.ark", "--config", "out/conf/fbank.conf")
+    harken_cli("features", "out", "ark:again.ark", "--config", "out/conf/harken_fbank.conf")
     for id, again in kaldi.read_table("ark:again.ark"):
         np.testing.assert_array_equal(again, kaldi.DataFolder.read("out").features(id))
     assert "is in use" in harken_cli("features", "list.jsonl", "out", status=1).err
+
+
+def test_nothing_of_the_users_is_replaced(harken_cli):
+    Path("hidden/.git").mkdir(parents=True)
+    assert "is in use" in harken_cli("features", "data", "hidden", status=1).err
+    Path("data/conf").mkdir()
+    conf = Path("mfcc.conf").rename("data/conf/mfcc.conf")
+    before = conf.read_text()
+    assert "mfcc: 20 values" in harken_cli("features", "data", "data", "--config", conf).err
+    earlier = kaldi.DataFolder.read("data")
+    earlier.subset(["bob-1"]).write("bob")
+    harken_cli("features", "data", "data", "--config", conf, "num_ceps=7")
+    assert conf.read_text() == before
+    assert kaldi.DataFolder.read("data").features("bob-1").shape == (88, 7)
+    for table in ("bob/feats.scp", "data/.backup/feats.scp"):
+        assert kaldi.open_table(f"scp:{table}")["bob-1"].shape == (88, 20)
+    raw = earlier.features("bob-1", cmvn=False, norm_vars=False)
+    np.testing.assert_array_equal(raw, earlier.features("bob-1"))
 
 
 def test_warps_in_the_directory_are_used(harken_cli):
@@ -110,6 +128,10 @@ def test_warps_in_the_directory_are_used(harken_cli):
     harken_cli("features", "data", "ark:f.ark")
     expected = features.fbank(cut("bob-1"), 16000, vtln_warp=1.1)
     np.testing.assert_array_equal(kaldi.open_table("ark:f.ark")["bob-1"], expected)
+    assert (
+        "its own spk2warp"
+        in harken_cli("features", "data", "ark:f.ark", "vtln_warp=1.2", status=1).err
+    )
 
 
 def test_bad_recordings_are_named_and_too_many_leave_no_output(harken_cli):
@@ -130,7 +152,8 @@ def test_bad_recordings_are_named_and_too_many_leave_no_output(harken_cli):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["data", "f.ark"], "Write ark,scp:f.ark,f.scp"),
+        (["data", "f.ark"], "neither a wspecifier nor"),
+        (["data", "num_mel_bins=80"], "neither a wspecifier nor"),
         (["scp:data/wav.scp", "ark:f.ark"], "Give the folder"),
         (
             ["data", "ark:f.ark", "--config", "mfcc.conf", "--kind", "fbank"],
@@ -155,6 +178,10 @@ def test_a_subset_keeps_its_recordings_and_speakers():
     }
     with pytest.raises(UtteranceError, match=r"feats\.scp has no line for 'bob-1'"):
         kaldi.DataFolder.read("bob").features("bob-1")
+    with pytest.raises(DataError, match="no utterance 'bob'"):
+        kaldi.DataFolder.read("data").subset(["bob"])
+    with pytest.raises(DataError, match="has segments of other data"):
+        kaldi.DataFolder({"text": {"u": "one"}}).write("bob")
     with pytest.raises(DataError, match="line break"):
         kaldi.DataFolder({"text": {"u": "one\ntwo"}}).write("bad")
 
@@ -164,7 +191,7 @@ def test_kaldi_takes_our_directory_and_computes_the_same(harken_cli, kaldi_progr
     harken_cli("features", "data", "out", "--config", "mfcc.conf")
     kaldi_programs.run(
         "extract-segments scp:out/wav.scp out/segments ark:- | "
-        "compute-mfcc-feats --config=out/conf/mfcc.conf ark:- ark:mfcc.ark && "
+        "compute-mfcc-feats --config=out/conf/harken_mfcc.conf ark:- ark:mfcc.ark && "
         "compute-cmvn-stats --spk2utt=ark:out/spk2utt scp:out/feats.scp ark:cmvn.ark && "
         "apply-cmvn --utt2spk=ark:out/utt2spk scp:out/cmvn.scp scp:out/feats.scp ark:normal.ark"
     )

@@ -197,7 +197,7 @@ def test_pitch_on_real_speech_is_kaldis_but_for_ties(outside_data, kaldi_program
     recordings = [audio.read(path)[0] for path in paths]
     with kaldi.TableWriter(f"ark:{tmp_path}/wav.ark") as writer:
         for number, samples in enumerate(recordings):
-            writer.write(str(number), kaldi.Wave(samples * 32768, RATE))
+            writer.write(str(number), kaldi.Wave(samples, RATE))
     kaldi_programs.run("compute-kaldi-pitch-feats ark:wav.ark ark:out", tmp_path)
     expected = np.concatenate([track for _, track in kaldi.read_table(f"ark:{tmp_path}/out")])
     actual = np.concatenate([features.pitch(samples, RATE) for samples in recordings])

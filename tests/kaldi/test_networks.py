@@ -229,6 +229,7 @@ def test_networks_inside_networks_have_a_limit(tmp_path):
     [
         ({"output_node": "outptu"}, "Did you mean 'output'"),
         ({"subsampling_factor": 3}, "Did you mean 'frame_subsampling_factor'"),
+        ({"apply_log": True}, "gives no probabilities"),
         ({"use_priors": True}, "0 usable priors for 8 outputs"),
     ],
 )

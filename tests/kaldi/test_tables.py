@@ -7,6 +7,7 @@ import kaldi_native_io
 import kaldiio
 import numpy as np
 import pytest
+import soundfile
 import torch
 
 from harken import kaldi
@@ -160,8 +161,9 @@ def test_a_commands_warning_passes_and_its_failure_is_shown():
     for command in ("cat a.ark", "head -c 30 a.ark"):
         with pytest.raises(kaldi.Error, match="status 3: no disk"):
             list(kaldi.read_table(f"ark:{command}; echo no disk >&2; exit 3 |"))
-    with pytest.raises(kaldi.Error, match="status 4"):
-        write("ark:| exit 4", {"u": np.ones((999, 999))})
+    for status, message in ((4, "status 4"), (0, "stopped reading")):
+        with pytest.raises(kaldi.Error, match=message):
+            write(f"ark:| exit {status}", {"u": np.ones((999, 999))})
 
 
 def test_commands_in_a_script_run_only_when_allowed():
@@ -215,6 +217,29 @@ def test_links_devices_and_unclosed_writers_are_written_through():
     assert Path("link.ark").is_symlink() and list(kaldi.open_table("ark:disk/real.ark")) == ["u"]
     write("ark:/dev/null", {"u": MATRIX})
     assert Path("/dev/null").is_char_device()
+
+
+def test_a_forgotten_writer_replaces_nothing():
+    write("ark:a.ark", {"old": MATRIX})
+    kaldi.TableWriter("ark:a.ark").write("half", MATRIX)
+    assert list(kaldi.open_table("ark:a.ark")) == ["old"]
+    assert [path.name for path in Path().iterdir()] == ["a.ark"]
+
+
+def test_floats_in_waves_have_the_scale_that_they_have_everywhere():
+    write("ark:a.ark", {"u": kaldi.Wave(np.float32([0.5, -1, 1]), 8000)})
+    assert kaldi.open_table("ark:a.ark")["u"].samples.tolist() == [[16384, -32768, 32767]]
+    soundfile.write("deep.wav", [0.5, -0.25], 8000, "PCM_24")
+    assert kaldi.read_object("deep.wav").samples.tolist() == [[0.5, -0.25]]
+    with pytest.raises(DataError, match="Convert to int16"):
+        write("ark:a.ark", {"u": kaldi.Wave(np.float32([900, 0]), 8000)})
+
+
+def test_a_wrong_guess_at_the_kind_says_so():
+    Path("utt2dur").write_text("a 4\nb 2.5\n")
+    with pytest.raises(kaldi.Error, match="name their kind"):
+        kaldi.open_table("ark:utt2dur")
+    assert dict(kaldi.open_table("ark:utt2dur", "float")) == {"a": 4, "b": 2.5}
 
 
 def test_a_script_names_a_file_for_each_value():

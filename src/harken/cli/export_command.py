@@ -28,11 +28,13 @@ def export(
     Example: harken export exp/chain/tdnn/final.mdl tdnn.onnx frame_subsampling_factor=3
     """
     from harken.export import export_nnet
+    from harken.kaldi.nnet.options import NnetOptions
     from harken.settings import parse_flat_overrides
 
     if model.is_dir():
         raise DataError(f"{model} is a folder. Export takes a Kaldi network, such as final.mdl.")
     options = parse_flat_overrides(settings or [])
+    NnetOptions.parse(options, "KEY=VALUE")
     if (
         "frame_subsampling_factor" not in options
         and model.with_name("frame_subsampling_factor").exists()

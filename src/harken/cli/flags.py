@@ -17,7 +17,10 @@ Jobs = Annotated[int | None, Option(min=1, help="Processes. [default: one for ea
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. [default: CUDA if there is one]")]
 AllowCommands = Annotated[
     bool,
-    Option("--allow-commands", help="Run the commands in a wav.scp or shard list that you trust."),
+    Option(
+        "--allow-commands",
+        help="Run the commands in a wav.scp or shard list, and import a model's own family.",
+    ),
 ]
 MaxSkipped = Annotated[
     float | None,
@@ -26,8 +29,8 @@ MaxSkipped = Annotated[
 Method = Annotated[
     str | None,
     Option(
-        help="attention_rescoring, attention, ctc_prefix_beam_search or ctc_greedy_search. "
-        "[default: the model's]"
+        help="A search of the model's family, such as attention_rescoring, joint_ctc_attention, "
+        "ctc_greedy_search or transducer_greedy_search. [default: the model's]"
     ),
 ]
 Beam = Annotated[

@@ -28,7 +28,7 @@ def inspect(
     from harken.models.folder import describe_model, is_model
 
     if is_model(Path(path)):
-        facts = describe_model(path)
+        facts = describe_model(path, allow_commands)
         text = _table({name.replace("_", " "): value for name, value in facts.items()})
     elif is_nnet(Path(path)):
         from harken.kaldi.nnet.summary import describe_nnet

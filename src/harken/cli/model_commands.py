@@ -17,10 +17,13 @@ class Format(enum.StrEnum):
     json = "json"
 
 
-def _load(model: Path, device: str | None, **decoding: object) -> "harken.Recognizer":
+def _load(
+    model: Path, device: str | None, allow_commands: bool, **decoding: object
+) -> "harken.Recognizer":
     # -1 is how WeNet's users say "no limit".
     values = {key: None if value == -1 else value for key, value in flags.given(**decoding).items()}
-    return harken.load(model, device, harken.DecodeOptions.parse(values, "the decoding flags"))
+    options = harken.DecodeOptions.parse(values, "the decoding flags")
+    return harken.load(model, device, options, allow_commands=allow_commands)
 
 
 def test(
@@ -45,7 +48,13 @@ def test(
     from harken.evaluation import evaluate, write_results
 
     recognizer = _load(
-        model, device, method=method, beam=beam, chunk=chunk, left_chunks=left_chunks
+        model,
+        device,
+        allow_commands,
+        method=method,
+        beam=beam,
+        chunk=chunk,
+        left_chunks=left_chunks,
     )
     if out:
         out.mkdir(parents=True, exist_ok=True)  # fail before the work, not after it
@@ -82,13 +91,20 @@ def transcribe(
         int | None, Option(min=0, help="Counted from 0. [default: all, mixed]")
     ] = None,
     device: flags.Device = None,
+    allow_commands: flags.AllowCommands = False,
 ) -> None:
     """Print the words of recordings; after each file's name and a tab, if there are several.
 
     Example: harken transcribe run hello.wav
     """
     recognizer = _load(
-        model, device, method=method, beam=beam, chunk=chunk, left_chunks=left_chunks
+        model,
+        device,
+        allow_commands,
+        method=method,
+        beam=beam,
+        chunk=chunk,
+        left_chunks=left_chunks,
     )
     failed = False
     for path in audio:

@@ -64,6 +64,9 @@ def describe_score(summary: Mapping[str, Any]) -> str:
         )
         for key in ("wer", "cer")
     ]
+    for key, name in (("chrf", "chrF"), ("bleu", "BLEU")):
+        if key in summary:
+            lines.insert(0, f"{name} {summary[key]:.1f} ({summary[f'{key}_signature']})")
     counts = (
         "{utterances:,} utterances, {words:,} words: {substitutions:,} substituted, "
         "{deletions:,} deleted, {insertions:,} inserted"

@@ -14,7 +14,11 @@ from harken.cli.output import progress, result
 
 def train(
     recipe: Annotated[
-        str, Argument(metavar="PRESET|FILE.yaml", help="u2-small, u2-base or a file.")
+        str,
+        Argument(
+            metavar="PRESET|FILE.yaml",
+            help="A file, or -small or -base after u2, ds2, transducer, u2_st or u2_kaldi.",
+        ),
     ],
     train: Annotated[list[str], Option(help="A corpus to train on. Repeat it for several.")],
     out: Annotated[Path, Option(help="The run folder. Give it again to resume.")],
@@ -23,6 +27,10 @@ def train(
     ] = None,
     dev: Annotated[
         str | None, Option(help="The corpus to validate on. [default: 5 % of --train]")
+    ] = None,
+    init: Annotated[
+        Path | None,
+        Option(help="A model to start from: all of it, or the encoder of another family's."),
     ] = None,
     device: flags.Device = None,
     allow_commands: flags.AllowCommands = False,
@@ -34,8 +42,9 @@ def train(
     for word in overrides or ():
         if "=" not in word:
             raise typer.BadParameter(f"{word!r} is not KEY=VALUE, and no --train is before it.")
-    run_training(recipe, overrides or [], out, train, dev, device, allow_commands)
-    result(f"Trained. Test it with: harken test {shlex.quote(str(out))} CORPUS --out REPORT")
+    run_training(recipe, overrides or [], out, train, dev, device, allow_commands, init)
+    if os.environ.get("RANK", "0") == "0":
+        result(f"Trained. Test it with: harken test {shlex.quote(str(out))} CORPUS --out REPORT")
 
 
 def spread_corpora(arguments: list[str]) -> list[str]:
@@ -57,6 +66,7 @@ def run_training(
     dev: str | None,
     device: str | None,
     allow_commands: bool = False,
+    init: Path | None = None,
 ) -> None:
     from harken.training.config import Recipe
 
@@ -65,9 +75,10 @@ def run_training(
     from harken import tasks
 
     arguments = tasks.RunArguments(
-        output=out, train=train, dev=dev, device=device, allow_commands=allow_commands
+        output=out, train=train, dev=dev, init=init, device=device, allow_commands=allow_commands
     )
-    trainer = tasks.dynamic_import_trainer(recipe.config.family)(recipe, arguments)
+    name = tasks.model_trainer_alias.get(recipe.config.family, recipe.config.model.trainer)
+    trainer = tasks.dynamic_import_trainer(name)(recipe, arguments)
     trainer.setup()
     with progress("Training", total=1) as trainer.on_step:
         trainer.run()

@@ -11,9 +11,9 @@ import soundfile
 from harken.audio import decoding
 from harken.audio.samples import pick_channel, to_mono
 from harken.audio.wav import wav_layout
-from harken.corpus import kaldi_commands
+from harken.corpus import kaldi_commands, stored_features
 from harken.corpus.tally import Problem
-from harken.corpus.utterance import Archived, Command, Packed, Source, Streamed, Utterance
+from harken.corpus.utterance import Archived, Command, Packed, Source, Stored, Streamed, Utterance
 from harken.errors import UtteranceError
 from harken.kaldi import Error, streams, waves
 from harken.shards import access, urls
@@ -30,11 +30,18 @@ class Clip(NamedTuple):
     Attributes:
         samples: (frames, channels), int16 or float32.
         file: the suffix and bytes of a common kind of file that holds exactly these samples.
+        cmvn: only for stored features: their speaker's statistics, which may be empty. Then
+            `samples` is (frames, values), and `rate` counts frames.
     """
 
     samples: np.ndarray
     rate: int
     file: tuple[str, bytes] | None = None
+    cmvn: np.ndarray | None = None
+
+    @property
+    def feature_size(self) -> int:
+        return 0 if self.cmvn is None else self.samples.shape[1]
 
     @property
     def duration(self) -> float:
@@ -97,12 +104,16 @@ def by_recording(items: Iterable[Utterance | Problem]) -> list[Utterance | Probl
 def _name(source: Source) -> str:
     if isinstance(source, Command):
         return f"the output of `{source.line}`"
-    if isinstance(source, Path | Archived):
-        return str(source if isinstance(source, Path) else source.location)
+    if isinstance(source, Path | Archived | Stored):
+        return str(source if isinstance(source, Path) else source[0])
     return urls.shown(source.shard.url if isinstance(source, Packed) else source.url)
 
 
 def _open(source: Source, name: str) -> Clip:
+    if isinstance(source, Stored):
+        return _features(stored_features.fetch(source), source.frame_rate)
+    if isinstance(source, Packed) and source.entry.feature_size:
+        return _features(access.read_audio(*source), source.entry.sample_rate)
     if isinstance(source, Command):
         data = kaldi_commands.run(source)
     elif isinstance(source, Archived):
@@ -119,6 +130,11 @@ def _open(source: Source, name: str) -> Clip:
         data = decoding.read_file(source)
     samples, rate, suffix = decoding.decode(data, name)
     return Clip(samples, rate, (suffix, data) if suffix else None)
+
+
+def _features(data: bytes, frame_rate: int) -> Clip:
+    frames, statistics = stored_features.unpack(data)
+    return Clip(frames, frame_rate, (stored_features.SUFFIX, data), statistics)
 
 
 def _cut(whole: Clip, utterance: Utterance, name: str) -> Clip:

@@ -69,6 +69,12 @@ class Extractor:
             return features.PitchOptions.parse(self.options, where)
         return analysis.analysis_for(self.kind, dict(self.options), where).options
 
+    def describe(self) -> str:
+        settings = self.settings()
+        size = getattr(settings, "size", 2) + 3 * self.add_pitch
+        kind = f"{self.kind} and pitch" if self.add_pitch else self.kind
+        return f"{kind}: {size} values a frame, at {settings.sample_frequency:g} Hz"
+
     def extract_all(
         self, unit: tuple[list[Utterance | Problem], Mapping[str, float]]
     ) -> list[Extracted | Problem]:
@@ -97,6 +103,10 @@ class Extractor:
         return [results[id(item)] for item in items]
 
     def _extract(self, clip: Clip, id: str, warp: float | None) -> np.ndarray:
+        if clip.feature_size:
+            raise UtteranceError(
+                "missing audio", "the corpus has only its features. Add a wav.scp."
+            )
         samples = clip.samples[:, 0] if clip.samples.dtype.kind == "i" else to_mono(clip.samples)
         options = dict(self.options) | (
             {"vtln_warp": warp} if warp and self.kind in ("fbank", "mfcc") else {}

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -17,6 +18,7 @@ from harken.corpus.utterance import Utterance
 from harken.errors import ConfigError, DataError
 from harken.kaldi import DataFolder, TableWriter, specifiers
 
+_log = logging.getLogger(__name__)
 _UNIT_UTTERANCES = 100
 _AUTOMATIC_COMPRESSION = 1
 
@@ -45,9 +47,13 @@ def write_features(
         on_progress: is given the number of utterances read so far.
     """
     out, method = os.fspath(out), _AUTOMATIC_COMPRESSION if compress else None
-    if not specifiers.is_specifier(out) and out.endswith((".ark", ".scp")):
-        stem = out.rpartition(".")[0]
-        raise ConfigError(f"{out} is no wspecifier. Write ark,scp:{stem}.ark,{stem}.scp.")
+    if not specifiers.is_specifier(out) and (
+        out.endswith((".ark", ".scp", ".gz")) or "=" in Path(out).name
+    ):
+        raise ConfigError(
+            f"{out} is neither a wspecifier nor a likely folder. After the corpus, write one such "
+            "as ark,scp:feats.ark,feats.scp or data/train."
+        )
     extractor = Extractor.configure(
         kind, Path(config) if config else None, options or {}, add_pitch
     )
@@ -56,6 +62,9 @@ def write_features(
     extractor = extractor.at_rate(rate)
     is_folder = Path(corpus, "wav.scp").is_file()
     warps = _warps(Path(corpus)) if is_folder else {}
+    if warps and "vtln_warp" in extractor.options:
+        raise ConfigError(f"{corpus} has its own spk2warp or utt2warp. Remove that, or vtln_warp.")
+    _log.info("Computing %s", extractor.describe())
     units = (
         (group, {item.id: warps[item.id] for item in group if item.id in warps})
         for group in in_groups(items, _UNIT_UTTERANCES)

@@ -1,6 +1,7 @@
 """Kaldi data directories: `wav.scp` and `text`, with `utt2spk` and `segments` if present."""
 
 import math
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,14 +18,14 @@ def read_kaldi_folder(
     folder: Path, allow_commands: bool, need_text: bool = True
 ) -> Iterator[Utterance | Problem]:
     recordings = KeyedFile(folder / "wav.scp")
-    texts = KeyedFile(folder / "text", may_be_absent=not need_text)
+    texts = KeyedFile(folder / "text" if need_text else Path(os.devnull))
     speakers = KeyedFile(folder / "utt2spk", may_be_absent=True)
     segments = KeyedFile(folder / "segments") if (folder / "segments").exists() else None
     bases = locations.search_folders(folder)
     listed = segments or recordings
     for id in listed.rows | texts.rows:
         try:
-            text = texts.value(id, "missing transcript") if need_text or id in texts.rows else ""
+            text = texts.value(id, "missing transcript") if need_text else ""
             recording, start, duration, channel = (
                 _segment(segments, id) if segments else (id, None, None, None)
             )

@@ -1,12 +1,15 @@
 """Any corpus and its features as a Kaldi data directory."""
 
 import contextlib
+import hashlib
 import logging
 import shlex
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from harken import files
 from harken.corpus.extraction import Extracted, Extractor
@@ -17,7 +20,7 @@ from harken.kaldi import DataFolder, TableWriter
 from harken.kaldi.conf import write_conf
 
 _log = logging.getLogger(__name__)
-_FEATURES, _STATISTICS = "feats.ark", "cmvn.ark"
+_CONF_PREFIX = "harken_"
 
 
 def as_key(name: str) -> str:
@@ -35,13 +38,10 @@ class FolderWriter:
     def __init__(self, out: Path, original: DataFolder | None) -> None:
         self._out, self._original = out.resolve(), original
         self._in_place = original is not None and original.path.resolve() == self._out
-        if not self._in_place and out.exists() and not (out.is_dir() and files.is_empty(out)):
+        if not self._in_place and out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise DataError(f"{out} is in use. Name a new folder, or remove this one.")
-        self._tables: dict[str, dict[str, str]] = {
-            "feats.scp": {},
-            "utt2num_frames": {},
-            "utt2dur": {},
-        }
+        self._tables: dict[str, dict[str, str]] = {"utt2num_frames": {}, "utt2dur": {}}
+        self._offsets: dict[str, int] = {}
         self._statistics: dict[str, np.ndarray] = {}
         self._listed: list[tuple[str, Utterance, bool]] = []
 
@@ -50,27 +50,41 @@ class FolderWriter:
         place = (
             contextlib.nullcontext(self._out) if self._in_place else files.atomic_folder(self._out)
         )
-        with place as folder:
-            with TableWriter(
-                f"ark:{folder / _FEATURES}", compression_method=method
-            ) as self._archive:
+        with place as folder, tempfile.TemporaryDirectory(".partial", ".", folder) as scratch:
+            features, statistics = Path(scratch, "feats"), Path(scratch, "cmvn")
+            with TableWriter(f"ark:{features}", compression_method=method) as self._archive:
                 yield self
-            with TableWriter(f"ark:{folder / _STATISTICS}") as archive:
-                self._tables["cmvn.scp"] = {
-                    speaker: f"{self._out / _STATISTICS}:{archive.write(speaker, statistics)}"
-                    for speaker, statistics in sorted(self._statistics.items())
+            with TableWriter(f"ark:{statistics}") as archive:
+                speakers = {
+                    key: archive.write(key, self._statistics[key])
+                    for key in sorted(self._statistics)
                 }
+            self._keep(features, self._offsets, folder)
+            self._keep(statistics, speakers, folder)
             self._write_tables(folder)
-            files.write_text(
-                folder / "frame_shift", f"{extractor.settings().frame_shift / 1000:g}\n"
-            )
-            # Kaldi would dither unless told not to.
-            options = ({} if extractor.kind == "pitch" else {"dither": 0}) | dict(extractor.options)
-            write_conf(folder / "conf" / f"{extractor.kind}.conf", options)
+            self._record(extractor, folder)
+
+    def _keep(self, archive: Path, offsets: dict[str, int], folder: Path) -> None:
+        """Named by its content, so that no script of an earlier run points into other data."""
+        with archive.open("rb") as stream:
+            digest = hashlib.file_digest(stream, xxhash.xxh3_64).hexdigest()[:10]
+        name, script = f"{archive.name}.{digest}.ark", folder / f"{archive.name}.scp"
+        archive.replace(folder / name)
+        self._tables[script.name] = {key: f"{self._out / name}:{offsets[key]}" for key in offsets}
+        if script.exists():  # as Kaldi's scripts do
+            files.write_bytes(folder / ".backup" / script.name, script.read_bytes())
+
+    def _record(self, extractor: Extractor, folder: Path) -> None:
+        files.write_text(folder / "frame_shift", f"{extractor.settings().frame_shift / 1000:g}\n")
+        for earlier in folder.glob(f"conf/{_CONF_PREFIX}*.conf"):
+            earlier.unlink()
+        # Kaldi would dither unless told not to.
+        options = ({} if extractor.kind == "pitch" else {"dither": 0}) | dict(extractor.options)
+        remark = "Three pitch features follow these (--add-pitch)." if extractor.add_pitch else ""
+        write_conf(folder / "conf" / f"{_CONF_PREFIX}{extractor.kind}.conf", options, remark)
 
     def write(self, key: str, extracted: Extracted) -> None:
-        offset = self._archive.write(key, extracted.features)
-        self._tables["feats.scp"][key] = f"{self._out / _FEATURES}:{offset}"
+        self._offsets[key] = self._archive.write(key, extracted.features)
         self._tables["utt2num_frames"][key] = str(len(extracted.features))
         self._tables["utt2dur"][key] = f"{extracted.duration:.7g}"
         speaker = as_key(extracted.utterance.speaker or key)

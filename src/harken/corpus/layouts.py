@@ -8,6 +8,7 @@ from harken.corpus.audio_folder import has_transcribed_audio, is_audio, read_aud
 from harken.corpus.clips import ClipLoader
 from harken.corpus.kaldi_folder import read_kaldi_folder
 from harken.corpus.manifest import read_manifest
+from harken.corpus.stored_features import read_feature_folder
 from harken.corpus.tally import Problem
 from harken.corpus.tar_shards import find_shards, read_shard
 from harken.corpus.utterance import Packed, Utterance
@@ -52,15 +53,21 @@ def read(
 
 
 def scan(
-    corpus: Corpus, allow_commands: bool, lenient: bool = False, *, need_text: bool = True
+    corpus: Corpus,
+    allow_commands: bool,
+    lenient: bool = False,
+    *,
+    need_text: bool = True,
+    features: bool = False,
 ) -> Iterator[Utterance | Problem]:
     """Each listed utterance with its text cleaned, or what is wrong with it. Decodes no audio.
 
     A damaged shard that has no index hides how much was lost. It raises, unless `lenient`.
     Without `need_text`, a missing transcript is an empty one, and no problem.
+    With `features`, a data directory is read by its `feats.scp` even if it has a `wav.scp`.
     """
     item = None
-    items = _open(os.fspath(corpus), allow_commands, lenient, need_text)
+    items = _open(os.fspath(corpus), allow_commands, lenient, need_text, features)
     for item in checked(items, corpus, need_text):
         yield item
     if item is None:
@@ -68,7 +75,10 @@ def scan(
 
 
 def checked(
-    items: Iterator[Utterance | Problem], corpus: Corpus, need_text: bool = True
+    items: Iterator[Utterance | Problem],
+    corpus: Corpus,
+    need_text: bool = True,
+    features: bool = False,
 ) -> Iterator[Utterance | Problem]:
     """Clean each text, and turn empty ones and repeated ids into problems."""
     seen = set()
@@ -79,20 +89,31 @@ def checked(
             yield Problem(item.id, "duplicate id", f"{corpus} has this id already. Rename one.")
         elif (text := clean(item.text)) or not need_text:
             seen.add(item.id)
-            yield dataclasses.replace(item, text=text)
+            yield dataclasses.replace(
+                item, text=text, translation=clean(item.translation or "") or None
+            )
         else:
             yield Problem(item.id, "empty transcript", f"{corpus} gives it no words. Add them.")
 
 
 def _open(
-    name: str, allow_commands: bool, lenient: bool, need_text: bool
+    name: str, allow_commands: bool, lenient: bool, need_text: bool, features: bool
 ) -> Iterator[Utterance | Problem]:
     path = urls.local_path(name)
     if index.is_prepared(name):
         return _read_indexed(name)
+    if features and path and path.exists() and not (path / "feats.scp").exists():
+        raise DataError(
+            f"{path} has no feats.scp, and the model takes stored features. Make a data directory "
+            "with `harken features CORPUS FOLDER`."
+        )
     if (
         path
-        and (is_audio(path) or path.suffix == ".scp" or path.name == index.INDEX_FILE)
+        and (
+            is_audio(path)
+            or path.suffix in (".scp", ".ark", ".fst")
+            or path.name == index.INDEX_FILE
+        )
         and path.is_file()
     ):
         raise DataError(f"{path} is not a corpus. Give its folder, {path.parent}.")
@@ -106,8 +127,14 @@ def _open(
         raise DataError(f"{path} does not exist. Give a manifest, a folder or shards.")
     if not path.is_dir():
         return read_manifest(path, need_text)
+    if (path / "feats.scp").exists() and (features or not (path / "wav.scp").exists()):
+        return read_feature_folder(path, allow_commands)
     if (path / "wav.scp").exists():
         return read_kaldi_folder(path, allow_commands, need_text)
+    if (path / "final.mdl").exists():
+        raise DataError(
+            f"{path} is a Kaldi model, not a corpus. To inspect it, name its final.mdl."
+        )
     manifests = sorted(str(manifest) for manifest in path.glob("*.jsonl"))
     has_audio = any(is_audio(name) for names in walk(path) for name in names)
     if has_audio and (not manifests or has_transcribed_audio(path)):
@@ -125,6 +152,7 @@ def _read_indexed(folder: str) -> Iterator[Utterance]:
                 source=Packed(shard.file, entry),
                 speaker=entry.speaker,
                 duration=entry.duration,
+                translation=entry.translation,
             )
 
 

@@ -22,6 +22,7 @@ class _Recording(BaseModel):
 
     audio_filepath: str = Field(min_length=1)
     text: StrictStr | StrictInt | None = None
+    translation: StrictStr | None = None
     id: str | None = None
     speaker: str | None = None
     duration: _Seconds | None = None
@@ -59,6 +60,7 @@ def read_manifest(path: Path, need_text: bool = True) -> Iterator[Utterance | Pr
             duration=record.duration or None,
             start=record.offset,
             channel=record.channel,
+            translation=record.translation,
         )
 
 

@@ -28,7 +28,8 @@ class _NothingToPack(Exception):
 
 def _entry(utterance: Utterance, clip: Clip, offset: int, audio: bytes) -> Entry:
     about = utterance.id, utterance.text, utterance.speaker
-    return Entry(*about, clip.duration, clip.rate, offset, len(audio), checksum(audio))
+    place = offset, len(audio), checksum(audio)
+    return Entry(*about, clip.duration, clip.rate, *place, utterance.translation, clip.feature_size)
 
 
 def pack_shard(unit: tuple[str, list[Utterance | Problem]]) -> Contents:
@@ -43,6 +44,7 @@ def pack_shard(unit: tuple[str, list[Utterance | Problem]]) -> Contents:
             utterance, clip = loaded
             suffix, audio = clip.as_file()
             about = {"id": utterance.id, "speaker": utterance.speaker, "duration": clip.duration}
+            about |= {"translation": utterance.translation} if utterance.translation else {}
             fields = {
                 suffix: audio,
                 "txt": utterance.text.encode(),

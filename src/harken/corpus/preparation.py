@@ -23,6 +23,7 @@ def prepare(
     shard_size: int = SHARD_UTTERANCES,
     max_skipped: float = MAX_SKIPPED,
     repack: bool = False,
+    features: bool = False,
     allow_commands: bool = False,
     on_progress: Callable[[int], object] | None = None,
 ) -> Tally:
@@ -35,6 +36,7 @@ def prepare(
         shard_size: the most utterances in a shard.
         max_skipped: the share of bad utterances above which no index is written.
         repack: copy such shards too. Those that come from a `pipe:` always are.
+        features: pack a data directory's `feats.scp`, even if it has a `wav.scp`.
         on_progress: is given the number of utterances read so far.
     """
     folder = os.fspath(out)
@@ -42,7 +44,7 @@ def prepare(
     packing = repack or not inputs or any(url.startswith(urls.PIPE) for url in inputs)
     output = OutputFolder(folder, inputs, packing)
     if packing:
-        groups = enumerate(in_groups(scan(corpus, allow_commands), shard_size))
+        groups = enumerate(in_groups(scan(corpus, allow_commands, features=features), shard_size))
         units = ((output.shard(number), group) for number, group in groups)
         results = map_in_order(pack_shard, units, jobs)
     else:

@@ -85,7 +85,11 @@ def _utterance(sample: RawSample, url: str) -> Utterance | Problem:
     if not isinstance(text, str):
         return Problem(id, "missing transcript", f"{where} has only {list(fields)}. Add a txt.")
     source = Streamed(url, sample.fields[sounds[0]].offset, fields[sounds[0]])
-    speaker = about.get("speaker")
+    speaker, translation = about.get("speaker"), about.get("translation")
     return Utterance(
-        id=id, text=text, source=source, speaker=None if speaker is None else str(speaker)
+        id=id,
+        text=text,
+        source=source,
+        translation=translation if isinstance(translation, str) else None,
+        speaker=None if speaker is None else str(speaker),
     )

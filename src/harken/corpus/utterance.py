@@ -19,6 +19,14 @@ class Archived(NamedTuple):
     location: str
 
 
+class Stored(NamedTuple):
+    """Features in place of a recording: their location in Kaldi's terms, and their speaker's."""
+
+    features: str
+    cmvn: str | None
+    frame_rate: int
+
+
 class Packed(NamedTuple):
     """A recording inside an indexed shard."""
 
@@ -34,7 +42,7 @@ class Streamed(NamedTuple):
     data: bytes
 
 
-Source = Path | Command | Archived | Packed | Streamed
+Source = Path | Command | Archived | Stored | Packed | Streamed
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -54,3 +62,4 @@ class Utterance:
     duration: float | None = None
     start: float | None = None
     channel: int | None = None
+    translation: str | None = None

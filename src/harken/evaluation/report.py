@@ -78,7 +78,7 @@ def _analyse(evaluation: Evaluation) -> dict[str, Any]:
 def _playable(loader: ClipLoader, utterance: Utterance) -> str | None:
     """The utterance as a data URL of MP3, which is small and which every browser plays."""
     clip = loader.load(utterance)
-    if isinstance(clip, Problem):
+    if isinstance(clip, Problem) or clip.feature_size:
         return None
     stream = io.BytesIO()
     samples = audio.resample(to_mono(clip.samples), clip.rate, _PLAYBACK_RATE)

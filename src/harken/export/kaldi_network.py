@@ -30,8 +30,8 @@ def export_nnet(
     """
     require_extra()
     out = Path(out)
-    if out.is_dir() or (out.exists() and out.suffix != ".onnx"):
-        raise DataError(f"{out} exists and is no .onnx file. Name a file such as model.onnx.")
+    if out.is_dir() or out.suffix.lower() != ".onnx":
+        raise DataError(f"{out} is no .onnx file. After the model, name one such as model.onnx.")
     network, random = kaldi.load_nnet(model, **options), torch.Generator().manual_seed(0)
     period = network.options.online_ivector_period
 

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import PositiveInt, model_validator
 
-from harken.errors import DataError
+from harken.errors import DataError, UtteranceError
 from harken.features.context import as_frames
+from harken.features.options import StoredOptions
 from harken.settings import Settings
 
 # A band that a corpus never excites, as above 4 kHz in telephone speech, must not be blown up.
@@ -99,3 +100,28 @@ def window_sums(values: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.
     """Of `values[start:end]` for each pair."""
     totals = np.insert(values.cumsum(axis=0, dtype=np.float64), 0, 0, axis=0)
     return totals[ends] - totals[starts]
+
+
+def check_stored_size(size: int, options: StoredOptions) -> None:
+    """`size` is 0 for a recording."""
+    if size != options.size:
+        has = f"{size} values in a frame" if size else "audio, not features"
+        raise UtteranceError(
+            "features of the wrong size",
+            f"it has {has}, and the model takes {options.size}. Give a data directory whose "
+            "feats.scp was computed as in training.",
+        )
+
+
+def normalise_stored(features: np.ndarray, stats: np.ndarray, options: StoredOptions) -> np.ndarray:
+    """An utterance's features as the model takes them, given its speaker's statistics."""
+    check_stored_size(features.shape[1], options)
+    if not options.norm_means:
+        return features
+    if not stats.size:
+        detail = "its speaker is not in cmvn.scp. Run `harken features`, or compute_cmvn_stats.sh."
+        raise UtteranceError("missing CMVN statistics", detail)
+    try:
+        return apply_cmvn(features, stats, norm_vars=options.norm_vars)
+    except DataError as error:
+        raise UtteranceError("wrong CMVN statistics", str(error)) from None

@@ -43,9 +43,9 @@ def _value(text: str) -> Any:
     return text
 
 
-def write_conf(path: Path, options: dict[str, Any]) -> None:
+def write_conf(path: Path, options: dict[str, Any], remark: str = "") -> None:
     def shown(value: Any) -> str:
         return f"{value:.9g}" if isinstance(value, float) else str(value).lower()
 
     lines = (f"--{name.replace('_', '-')}={shown(value)}\n" for name, value in options.items())
-    files.write_text(path, "".join(lines))
+    files.write_text(path, (remark and f"# {remark}\n") + "".join(lines))

@@ -107,10 +107,10 @@ class DataFolder:
     def recording(self, id: str) -> str:
         return (self.tables.get("segments", {}).get(id) or id).split()[0]
 
-    def features(self, id: str, *, cmvn: bool = False, **cmvn_options: Any) -> np.ndarray:
+    def features(self, id: str, *, cmvn: bool | None = None, **cmvn_options: Any) -> np.ndarray:
         """(frames, values) from `feats.scp`; with `cmvn`, normalised as `cmvn.scp` says."""
         features = self._matrix("feats.scp", id)
-        if not (cmvn or cmvn_options):
+        if not (cmvn_options if cmvn is None else cmvn):
             return features
         return apply_cmvn(features, self._matrix("cmvn.scp", self.speaker(id)), **cmvn_options)
 
@@ -123,7 +123,10 @@ class DataFolder:
 
     def subset(self, ids: Iterable[str]) -> Self:
         """These utterances, with their recordings and speakers."""
-        kept = {"utterance": (ids := set(ids))}
+        ids = {ids} if isinstance(ids, str) else set(ids)
+        if unknown := ids.difference(self.utterances):
+            raise DataError(f"{self.path} has no utterance {min(unknown)!r}. Check the ids.")
+        kept = {"utterance": ids}
         kept |= {"recording": {*map(self.recording, ids)}, "speaker": {*map(self.speaker, ids)}}
         tables = {
             name: {
@@ -144,6 +147,11 @@ class DataFolder:
         tables = self.tables | {"utt2spk": utt2spk, "spk2utt": speakers}
         tables = {name: tables[name] for name in (tables if only is None else only)}
         is_moved = Path(path).resolve() != self.path.resolve()
+        there = (each.name for each in Path(path).glob("*") if _scope(each.name) and each.is_file())
+        if is_moved and (stale := sorted(set(there) - tables.keys())):
+            raise DataError(
+                f"{path} has {stale[0]} of other data. Remove it, or name a new folder."
+            )
         texts = {name: self._text(name, table, is_moved) for name, table in tables.items()}
         for name, text in texts.items():
             files.write_text(Path(path, name), text)

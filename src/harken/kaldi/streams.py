@@ -110,10 +110,12 @@ def _command(line: str, *, reading: bool) -> Iterator[IO[bytes]]:
                 pass
             pipe.close()
             check(None)
-        except (Error, BrokenPipeError):
+        except (Error, BrokenPipeError) as error:
             # Bytes that stop short are explained best by the command's own message.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 check(0.5)
+            if isinstance(error, BrokenPipeError) and not reading:
+                raise Error(f"`{line}` stopped reading before the end. Check it.") from None
             raise
         finally:
             process.kill()

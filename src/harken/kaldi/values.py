@@ -11,7 +11,7 @@ import numpy as np
 
 from harken.errors import ConfigError
 from harken.kaldi import fst, waves
-from harken.kaldi.tokens import MATRIX_MARKS, VECTOR_MARKS, Reader
+from harken.kaldi.tokens import MATRIX_MARKS, VECTOR_MARKS, Error, Reader
 from harken.settings import suggestion
 
 Posterior = list[list[tuple[int, float]]]
@@ -89,7 +89,7 @@ class ValueReader:
     def __init__(self, kind: str | None = None) -> None:
         if kind is not None and kind not in KINDS:
             raise ConfigError(f"Unknown kind of value {kind!r}. {suggestion(kind, KINDS)}")
-        self._kind = kind
+        self._kind, self._is_given = kind, kind is not None
 
     def __call__(self, reader: Reader) -> Any:
         reader.start_object()
@@ -98,7 +98,13 @@ class ValueReader:
             if not certain:
                 return KINDS[kind](reader)
             self._kind = kind
-        return KINDS[self._kind](reader)
+        try:
+            return KINDS[self._kind](reader)
+        except Error as error:
+            if self._is_given or reader.binary or self._kind in ("wave", "fst"):
+                raise
+            hint = f"Or, if the values are not of the kind {self._kind!r}, name their kind."
+            raise Error(f"{error} {hint}") from None
 
 
 def _binary_kind(reader: Reader) -> tuple[str, bool]:

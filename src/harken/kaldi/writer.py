@@ -1,8 +1,10 @@
 """Writing archives and scripts."""
 
 import contextlib
+import logging
 import os
 import weakref
+from pathlib import Path
 from typing import IO, Any, Self
 
 from harken.errors import ConfigError, DataError
@@ -39,10 +41,21 @@ def write_object(
         stream.write(data)
 
 
+def _forgotten(outputs: contextlib.ExitStack, replaced: list[str]) -> None:
+    """A writer that nobody closed may have been cut short, so it replaces nothing."""
+    if not replaced:
+        outputs.close()
+        return
+    logging.getLogger(__name__).warning(
+        "%s is unchanged: its TableWriter was never closed.", replaced[0]
+    )
+    outputs.__exit__(GeneratorExit, GeneratorExit(), None)
+
+
 class TableWriter:
     """Writes a table such as `ark:feats.ark`, `ark,t:-` or `ark,scp:feats.ark,feats.scp`.
 
-    Files appear on closing. If a `with` block ends in an exception, earlier files stay instead.
+    Files appear on closing. Earlier ones stay if it is never closed, or its `with` block raises.
 
     Args:
         compression_method: for matrices, as in Kaldi's `copy-feats`: 1 suits features.
@@ -72,7 +85,10 @@ class TableWriter:
                     self._script = outputs.enter_context(streams.open_output(specifier.script))
                 self._archive = outputs.enter_context(streams.open_output(specifier.archive))
             self._outputs = outputs.pop_all()
-        self._close = weakref.finalize(self, self._outputs.close)
+        replaced = [
+            name for name in specifier[:2] if specifier.archive and name and Path(name).is_file()
+        ]
+        self._close = weakref.finalize(self, _forgotten, self._outputs, replaced)
 
     def write(self, key: str, value: Any) -> int:
         """Add a value. Gives its offset in the archive."""
@@ -108,7 +124,7 @@ class TableWriter:
             stream.write(data)
 
     def close(self) -> None:
-        self._close()
+        self.__exit__(None, None, None)
 
     def __enter__(self) -> Self:
         return self

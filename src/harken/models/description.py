@@ -5,12 +5,21 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from harken.errors import ConfigError
+from harken.errors import ConfigError, UtteranceError
+from harken.features.options import FbankOptions, Features
 from harken.search import DecodeOptions
 from harken.search.interfaces import Search
 from harken.settings import Settings, suggestion
 
-FAMILIES = {"u2": "harken.models.u2.description:U2Description"}
+FAMILIES = {
+    "ds2": "harken.models.ds2.description:DeepSpeech2Description",
+    "u2": "harken.models.u2.description:U2Description",
+    "u2_kaldi": "harken.models.u2_kaldi.description:U2KaldiDescription",
+    "u2_st": "harken.models.u2_st.description:U2STDescription",
+    "transducer": "harken.models.transducer.description:TransducerDescription",
+}
+# PaddleSpeech's names for two searches.
+_OTHER_NAMES = {"ctc_greedy": "ctc_greedy_search", "ctc_beam_search": "ctc_prefix_beam_search"}
 
 Example = tuple[int, Sequence[int]]  # an utterance's feature frames and its labels
 
@@ -22,17 +31,37 @@ class Description(Settings):
         network: the `module:Class` of its `Network`.
         searches: by name, the best one first and the quickest last.
         automatic: the keys that `choose` can fill.
+        features: the kind of its `features` settings.
+        trainer: the `module:Class` that trains a family from outside the package.
         fewest_bins: the smallest feature size that the network takes.
     """
 
     network: ClassVar[str]
     searches: ClassVar[Mapping[str, Search]]
     automatic: ClassVar[frozenset[str]] = frozenset()
+    features: ClassVar[type[Features]] = FbankOptions
+    trainer: ClassVar[str] = "harken.tasks:Trainer"
     fewest_bins: ClassVar[int] = 1
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The texts that it learns, of `text` and `translation`. It outputs the first."""
+        return ("text",)
+
+    def text_of(self, utterance: object, target: str | None = None) -> str:
+        """An utterance's text for one of the `targets`; by default for the first."""
+        target = target or self.targets[0]
+        if not (text := getattr(utterance, target)):
+            name = "transcript" if target == "text" else target
+            raise UtteranceError(
+                f"missing {name}", f"it has no {target!r}. Add one to the manifest."
+            )
+        return str(text)
 
     def search(self, options: DecodeOptions) -> tuple[str, Search]:
         """The search that the options ask for, with its name."""
         method = options.method or next(iter(self.searches))
+        method = _OTHER_NAMES.get(method, method)
         if method not in self.searches:
             raise ConfigError(f"There is no method {method!r}. {suggestion(method, self.searches)}")
         if options.left_chunks is not None and options.chunk is None:
@@ -65,8 +94,15 @@ def dynamic_import(import_path: str, alias: Mapping[str, str] | None = None) -> 
         raise ConfigError(f"Cannot import {import_path!r}: {error}. Check the name.") from None
 
 
-def find_family(name: object, where: str) -> type[Description]:
-    """Only known names are taken: a file must not choose code to import."""
-    if not isinstance(name, str) or name not in FAMILIES:
+def find_family(name: object, where: str, trusted: bool = True) -> type[Description]:
+    """A known family, or the `module:Class` of a description if whoever named it is `trusted`."""
+    if not isinstance(name, str) or (name not in FAMILIES and ":" not in name):
         raise ConfigError(f"{where}: unknown family {name!r}. {suggestion(str(name), FAMILIES)}")
-    return dynamic_import(name, FAMILIES)
+    if name not in FAMILIES and not trusted:
+        raise ConfigError(
+            f"{where} asks to import {name!r}. If you trust it, pass --allow-commands."
+        )
+    family = dynamic_import(name, FAMILIES)
+    if not (isinstance(family, type) and issubclass(family, Description)):
+        raise ConfigError(f"{where}: {name!r} does not derive from harken.tasks.Description.")
+    return family

@@ -12,7 +12,7 @@ import safetensors
 
 from harken import files, settings
 from harken.errors import DataError
-from harken.features import FbankOptions
+from harken.features.options import Features
 from harken.models.description import Description, find_family
 from harken.search import DecodeOptions
 from harken.text import Tokenizer
@@ -29,7 +29,7 @@ class ModelSpec:
 
     family: str
     description: Description
-    features: FbankOptions
+    features: Features
     tokenizer: Tokenizer
     decode: DecodeOptions
 
@@ -45,15 +45,18 @@ class ModelSpec:
         settings.write_yaml(folder / CONFIG_FILE, config)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, allow_commands: bool = False, trusted: str | None = None) -> Self:
+        """A family from outside the package is imported only if allowed, or if it is `trusted`."""
         path = folder / CONFIG_FILE
         config, where = settings.read_yaml(path), str(path)
         files.check_format(path, config.get("format"), FORMAT)
-        family = find_family(config.get("family"), where)
+        family = find_family(
+            config.get("family"), where, allow_commands or config.get("family") == trusted
+        )
         return cls(
             config["family"],
             family.parse(config.get("model"), where, "model."),
-            FbankOptions.parse(config.get("features"), where, "features."),
+            family.features.parse(config.get("features"), where, "features."),
             Tokenizer.load(folder),
             DecodeOptions.parse(config.get("decode"), where, "decode."),
         )
@@ -76,17 +79,17 @@ def find_model(model: str | os.PathLike[str]) -> Path:
     raise DataError(f"{path} {fault}. Give a model folder, or the --out folder of `harken train`.")
 
 
-def describe_model(model: str | os.PathLike[str]) -> dict[str, Any]:
+def describe_model(model: str | os.PathLike[str], allow_commands: bool = False) -> dict[str, Any]:
     """The main facts of a model, without loading its weights."""
     folder = find_model(model)
-    spec = ModelSpec.load(folder)
+    spec = ModelSpec.load(folder, allow_commands)
     with open_tensors(folder / WEIGHTS_FILE, "numpy") as stored:
         names = stored.keys()
         weights = sum(math.prod(stored.get_slice(name).get_shape()) for name in names)
     return {
         "family": spec.family,
         "weights": weights,
-        "sample_rate": round(spec.features.sample_frequency),
+        "sample_rate": round(getattr(spec.features, "sample_frequency", 0)) or None,
         "bins": spec.features.size,
         "units": spec.tokenizer.units,
         "tokens": len(spec.tokenizer),

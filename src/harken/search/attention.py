@@ -4,13 +4,33 @@ import numpy as np
 
 from harken.errors import ConfigError
 from harken.search.ctc import ctc_best_prefixes
-from harken.search.interfaces import Encoded, Hypothesis, Scorer
+from harken.search.interfaces import Encoded, Hypothesis, Scorer, StepScorer
+from harken.search.joint import JointScorer
 from harken.search.options import DecodeOptions
 
 
 def attention(encoded: Encoded, options: DecodeOptions) -> list[Hypothesis]:
     """Beam search with the left-to-right decoder alone."""
     return beam_search(_forward_scorer(encoded), encoded.lengths, options.beam)
+
+
+def joint_ctc_attention(encoded: Encoded, options: DecodeOptions) -> list[Hypothesis]:
+    """One pass, by the decoder's score of each prefix plus `ctc_weight` times CTC's."""
+    scorer = _guided_scorer(encoded, options)
+    return beam_search(scorer, encoded.lengths + 1, options.beam, options.word_reward)
+
+
+def fullsentence(encoded: Encoded, options: DecodeOptions) -> list[Hypothesis]:
+    """For translation: the same, with CTC only if the model has it, and with `maxlenratio`."""
+    limits = np.ceil(options.maxlenratio * encoded.lengths).astype(np.int64)
+    return beam_search(_guided_scorer(encoded, options), limits, options.beam, options.word_reward)
+
+
+def _guided_scorer(encoded: Encoded, options: DecodeOptions) -> StepScorer:
+    decoder = _forward_scorer(encoded)
+    if not (options.ctc_weight and encoded.has_ctc):
+        return decoder
+    return JointScorer(decoder, encoded.ctc_log_probs(), encoded.lengths, options.ctc_weight)
 
 
 def attention_rescoring(encoded: Encoded, options: DecodeOptions) -> list[Hypothesis]:
@@ -35,10 +55,13 @@ def _forward_scorer(encoded: Encoded) -> Scorer:
     raise ConfigError("This model has no attention decoder. Choose a CTC method.")
 
 
-def beam_search(scorer: Scorer, max_lengths: np.ndarray, beam: int) -> list[Hypothesis]:
+def beam_search(
+    scorer: StepScorer, max_lengths: np.ndarray, beam: int, reward: float = 0
+) -> list[Hypothesis]:
     """The likeliest sequence for each utterance, of at most its own `max_lengths` tokens.
 
-    An utterance leaves the batch once its best hypothesis has ended: the others can only fall.
+    Each token earns `reward`. An utterance leaves the batch once its best hypothesis has ended and
+    no other could pass it.
     """
     end = scorer.end_id
     results: dict[int, Hypothesis] = {}
@@ -52,14 +75,16 @@ def beam_search(scorer: Scorer, max_lengths: np.ndarray, beam: int) -> list[Hypo
         length = history.shape[1]
         ended = (history[:, -1:] == end) & (length > 1)
         stay = np.where(np.arange(tokens.shape[1]) == 0, 0, -np.inf)
-        totals = scores.reshape(-1, 1) + np.where(ended, stay, log_probs)
+        totals = scores.reshape(-1, 1) + np.where(ended, stay, log_probs + reward * (tokens != end))
         totals = totals.reshape(len(active), -1)
         best = np.argsort(-totals, axis=1, kind="stable")[:, :beam]
         scores = np.take_along_axis(totals, best, axis=1)
         rows = best // tokens.shape[1] + beam * np.arange(len(active))[:, None]
         chosen = np.where(ended, end, tokens)[rows, best % tokens.shape[1]]
         extended = np.concatenate([history[rows], chosen[..., None]], axis=2)
-        done = (chosen[:, 0] == end) | (length >= max_lengths[active])
+        left = max_lengths[active] - length
+        hopes = np.where(chosen == end, -np.inf, scores).max(axis=1) + max(reward, 0) * left
+        done = ((chosen[:, 0] == end) & (scores[:, 0] >= hopes)) | (left <= 0)
         for index in np.flatnonzero(done):
             sequence = tuple(token for token in extended[index, 0].tolist() if token != end)
             results[int(active[index])] = Hypothesis(sequence, float(scores[index, 0]))

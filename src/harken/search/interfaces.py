@@ -22,7 +22,7 @@ class Candidates(NamedTuple):
     tokens: np.ndarray  # int64
 
 
-class Scorer(Protocol):
+class StepScorer(Protocol):
     """Predicts next tokens. Only the back end looks into a state, so caches stay on its device.
 
     A state has the same number of rows for each utterance, and an utterance's rows are adjacent.
@@ -39,14 +39,34 @@ class Scorer(Protocol):
     def select(self, state: Any, rows: np.ndarray) -> Any:
         """The state with just these rows. Utterances keep their order; whole ones may leave."""
 
+
+class Scorer(StepScorer, Protocol):
     def score(self, sequences: Sequence[Sequence[Sequence[int]]]) -> list[np.ndarray]:
         """The log-probability, end included, of each utterance's sequences."""
+
+
+class Joiner(Protocol):
+    """A transducer's predictor and joint network. Only the back end looks into a state."""
+
+    def init(self, rows: int) -> Any:
+        """The state of so many empty hypotheses."""
+
+    def step(
+        self, state: Any, utterances: np.ndarray, times: np.ndarray, is_full: np.ndarray, count: int
+    ) -> Candidates:
+        """(rows, count) candidates, each row at its own frame. A full row gives only the blank."""
+
+    def advance(self, state: Any, rows: np.ndarray, tokens: np.ndarray) -> Any:
+        """The state of these rows, each with its token appended unless that is the blank."""
 
 
 class Encoded(Protocol):
     """A batch after the encoder."""
 
     lengths: np.ndarray  # (batch,) encoder frames, each at least 1
+
+    @property
+    def has_ctc(self) -> bool: ...
 
     def ctc_log_probs(self) -> np.ndarray:
         """(batch, time, tokens)."""
@@ -56,6 +76,9 @@ class Encoded(Protocol):
 
     def scorer(self, reverse: bool = False) -> Scorer | None:
         """The left-to-right or right-to-left decoder, if the model has it."""
+
+    def joiner(self) -> Joiner | None:
+        """If the model is a transducer."""
 
 
 Search = Callable[[Encoded, DecodeOptions], list[Hypothesis]]

@@ -16,10 +16,17 @@ class DecodeOptions(Settings):
     left_chunks: NonNegativeInt | None = Field(
         None, description="Earlier chunks that a frame sees; null means all."
     )
-    ctc_weight: float = Field(0.5, ge=0, description="Weight of the CTC score in rescoring.")
+    ctc_weight: float = Field(0.5, ge=0, description="Weight of the CTC score beside a decoder's.")
     reverse_weight: float = Field(
         0.3, ge=0, le=1, description="Share of the right-to-left decoder in rescoring."
     )
+    word_reward: float = Field(
+        0, description="Bonus for each token, in joint search and translation."
+    )
+    maxlenratio: float = Field(
+        0.5, gt=0, le=10, description="A translation's most tokens for each encoder frame."
+    )
+    frame_tokens: PositiveInt = Field(3, description="The most that a transducer gives in a frame.")
 
     def over(self, defaults: "DecodeOptions") -> "DecodeOptions":
         """These options, with those that were not given taken from `defaults`."""

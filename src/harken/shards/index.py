@@ -24,7 +24,10 @@ BINS_PER_DOUBLING = 8
 
 
 class Entry(NamedTuple):
-    """A row of a shard's table. `offset`, `size` and `xxh3` are those of the audio's bytes."""
+    """A row of a shard's table. `offset`, `size` and `xxh3` are those of the audio's bytes.
+
+    With a `feature_size`, those bytes are stored features, and `sample_rate` counts frames.
+    """
 
     id: str
     text: str
@@ -34,6 +37,14 @@ class Entry(NamedTuple):
     offset: int
     size: int
     xxh3: str
+    translation: str | None = None
+    feature_size: int = 0
+
+    def as_row(self) -> dict[str, Any]:
+        values = self._asdict()
+        return {
+            key: values[key] for key in values if values[key] or key not in self._field_defaults
+        }
 
 
 class ShardFile(NamedTuple):
@@ -93,7 +104,7 @@ class Shard:
         raise DataError(f"{urls.shown(self.table)} is damaged. Copy or prepare it again.")
 
     def write_table(self, entries: Iterable[Entry]) -> None:
-        rows = (json.dumps(entry._asdict(), ensure_ascii=False) + "\n" for entry in entries)
+        rows = (json.dumps(entry.as_row(), ensure_ascii=False) + "\n" for entry in entries)
         storage.write_bytes(self.table, "".join(rows).encode())
 
     def only(self, entries: Sequence[Entry]) -> Self:

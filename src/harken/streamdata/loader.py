@@ -188,8 +188,12 @@ class ShardLoader:
             )
         return digest.hexdigest()[:16]
 
-    def state_dict(self) -> dict[str, Any]:
-        """Plain data. Any one rank's state resumes all of them, however many they then are."""
+    def state_dict(self, tally: Tally | None = None) -> dict[str, Any]:
+        """Plain data. Any one rank's state resumes all of them, however many they then are.
+
+        It holds this rank's tally, unless it is given another, such as that of all ranks.
+        """
+        tally = tally or self.tally
         return {
             "format": _STATE_FORMAT,
             "signature": self._signature,
@@ -199,8 +203,8 @@ class ShardLoader:
             "left_over": self._left_over and [list(run) for run in self._left_over],
             "rank": self._place.number,
             "world_size": self._place.total,
-            "used": self.tally.used,
-            "problems": [list(problem) for problem in self.tally.problems],
+            "used": tally.used,
+            "problems": [list(problem) for problem in tally.problems],
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

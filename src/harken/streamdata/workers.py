@@ -7,9 +7,11 @@ import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import torch
 from torch.utils.data import Dataset, get_worker_info
 
 from harken.audio.flac_kernel import decode_sound_flac
+from harken.corpus import stored_features
 from harken.corpus.tally import Problem, Tally
 from harken.corpus.utterance import Packed
 from harken.errors import ConfigError, HarkenError, UtteranceError
@@ -48,7 +50,7 @@ def _through(stages: Sequence[Stage], item: Any) -> list[Any]:
 def run_stages(item: Packed, stages: Sequence[Stage], seed: object, tally: Tally) -> list[Sample]:
     """Process one utterance alone, so that whatever a stage refuses or drops has a name."""
     shard, entry = item
-    sample = {
+    sample: Sample = {
         "__key__": entry.id,
         "__url__": urls.shown(shard.url),
         "__seed__": seed,
@@ -56,8 +58,15 @@ def run_stages(item: Packed, stages: Sequence[Stage], seed: object, tally: Tally
         "txt": entry.text,
         "speaker": entry.speaker,
     }
+    if entry.translation:
+        sample["translation"] = entry.translation
     try:
-        sample = _add_checked_audio(sample, access.read_audio(shard, entry))
+        data = access.read_audio(shard, entry)
+        if entry.feature_size:
+            frames, statistics = stored_features.unpack(data)
+            sample |= {"feat": torch.from_numpy(frames), "cmvn": statistics}
+        else:
+            sample = _add_checked_audio(sample, data)
         if not (samples := _through(stages, sample)):
             raise UtteranceError("filtered", "a stage dropped it.")
     except UtteranceError as error:

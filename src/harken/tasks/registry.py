@@ -5,8 +5,19 @@ from harken.models.description import dynamic_import
 from harken.tasks.tester import Tester
 from harken.training.trainer import Trainer
 
-model_trainer_alias = {"u2": "harken.tasks.u2:U2Trainer"}
-model_tester_alias = {"u2": "harken.tasks.u2:U2Tester"}
+_PREFIXES = {
+    "ds2": "DeepSpeech2",
+    "u2": "U2",
+    "u2_kaldi": "U2",
+    "u2_st": "U2ST",
+    "transducer": "Transducer",
+}
+model_trainer_alias = {
+    name: f"harken.tasks.families:{each}Trainer" for name, each in _PREFIXES.items()
+}
+model_tester_alias = {
+    name: f"harken.tasks.families:{each}Tester" for name, each in _PREFIXES.items()
+}
 
 Kind = TypeVar("Kind", bound=Trainer)
 

@@ -1,14 +1,58 @@
+import json
 from pathlib import Path
 
+from harken import files
+from harken.errors import ConfigError
 from harken.evaluation import Evaluation, evaluate
-from harken.recognizer import load
+from harken.recognizer import Recognizer, load
 from harken.training.trainer import Trainer
 
 
 class Tester(Trainer):
-    """Tests a run's final model, and builds nothing that only training needs."""
+    """Tests `args.checkpoint_path`, or else the run's final model. Builds no training loader."""
 
-    def run_test(self, corpus: str | Path) -> Evaluation:
-        """Decode and score `corpus` with the recipe's `decode` settings."""
-        recognizer = load(self.args.output, self.args.device, self.recipe.config.decode)
-        return evaluate(recognizer, corpus, allow_commands=self.args.allow_commands)
+    summary_suffix = ".err"
+    recognizer: Recognizer
+
+    def setup(self) -> None:
+        args = self.args
+        model, options = args.checkpoint_path or args.output, self.recipe.config.decode
+        # The caller has named the family, so the model folder may name it too.
+        self.recognizer = load(
+            model,
+            args.device,
+            options,
+            allow_commands=args.allow_commands,
+            family=self.recipe.config.family,
+        )
+
+    def run_test(self, corpus: str | Path | None = None) -> Evaluation:
+        """Decode and score `corpus`, or `args.test`, with the recipe's `decode` settings.
+
+        With `args.result_file`, write a JSON line for each utterance, and a summary beside it.
+        """
+        if not (corpus := corpus or self.args.test):
+            raise ConfigError("There is nothing to test on. Give a corpus, or set args.test.")
+        if not hasattr(self, "recognizer"):
+            self.setup()
+        evaluation = self.test(corpus)
+        if self.args.result_file:
+            pairs, path = (
+                zip(evaluation.utterances, evaluation.hypotheses, strict=True),
+                Path(self.args.result_file),
+            )
+            records = (self.record(each.id, each.text, hypothesis) for each, hypothesis in pairs)
+            files.write_text(
+                path, "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in records)
+            )
+            stem = path if path.suffix == self.summary_suffix else path.with_suffix("")
+            files.write_text(Path(f"{stem}{self.summary_suffix}"), json.dumps(evaluation.summary()))
+        return evaluation
+
+    def test(self, corpus: str | Path) -> Evaluation:
+        return evaluate(self.recognizer, corpus, allow_commands=self.args.allow_commands)
+
+    def record(self, id: str, reference: str, hypothesis: str) -> dict[str, object]:
+        """One line of the result file."""
+        tokens = self.recognizer.spec.tokenizer.encode(hypothesis)
+        return {"utt": id, "refs": [reference], "hyps": [hypothesis], "hyps_tokenid": [tokens]}

@@ -3,6 +3,8 @@
 import logging
 import math
 import statistics
+from collections.abc import Iterator
+from typing import Any
 
 from harken.settings import flatten
 from harken.text import Tokenizer
@@ -10,6 +12,8 @@ from harken.text.vocabulary import build_tokenizer, choose_units, count_words
 from harken.training.config import Config, Recipe
 from harken.training.corpora import Split
 from harken.training.input_path import feature_frames
+from harken.training.starting_point import StartingPoint
+from harken.training.targets import texts_of
 
 log = logging.getLogger(__name__)
 
@@ -22,35 +26,57 @@ _FEWEST_EPOCHS, _MOST_EPOCHS = 10, 100
 _WARMUP_SHARE = 0.08
 
 
-def choose(recipe: Recipe, train: Split) -> tuple[Config, Tokenizer]:
-    """Fill the recipe's `auto` keys, and build the tokenizer."""
+def choose(
+    recipe: Recipe, train: Split, start: StartingPoint | None = None, ranks: int = 1
+) -> tuple[Config, Tokenizer]:
+    """Fill the recipe's `auto` keys, and build the tokenizer. `start` has the last word."""
+    given = start.settings() if start else {}
+
+    def fill(config: Config, choices: dict[str, Any]) -> Config:
+        return recipe.fill(config, {key: given.get(key, choices[key]) for key in choices})
+
+    def texts() -> Iterator[str]:
+        return (text for entry in train.entries() for text in texts_of(entry, recipe.config.model))
+
     entries = [entry for _, entry in train.sample(_EXAMPLES)]
     seconds = train.seconds(recipe.config.data.weights)
     usual_rate = statistics.median(entry.sample_rate for entry in entries)
-    words = count_words(entry.text for entry in train.entries())
+    words = count_words(texts())
     typical_seconds = statistics.median(entry.duration for entry in entries)
     batch_seconds = max(seconds / _BATCHES_PER_EPOCH, 2 * typical_seconds, _SHORTEST_BATCH_SECONDS)
-    config = recipe.fill(
+    config = fill(
         recipe.config,
         {
             "features.sample_frequency": _WIDEBAND if usual_rate > _NARROWBAND else _NARROWBAND,
+            "features.size": statistics.mode(entry.feature_size for entry in entries) or 80,
             "data.units": choose_units(words),
             "data.batch_seconds": round(min(batch_seconds, _LONGEST_BATCH_SECONDS)),
         },
     )
 
-    tokenizer = build_tokenizer(words, config.data.units, config.data.pieces)
-    examples = [(feature_frames(entry, config), tokenizer.encode(entry.text)) for entry in entries]
-    config = recipe.fill(config, flatten({"model": config.model.choose(examples)}))
+    if start and start.is_whole:
+        tokenizer = start.tokenizer(texts())
+    else:
+        tokenizer = build_tokenizer(words, config.data.units, config.data.pieces)
+    examples = [
+        (
+            feature_frames(entry, config),
+            max(map(tokenizer.encode, texts_of(entry, config.model)), key=len),
+        )
+        for entry in entries
+    ]
+    config = fill(config, flatten({"model": config.model.choose(examples)}))
 
     frames = sum(config.model.output_frames(frames) for frames, _ in examples)
     frame_rate = max(0, frames) / sum(entry.duration for entry in entries)
     epochs = round(_WORK_FRAMES / (seconds * (frame_rate + _FIXED_FRAMES_PER_SECOND)))
-    config = recipe.fill(config, {"train.epochs": min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)})
-    batches = math.ceil(seconds / config.data.batch_seconds / config.train.accumulate)
+    config = fill(config, {"train.epochs": min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)})
+    batches = math.ceil(seconds / config.data.batch_seconds / config.train.accumulate / ranks)
     warmup = round(_WARMUP_SHARE * batches * config.train.epochs)
-    config = recipe.fill(config, {"train.warmup_steps": warmup})
+    config = fill(config, {"train.warmup_steps": warmup})
 
+    if start:
+        start.check(config)
     chosen = Recipe(config).requested()
     if recipe.automatic:
         log.info(

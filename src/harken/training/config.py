@@ -20,7 +20,7 @@ from pydantic import (
 from harken import settings
 from harken.corpus.tally import MAX_SKIPPED
 from harken.errors import ConfigError
-from harken.features import FbankOptions
+from harken.features.options import FbankOptions, Features
 from harken.models.description import Description, find_family
 from harken.search import DecodeOptions
 from harken.settings import Settings
@@ -29,6 +29,7 @@ from harken.text.tokenizer import Units
 AUTO = "auto"
 _AUTOMATIC = {
     "features.sample_frequency",
+    "features.size",
     "data.units",
     "data.batch_seconds",
     "train.epochs",
@@ -98,6 +99,13 @@ class TrainConfig(Settings):
     precision: Literal["auto", "float32", "bfloat16", "float16"] = Field(
         "auto", description="`auto` mixes in 16 bits where the device is faster with them."
     )
+    compile: bool = Field(False, description="Run the network's blocks through `torch.compile`.")
+    checkpoint_activations: bool = Field(
+        False, description="Compute each block again in the backward pass, to save memory."
+    )
+    init: Literal["auto", "all", "encoder"] = Field(
+        "auto", description="What to take from `--init`; `auto` is all of the same family's model."
+    )
     keep_best: PositiveInt = Field(10, description="Epochs kept by dev WER, and averaged.")
     checkpoint_every: PositiveInt = Field(1000, description="In steps; also after each epoch.")
     log_every: PositiveInt = Field(20, description="In steps; also after each epoch.")
@@ -107,23 +115,31 @@ class Config(Settings):
     """Every value of a run."""
 
     family: str
-    features: FbankOptions
+    features: Features
     data: DataConfig = DataConfig()
     augment: AugmentConfig = AugmentConfig()
     model: SerializeAsAny[Description]
     train: TrainConfig = TrainConfig()
     decode: DecodeOptions = DecodeOptions()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its class is made for the family at run time, so pickle cannot name it."""
+        return parse_config, (self.model_dump(), "the first rank")
+
     @model_validator(mode="after")
     def _check_bins(self) -> Self:
         if self.features.size < self.model.fewest_bins:
-            raise ValueError(f"features.num_mel_bins must be {self.model.fewest_bins} or more")
+            raise ValueError(
+                f"features.num_mel_bins or size must be {self.model.fewest_bins} or more"
+            )
         return self
 
 
 @functools.cache
 def _config_of(family: type[Description]) -> type[Config]:
-    return create_model("Config", __base__=Config, model=(family, family()))
+    return create_model(
+        "Config", __base__=Config, features=(family.features, ...), model=(family, family())
+    )
 
 
 def parse_config(values: Mapping[str, Any], where: str) -> Config:
@@ -155,7 +171,8 @@ class Recipe:
         flat = settings.flatten(values)
         automatic = frozenset(key for key in allowed if flat.get(key) == AUTO)
         given = settings.unflatten({key: flat[key] for key in flat if key not in automatic})
-        config = parse_config(settings.merge({"features": {"num_mel_bins": 80}}, given), where)
+        usual = {"num_mel_bins": 80} if family.features is FbankOptions else {}
+        config = parse_config(settings.merge({"features": usual}, given), where)
         config.model.search(config.decode)
         return cls(config, automatic)
 
@@ -176,16 +193,22 @@ def presets() -> dict[str, Path]:
 
 def _read(source: str) -> dict[str, Any]:
     known = presets()
-    if source in known:
-        return settings.read_yaml(known[source])
-    if not Path(source).is_file():
+    if source not in known and not Path(source).is_file():
         raise ConfigError(
             f"{source!r} is neither a preset nor a file. {settings.suggestion(source, known)}"
         )
-    values = settings.read_yaml(Path(source))
+    values = settings.read_yaml(known.get(source, Path(source)))
     if "preset" not in values:
         return values
     preset = str(values.pop("preset"))
     if preset not in known:
         raise ConfigError(f"{source}: no preset {preset!r}. {settings.suggestion(preset, known)}")
-    return settings.merge(_read(preset), values)
+    base = _read(preset)
+    if values.get("family", base["family"]) != base["family"]:
+        # Another family has other keys for its model, and perhaps for its features.
+        base = {
+            key: base[key]
+            for key in base
+            if key != "model" and not (key == "features" and key in values)
+        }
+    return settings.merge(base, values)

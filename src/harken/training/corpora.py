@@ -13,8 +13,9 @@ from harken.corpus import preparation
 from harken.corpus.layouts import scan
 from harken.corpus.tally import SKIPPED_FILE, Problem, Tally
 from harken.corpus.tar_shards import find_shards
-from harken.corpus.utterance import Packed, Utterance
+from harken.corpus.utterance import Packed, Stored, Utterance
 from harken.errors import DataError, UtteranceError
+from harken.kaldi import locations, streams
 from harken.shards import index, urls
 from harken.shards.index import Entry, Shard
 from harken.streamdata.seeds import random_stream
@@ -25,7 +26,7 @@ _DEV_SHARE, _MOST_DEV_UTTERANCES = 0.05, 2000
 _FEWEST_SPEAKERS_TO_SPLIT = 10
 
 
-def fingerprint(corpus: str, allow_commands: bool) -> str:
+def fingerprint(corpus: str, allow_commands: bool, features: bool = False) -> str:
     """Changes with the corpus's utterances, and not when it is moved. Opens no audio."""
     digest = hashlib.sha256()
     if index.is_prepared(corpus):
@@ -36,15 +37,18 @@ def fingerprint(corpus: str, allow_commands: bool) -> str:
         places = [urls.resolved(url) for url in shards]
         digest.update(repr([(str(place), _file_size(place)) for place in places]).encode())
         return digest.hexdigest()[:16]
-    for item in scan(corpus, allow_commands):
+    for item in scan(corpus, allow_commands, features=features):
         if isinstance(item, Utterance):
             size = _file_size(item.source)
             part = (item.start, item.duration, item.channel)
             digest.update(repr((item.id, item.text, item.speaker, part, size)).encode())
+            digest.update((item.translation or "").encode())
     return digest.hexdigest()[:16]
 
 
 def _file_size(source: object) -> int | None:
+    if isinstance(source, Stored):
+        source = Path(streams.split_offset(locations.split_range(source.features)[0])[0])
     try:
         return source.stat().st_size if isinstance(source, Path) else None
     except (OSError, ValueError):
@@ -107,6 +111,7 @@ def open_split(
     store: Path,
     max_skipped: float,
     allow_commands: bool,
+    features: bool = False,
 ) -> Split:
     """The corpora's shards. What is not yet shards is packed into `store`, once."""
     shards, problems = [], []
@@ -115,7 +120,11 @@ def open_split(
         if not index.is_prepared(folder):
             log.info("Preparing %s", urls.shown(corpus))
             preparation.prepare(
-                corpus, folder, max_skipped=max_skipped, allow_commands=allow_commands
+                corpus,
+                folder,
+                max_skipped=max_skipped,
+                features=features,
+                allow_commands=allow_commands,
             )
         if folder != corpus:
             problems += Tally.load(store / name / SKIPPED_FILE, 0).problems

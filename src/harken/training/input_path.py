@@ -1,7 +1,7 @@
 """The stages that a run's utterances pass through."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -9,16 +9,18 @@ import torch
 from harken import streamdata
 from harken.corpus import Tally
 from harken.errors import UtteranceError
-from harken.models.description import Description
+from harken.features.cmvn import normalise_stored
+from harken.features.options import StoredOptions
 from harken.shards.index import Entry
 from harken.streamdata import ShardLoader
-from harken.streamdata.audio_stages import Batch, longest_first
 from harken.streamdata.seeds import Sample
 from harken.streamdata.stage import Stage
 from harken.streamdata.workers import run_stages
 from harken.text import Tokenizer
+from harken.training import targets
 from harken.training.config import Config
 from harken.training.corpora import Split
+from harken.training.ranks import Ranks
 from harken.training.threads import choose_workers
 
 # Enough for means and variances that are right to three digits.
@@ -27,21 +29,17 @@ _LONGEST_TIME_MASK_SHARE = 0.2
 
 
 def feature_frames(entry: Entry, config: Config) -> int:
+    if isinstance(config.features, StoredOptions):
+        return round(entry.duration * entry.sample_rate)
     return config.features.frames(round(entry.duration * config.features.sample_frequency))
 
 
-def check_fit(model: Description, frames: int, labels: Sequence[int]) -> None:
-    """Refuse labels that the frames cannot hold, since their loss would be infinite."""
-    available, needed = max(0, model.output_frames(frames)), model.frames_needed(labels)
-    if available < needed:
-        raise UtteranceError(
-            "transcript too long",
-            f"its {len(labels)} tokens need {needed} frames and its audio gives {available}. "
-            "Check that they belong together, or use larger data.units or less subsampling.",
-        )
-
-
-def check_length(entry: Entry, config: Config) -> bool:
+def check_entry(entry: Entry, config: Config) -> bool:
+    """What can be told before the units and the network are chosen."""
+    targets.texts_of(entry, config.model)
+    if entry.feature_size and not isinstance(config.features, StoredOptions):
+        detail = "the corpus has only its features. Add a wav.scp, or train u2_kaldi."
+        raise UtteranceError("missing audio", detail)
     if entry.duration > config.data.max_seconds:
         raise UtteranceError(
             "too long",
@@ -51,50 +49,47 @@ def check_length(entry: Entry, config: Config) -> bool:
 
 
 @streamdata.pipelinefilter
-def _require_fit(source: Iterable[Sample], model: Description) -> Iterator[Sample]:
+def _normalise(source: Iterable[Sample], options: StoredOptions) -> Iterator[Sample]:
     for sample in source:
-        try:
-            check_fit(model, len(sample["feat"]), sample["label"])
-        except UtteranceError as error:
-            raise UtteranceError("transcript too long once sped up", error.detail) from None
-        yield sample
+        frames = normalise_stored(sample["feat"].numpy(), sample["cmvn"], options)
+        yield sample | {"feat": torch.from_numpy(frames)}
 
 
-def _features(config: Config, dither: float) -> Stage:
-    return streamdata.audio_compute_fbank(
-        **config.features.changed({"dither": dither}).model_dump()
-    )
+def _feature_stages(config: Config, training: bool) -> list[Stage]:
+    """Stored features have no audio to perturb."""
+    features, augment = config.features, config.augment
+    if isinstance(features, StoredOptions):
+        return [_normalise(features)]
+    rate, options = round(features.sample_frequency), features.model_dump()
+    if not training:
+        return [
+            streamdata.audio_resample(rate),
+            streamdata.audio_compute_fbank(**options | {"dither": 0}),
+        ]
+    stages: list[Stage] = [streamdata.audio_speed_perturb(augment.speeds, rate)]
+    if augment.rooms:
+        stages.append(streamdata.audio_reverberate(augment.rooms, augment.room_probability))
+    if augment.noises:
+        noise = augment.noises, augment.noise_snr_db, augment.noise_probability
+        stages.append(streamdata.audio_add_noise(*noise))
+    return [
+        *stages,
+        streamdata.audio_gain(augment.gain_db),
+        streamdata.audio_compute_fbank(**options),
+    ]
 
 
 def validation_stages(config: Config, tokenizer: Tokenizer) -> list[Stage]:
-    return [
-        streamdata.audio_tokenize(tokenizer),
-        streamdata.audio_resample(round(config.features.sample_frequency)),
-        _features(config, dither=0),
-        _require_fit(config.model),
-    ]
+    return [*_feature_stages(config, training=False), targets.label(config.model, tokenizer)]
 
 
 def training_stages(config: Config, tokenizer: Tokenizer) -> list[Stage]:
     augment = config.augment
-    surroundings: list[Stage] = []
-    if augment.rooms:
-        surroundings.append(streamdata.audio_reverberate(augment.rooms, augment.room_probability))
-    if augment.noises:
-        surroundings.append(
-            streamdata.audio_add_noise(
-                augment.noises, augment.noise_snr_db, augment.noise_probability
-            )
-        )
     return [
-        streamdata.audio_tokenize(tokenizer),
-        streamdata.audio_speed_perturb(augment.speeds, round(config.features.sample_frequency)),
-        *surroundings,
-        streamdata.audio_gain(augment.gain_db),
-        _features(config, config.features.dither),
+        *_feature_stages(config, training=True),
         streamdata.audio_stretch(augment.stretch),
         streamdata.audio_colour(augment.colour_db),
-        _require_fit(config.model),
+        targets.label(config.model, tokenizer),
         streamdata.audio_spec_aug(
             max_w=augment.time_warp_frames,
             max_f=augment.frequency_mask_bins,
@@ -106,16 +101,8 @@ def training_stages(config: Config, tokenizer: Tokenizer) -> list[Stage]:
     ]
 
 
-@streamdata.pipelinefilter
-def _padding_with_texts(source: Iterable[list[Sample]]) -> Iterator[tuple[Batch, list[str]]]:
-    """Ids need not be unique across corpora, so the references travel with their batch."""
-    for samples in source:
-        samples = longest_first(samples)
-        yield next(streamdata.audio_padding()([samples])), [sample["txt"] for sample in samples]
-
-
 def loaders(
-    config: Config, tokenizer: Tokenizer, train: Split, dev: Split, device: torch.device
+    config: Config, tokenizer: Tokenizer, train: Split, dev: Split, ranks: Ranks
 ) -> tuple[ShardLoader, ShardLoader]:
     """A loader of training batches, and one of dev batches with their transcripts."""
     data = config.data
@@ -125,14 +112,21 @@ def loaders(
         batch_utterances=data.batch_utterances,
         window_shards=data.window_shards,
         seed=config.train.seed,
-        rank=0,
-        world_size=1,
-        workers=choose_workers(device) if data.workers == "auto" else data.workers,
+        rank=ranks.number,
+        world_size=ranks.total,
+        workers=choose_workers(ranks.device, ranks.on_this_machine)
+        if data.workers == "auto"
+        else data.workers,
     )
     validation = validation_stages(config, tokenizer)
     return (
-        loader(train.corpora, training_stages(config, tokenizer), weights=data.weights),
-        loader(dev.corpora, validation, collate=_padding_with_texts(), shuffle=False),
+        loader(
+            train.corpora,
+            training_stages(config, tokenizer),
+            collate=targets.padding(),
+            weights=data.weights,
+        ),
+        loader(dev.corpora, validation, collate=targets.padding_with_texts(), shuffle=False),
     )
 
 

@@ -58,6 +58,8 @@ class Optimisation:
         outputs = network.output_layers()
         layers = [each for each in network.modules() if isinstance(each, nn.Linear)]
         hidden: list[Tensor] = [layer.weight for layer in layers if layer not in outputs]
+        for layer in (each for each in network.modules() if isinstance(each, nn.RNNBase)):
+            hidden += [each for each in layer.parameters() if each.dim() == 2]
         chosen = set(hidden)
         rest: dict[str, Any] = {
             "params": [each for each in self._parameters if each not in chosen],

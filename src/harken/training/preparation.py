@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harken.errors import ConfigError
+from harken.features.cmvn import check_stored_size
+from harken.features.options import StoredOptions
 from harken.shards.index import Entry
 from harken.text import Tokenizer
 from harken.training import choices, input_path
 from harken.training.config import Config, Recipe
 from harken.training.corpora import Split, fingerprint, hold_out, open_split, warn_of_overlap
 from harken.training.run_folder import RunFolder
+from harken.training.starting_point import StartingPoint
+from harken.training.targets import check_fit, texts_of
 
 log = logging.getLogger(__name__)
 
@@ -22,12 +26,19 @@ class RunArguments:
 
     Attributes:
         dev: None holds a part of `train` out.
+        init: a model to start from.
         device: None takes CUDA if there is one.
+        test, checkpoint_path, result_file: for a `Tester`: its corpus, a model other than the
+            run's, and where to write.
     """
 
     output: str | Path
-    train: Sequence[str | Path]
+    train: Sequence[str | Path] = ()
     dev: str | Path | None = None
+    init: str | Path | None = None
+    test: str | Path | None = None
+    checkpoint_path: str | Path | None = None
+    result_file: str | Path | None = None
     device: str | None = None
     allow_commands: bool = False
 
@@ -40,9 +51,9 @@ class Prepared:
     dev: Split
 
 
-def fingerprints(args: RunArguments) -> dict[str, list[str]]:
+def fingerprints(args: RunArguments, features: bool) -> dict[str, list[str]]:
     return {
-        role: [fingerprint(corpus, args.allow_commands) for corpus in corpora]
+        role: [fingerprint(corpus, args.allow_commands, features) for corpus in corpora]
         for role, corpora in _corpora(args).items()
     }
 
@@ -52,13 +63,23 @@ def _corpora(args: RunArguments) -> dict[str, list[str]]:
     return {"train": [str(each) for each in train], "dev": [str(args.dev)] if args.dev else []}
 
 
-def prepare_run(recipe: Recipe, args: RunArguments, run: RunFolder, resuming: bool) -> Prepared:
+def starting_point(config: Config, args: RunArguments) -> StartingPoint | None:
+    return StartingPoint(args.init, config, args.allow_commands) if args.init else None
+
+
+def prepare_run(
+    recipe: Recipe, args: RunArguments, run: RunFolder, resuming: bool, ranks: int
+) -> Prepared:
     weights, count = recipe.config.data.weights, len(_corpora(args)["train"])
     if weights and len(weights) != count:
         raise ConfigError(
             f"data.weights is {list(weights)}. Give one for each of the {count} corpora."
         )
-    prints = fingerprints(args)
+    if not count:
+        raise ConfigError("There is nothing to train on. Give a corpus as args.train.")
+    start = None if resuming else starting_point(recipe.config, args)
+    stored = isinstance(recipe.config.features, StoredOptions)
+    prints = fingerprints(args, stored)
     config = run.recall(recipe, prints) if resuming else recipe.config
 
     def checked(split: Split) -> Split:
@@ -67,8 +88,8 @@ def prepare_run(recipe: Recipe, args: RunArguments, run: RunFolder, resuming: bo
 
     train, dev = (
         open_split(
-            corpora, prints[role], run.data, config.data.max_skipped, args.allow_commands
-        ).select(lambda entry: input_path.check_length(entry, config))
+            corpora, prints[role], run.data, config.data.max_skipped, args.allow_commands, stored
+        ).select(lambda entry: input_path.check_entry(entry, config))
         for role, corpora in _corpora(args).items()
     )
     if args.dev:
@@ -78,13 +99,15 @@ def prepare_run(recipe: Recipe, args: RunArguments, run: RunFolder, resuming: bo
     if resuming:
         tokenizer = Tokenizer.load(run.path)
     else:
-        config, tokenizer = choices.choose(recipe, train)
+        config, tokenizer = choices.choose(recipe, train, start, ranks)
         tokenizer.save(run.path)
     run.remember(recipe, config, prints)
 
     def fits(entry: Entry) -> bool:
+        if isinstance(config.features, StoredOptions):
+            check_stored_size(entry.feature_size, config.features)
         frames = input_path.feature_frames(entry, config)
-        input_path.check_fit(config.model, frames, tokenizer.encode(entry.text))
+        check_fit(config.model, frames, map(tokenizer.encode, texts_of(entry, config.model)))
         return True
 
     train, dev = train.select(fits), dev.select(fits)
@@ -92,7 +115,9 @@ def prepare_run(recipe: Recipe, args: RunArguments, run: RunFolder, resuming: bo
         split.tally.write(run.skipped / f"{role}.jsonl")
         checked(split)
         log.info("%s: %.1f minutes; %s", role, split.seconds() / 60, split.tally.describe())
-    labels = [label for entry in dev.entries() for label in tokenizer.encode(entry.text)]
+    labels = [
+        label for entry in dev.entries() for label in tokenizer.encode(config.model.text_of(entry))
+    ]
     unknown = labels.count(tokenizer.unknown_id) / len(labels)
     log.info(
         "%d tokens (%s); %.1f %% of the dev set's are unknown",

@@ -14,6 +14,8 @@ _MAY_CHANGE = (
     "train.checkpoint_every",
     "train.log_every",
     "train.precision",
+    "train.compile",
+    "train.checkpoint_activations",
     "data.workers",
     "data.max_skipped",
     "decode.",

@@ -12,8 +12,9 @@ _MOST_WORKERS = 8
 LARGE_NETWORK_PARAMETERS = 10_000_000
 
 
-def choose_workers(device: torch.device) -> int:
-    return min(1 if device.type == "cpu" else _MOST_WORKERS, usable_cores() - 1)
+def choose_workers(device: torch.device, ranks_here: int = 1) -> int:
+    spare = max(0, usable_cores() // ranks_here - 1)
+    return min(1 if device.type == "cpu" else _MOST_WORKERS, spare)
 
 
 @contextlib.contextmanager

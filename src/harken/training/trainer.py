@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,22 +15,24 @@ from torch import Tensor
 from harken import files, text
 from harken.collate import CommonCollateFn
 from harken.corpus.pool import in_groups
-from harken.corpus.tally import describe_problems
 from harken.errors import TrainingError
-from harken.models.folder import WEIGHTS_FILE, ModelSpec
-from harken.models.network import build_network, choose_device, write_tensors
+from harken.models.folder import ModelSpec
+from harken.models.network import build_network
 from harken.recognizer import Recognizer
 from harken.search import DecodeOptions
-from harken.streamdata import ShardLoader
 from harken.streamdata.audio_stages import LABEL_PADDING, Batch
 from harken.streamdata.seeds import random_stream
 from harken.training import input_path
+from harken.training.acceleration import accelerate
+from harken.training.accounts import Accounts
 from harken.training.checkpoints import Checkpoints, RunState
 from harken.training.config import Recipe
+from harken.training.final_model import write_best
 from harken.training.interrupts import deferred_interrupts
 from harken.training.metrics import MetricsLog
 from harken.training.optimisation import Optimisation, learning_rate
-from harken.training.preparation import RunArguments, prepare_run
+from harken.training.preparation import Prepared, RunArguments, prepare_run, starting_point
+from harken.training.ranks import Ranks, SharedLosses
 from harken.training.run_folder import RunFolder
 from harken.training.threads import training_threads
 
@@ -52,7 +55,6 @@ class Trainer:
         self.folder = RunFolder(Path(args.output))
         self._checkpoints = Checkpoints(self.folder.checkpoints)
         self._is_set_up = False
-        self._named: set[str] = set()
 
     @classmethod
     def build_collate_fn(cls, args: object, train: bool) -> CommonCollateFn:
@@ -61,14 +63,14 @@ class Trainer:
 
     def setup(self) -> None:
         """Pack the corpora, fill in the `auto` settings, and build the loaders and the model."""
-        self.device = choose_device(self.args.device)
-        with files.locked(self.folder.path):
-            self.folder.claim()
-            resuming = self._checkpoints.exist()
-            self.data = prepare_run(self.recipe, self.args, self.folder, resuming)
+        self.ranks = Ranks(self.args.device)
+        self.device = self.ranks.device
+        resuming, self.data = self.ranks.from_first(self._prepare)
         self.config = self.data.config
+        self._accounts = Accounts(self.folder, self.ranks, self.config.data.max_skipped)
         self.setup_dataloader()
         self.setup_model()
+        accelerate(self.model, self.config.train)
         self._optimisation = Optimisation(self.model, self.config.train)
         self.state = RunState()
         if resuming:
@@ -76,22 +78,44 @@ class Trainer:
             self.train_loader.load_state_dict(self.state.loader)
             log.info("Resuming after step %d", self.state.step)
         else:
-            self.model.learn_normalisation(
-                input_path.normalisation_features(self.data.train, self.config, self.data.tokenizer)
-            )
+            self.ranks.from_first(self._initialise)
+            self.ranks.share_buffers(self.model)
+        self._losses = SharedLosses(self.ranks, self.model, self.train_batch)
         precision = str(self._optimisation.precision).removeprefix("torch.")
         log.info(
             "%s with %s parameters, on %s in %s",
             self.config.family,
             f"{self.model.size:,}",
-            self.device,
+            f"{self.ranks.total} ranks of {self.device.type}"
+            if self.ranks.total > 1
+            else self.device,
             precision,
         )
         self._is_set_up = True
 
+    def _prepare(self) -> tuple[bool, Prepared]:
+        with files.locked(self.folder.path):
+            self.folder.claim()
+            resuming = self._checkpoints.exist()
+            data = prepare_run(self.recipe, self.args, self.folder, resuming, self.ranks.total)
+        return resuming, data
+
+    def _initialise(self) -> None:
+        if start := starting_point(self.config, self.args):
+            start.copy_into(self.model)
+            log.info(
+                "Starting from %s %s",
+                "all of" if start.is_whole else "the encoder of",
+                self.args.init,
+            )
+        else:
+            self.model.learn_normalisation(
+                input_path.normalisation_features(self.data.train, self.config, self.data.tokenizer)
+            )
+
     def setup_dataloader(self) -> None:
         self.train_loader, self.valid_loader = input_path.loaders(
-            self.config, self.data.tokenizer, self.data.train, self.data.dev, self.device
+            self.config, self.data.tokenizer, self.data.train, self.data.dev, self.ranks
         )
 
     def setup_model(self) -> None:
@@ -104,13 +128,18 @@ class Trainer:
 
     def train_batch(self, batch: Batch) -> dict[str, Tensor]:
         """The batch's losses, each summed over its utterances. `loss` is minimised."""
-        return self.model(*(tensor.to(self.device) for tensor in batch[1:]))
+
+        def moved(value: Any) -> Any:
+            return tuple(map(moved, value)) if isinstance(value, tuple) else value.to(self.device)
+
+        return self.model(*moved(batch[1:]))
 
     @torch.no_grad()
     def valid(self) -> dict[str, float]:
         """The dev set's mean loss, and its WER under the family's quickest search."""
         self.model.eval()
-        quickest = DecodeOptions(method=list(self.spec.description.searches)[-1])
+        self.ranks.share_buffers(self.model)
+        quickest = DecodeOptions(method=list(self.spec.description.searches)[-1], beam=1)
         recognizer = Recognizer(self.spec, self.model, quickest)
         loss, references, hypotheses = 0.0, [], []
         self.valid_loader.set_epoch(0)
@@ -122,7 +151,11 @@ class Trainer:
             hypotheses += [transcript.text for transcript in recognizer.transcribe_features(feats)]
             references += texts
         self.model.train()
-        self._account(self.valid_loader, "validation")
+        self._accounts.close(self.valid_loader, "validation")
+        parts = self.ranks.gather((loss, references, hypotheses))
+        loss = sum(own for own, _, _ in parts)
+        references = [each for _, own, _ in parts for each in own]
+        hypotheses = [each for _, _, own in parts for each in own]
         if not math.isfinite(loss):
             raise self._diverged("The dev loss is not finite")
         return {
@@ -135,15 +168,22 @@ class Trainer:
         if not self._is_set_up:
             self.setup()
         folder, state = self.folder, self.state
-        with files.locked(folder.path), training_threads(self.model.size):
-            self._metrics = MetricsLog(
-                folder.metrics, state.metrics_size, state.step, folder.tensorboard
-            )
-            with contextlib.closing(self._metrics), deferred_interrupts() as interrupted:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.ranks.close)
+            stack.enter_context(training_threads(self.model.size))
+            if self.ranks.is_first:
+                stack.enter_context(files.locked(folder.path))
+                self._metrics = MetricsLog(
+                    folder.metrics, state.metrics_size, state.step, folder.tensorboard
+                )
+                stack.callback(self._metrics.close)
+            with deferred_interrupts() as interrupted:
                 self._started = time.monotonic() - state.seconds
                 while not self._is_done():
                     self._train_epoch(interrupted.is_set)
-            self._write_model()
+            others = self.ranks.from_first(self._mean_of_the_best)
+            target = folder.model if self.ranks.is_first else None
+            write_best(self.model, self.spec, others, self.valid, target)
         for role, split in (("train", self.data.train), ("dev", self.data.dev)):
             if split.problems:
                 log.warning("%s: %s; see %s", role, split.tally.counts(), folder.skipped)
@@ -172,7 +212,7 @@ class Trainer:
             last = ended or self._is_done()
             if last or state.step % train.log_every == 0:
                 self._log(values, progress)
-            stopping = interrupted()
+            stopping = any(self.ranks.gather(interrupted()))
             if last or stopping or state.step % train.checkpoint_every == 0:
                 self._save()
             if stopping:
@@ -187,24 +227,26 @@ class Trainer:
         state = self.state
         state.step += 1
         rate = learning_rate(self.config.train, state.step, progress)
-        if not batches:
+        utterances = sum(self.ranks.gather(sum(len(batch.ids) for batch in batches)))
+        if not utterances:
             return {"lr": rate}
         self._seed_torch(state.step)
-        sums: dict[str, float] = defaultdict(
-            float, utterances=sum(len(batch.ids) for batch in batches)
-        )
-        for batch in batches:
+        own: dict[str, float] = defaultdict(float)
+        for number, batch in enumerate(batches or [None], 1):
             try:
-                with self._optimisation.autocast():
-                    losses = self.train_batch(batch)
-                self._optimisation.backward(losses["loss"] / sums["utterances"])
+                with self._losses.accumulating(is_last=number >= len(batches)):
+                    with self._optimisation.autocast():
+                        losses = self._losses(batch)
+                    # The ranks' gradients are averaged, and each utterance is to count alike.
+                    self._optimisation.backward(losses["loss"] * self.ranks.total / utterances)
             except torch.OutOfMemoryError:
                 raise TrainingError(
-                    f"Out of memory on features of shape {list(batch.feats.shape)}: {batch.ids}. "
-                    "Lower data.batch_seconds and raise train.accumulate."
+                    f"Out of memory on features of shape {batch and list(batch.feats.shape)}: "
+                    f"{batch and batch.ids}. Lower data.batch_seconds and raise train.accumulate."
                 ) from None
             for name, loss in losses.items():
-                sums[name] += loss.item()
+                own[name] += loss.item()
+        sums = {"utterances": float(utterances)} | self.ranks.add(own)
         norm = self._optimisation.step(rate)
         if math.isfinite(norm + sums["loss"]):
             state.failures_in_a_row = 0
@@ -217,7 +259,11 @@ class Trainer:
         return {"lr": rate}
 
     def _seed_torch(self, step: int) -> None:
-        torch.manual_seed(int(random_stream(self.config.train.seed, "step", step).integers(2**63)))
+        """The ranks start from the same weights, and then each has dropout of its own."""
+        seeds = random_stream(self.config.train.seed, "step", step).integers(
+            2**63, size=self.ranks.total
+        )
+        torch.manual_seed(int(seeds[self.ranks.number if step else 0]))
 
     def _diverged(self, symptom: str) -> TrainingError:
         remedy = "Start anew with a lower train.learning_rate"
@@ -228,29 +274,19 @@ class Trainer:
     def _end_epoch(self) -> dict[str, float]:
         loader, train = self.train_loader, self.config.train
         epoch = loader.epoch + 1
-        self._account(loader, f"epoch-{epoch:04}")
+        tally = self._accounts.close(loader, f"epoch-{epoch:04}")
         scores = self.valid()
         entry = [scores["dev_wer"], scores["dev_loss"], epoch]
-        self._checkpoints.offer(self.model, self.state, entry, train.keep_best)
+        if self.ranks.is_first:
+            self._checkpoints.offer(self.model, self.state, entry, train.keep_best)
         elapsed = time.monotonic() - self._started
         log.info(
             "epoch %d/%d: dev loss %.2f, dev WER %.1f %%; %s; %.1f min left",
-            *(epoch, train.epochs, scores["dev_loss"], scores["dev_wer"], loader.tally.counts()),
+            *(epoch, train.epochs, scores["dev_loss"], scores["dev_wer"], tally.counts()),
             elapsed * (1 / self._share_done() - 1) / 60,
         )
         loader.set_epoch(epoch)
         return scores
-
-    def _account(self, loader: ShardLoader, name: str) -> None:
-        """Record what a pass skipped, and name each utterance the first time."""
-        tally = loader.tally
-        if tally.problems:
-            tally.write(self.folder.skipped / f"{name}.jsonl")
-        tally.check(f"{self.folder.path}, {name}", self.config.data.max_skipped, "data.max_skipped")
-        news = [problem for problem in tally.problems if problem.id not in self._named]
-        self._named.update(problem.id for problem in news)
-        if news:
-            log.warning("Skipped in %s:\n%s", name, describe_problems(news))
 
     def _log(self, values: dict[str, float], progress: float) -> None:
         sums, self.state.loss_sums = self.state.loss_sums, {}
@@ -260,29 +296,19 @@ class Trainer:
             "seconds": time.monotonic() - self._started,
         }
         means = {name: total / utterances for name, total in sums.items()}
-        self._metrics.write(self.state.step, place | means | values)
+        if self.ranks.is_first:
+            self._metrics.write(self.state.step, place | means | values)
 
     def _save(self) -> None:
+        tally = self._accounts.so_far(self.train_loader)
+        if not self.ranks.is_first:
+            return
         self.state.seconds = time.monotonic() - self._started
         self.state.metrics_size = self._metrics.size
-        self.state.loader = self.train_loader.state_dict()
+        self.state.loader = self.train_loader.state_dict(tally)
         self._checkpoints.save(self.model, self._optimisation, self.state)
 
-    def _write_model(self) -> None:
-        """Write the mean of the best epochs, unless the last weights do better on the dev set."""
-        last = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
-        candidates = {"the last weights": last}
-        if self.state.best:
-            name = f"the mean of the {len(self.state.best)} best epochs"
-            candidates[name] = self._checkpoints.average(self.state)
-        results = []
-        for name, weights in candidates.items():
-            self.model.load_state_dict(weights)
-            scores = self.valid()
-            results.append((scores["dev_wer"], scores["dev_loss"], name))
-        self.model.load_state_dict(last)
-        wer, _, name = min(results)
-        with files.atomic_folder(self.folder.model) as folder:
-            self.spec.save(folder)
-            write_tensors(folder / WEIGHTS_FILE, candidates[name])
-        log.info("Wrote %s from %s: dev WER %.1f %%", self.folder.model, name, wer)
+    def _mean_of_the_best(self) -> dict[str, dict[str, Tensor]]:
+        if not (count := len(self.state.best)):
+            return {}
+        return {f"the mean of the {count} best epochs": self._checkpoints.average(self.state)}

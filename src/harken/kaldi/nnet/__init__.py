@@ -15,4 +15,6 @@ def is_nnet(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as stream:
-        return _START.match(stream.read(64)) is not None or path.suffix in (".mdl", ".nnet")
+        return _START.match(stream.read(64)) is not None or path.name.removesuffix(".gz").endswith(
+            (".mdl", ".nnet")
+        )

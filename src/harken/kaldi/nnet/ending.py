@@ -1,7 +1,7 @@
 """What the options do to a network's output: softmax, logarithm and priors."""
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, sigmoid
 
 from harken.errors import ConfigError
 from harken.kaldi.nnet import builders, operations
@@ -31,6 +31,13 @@ def add_ending(graph: Graph, options: NnetOptions, where: str) -> str:
     gives_probabilities = function in (operations.softmax, operations.block_softmax) or (
         function is operations.sum_groups
     )
+    if (options.apply_log or options.divide_by_priors) and not (
+        gives_probabilities or function is sigmoid
+    ):
+        raise ConfigError(
+            f"{where}: {name!r} gives no probabilities, but scores or their logarithms. Leave out "
+            "apply_log and divide_by_priors."
+        )
     steps = {}
     if options.divide_by_priors:
         scales = (-_log_priors(graph, options, dim, where)).exp()

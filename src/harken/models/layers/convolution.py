@@ -8,13 +8,18 @@ from harken.models.layers.config import EncoderConfig, SubsamplingConfig
 
 
 class Subsampling(nn.Module):
-    def __init__(self, config: SubsamplingConfig, bins: int, width: int) -> None:
+    def __init__(
+        self, config: SubsamplingConfig, bins: int, width: int, project: bool = True
+    ) -> None:
+        """Without `project`, a frame is the channels of all bins, and `width` is ignored."""
         super().__init__()
         self.config = config
         channels = config.channels or width
         self.first = nn.Conv2d(1, channels, 3, stride=2)
         self.second = nn.Conv2d(channels, channels, 3, stride=(config.factor // 2, 2))
-        self.out = nn.Linear(channels * (((bins - 1) // 2 - 1) // 2), width)
+        joined = channels * (((bins - 1) // 2 - 1) // 2)
+        self.out = nn.Linear(joined, width) if project else nn.Identity()
+        self.width = width if project else joined
 
     def forward(self, features: Tensor) -> Tensor:
         """(batch, time, bins), zero on padding, to (batch, output_frames(time), width)."""

@@ -21,7 +21,7 @@ class Normalisation(nn.Module):
     mean: Tensor
     inverse_deviation: Tensor
 
-    def __init__(self, bins: int, floor: float | None) -> None:
+    def __init__(self, bins: int, floor: float | None = None) -> None:
         super().__init__()
         self.floor = -math.inf if floor is None else floor
         self.register_buffer("mean", torch.zeros(bins))

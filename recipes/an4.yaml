@@ -1,0 +1,2 @@
+# AN4 needs nothing beyond the preset.
+preset: u2-small

@@ -1,0 +1,1 @@
+"""DeepSpeech2: convolutions, recurrent layers and a CTC head."""

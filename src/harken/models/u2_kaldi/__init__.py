@@ -1,0 +1,1 @@
+"""U2 on features that Kaldi, or `harken features`, has computed."""

@@ -1,0 +1,1 @@
+"""Speech translation: U2 for the translation, with the transcript as a second task."""

@@ -1,0 +1,71 @@
+"""CTC's opinion of each next token, added to an attention decoder's (Watanabe and others, 2017)."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from harken.search.interfaces import Candidates, StepScorer
+
+_SPARE_CANDIDATES = 1.5  # CTC is asked about this many times the beam of the decoder's best
+
+
+class _State(NamedTuple):
+    """For each row, with `paths` as `joint_kernel` describes them."""
+
+    inner: Any
+    utterances: np.ndarray
+    last_tokens: np.ndarray
+    paths: np.ndarray
+    prefix_scores: np.ndarray
+
+
+class JointScorer:
+    """A `StepScorer`, from (batch, time, tokens) CTC scores and their lengths."""
+
+    def __init__(
+        self, decoder: StepScorer, log_probs: np.ndarray, lengths: np.ndarray, weight: float
+    ) -> None:
+        if not 0 < lengths.min() <= lengths.max() <= log_probs.shape[1] or len(lengths) != len(
+            log_probs
+        ):
+            raise ValueError(f"the lengths {lengths} do not fit scores of shape {log_probs.shape}")
+        self.end_id = decoder.end_id
+        self._decoder, self._weight = decoder, weight
+        self._log_probs = np.ascontiguousarray(log_probs.transpose(0, 2, 1), np.float32)
+        self._lengths = lengths.astype(np.int64)
+
+    def init(self, rows_each: int) -> _State:
+        utterances = np.arange(len(self._lengths)).repeat(rows_each)
+        paths = np.full((len(utterances), self._log_probs.shape[2] + 1, 2), -np.inf)
+        paths[:, 0, 0] = 0
+        paths[:, 1:, 0] = self._log_probs[utterances, 0].cumsum(1, dtype=np.float64)
+        last_tokens = np.full(len(utterances), -1)
+        return _State(
+            self._decoder.init(rows_each), utterances, last_tokens, paths, np.zeros(len(paths))
+        )
+
+    def step(self, state: _State, tokens: np.ndarray, count: int) -> tuple[Candidates, _State]:
+        from harken.search.joint_kernel import extend_and_score  # loads Numba
+
+        wanted = round(_SPARE_CANDIDATES * count) + 1
+        (log_probs, candidates), inner = self._decoder.step(state.inner, tokens, wanted)
+        if (
+            len(tokens) != len(state.paths)
+            or max(tokens.max(), candidates.max()) >= self._log_probs.shape[1]
+        ):
+            raise ValueError("the decoder's tokens do not fit the CTC scores")
+        paths, prefix_scores = state.paths.copy(), state.prefix_scores.copy()
+        scores = np.empty(candidates.shape)
+        extend_and_score(
+            *(self._log_probs, self._lengths, state.utterances, self.end_id),
+            *(state.last_tokens, tokens.astype(np.int64), paths, prefix_scores, candidates, scores),
+        )
+        # A prefix that no alignment fits stays impossible.
+        gains = scores - np.where(np.isfinite(prefix_scores), prefix_scores, 0)[:, None]
+        totals = log_probs + self._weight * gains
+        best = np.argsort(-totals, axis=1, kind="stable")[:, :count]
+        found = Candidates(*(np.take_along_axis(each, best, 1) for each in (totals, candidates)))
+        return found, _State(inner, state.utterances, tokens.astype(np.int64), paths, prefix_scores)
+
+    def select(self, state: _State, rows: np.ndarray) -> _State:
+        return _State(self._decoder.select(state.inner, rows), *(each[rows] for each in state[1:]))

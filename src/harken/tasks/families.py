@@ -1,0 +1,42 @@
+"""Each family's trainer and tester. All that differs between them is in `harken.models`."""
+
+from harken.tasks.tester import Tester
+from harken.training.trainer import Trainer
+
+
+class DeepSpeech2Trainer(Trainer):
+    """For `ds2`."""
+
+
+class DeepSpeech2Tester(Tester, DeepSpeech2Trainer):
+    pass
+
+
+class U2Trainer(Trainer):
+    """For `u2` and `u2_kaldi`."""
+
+
+class U2Tester(Tester, U2Trainer):
+    pass
+
+
+class U2STTrainer(Trainer):
+    """For `u2_st`. A batch's labels and their lengths are pairs, unless `asr_weight` is 0."""
+
+
+class U2STTester(Tester, U2STTrainer):
+    summary_suffix = ".bleu"
+
+    def record(self, id: str, reference: str, hypothesis: str) -> dict[str, object]:
+        return {"utt": id, "ref": reference, "hyp": hypothesis}
+
+
+class TransducerTrainer(Trainer):
+    """For `transducer`."""
+
+
+class TransducerTester(Tester, TransducerTrainer):
+    pass
+
+
+ASRTransducerTask = TransducerTrainer  # ESPnet's name, for `build_collate_fn`

@@ -1,0 +1,41 @@
+"""Choosing the weights for a run's model folder, and writing it."""
+
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from torch import Tensor
+
+from harken import files
+from harken.models.folder import WEIGHTS_FILE, ModelSpec
+from harken.models.network import Network, write_tensors
+
+log = logging.getLogger(__name__)
+
+Weights = dict[str, Tensor]
+
+
+def write_best(
+    network: Network,
+    spec: ModelSpec,
+    others: Mapping[str, Weights],
+    validate: Callable[[], Mapping[str, float]],
+    folder: Path | None,
+) -> None:
+    """Of the network's weights and the named `others`, those that do best on the dev set.
+
+    Every rank helps to validate, and only the one that is given a `folder` writes.
+    """
+    last = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+    candidates, results = {"the last weights": last, **others}, []
+    for name, weights in candidates.items():
+        network.load_state_dict(weights)
+        scores = validate()
+        results.append((scores["dev_wer"], scores["dev_loss"], name))
+    network.load_state_dict(last)
+    wer, _, name = min(results)
+    if folder:
+        with files.atomic_folder(folder) as temporary:
+            spec.save(temporary)
+            write_tensors(temporary / WEIGHTS_FILE, candidates[name])
+        log.info("Wrote %s from %s: dev WER %.1f %%", folder, name, wer)

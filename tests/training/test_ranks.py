@@ -1,0 +1,210 @@
+"""Runs under torchrun, on loopback."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from harken.models.network import read_tensors
+from tests.tones import TINY, read_manifest, write_corpus
+
+ENVIRONMENT = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else os.environ
+WITHOUT_CHANCE = [
+    "model.encoder.dropout=0",
+    "model.decoder.dropout=0",
+    "model.encoder.dynamic_chunks=false",
+]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def torchrun(port, *flags):
+    meeting = "--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}", "--local-addr=127.0.0.1"
+    return [sys.executable, "-m", "torch.distributed.run", *meeting, *flags]
+
+
+def on_two_ranks(*arguments):
+    command = [*torchrun(free_port(), "--nproc-per-node=2"), *map(str, arguments)]
+    return subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=240)
+
+
+def training(train, dev, out, *settings):
+    return ["train", "u2-small", "--train", train, "--dev", dev, "--out", out, *TINY, *settings]
+
+
+@pytest.mark.parametrize("utterances", [9, pytest.param(1, marks=pytest.mark.full)])
+def test_two_ranks_make_the_updates_of_one(utterances, tones, harken_cli, tmp_path):
+    """Each epoch is one step. With one utterance, a rank has nothing to do."""
+    train = write_corpus(tmp_path / "data", utterances)
+    settings = [
+        *WITHOUT_CHANCE,
+        "train.epochs=3",
+        "train.warmup_steps=1",
+        "train.precision=float32",
+    ]
+    settings += ["data.units=characters", "data.batch_seconds=99", "data.batch_utterances=3"]
+    harken_cli(*training(train, tones.dev, tmp_path / "one", *settings, "train.accumulate=4"))
+    done = on_two_ranks(
+        "-m",
+        "harken",
+        *training(train, tones.dev, tmp_path / "two", *settings, "train.accumulate=2"),
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Trained") == done.stderr.count("Wrote") == 1
+    assert done.stderr.count(f"{utterances} read = {utterances} used") == 4
+    one, two = (read_manifest(tmp_path / name / "metrics.jsonl") for name in ("one", "two"))
+    assert len(one) == 3
+    for alone, shared in zip(one, two, strict=True):
+        for key in ("loss", "grad_norm", "dev_loss", "dev_wer"):
+            assert shared[key] == pytest.approx(alone[key], rel=1e-3)
+    one, two = (
+        read_tensors(tmp_path / name / "model/model.safetensors")[0] for name in ("one", "two")
+    )
+    # Adam blows up the rounding in a gradient that is truly zero, as some biases have.
+    one, two = (
+        {name: each[name] for name in each if name.endswith("weight")} for each in (one, two)
+    )
+    torch.testing.assert_close(two, one, atol=2e-4, rtol=0)
+
+
+_POISONED = """
+import sys, torch
+from harken import tasks
+
+class Poisoned(tasks.U2Trainer):
+    def train_batch(self, batch):
+        losses = super().train_batch(batch)
+        is_hit = (self.ranks.number, self.state.step, self.model.training) == (1, 2, True)
+        return losses | {"loss": losses["loss"] * (torch.nan if is_hit else 1)}
+
+train, out, *settings = sys.argv[1:]
+arguments = tasks.RunArguments(output=out, train=[train])
+trainer = Poisoned(tasks.Recipe.load("u2-small", settings), arguments)
+trainer.run()
+torch.save(trainer.model.state_dict(), f"{out}/{trainer.ranks.number}.pt")
+"""
+
+
+def test_a_step_that_fails_on_one_rank_is_left_out_on_all(tones, tmp_path):
+    (tmp_path / "poisoned.py").write_text(_POISONED)
+    done = on_two_ranks(
+        tmp_path / "poisoned.py",
+        tones.train,
+        tmp_path / "run",
+        *TINY,
+        "train.max_steps=3",
+        "train.log_every=1",
+    )
+    assert done.returncode == 0, done.stderr
+    assert ["grad_norm" in line for line in read_manifest(tmp_path / "run/metrics.jsonl")] == [
+        True,
+        False,
+        True,
+    ]
+    torch.testing.assert_close(
+        *(torch.load(tmp_path / f"run/{rank}.pt") for rank in (0, 1)), atol=0, rtol=0
+    )
+
+
+@pytest.mark.full
+def test_bad_input_stops_every_rank_with_its_message(tones, tmp_path):
+    done = on_two_ranks("-m", "harken", *training(tmp_path / "absent", tones.dev, tmp_path / "run"))
+    assert done.returncode and "absent does not exist" in done.stderr
+    assert "harken/training" not in done.stderr  # no traceback of ours
+
+
+_DYING = """
+import os, sys
+from harken import tasks
+
+class Dying(tasks.U2Trainer):
+    def train_batch(self, batch):
+        restarts = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+        if (self.ranks.number, self.state.step, restarts) == (1, 4, 0):
+            os._exit(9)
+        return super().train_batch(batch)
+
+train, out, *settings = sys.argv[1:]
+Dying(tasks.Recipe.load("u2-small", settings), tasks.RunArguments(output=out, train=[train])).run()
+"""
+
+
+@pytest.mark.full
+def test_a_restart_on_one_machine_resumes(tones, tmp_path):
+    (tmp_path / "dying.py").write_text(_DYING)
+    settings = *TINY, "train.max_steps=5", "train.log_every=1", "train.checkpoint_every=2"
+    done = on_two_ranks(
+        "--max-restarts=1", tmp_path / "dying.py", tones.train, tmp_path / "run", *settings
+    )
+    assert done.returncode == 0, done.stderr
+    assert [line["step"] for line in read_manifest(tmp_path / "run/metrics.jsonl")] == [
+        1,
+        2,
+        3,
+        4,
+        5,
+    ]
+
+
+def descendants(pid):
+    children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
+    return [each for child in map(int, children.split()) for each in (child, *descendants(child))]
+
+
+def kill(node):
+    for pid in (node.pid, *descendants(node.pid)):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    node.wait()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it finds the workers in /proc")
+def test_a_run_on_two_nodes_survives_the_loss_of_one(tones, tmp_path):
+    run, port, log = tmp_path / "run", free_port(), tmp_path / "log"
+    settings = "train.epochs=8", "train.checkpoint_every=3", "train.log_every=1"
+    nodes, environment = [], ENVIRONMENT | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+
+    def start(is_host):
+        timing = (
+            f"is_host={is_host},last_call_timeout=20,keep_alive_interval=2,keep_alive_max_attempt=3"
+        )
+        flags = "--nnodes=2", "--nproc-per-node=1", "--max-restarts=5", f"--rdzv-conf={timing}"
+        command = [
+            *torchrun(port, *flags),
+            "-m",
+            "harken",
+            *training(tones.train, tones.dev, run, *settings),
+        ]
+        with log.open("a") as stream:
+            nodes.append(
+                subprocess.Popen(map(str, command), env=environment, stdout=stream, stderr=stream)
+            )
+
+    try:
+        start(is_host=1), start(is_host=0)
+        deadline = time.monotonic() + 120
+        while not (run / "checkpoints/latest.safetensors").exists():
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(0.02)
+        kill(nodes[1])
+        start(is_host=0)
+        assert [nodes[0].wait(200), nodes[2].wait(60)] == [0, 0], log.read_text()
+    finally:
+        for node in (each for each in nodes if each.poll() is None):
+            kill(node)
+    assert "Resuming after step" in log.read_text()
+    assert log.read_text().count("120 read = 120 used + 0 skipped; ") >= 8
+    steps = [json.loads(line)["step"] for line in (run / "metrics.jsonl").read_text().splitlines()]
+    assert steps == list(range(1, len(steps) + 1)) and (run / "model/model.safetensors").exists()
