@@ -303,7 +303,7 @@ def test_text_as_people_type_it():
 def test_a_configuration_is_read_as_kaldi_reads_it():
     Path("a.conf").write_text(
         "# hires\n--use-energy=false  # none\n\n--Num_Ceps=13\n--num-ceps=40\n"
-        "--high-freq=-400.5 --htk-compat\n--window-type=hamming\n"
+        "--high-freq=-400.5 --htk-compat\n--window-type='hamming'\n"
     )
     assert kaldi.read_conf("a.conf") == {
         "use_energy": False,

@@ -12,13 +12,14 @@ import torch
 import harken
 from harken import corpus, kaldi, tasks
 from harken.cli import main
-from harken.errors import ConfigError
+from harken.errors import ConfigError, UtteranceError
 from harken.evaluation.translation import score_translations
 from harken.features import FbankOptions
 from harken.models.folder import ModelSpec
 from harken.models.network import build_network, read_tensors
 from harken.text import make_tokenizer
 from harken.training.config import Recipe, presets
+from harken.training.targets import check_fit
 from tests.tones import TINY, read_manifest, write_manifest
 
 SHARED = [each for each in TINY if not each.startswith("model.")]
@@ -238,6 +239,45 @@ def test_wrong_features_are_named_before_the_first_step(corpora, tones, harken_c
         assert message in harken_cli(*command, status=1).err
         assert not (tmp_path / str(number) / "metrics.jsonl").exists()
     assert json.loads(harken_cli("inspect", bare, "--json").out)["utterances"] == 120
+    harken_cli("prepare", train, tmp_path / "shards", "--features")
+    sets = {"u2_kaldi": [tmp_path / "shards", dev, None]}
+    harken_cli(*train_command("u2_kaldi", sets, tmp_path / "run", "train.max_steps=1"))
+
+
+def test_other_stored_features_are_noticed(corpora, harken_cli, tmp_path):
+    train, dev, _ = corpora["u2_kaldi"]
+    copy = shutil.copytree(train, tmp_path / "copy")
+    (copy / "cmvn.scp").rename(tmp_path / "cmvn.scp")
+    command = train_command(
+        "u2_kaldi", {"u2_kaldi": [copy, dev, None]}, tmp_path / "run", "train.max_steps=1"
+    )
+    assert "not in cmvn.scp" in harken_cli(*command, status=1).err
+    (tmp_path / "cmvn.scp").rename(copy / "cmvn.scp")
+    harken_cli(*command)
+    keys, places = zip(*map(str.split, (copy / "feats.scp").read_text().splitlines()), strict=True)
+    (copy / "feats.scp").write_text("\n".join(map(" ".join, zip(keys, places[::-1], strict=True))))
+    assert "other --train data" in harken_cli(*command, status=1).err
+    slow = shutil.copytree(dev, tmp_path / "slow")
+    (slow / "frame_shift").write_text("0.03")
+    assert "33 frames a second" in harken_cli("test", tmp_path / "run", slow, status=1).err
+
+
+def test_a_translation_without_ctc_need_not_fit_the_frames():
+    model = Recipe.load("u2_st-base").config.model
+    check_fit(model, 43, [range(99), range(10)])
+    with pytest.raises(UtteranceError, match="99 tokens need"):
+        check_fit(model.changed({"translation_ctc_weight": 0.1}), 43, [range(99), range(10)])
+
+
+def test_families_are_not_mixed_up(trained_run, tones, tmp_path):
+    args = tasks.RunArguments(output=trained_run, test=tones.test)
+    with pytest.raises(ConfigError, match="is for ds2, not u2"):
+        tasks.DeepSpeech2Trainer(Recipe.load("u2-small"), args)
+    with pytest.raises(ConfigError, match="is for transducer, not u2"):
+        tasks.TransducerTester(Recipe.load("transducer-base"), args).run_test()
+    (tmp_path / "my.yaml").write_text("preset: u2-small\nfamily: transducer")
+    with pytest.raises(ConfigError, match="Start from a preset of that family"):
+        Recipe.load(tmp_path / "my.yaml")
 
 
 def test_an_encoder_or_a_whole_model_can_be_the_start(corpora, trained_run, harken_cli, tmp_path):
@@ -248,6 +288,12 @@ def test_an_encoder_or_a_whole_model_can_be_the_start(corpora, trained_run, hark
         weights = read_tensors(tmp_path / family / "model/model.safetensors")[0]
         for name in (name for name in source if name.startswith(taken)):
             torch.testing.assert_close(weights[name], source[name])
+    for family, out, model, message in (
+        ("ds2", "ds2", trained_run, "of another kind"),
+        ("u2", "u2", tmp_path / "u2_st", "other --init"),
+    ):
+        command = train_command(family, corpora, tmp_path / out, "--init", model, *still[2:])
+        assert message in harken_cli(*command, status=1).err
     wider = train_command("u2_st", corpora, tmp_path / "wide", *still, "model.encoder.width=48")
     assert "set: model.encoder.width=32" in harken_cli(*wider, status=1).err
     records = [each | {"text": each["translation"]} for each in read_manifest(corpora["u2"][0])]

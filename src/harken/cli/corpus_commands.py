@@ -27,6 +27,9 @@ def prepare(
     repack: Annotated[
         bool, Option("--repack", help="Copy tar shards instead of indexing them where they are.")
     ] = False,
+    features: Annotated[
+        bool, Option("--features", help="Pack a data directory's feats.scp, for u2_kaldi.")
+    ] = False,
     max_skipped: flags.MaxSkipped = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
@@ -40,7 +43,12 @@ def prepare(
     options = flags.given(jobs=jobs, shard_size=shard_size, max_skipped=max_skipped, repack=repack)
     with progress("Packing") as advance:
         tally = preparation.prepare(
-            corpus, out, allow_commands=allow_commands, on_progress=advance, **options
+            corpus,
+            out,
+            features=features,
+            allow_commands=allow_commands,
+            on_progress=advance,
+            **options,
         )
     result(f"{out}: {tally.counts()}")
     if tally.problems:

@@ -16,7 +16,7 @@ from harken.corpus.tally import MAX_SKIPPED, Problem, Tally
 from harken.corpus.utterance import Utterance
 from harken.errors import UtteranceError
 from harken.evaluation.translation import score_translations
-from harken.features.cmvn import check_stored_size, normalise_stored
+from harken.features.cmvn import check_stored, normalise_stored
 from harken.features.options import StoredOptions
 from harken.recognizer import Recognizer
 from harken.search import DecodeOptions
@@ -121,7 +121,7 @@ def _with_features(
 def _features(clip: Clip, recognizer: Recognizer) -> np.ndarray:
     options = recognizer.spec.features
     if isinstance(options, StoredOptions):
-        check_stored_size(clip.feature_size, options)
+        check_stored(clip.feature_size, clip.rate, options)
         return normalise_stored(clip.samples, np.asarray(clip.cmvn), options)
     if clip.feature_size:
         raise UtteranceError("missing audio", "the corpus has only its features. Add a wav.scp.")

@@ -102,20 +102,20 @@ def window_sums(values: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.
     return totals[ends] - totals[starts]
 
 
-def check_stored_size(size: int, options: StoredOptions) -> None:
+def check_stored(size: int, frame_rate: int, options: StoredOptions) -> None:
     """`size` is 0 for a recording."""
+    remedy = "Give a data directory whose feats.scp was computed as in training."
     if size != options.size:
         has = f"{size} values in a frame" if size else "audio, not features"
-        raise UtteranceError(
-            "features of the wrong size",
-            f"it has {has}, and the model takes {options.size}. Give a data directory whose "
-            "feats.scp was computed as in training.",
-        )
+        detail = f"it has {has}, and the model takes {options.size}. {remedy}"
+        raise UtteranceError("features of the wrong size", detail)
+    if frame_rate != (wanted := round(1000 / options.frame_shift)):
+        detail = f"it has {frame_rate} frames a second, and the model takes {wanted}. {remedy}"
+        raise UtteranceError("features at the wrong rate", detail)
 
 
 def normalise_stored(features: np.ndarray, stats: np.ndarray, options: StoredOptions) -> np.ndarray:
     """An utterance's features as the model takes them, given its speaker's statistics."""
-    check_stored_size(features.shape[1], options)
     if not options.norm_means:
         return features
     if not stats.size:

@@ -32,7 +32,7 @@ def read_conf(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def _value(text: str) -> Any:
-    text = text.strip()
+    text = re.sub(r"""^(["'])(.*)\1$""", r"\2", text.strip())
     if text.lower() in ("true", "t", "false", "f"):
         return text.lower().startswith("t")
     for number in (int, float):

@@ -34,8 +34,9 @@ def transducer_loss(
         logit_lengths, target_lengths: (batch,).
         reduction: over the batch.
     """
-    if logits.dim() != 4 or not logits.is_floating_point():
-        raise DataError(f"logits must be (batch, time, length + 1, tokens): {logits.shape}.")
+    if logits.dim() != 4 or not logits.is_floating_point() or not logits.numel():
+        raise DataError(f"logits must fill (batch, time, length + 1, tokens): {logits.shape}.")
+    logit_lengths, target_lengths = torch.as_tensor(logit_lengths), torch.as_tensor(target_lengths)
     blank += logits.shape[3] * (blank < 0)
     labels = _labels(logits.shape, targets, logit_lengths, target_lengths, blank, logits.device)
     edges = _EdgeScores.apply(logits, labels, blank)

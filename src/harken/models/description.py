@@ -48,6 +48,10 @@ class Description(Settings):
         """The texts that it learns, of `text` and `translation`. It outputs the first."""
         return ("text",)
 
+    def is_aligned(self, target: str) -> bool:
+        """Whether this target's tokens must fit the frames, as `frames_needed` says."""
+        return True
+
     def text_of(self, utterance: object, target: str | None = None) -> str:
         """An utterance's text for one of the `targets`; by default for the first."""
         target = target or self.targets[0]

@@ -2,6 +2,7 @@
 family: u2_kaldi
 features:
   size: auto
+  frame_shift: auto
 data:
   units: auto
 train:

@@ -3,6 +3,7 @@ preset: u2-small
 family: u2_kaldi
 features:
   size: auto
+  frame_shift: auto
 model:
   encoder:
     width: 64

@@ -5,7 +5,7 @@ from harken.training.trainer import Trainer
 
 
 class DeepSpeech2Trainer(Trainer):
-    """For `ds2`."""
+    families = ("ds2",)
 
 
 class DeepSpeech2Tester(Tester, DeepSpeech2Trainer):
@@ -13,7 +13,7 @@ class DeepSpeech2Tester(Tester, DeepSpeech2Trainer):
 
 
 class U2Trainer(Trainer):
-    """For `u2` and `u2_kaldi`."""
+    families = ("u2", "u2_kaldi")
 
 
 class U2Tester(Tester, U2Trainer):
@@ -21,7 +21,9 @@ class U2Tester(Tester, U2Trainer):
 
 
 class U2STTrainer(Trainer):
-    """For `u2_st`. A batch's labels and their lengths are pairs, unless `asr_weight` is 0."""
+    """A batch's labels and their lengths are pairs, unless `asr_weight` is 0."""
+
+    families = ("u2_st",)
 
 
 class U2STTester(Tester, U2STTrainer):
@@ -32,7 +34,7 @@ class U2STTester(Tester, U2STTrainer):
 
 
 class TransducerTrainer(Trainer):
-    """For `transducer`."""
+    families = ("transducer",)
 
 
 class TransducerTester(Tester, TransducerTrainer):

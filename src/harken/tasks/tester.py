@@ -26,6 +26,11 @@ class Tester(Trainer):
             family=self.recipe.config.family,
         )
 
+        self.check_family(self.recognizer.spec.family)
+
+    def run(self) -> None:
+        raise ConfigError("A Tester does not train. Call run_test, or use the family's Trainer.")
+
     def run_test(self, corpus: str | Path | None = None) -> Evaluation:
         """Decode and score `corpus`, or `args.test`, with the recipe's `decode` settings.
 

@@ -49,6 +49,7 @@ def choose(
         {
             "features.sample_frequency": _WIDEBAND if usual_rate > _NARROWBAND else _NARROWBAND,
             "features.size": statistics.mode(entry.feature_size for entry in entries) or 80,
+            "features.frame_shift": 1000 / usual_rate if entries[0].feature_size else 10,
             "data.units": choose_units(words),
             "data.batch_seconds": round(min(batch_seconds, _LONGEST_BATCH_SECONDS)),
         },

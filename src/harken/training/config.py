@@ -30,6 +30,7 @@ AUTO = "auto"
 _AUTOMATIC = {
     "features.sample_frequency",
     "features.size",
+    "features.frame_shift",
     "data.units",
     "data.batch_seconds",
     "train.epochs",
@@ -204,11 +205,13 @@ def _read(source: str) -> dict[str, Any]:
     if preset not in known:
         raise ConfigError(f"{source}: no preset {preset!r}. {settings.suggestion(preset, known)}")
     base = _read(preset)
-    if values.get("family", base["family"]) != base["family"]:
+    if (family := values.get("family", base["family"])) != base["family"]:
         # Another family has other keys for its model, and perhaps for its features.
-        base = {
-            key: base[key]
-            for key in base
-            if key != "model" and not (key == "features" and key in values)
-        }
+        if base.pop("model", None) and "model" not in values:
+            raise ConfigError(
+                f"{source}: the model of {preset} is not one of the family {family!r}. Start from "
+                "a preset of that family, or give `model` its sizes."
+            )
+        if find_family(family, source).features is not find_family(base["family"], preset).features:
+            base.pop("features", None)
     return settings.merge(base, values)

@@ -1,5 +1,6 @@
 """From the corpora that a user names to the shards that a run trains and validates on."""
 
+import functools
 import hashlib
 import itertools
 import logging
@@ -34,21 +35,38 @@ def fingerprint(corpus: str, allow_commands: bool, features: bool = False) -> st
         return digest.hexdigest()[:16]
     if shards := find_shards(corpus, allow_commands):
         # Their index says where they are, so these may not be moved.
-        places = [urls.resolved(url) for url in shards]
-        digest.update(repr([(str(place), _file_size(place)) for place in places]).encode())
+        found = [urls.resolved(url) for url in shards]
+        digest.update(repr([(str(place), _file_size(place)) for place in found]).encode())
         return digest.hexdigest()[:16]
+    glimpse = functools.cache(_glimpse)
     for item in scan(corpus, allow_commands, features=features):
         if isinstance(item, Utterance):
             size = _file_size(item.source)
             part = (item.start, item.duration, item.channel)
             digest.update(repr((item.id, item.text, item.speaker, part, size)).encode())
             digest.update((item.translation or "").encode())
+            if isinstance(stored := item.source, Stored):
+                places = [_stored_place(each, glimpse) for each in stored[:2] if each]
+                digest.update(repr((places, stored.frame_rate)).encode())
     return digest.hexdigest()[:16]
 
 
+def _stored_place(location: str, glimpse: Callable[[str], object]) -> object:
+    """Where in which archive, without the archive's path."""
+    path = streams.split_offset(locations.split_range(location)[0])[0]
+    return glimpse(path), location[len(path) :]
+
+
+def _glimpse(archive: str) -> object:
+    """Features computed anew have the same size, but not the same first values."""
+    try:
+        with Path(archive).open("rb") as stream:
+            return _file_size(Path(archive)), index.checksum(stream.read(2**16))
+    except (OSError, ValueError):
+        return archive
+
+
 def _file_size(source: object) -> int | None:
-    if isinstance(source, Stored):
-        source = Path(streams.split_offset(locations.split_range(source.features)[0])[0])
     try:
         return source.stat().st_size if isinstance(source, Path) else None
     except (OSError, ValueError):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harken.errors import ConfigError
-from harken.features.cmvn import check_stored_size
+from harken.features.cmvn import check_stored
 from harken.features.options import StoredOptions
 from harken.shards.index import Entry
 from harken.text import Tokenizer
@@ -77,9 +77,11 @@ def prepare_run(
         )
     if not count:
         raise ConfigError("There is nothing to train on. Give a corpus as args.train.")
-    start = None if resuming else starting_point(recipe.config, args)
+    start = starting_point(recipe.config, args)
+    if recipe.config.train.init != "auto" and not (start or resuming):
+        raise ConfigError("train.init says what to take from a model. Name one with --init.")
     stored = isinstance(recipe.config.features, StoredOptions)
-    prints = fingerprints(args, stored)
+    prints = fingerprints(args, stored) | ({"init": [start.fingerprint()]} if start else {})
     config = run.recall(recipe, prints) if resuming else recipe.config
 
     def checked(split: Split) -> Split:
@@ -101,11 +103,11 @@ def prepare_run(
     else:
         config, tokenizer = choices.choose(recipe, train, start, ranks)
         tokenizer.save(run.path)
-    run.remember(recipe, config, prints)
+    run.remember(recipe, config, prints, resuming)
 
     def fits(entry: Entry) -> bool:
         if isinstance(config.features, StoredOptions):
-            check_stored_size(entry.feature_size, config.features)
+            check_stored(entry.feature_size, entry.sample_rate, config.features)
         frames = input_path.feature_frames(entry, config)
         check_fit(config.model, frames, map(tokenizer.encode, texts_of(entry, config.model)))
         return True

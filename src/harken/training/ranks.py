@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import inspect
+import itertools
 import logging
 import os
 import warnings
@@ -13,12 +14,14 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from harken.errors import HarkenError, TrainingError
+from harken.errors import ConfigError, HarkenError, TrainingError
 from harken.models.network import choose_device
 
 Value = TypeVar("Value")
-# The others wait while the first rank packs a corpus. A rank that dies is noticed at once.
-_LONGEST_WAIT = datetime.timedelta(days=7)
+# A rank that dies closes its sockets, but a machine that vanishes is noticed only by waiting.
+_WAIT_IN_TRAINING = datetime.timedelta(minutes=30)
+_WAIT_FOR_THE_FIRST = datetime.timedelta(days=7)  # which may be packing a large corpus
+_joinings = itertools.count()
 
 
 def _join(backend: str, on_this_machine: int) -> None:
@@ -26,7 +29,7 @@ def _join(backend: str, on_this_machine: int) -> None:
     # torchrun keeps its store over a restart, with the dead ranks' addresses. On one machine the
     # count of restarts tells them apart; several machines need not agree on it.
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT") if total == on_this_machine else None
-    store = distributed.PrefixStore(f"harken-{attempt}", store)
+    store = distributed.PrefixStore(f"harken-{attempt}-{next(_joinings)}", store)
     distributed.init_process_group(backend, store=store, rank=rank, world_size=total)
 
 
@@ -37,6 +40,8 @@ class Ranks:
         self._owns_group = (
             int(os.environ.get("WORLD_SIZE", "1")) > 1 and not distributed.is_initialized()
         )
+        if self.on_this_machine > 1 and self.device.index is not None:
+            raise ConfigError("Each rank takes a GPU of its own. Choose with CUDA_VISIBLE_DEVICES.")
         if self.device.type == "cuda" and self.device.index is None:
             self.device = choose_device(
                 f"cuda:{os.environ.get('LOCAL_RANK', torch.cuda.current_device())}"
@@ -50,16 +55,19 @@ class Ranks:
         self.is_first = self.number == 0
         if self.total > 1:
             # Plain data goes by CPU, so that counting utterances never waits for a GPU.
-            self._messages = distributed.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+            self._messages = distributed.new_group(backend="gloo", timeout=_WAIT_IN_TRAINING)
+            self._patient = distributed.new_group(backend="gloo", timeout=_WAIT_FOR_THE_FIRST)
         if not self.is_first:
             logging.getLogger("harken").setLevel(logging.ERROR)
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather(self, value: Value, patiently: bool = False) -> list[Value]:
         """Every rank's value, on every rank."""
         values = [value] * self.total
         if self.total > 1:
             try:
-                distributed.all_gather_object(values, value, self._messages)
+                distributed.all_gather_object(
+                    values, value, self._patient if patiently else self._messages
+                )
             except RuntimeError as error:
                 raise TrainingError(
                     f"Rank {self.number} has lost another, whose own output tells why. Repeat the "
@@ -82,7 +90,7 @@ class Ranks:
                 result = work()
             except HarkenError as error:
                 result = error
-        if isinstance(result := self.gather(result)[0], HarkenError):
+        if isinstance(result := self.gather(result, patiently=True)[0], HarkenError):
             raise result
         return result
 

@@ -42,11 +42,14 @@ class RunFolder:
         else:
             raise DataError(f"{self.path} is neither empty nor a run. Choose another --out.")
 
-    def remember(self, recipe: Recipe, config: Config, corpora: dict[str, list[str]]) -> None:
+    def remember(
+        self, recipe: Recipe, config: Config, corpora: dict[str, list[str]], resuming: bool
+    ) -> None:
         """Record every value, which of them came from the data, and the corpora's fingerprints."""
+        earlier = settings.read_yaml(self.record)["corpora"] if resuming else {}  # such as `init`
         record = {
             "format": FORMAT,
-            "corpora": corpora,
+            "corpora": earlier | corpora,
             "automatic": sorted(recipe.automatic),
             "config": config.model_dump(mode="json"),
         }

@@ -1,13 +1,14 @@
 """Starting a run from a trained model: all of it, or its encoder."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from harken import settings
+from harken import files, settings
 from harken.errors import ConfigError
-from harken.models.folder import ModelSpec, find_model
+from harken.models.folder import WEIGHTS_FILE, ModelSpec, find_model
 from harken.models.network import Network, load_network
 from harken.text import Tokenizer
 from harken.training.config import Config, Recipe
@@ -27,7 +28,19 @@ class StartingPoint:
                 f"{model} is a {self._spec.family} model, not {config.family}. Set "
                 "train.init=encoder to take its encoder alone."
             )
+        own, other = (
+            type(getattr(each, "encoder", None)) for each in (config.model, self._spec.description)
+        )
+        if own is not other or type(config.features) is not type(self._spec.features):
+            raise ConfigError(
+                f"{model} is a {self._spec.family} model, whose encoder or features are of another "
+                f"kind than {config.family}'s. Start from another, or leave --init out."
+            )
         self.is_whole = is_alike and config.train.init != "encoder"
+
+    def fingerprint(self) -> str:
+        with files.open_binary(self._folder / WEIGHTS_FILE) as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()[:16]  # type: ignore[arg-type]
 
     def settings(self) -> dict[str, Any]:
         """The dotted keys that the run must share with the model."""

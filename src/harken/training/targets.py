@@ -23,7 +23,9 @@ def texts_of(entry: Entry, model: Description) -> list[str]:
 
 def check_fit(model: Description, frames: int, targets: Iterable[Sequence[int]]) -> None:
     """Refuse labels that the frames cannot hold, since their loss would be infinite."""
-    labels = max(targets, key=model.frames_needed)
+    pairs = zip(model.targets, targets, strict=True)
+    aligned = [labels if model.is_aligned(name) else labels[:1] for name, labels in pairs]
+    labels = max(aligned, key=model.frames_needed)
     available, needed = max(0, model.output_frames(frames)), model.frames_needed(labels)
     if available < needed:
         raise UtteranceError(

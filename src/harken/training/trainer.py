@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from torch import Tensor
 from harken import files, text
 from harken.collate import CommonCollateFn
 from harken.corpus.pool import in_groups
-from harken.errors import TrainingError
+from harken.errors import ConfigError, TrainingError
 from harken.models.folder import ModelSpec
 from harken.models.network import build_network
 from harken.recognizer import Recognizer
@@ -46,10 +46,18 @@ class Trainer:
     """Trains the recipe's family into `args.output`, resuming if a checkpoint is there.
 
     Attributes:
+        families: those that this class is for; empty for any.
         on_step: is given the share of the run that is done, after each step.
     """
 
+    families: ClassVar[tuple[str, ...]] = ()
+
     def __init__(self, config: Recipe, args: RunArguments) -> None:
+        if not isinstance(config, Recipe):
+            raise ConfigError(
+                "A Trainer takes a Recipe. Make one with Recipe.load(PRESET or FILE)."
+            )
+        self.check_family(config.config.family)
         self.recipe, self.args = config, args
         self.on_step: Callable[[float], object] | None = None
         self.folder = RunFolder(Path(args.output))
@@ -60,6 +68,13 @@ class Trainer:
     def build_collate_fn(cls, args: object, train: bool) -> CommonCollateFn:
         """For a user's own loader. Labels are padded with -1, since 0 is the blank."""
         return CommonCollateFn(int_pad_value=LABEL_PADDING)
+
+    def check_family(self, family: str) -> None:
+        if self.families and family not in self.families:
+            raise ConfigError(
+                f"{type(self).__name__} is for {' and '.join(self.families)}, not {family}. "
+                "Ask the registry for that family's."
+            )
 
     def setup(self) -> None:
         """Pack the corpora, fill in the `auto` settings, and build the loaders and the model."""

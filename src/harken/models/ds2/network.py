@@ -11,6 +11,7 @@ from harken.models.layers import masks
 from harken.models.layers.convolution import Subsampling
 from harken.models.layers.encoder import Normalisation
 from harken.models.layers.feed_forward import Dropout
+from harken.models.layers.recurrent import run_recurrent
 
 
 class RecurrentBlock(nn.Module):
@@ -26,10 +27,10 @@ class RecurrentBlock(nn.Module):
 
     def forward(self, frames: Tensor, lengths: Tensor, state: Any) -> tuple[Tensor, Any]:
         """(batch, time, inputs) to (batch, time, width), and the state after the last frame."""
-        outputs, state = self.forwards(frames, state)
+        outputs, state = run_recurrent(self.forwards, frames, state)
         if self.backwards is not None:
             # Packed sequences would do the same, but miss the CPU's fused kernel.
-            backwards, _ = self.backwards(_reversed(frames, lengths))
+            backwards, _ = run_recurrent(self.backwards, _reversed(frames, lengths))
             outputs = torch.cat([outputs, _reversed(backwards, lengths)], -1)
         return self.dropout(self.norm(outputs)), state
 

@@ -11,6 +11,7 @@ from harken.models.ctc_network import CtcNetwork
 from harken.models.folder import ModelSpec
 from harken.models.layers.encoder import Encoder
 from harken.models.layers.feed_forward import Dropout
+from harken.models.layers.recurrent import run_recurrent
 from harken.models.layers.scorer import best_candidates
 from harken.models.transducer.description import PredictorConfig, TransducerDescription
 from harken.search.interfaces import BLANK_ID, Candidates
@@ -34,7 +35,7 @@ class Predictor(nn.Module):
         """(rows, length) tokens, at first the blank, to (rows, length, outputs) and a state."""
         if self.config.kind == "lstm":
             memory = state and tuple(each.transpose(0, 1).contiguous() for each in state)
-            hidden, memory = self.lstm(self.dropout(self.embedding(tokens)), memory)
+            hidden, memory = run_recurrent(self.lstm, self.dropout(self.embedding(tokens)), memory)
             state = tuple(each.transpose(0, 1) for each in memory)
         else:
             context = self.config.context

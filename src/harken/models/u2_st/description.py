@@ -15,7 +15,7 @@ class U2STDescription(U2Description):
 
     decoder: DecoderConfig = DecoderConfig(blocks=6, reverse_blocks=0)
     asr_weight: float = Field(
-        0.5, ge=0, lt=1, description="The transcript's share of the loss; at 0 none is needed."
+        0.5, ge=0, lt=1, description="The transcript's share of the loss; at 0 it is not used."
     )
     translation_ctc_weight: float = Field(
         0,
@@ -28,3 +28,6 @@ class U2STDescription(U2Description):
     @property
     def targets(self) -> tuple[str, ...]:
         return ("translation", "text") if self.asr_weight else ("translation",)
+
+    def is_aligned(self, target: str) -> bool:
+        return target == "text" or self.translation_ctc_weight > 0
