@@ -9,24 +9,27 @@ from typing import TYPE_CHECKING, Any
 from harken.errors import HarkenError
 
 if TYPE_CHECKING:
-    from harken.recognizer import Recognizer, Transcript, load
+    from harken.recognizer import Recognizer, Transcript, Word, load
     from harken.search import DecodeOptions
 
 __version__ = "0.1.0"
-__all__ = ["DecodeOptions", "HarkenError", "Recognizer", "Transcript", "load"]
+__all__ = ["DecodeOptions", "HarkenError", "Recognizer", "Transcript", "Word", "load"]
 
 _HOMES = {
     "DecodeOptions": "search",
     "Recognizer": "recognizer",
     "Transcript": "recognizer",
+    "Word": "recognizer",
     "load": "recognizer",
 }
 _PACKAGES = {
     "audio",
     "collate",
     "corpus",
+    "evaluation",
     "export",
     "features",
+    "importers",
     "kaldi",
     "losses",
     "streamdata",

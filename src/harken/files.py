@@ -2,13 +2,15 @@
 
 import codecs
 import contextlib
+import gzip
 import io
 import os
 import shutil
 import uuid
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from harken.errors import DataError
 
@@ -16,6 +18,7 @@ MAX_LINE_CHARACTERS = 1_000_000
 # The workers of a killed run hold its lock for up to five seconds more.
 LOCK_WAIT_SECONDS = 8
 _LOCK_FILE = ".lock"
+GZIP_MARK = b"\x1f\x8b\x08"
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = {
@@ -44,14 +47,26 @@ def open_binary(path: Path) -> BinaryIO:
         raise DataError(f"{path}: {error.strerror}. Check the path.") from None
 
 
+@contextlib.contextmanager
+def _unpacked(path: Path) -> Iterator[Any]:
+    with open_binary(path) as raw:
+        buffered = io.BufferedReader(raw)  # type: ignore[type-var]
+        if not buffered.peek(3).startswith(GZIP_MARK):
+            yield buffered
+            return
+        try:
+            yield io.BufferedReader(gzip.GzipFile(fileobj=buffered))
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise DataError(f"{path} cannot be unpacked ({error}). Copy it again.") from None
+
+
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The numbered lines of a text file, without their ends.
+    """The numbered lines of a text file, gzipped or not, without their ends.
 
     The file is UTF-8 unless a byte-order mark says otherwise. Other encodings are refused:
     a guess would change transcripts in silence.
     """
-    with open_binary(path) as raw:
-        buffered = io.BufferedReader(raw)  # type: ignore[type-var]
+    with _unpacked(path) as buffered:
         start = buffered.peek(4)
         encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), "utf-8")
         text = io.TextIOWrapper(buffered, encoding, errors="replace")

@@ -15,7 +15,7 @@ def test_the_registry_refuses_what_is_not_there_or_not_a_tester():
     with pytest.raises(ValueError, match="'u2'"):
         tasks.dynamic_import_trainer("u3")
     with pytest.raises(ValueError, match="does not derive"):
-        tasks.dynamic_import_tester("harken.tasks.u2:U2Trainer")
+        tasks.dynamic_import_tester("harken.tasks.families:U2Trainer")
 
 
 def test_overrides_lie_over_the_file_and_the_file_over_its_preset(tmp_path):

@@ -11,7 +11,9 @@ from harken.cli import (
     corpus_commands,
     demo,
     export_command,
+    import_command,
     inspect_command,
+    lm_command,
     model_commands,
     train_command,
 )
@@ -33,10 +35,12 @@ for command in (
     model_commands.test,
     model_commands.transcribe,
     model_commands.score,
+    lm_command.lm,
     corpus_commands.features,
+    import_command.import_,
     export_command.export,
 ):
-    app.command()(command)
+    app.command(command.__name__.rstrip("_"))(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -24,12 +24,18 @@ def inspect(
     Example: harken inspect train.jsonl
     """
     from harken import corpus
+    from harken.importers.kaldi_layout import is_experiment
+    from harken.importers.opening import open_model
     from harken.kaldi.nnet import is_nnet
     from harken.models.folder import describe_model, is_model
 
-    if is_model(Path(path)):
-        facts = describe_model(path, allow_commands)
-        text = _table({name.replace("_", " "): value for name, value in facts.items()})
+    if is_model(Path(path)) or (Path(path).is_dir() and is_experiment(Path(path))):
+        facts = describe_model(open_model(path, allow_commands))
+        shown = {
+            name: ", ".join(value) if isinstance(value, list) else value
+            for name, value in facts.items()
+        }
+        text = _table({name.replace("_", " "): value for name, value in shown.items() if value})
     elif is_nnet(Path(path)):
         from harken.kaldi.nnet.summary import describe_nnet
 

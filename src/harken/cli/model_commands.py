@@ -2,37 +2,37 @@
 
 import enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import harken
 from harken.cli import flags
+from harken.cli.decoding_flags import load, with_decoding_flags
 from harken.cli.output import describe_score, note, progress, result, result_json
+from harken.errors import ConfigError, DataError
+
+_PARTIAL = "no path reached the graph's end. The best partial one is given; try a wider --beam."
 
 
 class Format(enum.StrEnum):
     text = "text"
     json = "json"
+    ctm = "ctm"
 
 
-def _load(
-    model: Path, device: str | None, allow_commands: bool, **decoding: object
-) -> "harken.Recognizer":
-    # -1 is how WeNet's users say "no limit".
-    values = {key: None if value == -1 else value for key, value in flags.given(**decoding).items()}
-    options = harken.DecodeOptions.parse(values, "the decoding flags")
-    return harken.load(model, device, options, allow_commands=allow_commands)
-
-
+@with_decoding_flags
 def test(
     model: flags.Model,
     corpus: flags.Corpus,
-    method: flags.Method = None,
-    beam: flags.Beam = None,
-    chunk: flags.Chunk = None,
-    left_chunks: flags.LeftChunks = None,
+    decoding: dict[str, Any] | None = None,
+    tune: Annotated[
+        str | None,
+        Option(
+            metavar="DEV", help="First choose --alpha and --beta on this corpus, and store them."
+        ),
+    ] = None,
     out: Annotated[
         Path | None, Option(help="A folder for hyp.txt, ref.txt and report.html.")
     ] = None,
@@ -45,28 +45,22 @@ def test(
 
     Example: harken test run test.jsonl --out report
     """
-    from harken.evaluation import evaluate, write_results
+    from harken.evaluation import evaluate, tuning, write_results
 
-    recognizer = _load(
-        model,
-        device,
-        allow_commands,
-        method=method,
-        beam=beam,
-        chunk=chunk,
-        left_chunks=left_chunks,
-    )
+    recognizer = load(model, device, allow_commands, decoding)
     if out:
         out.mkdir(parents=True, exist_ok=True)  # fail before the work, not after it
+    limits = flags.given(max_skipped=max_skipped, allow_commands=allow_commands)
+    if tune:
+        if Path(tune).resolve() == Path(corpus).resolve():
+            note("The weights are tuned on the test set itself, so its error rate will flatter.")
+        with progress("Tuning") as advance:
+            tuning.tune(recognizer, tune, on_progress=advance, **limits)
     with progress("Testing") as advance:
-        evaluation = evaluate(
-            recognizer,
-            corpus,
-            allow_commands=allow_commands,
-            on_progress=advance,
-            **flags.given(max_skipped=max_skipped),
-        )
+        evaluation = evaluate(recognizer, corpus, on_progress=advance, **limits)
     note(evaluation.tally.describe())
+    if partial := evaluation.partial:
+        note(f"In {len(partial):,} utterances, such as {partial[0]!r}, {_PARTIAL}")
     summary = evaluation.summary()
     if json:
         result_json(summary)
@@ -77,16 +71,17 @@ def test(
         note(f"Open {out / 'report.html'} in a browser.")
 
 
+@with_decoding_flags
 def transcribe(
     model: flags.Model,
     audio: Annotated[list[Path], Argument(help="Recordings of up to five minutes each.")],
-    method: flags.Method = None,
-    beam: flags.Beam = None,
-    chunk: flags.Chunk = None,
-    left_chunks: flags.LeftChunks = None,
+    decoding: dict[str, Any] | None = None,
     format: Annotated[
-        Format, Option(help="A line of text or of JSON for each file.")
+        Format, Option(help="A line of text or of JSON for each file, or a line for each word.")
     ] = Format.text,
+    nbest: Annotated[
+        int | None, Option(min=1, max=1000, help="Readings of a graph to list, with --format json.")
+    ] = None,
     channel: Annotated[
         int | None, Option(min=0, help="Counted from 0. [default: all, mixed]")
     ] = None,
@@ -97,27 +92,28 @@ def transcribe(
 
     Example: harken transcribe run hello.wav
     """
-    recognizer = _load(
-        model,
-        device,
-        allow_commands,
-        method=method,
-        beam=beam,
-        chunk=chunk,
-        left_chunks=left_chunks,
-    )
+    if nbest and format is not Format.json:
+        raise typer.BadParameter("--nbest needs --format json.")
+    recognizer = load(model, device, allow_commands, (decoding or {}) | flags.given(nbest=nbest))
+    if format is Format.ctm and not recognizer.decoder.graph:
+        raise ConfigError("Only graph_search gives word times. Choose it as --method, with --lm.")
     failed = False
     for path in audio:
         try:
-            words = recognizer.transcribe(*harken.audio.read(path, channel=channel)).text
-        except harken.HarkenError as error:
+            transcript = recognizer.transcribe(*harken.audio.read(path, channel=channel))
+        except DataError as error:
             note(f"error: {error}" if str(path) in str(error) else f"error: {path}: {error}")
             failed = True
             continue
+        if not transcript.is_complete:
+            note(f"{path}: {_PARTIAL}")
         if format is Format.json:
-            result_json({"file": str(path), "text": words})
+            result_json({"file": str(path)} | transcript.as_dict())
+        elif format is Format.ctm:
+            for line in transcript.as_ctm(path.stem, channel or 0):
+                result(line)
         else:
-            result(f"{path}\t{words}" if len(audio) > 1 else words)
+            result(f"{path}\t{transcript.text}" if len(audio) > 1 else transcript.text)
     raise typer.Exit(int(failed))
 
 

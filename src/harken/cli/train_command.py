@@ -17,7 +17,7 @@ def train(
         str,
         Argument(
             metavar="PRESET|FILE.yaml",
-            help="A file, or -small or -base after u2, ds2, transducer, u2_st or u2_kaldi.",
+            help="A file, or -small or -base after u2, ds2, transducer, u2_st, u2_kaldi or lm.",
         ),
     ],
     train: Annotated[list[str], Option(help="A corpus to train on. Repeat it for several.")],
@@ -42,9 +42,12 @@ def train(
     for word in overrides or ():
         if "=" not in word:
             raise typer.BadParameter(f"{word!r} is not KEY=VALUE, and no --train is before it.")
-    run_training(recipe, overrides or [], out, train, dev, device, allow_commands, init)
+    is_recogniser = run_training(
+        recipe, overrides or [], out, train, dev, device, allow_commands, init
+    )
     if os.environ.get("RANK", "0") == "0":
-        result(f"Trained. Test it with: harken test {shlex.quote(str(out))} CORPUS --out REPORT")
+        model = f"{'' if is_recogniser else 'MODEL --lm '}{shlex.quote(str(out))}"
+        result(f"Trained. Test it with: harken test {model} CORPUS --out REPORT")
 
 
 def spread_corpora(arguments: list[str]) -> list[str]:
@@ -67,7 +70,8 @@ def run_training(
     device: str | None,
     allow_commands: bool = False,
     init: Path | None = None,
-) -> None:
+) -> bool:
+    """Gives whether the result is a recogniser."""
     from harken.training.config import Recipe
 
     recipe = Recipe.load(source, overrides)  # before PyTorch loads, so that a typo fails at once
@@ -82,3 +86,4 @@ def run_training(
     trainer.setup()
     with progress("Training", total=1) as trainer.on_step:
         trainer.run()
+    return bool(recipe.config.model.searches)

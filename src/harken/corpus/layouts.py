@@ -132,9 +132,7 @@ def _open(
     if (path / "wav.scp").exists():
         return read_kaldi_folder(path, allow_commands, need_text)
     if (path / "final.mdl").exists():
-        raise DataError(
-            f"{path} is a Kaldi model, not a corpus. To inspect it, name its final.mdl."
-        )
+        raise DataError(f"{path} is a Kaldi model, not a corpus. Give a data directory.")
     manifests = sorted(str(manifest) for manifest in path.glob("*.jsonl"))
     has_audio = any(is_audio(name) for names in walk(path) for name in names)
     if has_audio and (not manifests or has_transcribed_audio(path)):

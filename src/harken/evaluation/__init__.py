@@ -3,5 +3,6 @@
 from harken.evaluation.report import write_results
 from harken.evaluation.testing import Evaluation, evaluate
 from harken.evaluation.transcripts import score_files
+from harken.evaluation.tuning import tune
 
-__all__ = ["Evaluation", "evaluate", "score_files", "write_results"]
+__all__ = ["Evaluation", "evaluate", "score_files", "tune", "write_results"]

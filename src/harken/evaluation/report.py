@@ -17,7 +17,7 @@ from harken.corpus.utterance import Utterance
 from harken.evaluation import curves
 from harken.evaluation.testing import Evaluation
 from harken.evaluation.transcripts import write_transcripts
-from harken.models.folder import METRICS_IN_RUN, find_model
+from harken.models.folder import METRICS_IN_RUN, find_model, is_model
 from harken.text.scoring import Errors, add_up, align
 
 _WORST_UTTERANCES, _CONFUSIONS, _SPEAKERS, _PROBLEMS = 25, 12, 50, 200
@@ -42,11 +42,15 @@ def write_results(evaluation: Evaluation, model: str | Path, out: str | Path) ->
         summary=evaluation.summary(),
         counts=evaluation.tally.counts(),
         problems=evaluation.tally.problems[:_PROBLEMS],
-        charts=curves.training_charts(find_model(model).resolve().parent / METRICS_IN_RUN),
+        charts=curves.training_charts(_metrics_of(Path(model))),
         box=(curves.WIDTH, curves.HEIGHT),
         **_analyse(evaluation),
     )
     files.write_text(folder / "report.html", page)
+
+
+def _metrics_of(model: Path) -> Path:
+    return (find_model(model).resolve().parent if is_model(model) else model) / METRICS_IN_RUN
 
 
 def _analyse(evaluation: Evaluation) -> dict[str, Any]:

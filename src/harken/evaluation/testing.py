@@ -1,28 +1,18 @@
 """Decoding a corpus and scoring the result."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from harken import text
-from harken.audio.samples import to_mono
-from harken.corpus.clips import Clip, ClipLoader
-from harken.corpus.layouts import Corpus, scan
-from harken.corpus.pool import in_groups
-from harken.corpus.tally import MAX_SKIPPED, Problem, Tally
+from harken.corpus.layouts import Corpus
+from harken.corpus.tally import MAX_SKIPPED, Tally
 from harken.corpus.utterance import Utterance
-from harken.errors import UtteranceError
+from harken.evaluation.inputs import inputs_of, read_groups
 from harken.evaluation.translation import score_translations
-from harken.features.cmvn import check_stored, normalise_stored
-from harken.features.options import StoredOptions
 from harken.recognizer import Recognizer
 from harken.search import DecodeOptions
-
-# Utterances whose features are held at once, to be sorted into batches.
-_GROUP = 256
 
 
 @dataclass(frozen=True)
@@ -32,6 +22,7 @@ class Evaluation:
     Attributes:
         elapsed: the seconds from opening the corpus to the last hypothesis.
         is_translation: then each utterance's `text` is its translation.
+        partial: the ids for which no path reached the graph's end.
     """
 
     corpus: str
@@ -43,6 +34,7 @@ class Evaluation:
     audio_seconds: float
     elapsed: float
     is_translation: bool = False
+    partial: Sequence[str] = ()
 
     def summary(self) -> dict[str, Any]:
         references = [utterance.text for utterance in self.utterances]
@@ -54,6 +46,7 @@ class Evaluation:
                 "rtf": self.elapsed / self.audio_seconds,
                 "hours": self.audio_seconds / 3600,
                 "decode": self.options.model_dump(),
+                "partial": list(self.partial),
                 "problems": [problem._asdict() for problem in self.tally.problems],
             }
         )
@@ -74,14 +67,15 @@ def evaluate(
     started, tally, seconds = time.perf_counter(), Tally(), 0.0
     utterances: list[Utterance] = []
     hypotheses: list[str] = []
-    items = scan(
-        corpus, allow_commands, features=isinstance(recognizer.spec.features, StoredOptions)
-    )
-    for group in in_groups(_with_features(items, recognizer, tally), _GROUP):
-        members, durations, features = zip(*group, strict=True)
-        hypotheses += [transcript.text for transcript in recognizer.transcribe_features(features)]
-        utterances += members
-        seconds += sum(durations)
+    partial: list[str] = []
+    for group in read_groups(recognizer, corpus, tally, allow_commands):
+        for example, transcript in zip(
+            group, recognizer.transcribe_features(*inputs_of(group)), strict=True
+        ):
+            utterances.append(example.utterance)
+            hypotheses.append(transcript.text)
+            partial += [] if transcript.is_complete else [example.utterance.id]
+            seconds += example.seconds
         if on_progress:
             on_progress(tally.read)
     elapsed = time.perf_counter() - started
@@ -97,32 +91,5 @@ def evaluate(
         seconds,
         elapsed,
         recognizer.spec.description.targets[0] == "translation",
+        partial,
     )
-
-
-def _with_features(
-    items: Iterable[Utterance | Problem], recognizer: Recognizer, tally: Tally
-) -> Iterator[tuple[Utterance, float, np.ndarray]]:
-    for item in ClipLoader().load_all(items):
-        if isinstance(item, Problem):
-            tally.problems.append(item)
-            continue
-        utterance, clip = item
-        try:
-            utterance = replace(utterance, text=recognizer.spec.description.text_of(utterance))
-            features = _features(clip, recognizer)
-        except UtteranceError as error:
-            tally.problems.append(Problem.of(error, utterance.id))
-            continue
-        tally.used += 1
-        yield utterance, clip.duration, features
-
-
-def _features(clip: Clip, recognizer: Recognizer) -> np.ndarray:
-    options = recognizer.spec.features
-    if isinstance(options, StoredOptions):
-        check_stored(clip.feature_size, clip.rate, options)
-        return normalise_stored(clip.samples, np.asarray(clip.cmvn), options)
-    if clip.feature_size:
-        raise UtteranceError("missing audio", "the corpus has only its features. Add a wav.scp.")
-    return recognizer.features(to_mono(clip.samples), clip.rate)

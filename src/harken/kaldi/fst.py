@@ -2,8 +2,10 @@
 
 import dataclasses
 import struct
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from harken.kaldi.tokens import Reader
 
@@ -14,7 +16,7 @@ MAX_TEXT_STATES = 2**24
 _SYMBOLS_MARK = struct.pack("<i", 2125658996)
 _INT32, _INT64 = struct.Struct("<i"), struct.Struct("<q")
 _HEADER, _VECTOR_STATE = struct.Struct("<iiQqqq"), struct.Struct("<fq")
-_CONST_STATE = np.dtype(
+CONST_STATE = np.dtype(
     [("final", "<f4"), ("first", "<u4"), ("arcs", "<u4"), ("epsilons", "<u4", 2)]
 )
 _INPUT_SYMBOLS, _OUTPUT_SYMBOLS, _ALIGNED = 1, 2, 4
@@ -40,9 +42,26 @@ class Fst:
     arc_type: str = "standard"
     properties: int = 0
 
+    @classmethod
+    def from_arcs(
+        cls, start: int, final_costs: ArrayLike, sources: ArrayLike, *fields: ArrayLike
+    ) -> Self:
+        """From each arc's source, `ilabel`, `olabel`, `cost` and `next_state`, in any order."""
+        finals, order = np.asarray(final_costs, np.float32), np.argsort(sources, kind="stable")
+        arcs = np.empty(len(order), ARC)
+        for name, values in zip(ARC.names or (), fields, strict=True):
+            arcs[name] = values
+        firsts = np.searchsorted(np.asarray(sources)[order], np.arange(len(finals) + 1))
+        return cls(start, finals, firsts, arcs[order])
+
     @property
     def num_states(self) -> int:
         return len(self.final_costs)
+
+    @property
+    def sources(self) -> np.ndarray:
+        """The state that each arc leaves."""
+        return np.arange(self.num_states).repeat(np.diff(self.first_arcs))
 
     def arcs_of(self, state: int) -> np.ndarray:
         return self.arcs[self.first_arcs[state] : self.first_arcs[state + 1]]
@@ -69,10 +88,25 @@ class Fst:
             parts += [_INT32.pack(len(name)), name]
         properties = self.properties | _EXPANDED_AND_MUTABLE
         parts.append(_HEADER.pack(2, 0, properties, self.start, self.num_states, 0))
-        for state, cost in enumerate(self.final_costs):
-            arcs = self.arcs_of(state)
-            parts += [_VECTOR_STATE.pack(cost, len(arcs)), arcs.astype(ARC).tobytes()]
-        return b"".join(parts)
+        # A state takes three cells of four bytes, and each of its arcs four.
+        cells = np.zeros(3 * self.num_states + 4 * len(self.arcs), "<i4")
+        heads = 3 * np.arange(self.num_states) + 4 * self.first_arcs[:-1]
+        cells[heads] = self.final_costs.astype("<f4").view("<i4")
+        cells[heads + 1] = np.diff(self.first_arcs)
+        is_arc = np.ones(len(cells), bool)
+        is_arc[heads[:, None] + np.arange(3)] = False
+        cells[is_arc] = self.arcs.astype(ARC).view("<i4")
+        return b"".join([*parts, cells.data])
+
+
+class Header(NamedTuple):
+    is_vector: bool
+    is_aligned: bool
+    arc_type: str
+    properties: int
+    start: int
+    states: int
+    arcs: int
 
 
 def read_fst(reader: Reader) -> Fst:
@@ -93,7 +127,8 @@ def _string(reader: Reader, what: str) -> str:
     return reader.array(size, np.uint8, what).tobytes().decode(errors="replace")
 
 
-def _read_binary(reader: Reader) -> Fst:
+def read_header(reader: Reader) -> Header:
+    """What follows `MARK`, up to the states."""
     origin = reader.offset
     layout, arc_type = _string(reader, "an FST's type"), _string(reader, "an arc type")
     if layout not in ("vector", "const") or arc_type not in ("standard", "log"):
@@ -106,20 +141,26 @@ def _read_binary(reader: Reader) -> Fst:
     for flag in (_INPUT_SYMBOLS, _OUTPUT_SYMBOLS):
         if flags & flag:
             _skip_symbols(reader)
-    if layout == "vector":
-        return Fst(start, *_read_vector_states(reader, states), arc_type, properties)
+    is_aligned = layout == "const" and (version == 1 or bool(flags & _ALIGNED))
+    return Header(layout == "vector", is_aligned, arc_type, properties, start, states, arcs)
+
+
+def _read_binary(reader: Reader) -> Fst:
+    origin, header = reader.offset, read_header(reader)
+    rest = header.arc_type, header.properties
+    if header.is_vector:
+        return Fst(header.start, *_read_vector_states(reader, header.states), *rest)
 
     def aligned(count: int, dtype: np.dtype, what: str) -> np.ndarray:
-        if version == 1 or flags & _ALIGNED:
-            reader.take(-reader.offset % 16, what)
+        reader.take(-reader.offset % 16 * header.is_aligned, what)
         return reader.array(count, dtype, what)
 
-    table = aligned(states, _CONST_STATE, "states")
+    table = aligned(header.states, CONST_STATE, "states")
     firsts = np.append(0, table["arcs"].cumsum(dtype=np.int64))
     if (firsts[:-1] != table["first"]).any():
         reader.fail("the FST's states do not follow its arcs. The file is damaged.", origin)
     finals = table["final"].copy()
-    return Fst(start, finals, firsts, aligned(arcs, ARC, "arcs"), arc_type, properties)
+    return Fst(header.start, finals, firsts, aligned(header.arcs, ARC, "arcs"), *rest)
 
 
 def _skip_symbols(reader: Reader) -> None:
@@ -166,10 +207,7 @@ def _read_text(reader: Reader) -> Fst:
             finals[state] = cost
     states = 1 + max([-1, *finals, *sources, *(arc[3] for arc in arcs)])
     final_costs = np.full(states, np.inf, np.float32)
-    order = np.argsort(sources, kind="stable")
     with np.errstate(over="ignore"):
         final_costs[list(finals)] = list(finals.values())
-        ordered = np.array(arcs, ARC)[order]
-    return Fst(
-        start, final_costs, np.searchsorted(np.sort(sources), np.arange(states + 1)), ordered
-    )
+        records = np.array(arcs, ARC)
+    return Fst.from_arcs(start, final_costs, sources, *(records[name] for name in ARC.names or ()))

@@ -15,8 +15,6 @@ from typing import IO, cast
 from harken import files
 from harken.kaldi.tokens import Error, Reader
 
-_GZIP_MARK = b"\x1f\x8b\x08"
-
 
 def is_command(name: str) -> bool:
     return name.endswith("|")
@@ -33,7 +31,7 @@ def is_plain_file(name: str) -> bool:
     if not os.path.isfile(name):  # noqa: PTH113 (never raises)
         return False
     with files.open_binary(Path(name)) as stream:
-        return stream.read(len(_GZIP_MARK)) != _GZIP_MARK
+        return stream.read(len(files.GZIP_MARK)) != files.GZIP_MARK
 
 
 @contextlib.contextmanager
@@ -61,7 +59,7 @@ def _open_file(path: str, offset: int | None) -> Iterator[Reader]:
             if offset is not None:
                 raise Error(f"{path} is no plain file, so it has no byte {offset}. Check the path.")
             yield Reader(stream, path)
-        elif offset is not None or stream.read(len(_GZIP_MARK)) != _GZIP_MARK:
+        elif offset is not None or stream.read(len(files.GZIP_MARK)) != files.GZIP_MARK:
             stream.seek(min(offset or 0, status.st_size))
             yield Reader(stream, path, offset or 0, status.st_size)
         else:

@@ -39,6 +39,11 @@ class TransitionModel:
     def num_pdfs(self) -> int:
         return int(self.pdfs.max()) + 1
 
+    @property
+    def enters_phone(self) -> np.ndarray:
+        """The ids that take a phone's first frame in a graph, where self-loops come last."""
+        return (self.states == 0) & (self.next_states != 0)
+
 
 def read_transition_model(path: str | os.PathLike[str]) -> TransitionModel:
     """From the start of any `final.mdl`, be it a network or a GMM."""

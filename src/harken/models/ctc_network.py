@@ -1,5 +1,6 @@
 """What the families share: an encoder with a CTC head, and its frames as a search sees them."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harken.collate import collate_frames
 from harken.errors import ConfigError
 from harken.losses import ctc_loss
 from harken.models.layers.scorer import best_candidates
-from harken.models.network import Network
+from harken.models.network import Network, pad_features
 from harken.search import DecodeOptions
 from harken.search.interfaces import Candidates, Joiner, Scorer
 
@@ -55,11 +55,8 @@ class CtcNetwork(Network):
 
     @torch.inference_mode()
     def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> "EncodedFrames":
-        padded = collate_frames([torch.tensor(frames, dtype=torch.float32) for frames in features])
-        lengths = torch.tensor([len(frames) for frames in features], device=self.device)
-        frames, lengths = self.encoder(
-            padded.to(self.device), lengths, options.chunk, options.left_chunks
-        )
+        padded, lengths = pad_features(features, self.device)
+        frames, lengths = self.encoder(padded, lengths, options.chunk, options.left_chunks)
         return EncodedFrames(self, frames, lengths.cpu().numpy())
 
 
@@ -71,6 +68,7 @@ class EncodedFrames:
     frames: Tensor  # (batch, time, width)
     lengths: np.ndarray
 
+    @functools.cached_property
     @torch.inference_mode()
     def _ctc(self) -> Tensor:
         return self.network.ctc_logits(self.frames).log_softmax(-1)
@@ -80,10 +78,10 @@ class EncodedFrames:
         return self.network.ctc is not None
 
     def ctc_log_probs(self) -> np.ndarray:
-        return self._ctc().cpu().numpy()
+        return self._ctc.cpu().numpy()
 
     def ctc_candidates(self, count: int) -> Candidates:
-        return best_candidates(self._ctc(), count)
+        return best_candidates(self._ctc, count)
 
     def scorer(self, reverse: bool = False) -> Scorer | None:
         lengths = torch.tensor(self.lengths, device=self.frames.device)

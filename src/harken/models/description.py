@@ -3,13 +3,18 @@
 import importlib
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from harken.errors import ConfigError, UtteranceError
 from harken.features.options import FbankOptions, Features
 from harken.search import DecodeOptions
+from harken.search.graph import DecodingGraph
 from harken.search.interfaces import Search
 from harken.settings import Settings, suggestion
+
+if TYPE_CHECKING:
+    from harken.models.folder import ModelSpec
 
 FAMILIES = {
     "ds2": "harken.models.ds2.description:DeepSpeech2Description",
@@ -17,6 +22,8 @@ FAMILIES = {
     "u2_kaldi": "harken.models.u2_kaldi.description:U2KaldiDescription",
     "u2_st": "harken.models.u2_st.description:U2STDescription",
     "transducer": "harken.models.transducer.description:TransducerDescription",
+    "lm": "harken.models.lm.description:LanguageModelDescription",
+    "kaldi": "harken.models.kaldi.description:KaldiDescription",
 }
 # PaddleSpeech's names for two searches.
 _OTHER_NAMES = {"ctc_greedy": "ctc_greedy_search", "ctc_beam_search": "ctc_prefix_beam_search"}
@@ -32,7 +39,9 @@ class Description(Settings):
         searches: by name, the best one first and the quickest last.
         automatic: the keys that `choose` can fill.
         features: the kind of its `features` settings.
-        trainer: the `module:Class` that trains a family from outside the package.
+        trainer: the `module:Class` that trains a family from outside the package; empty if it
+            cannot be trained.
+        files: those that its model folder may hold besides the usual ones.
         fewest_bins: the smallest feature size that the network takes.
     """
 
@@ -41,12 +50,18 @@ class Description(Settings):
     automatic: ClassVar[frozenset[str]] = frozenset()
     features: ClassVar[type[Features]] = FbankOptions
     trainer: ClassVar[str] = "harken.tasks:Trainer"
+    files: ClassVar[tuple[str, ...]] = ()
     fewest_bins: ClassVar[int] = 1
 
     @property
     def targets(self) -> tuple[str, ...]:
         """The texts that it learns, of `text` and `translation`. It outputs the first."""
         return ("text",)
+
+    @property
+    def adapts(self) -> bool:
+        """Whether an utterance's result depends on its speaker's others; see `Network.adapt`."""
+        return False
 
     def is_aligned(self, target: str) -> bool:
         """Whether this target's tokens must fit the frames, as `frames_needed` says."""
@@ -64,13 +79,31 @@ class Description(Settings):
 
     def search(self, options: DecodeOptions) -> tuple[str, Search]:
         """The search that the options ask for, with its name."""
-        method = options.method or next(iter(self.searches))
+        if not self.searches:
+            raise ConfigError("This is a language model. Give it as --lm, with a recogniser.")
+        method = options.method or (
+            "graph_search" if options.lexicon else next(iter(self.searches))
+        )
         method = _OTHER_NAMES.get(method, method)
         if method not in self.searches:
             raise ConfigError(f"There is no method {method!r}. {suggestion(method, self.searches)}")
         if options.left_chunks is not None and options.chunk is None:
             raise ConfigError("Left chunks were given without a chunk size. Give --chunk too.")
         return method, self.searches[method]
+
+    def for_validation(self, options: DecodeOptions) -> DecodeOptions:
+        """The quickest search, by the network alone."""
+        alone = dict.fromkeys(("lm", "lexicon", "hotwords"))
+        return options.changed({"method": list(self.searches)[-1], "beam": 1, "nbest": 1} | alone)
+
+    def graph(self, spec: "ModelSpec", options: DecodeOptions) -> DecodingGraph:
+        """For `graph_search`. By default it is built for the CTC head."""
+        from harken.graphs.ctc import ctc_graph
+
+        if not options.lm or Path(options.lm).is_dir():
+            raise ConfigError("graph_search needs an ARPA file as --lm. `harken lm` makes one.")
+        lexicon = Path(options.lexicon) if options.lexicon else None
+        return ctc_graph(spec.tokenizer, Path(options.lm), lexicon)
 
     def output_frames(self, frames: int) -> int:
         """The network's frames for so many feature frames; 0 or less where there are too few."""

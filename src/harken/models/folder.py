@@ -3,8 +3,9 @@
 import contextlib
 import math
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,35 +13,59 @@ import safetensors
 
 from harken import files, settings
 from harken.errors import DataError
-from harken.features.options import Features
 from harken.models.description import Description, find_family
 from harken.search import DecodeOptions
-from harken.text import Tokenizer
+from harken.text.tokenizer import TOKENS_FILE, Tokenizer
 
 FORMAT = 1
 CONFIG_FILE, WEIGHTS_FILE = "config.yaml", "model.safetensors"
 # The names by which a run folder is known.
 RUN_FILE, MODEL_IN_RUN, METRICS_IN_RUN = "run.yaml", "model", "metrics.jsonl"
+_NAMED_BY_OPTIONS = ("lm", "lexicon", "hotwords")
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """All of a model but its weights."""
+    """All of a model but its weights.
+
+    Attributes:
+        features: of the kind that the description names.
+        files: where each of the description's `files` is now.
+        folder: the model folder that it was loaded from.
+    """
 
     family: str
     description: Description
-    features: Features
+    features: Any
     tokenizer: Tokenizer
     decode: DecodeOptions
+    files: Mapping[str, Path] = field(default_factory=dict)
+    folder: Path | None = None
+
+    def file(self, name: str) -> Path:
+        if name not in self.files:
+            raise DataError(f"{self.folder} lacks {name}. Copy the whole folder again.")
+        return self.files[name]
 
     def save(self, folder: Path) -> None:
+        """With copies of its files, and of those that its decoding options name."""
         self.tokenizer.save(folder)
+        named = {
+            key: Path(path) for key in _NAMED_BY_OPTIONS if (path := getattr(self.decode, key))
+        }
+        names = {key: key + "".join(path.suffixes[-2:]) for key, path in named.items()}
+        for name, path in {**self.files, **{names[key]: named[key] for key in named}}.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            if path.is_dir():
+                shutil.copytree(find_model(path), folder / name)
+            else:
+                shutil.copyfile(path, folder / name)
         config = {
             "format": FORMAT,
             "family": self.family,
             "features": self.features.model_dump(),
             "model": self.description.model_dump(),
-            "decode": self.decode.model_dump(),
+            "decode": self.decode.model_dump() | names,
         }
         settings.write_yaml(folder / CONFIG_FILE, config)
 
@@ -53,18 +78,22 @@ class ModelSpec:
         family = find_family(
             config.get("family"), where, allow_commands or config.get("family") == trusted
         )
+        decode = DecodeOptions.parse(config.get("decode"), where, "decode.")
+        named = {key: folder / name for key in _NAMED_BY_OPTIONS if (name := getattr(decode, key))}
         return cls(
             config["family"],
             family.parse(config.get("model"), where, "model."),
             family.features.parse(config.get("features"), where, "features."),
             Tokenizer.load(folder),
-            DecodeOptions.parse(config.get("decode"), where, "decode."),
+            decode.changed(named),
+            {name: folder / name for name in family.files if (folder / name).is_file()},
+            folder,
         )
 
 
 def is_model(path: Path) -> bool:
     """Whether `path` is a model folder or a run folder."""
-    return any((path / name).is_file() for name in (RUN_FILE, WEIGHTS_FILE))
+    return any((path / name).is_file() for name in (RUN_FILE, WEIGHTS_FILE, TOKENS_FILE))
 
 
 def find_model(model: str | os.PathLike[str]) -> Path:
@@ -76,25 +105,28 @@ def find_model(model: str | os.PathLike[str]) -> Path:
     if (path / RUN_FILE).is_file():
         raise DataError(f"{path} has no model yet. Repeat its `harken train` command to finish it.")
     fault = f"holds no {CONFIG_FILE}" if path.exists() else "does not exist"
-    raise DataError(f"{path} {fault}. Give a model folder, or the --out folder of `harken train`.")
+    raise DataError(
+        f"{path} {fault}. Give a model folder, the --out folder of `harken train`, or the folder "
+        "of a Kaldi experiment's final.mdl."
+    )
 
 
-def describe_model(model: str | os.PathLike[str], allow_commands: bool = False) -> dict[str, Any]:
+def describe_model(spec: ModelSpec) -> dict[str, Any]:
     """The main facts of a model, without loading its weights."""
-    folder = find_model(model)
-    spec = ModelSpec.load(folder, allow_commands)
-    with open_tensors(folder / WEIGHTS_FILE, "numpy") as stored:
-        names = stored.keys()
-        weights = sum(math.prod(stored.get_slice(name).get_shape()) for name in names)
-    return {
+    facts = {
         "family": spec.family,
-        "weights": weights,
+        "weights": None,
         "sample_rate": round(getattr(spec.features, "sample_frequency", 0)) or None,
-        "bins": spec.features.size,
+        "bins": spec.features.size or None,
         "units": spec.tokenizer.units,
         "tokens": len(spec.tokenizer),
-        "method": spec.description.search(spec.decode)[0],
+        "method": spec.description.search(spec.decode)[0] if spec.description.searches else None,
     }
+    if spec.folder and (spec.folder / WEIGHTS_FILE).exists():
+        with open_tensors(spec.folder / WEIGHTS_FILE, "numpy") as stored:
+            names = stored.keys()
+            facts["weights"] = sum(math.prod(stored.get_slice(name).get_shape()) for name in names)
+    return facts | ({"files": sorted(spec.files)} if spec.files else {})
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import safetensors.torch
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from harken import files
+from harken.collate import collate_frames
 from harken.errors import ConfigError, DataError
 from harken.models.description import dynamic_import
 from harken.models.folder import WEIGHTS_FILE, ModelSpec, open_tensors
@@ -21,6 +23,28 @@ class Network(nn.Module):
 
     Each is a sum over the utterances, and the one called `loss` is minimised.
     """
+
+    @classmethod
+    def load(cls, spec: ModelSpec) -> Self:
+        """With the weights of the spec's folder. Nothing loads in part."""
+        path = (spec.folder or Path()) / WEIGHTS_FILE
+        weights, _ = read_tensors(path)
+        with torch.random.fork_rng(devices=[]):
+            network = cls(spec)
+        expected = network.state_dict()
+        for name in expected | weights:
+            found, wanted = (
+                list(d[name].shape) if name in d else "absent" for d in (weights, expected)
+            )
+            if found != wanted:
+                raise DataError(
+                    f"{path}: {name} is {found}, but the configuration and tokenizer beside it "
+                    f"call for {wanted}. Use the files of one model together."
+                )
+            if not weights[name].isfinite().all():
+                raise DataError(f"{path}: {name} holds NaN or infinity. Copy it again.")
+        network.load_state_dict(weights)
+        return network
 
     @property
     def device(self) -> torch.device:
@@ -38,6 +62,10 @@ class Network(nn.Module):
     def output_layers(self) -> list[nn.Module]:
         """The layers that give a score for each token."""
         raise NotImplementedError
+
+    def adapt(self, features: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """What `encode` takes, from the (frames, bins) arrays of one speaker, in order."""
+        return list(features)
 
     def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> Encoded:
         """Run the encoder on (frames, bins) arrays, for a search."""
@@ -73,23 +101,14 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         return {name: stored.get_tensor(name).clone() for name in names}, stored.metadata() or {}
 
 
-def load_network(folder: Path, spec: ModelSpec, device: str | None) -> Network:
-    """The folder's network, ready to decode. Nothing loads in part."""
-    target, path = choose_device(device), folder / WEIGHTS_FILE
-    weights, _ = read_tensors(path)
-    with torch.random.fork_rng(devices=[]):
-        network = build_network(spec)
-    expected = network.state_dict()
-    for name in expected | weights:
-        found, wanted = (
-            list(d[name].shape) if name in d else "absent" for d in (weights, expected)
-        )
-        if found != wanted:
-            raise DataError(
-                f"{path}: {name} is {found}, but the configuration and tokenizer beside it call "
-                f"for {wanted}. Use the files of one model together."
-            )
-        if not weights[name].isfinite().all():
-            raise DataError(f"{path}: {name} holds NaN or infinity. Copy it again.")
-    network.load_state_dict(weights)
+def load_network(spec: ModelSpec, device: str | torch.device | None) -> Network:
+    """The network of a stored model, ready to decode."""
+    target, kind = choose_device(device), dynamic_import(spec.description.network)
+    network: Network = kind.load(spec)
     return network.to(target).eval()
+
+
+def pad_features(features: Sequence[np.ndarray], device: torch.device) -> tuple[Tensor, Tensor]:
+    """(frames, bins) arrays as (batch, time, bins), and their lengths."""
+    padded = collate_frames([torch.tensor(frames, dtype=torch.float32) for frames in features])
+    return padded.to(device), torch.tensor([len(frames) for frames in features], device=device)

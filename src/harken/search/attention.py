@@ -4,38 +4,54 @@ import numpy as np
 
 from harken.errors import ConfigError
 from harken.search.ctc import ctc_best_prefixes
-from harken.search.interfaces import Encoded, Hypothesis, Scorer, StepScorer
+from harken.search.fusion import FusedScorer, text_scores
+from harken.search.interfaces import NO_GUIDE, Encoded, Guide, Hypothesis, Scorer, StepScorer
 from harken.search.joint import JointScorer
 from harken.search.options import DecodeOptions
 
 
-def attention(encoded: Encoded, options: DecodeOptions) -> list[Hypothesis]:
+def attention(
+    encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
+) -> list[Hypothesis]:
     """Beam search with the left-to-right decoder alone."""
-    return beam_search(_forward_scorer(encoded), encoded.lengths, options.beam)
+    return beam_search(
+        _fused(_forward_scorer(encoded), encoded, guide), encoded.lengths, options.beam
+    )
 
 
-def joint_ctc_attention(encoded: Encoded, options: DecodeOptions) -> list[Hypothesis]:
+def joint_ctc_attention(
+    encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
+) -> list[Hypothesis]:
     """One pass, by the decoder's score of each prefix plus `ctc_weight` times CTC's."""
-    scorer = _guided_scorer(encoded, options)
+    scorer = _fused(_with_ctc(encoded, options), encoded, guide)
     return beam_search(scorer, encoded.lengths + 1, options.beam, options.word_reward)
 
 
-def fullsentence(encoded: Encoded, options: DecodeOptions) -> list[Hypothesis]:
+def fullsentence(
+    encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
+) -> list[Hypothesis]:
     """For translation: the same, with CTC only if the model has it, and with `maxlenratio`."""
     limits = np.ceil(options.maxlenratio * encoded.lengths).astype(np.int64)
-    return beam_search(_guided_scorer(encoded, options), limits, options.beam, options.word_reward)
+    scorer = _fused(_with_ctc(encoded, options), encoded, guide)
+    return beam_search(scorer, limits, options.beam, options.word_reward)
 
 
-def _guided_scorer(encoded: Encoded, options: DecodeOptions) -> StepScorer:
+def _fused(scorer: StepScorer, encoded: Encoded, guide: Guide) -> StepScorer:
+    return FusedScorer(scorer, guide.text, len(encoded.lengths)) if guide.text else scorer
+
+
+def _with_ctc(encoded: Encoded, options: DecodeOptions) -> StepScorer:
     decoder = _forward_scorer(encoded)
     if not (options.ctc_weight and encoded.has_ctc):
         return decoder
     return JointScorer(decoder, encoded.ctc_log_probs(), encoded.lengths, options.ctc_weight)
 
 
-def attention_rescoring(encoded: Encoded, options: DecodeOptions) -> list[Hypothesis]:
+def attention_rescoring(
+    encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
+) -> list[Hypothesis]:
     """The best of CTC's hypotheses by the decoders' scores plus `ctc_weight` times CTC's."""
-    lists = ctc_best_prefixes(encoded, options.beam)
+    lists = ctc_best_prefixes(encoded, options.beam, guide.text)
     sequences = [[hypothesis.tokens for hypothesis in found] for found in lists]
     scores = _forward_scorer(encoded).score(sequences)
     share = options.reverse_weight
@@ -44,7 +60,9 @@ def attention_rescoring(encoded: Encoded, options: DecodeOptions) -> list[Hypoth
         scores = [(1 - share) * a + share * b for a, b in zip(scores, reverse, strict=True)]
     winners = []
     for found, decoder_scores in zip(lists, scores, strict=True):
-        totals = decoder_scores + options.ctc_weight * np.array([score for _, score in found])
+        said = text_scores(guide.text, [each.tokens for each in found]) if guide.text else 0
+        ctc_scores = np.array([each.score for each in found]) - said
+        totals = decoder_scores + options.ctc_weight * ctc_scores + said
         winners.append(Hypothesis(found[totals.argmax()].tokens, float(totals.max())))
     return winners
 

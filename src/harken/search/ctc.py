@@ -2,12 +2,27 @@
 
 import numpy as np
 
-from harken.search.interfaces import BLANK_ID, Candidates, Encoded, Hypothesis
+from harken.errors import ConfigError
+from harken.search.interfaces import (
+    BLANK_ID,
+    NO_GUIDE,
+    Candidates,
+    Encoded,
+    Guide,
+    Hypothesis,
+    TextScorer,
+)
 from harken.search.options import DecodeOptions
 
 
-def ctc_greedy_search(encoded: Encoded, options: DecodeOptions) -> list[Hypothesis]:
+def ctc_greedy_search(
+    encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
+) -> list[Hypothesis]:
     """The likeliest token of each frame, without repeats and blanks."""
+    if guide.text:
+        raise ConfigError(
+            "A greedy search cannot use a language model or hotwords. Choose a beam search."
+        )
     best = encoded.ctc_candidates(1)
     hypotheses = []
     for log_probs, tokens, length in zip(*best, encoded.lengths, strict=True):
@@ -17,18 +32,22 @@ def ctc_greedy_search(encoded: Encoded, options: DecodeOptions) -> list[Hypothes
     return hypotheses
 
 
-def ctc_prefix_beam_search(encoded: Encoded, options: DecodeOptions) -> list[Hypothesis]:
+def ctc_prefix_beam_search(
+    encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
+) -> list[Hypothesis]:
     """The token sequence whose alignments, summed, are likeliest."""
-    return [hypotheses[0] for hypotheses in ctc_best_prefixes(encoded, options.beam)]
+    return [hypotheses[0] for hypotheses in ctc_best_prefixes(encoded, options.beam, guide.text)]
 
 
-def ctc_best_prefixes(encoded: Encoded, beam: int) -> list[list[Hypothesis]]:
+def ctc_best_prefixes(
+    encoded: Encoded, beam: int, text: TextScorer | None = None
+) -> list[list[Hypothesis]]:
     """Up to `beam` hypotheses for each utterance, best first."""
     results = []
     for log_probs, tokens, length in zip(
         *encoded.ctc_candidates(beam), encoded.lengths, strict=True
     ):
-        search = PrefixSearch(beam)
+        search = PrefixSearch(beam, text)
         search.advance(Candidates(log_probs[:length], tokens[:length]))
         results.append(search.hypotheses())
     return results
@@ -37,7 +56,7 @@ def ctc_best_prefixes(encoded: Encoded, beam: int) -> list[list[Hypothesis]]:
 class PrefixSearch:
     """Prefix beam search over one utterance, fed any number of frames at a time."""
 
-    def __init__(self, beam: int) -> None:
+    def __init__(self, beam: int, text: TextScorer | None = None) -> None:
         if beam < 1:
             raise ValueError(f"beam must be 1 or more, got {beam}.")
         # The kernel's module describes these arrays.
@@ -46,11 +65,11 @@ class PrefixSearch:
         self._prefixes = np.zeros(beam, np.int64)
         self._scores = np.zeros((beam, 2))
         self._scores[0, 1] = -np.inf
+        self._choices = np.zeros((beam, 2), np.int64)
+        self._text, self._text_state = text, text and text.init(1)
 
     def advance(self, frames: Candidates) -> None:
         """Take (time, count) candidates, best first, with no token twice in a frame."""
-        from harken.search.ctc_kernel import advance  # only this search waits for Numba to load
-
         log_probs = np.require(frames.log_probs, np.float32, ["C", "W"])
         tokens = np.require(frames.tokens, np.int64, ["C", "W"])
         if log_probs.ndim != 2 or log_probs.shape != tokens.shape:
@@ -62,25 +81,36 @@ class PrefixSearch:
         needed = self._node_count + len(tokens) * len(self._prefixes)
         if needed > len(self._nodes):
             self._nodes = np.resize(self._nodes, (max(needed, 2 * len(self._nodes)), 4))
-        self._node_count, self._live = advance(
-            log_probs,
-            tokens,
-            self._nodes,
-            self._node_count,
-            self._prefixes,
-            self._scores,
-            self._live,
+        if not (text := self._text):
+            self._take(log_probs, tokens, np.zeros((len(self._prefixes), tokens.shape[1])))
+            return
+        for time in range(len(tokens)):
+            now = slice(time, time + 1)
+            gains = text.gains(self._text_state, tokens[now].repeat(self._live, 0))
+            if gains.shape != (self._live, tokens.shape[1]) or not np.isfinite(gains).all():
+                raise ValueError("the text's gains must be finite, one for each token")
+            self._take(log_probs[now], tokens[now], np.ascontiguousarray(gains, np.float64))
+            self._text_state = text.advance(self._text_state, *self._choices[: self._live].T)
+
+    def _take(self, log_probs: np.ndarray, tokens: np.ndarray, gains: np.ndarray) -> None:
+        from harken.search import ctc_kernel  # only this search waits for Numba to load
+
+        self._node_count, self._live = ctc_kernel.advance(
+            *(log_probs, tokens, gains, self._nodes, self._node_count),
+            *(self._prefixes, self._scores, self._live, self._choices),
         )
 
     def hypotheses(self) -> list[Hypothesis]:
-        """The prefixes so far, best first."""
+        """The prefixes so far, best first, scored as if the text ended here."""
         parents, last_tokens = self._nodes[: self._node_count, :2].T.tolist()
-        totals = np.logaddexp(*self._scores[: self._live].T).tolist()
+        totals = np.logaddexp(*self._scores[: self._live].T)
+        if text := self._text:
+            totals += text.gains(self._text_state, np.full((self._live, 1), text.end_id))[:, 0]
         hypotheses = []
-        for node, total in zip(self._prefixes[: self._live].tolist(), totals, strict=True):
+        for node, total in zip(self._prefixes[: self._live].tolist(), totals.tolist(), strict=True):
             tokens = []
             while node:
                 tokens.append(last_tokens[node])
                 node = parents[node]
             hypotheses.append(Hypothesis(tuple(reversed(tokens)), total))
-        return hypotheses
+        return sorted(hypotheses, key=lambda hypothesis: -hypothesis.score)

@@ -15,7 +15,6 @@ from harken.search.interfaces import BLANK_ID
 from harken.simd import inline, kernel
 
 PARENT, TOKEN, FIRST_CHILD, NEXT_SIBLING = range(4)
-NO_TOKEN = -1
 
 
 @inline
@@ -57,21 +56,26 @@ def _child(nodes: ndarray, node_count: int, parent: int, token: int) -> tuple[in
 def advance(
     log_probs: ndarray,
     tokens: ndarray,
+    gains: ndarray,
     nodes: ndarray,
     node_count: int,
     prefixes: ndarray,
     scores: ndarray,
     live: int,
+    choices: ndarray,
 ) -> tuple[int, int]:
     """Update the first `live` of `prefixes` and `scores`; return the new `node_count` and `live`.
 
-    `nodes` must have room for one new node for each frame and place in the beam.
+    Args:
+        gains: (live, count), added when a prefix grows by a candidate. All 0, or for one frame.
+        nodes: must have room for one new node for each frame and place in the beam.
+        choices: is filled with where each prefix was before the last frame, and its new token.
     """
     beam, width = len(prefixes), tokens.shape[1]
     before, totals = np.empty(beam, np.int64), np.empty(beam)
     staying = np.empty((beam, 2))
     merged = np.empty((beam, width), np.bool_)
-    best, choices = np.empty(beam), np.empty((beam, 2), np.int64)
+    best, most_gain = np.empty(beam), gains.max()
     for frame in range(len(tokens)):
         for slot in range(live):
             before[slot], totals[slot] = prefixes[slot], _add_logs(scores[slot, 0], scores[slot, 1])
@@ -93,26 +97,27 @@ def advance(
                             start = (
                                 scores[other, 0] if nodes[parent, TOKEN] == last else totals[other]
                             )
-                            by_token = _add_logs(by_token, start + log_prob)
+                            by_token = _add_logs(by_token, start + log_prob + gains[other, rank])
                             merged[other, rank] = True
             staying[slot, 0], staying[slot, 1] = by_blank, by_token
-            count = _offer(best, choices, count, _add_logs(by_blank, by_token), slot, NO_TOKEN)
+            count = _offer(best, choices, count, _add_logs(by_blank, by_token), slot, BLANK_ID)
 
         # Prefixes that are new to the beam.
         for slot in range(live):
             last = nodes[before[slot], TOKEN]
             for rank in range(width):
                 token, log_prob = tokens[frame, rank], log_probs[frame, rank]
-                if count == beam and totals[slot] + log_prob <= best[-1]:
+                if count == beam and totals[slot] + log_prob + most_gain <= best[-1]:
                     break
                 if token != BLANK_ID and not merged[slot, rank]:
                     start = scores[slot, 0] if token == last else totals[slot]
-                    count = _offer(best, choices, count, start + log_prob, slot, token)
+                    total = start + log_prob + gains[slot, rank]
+                    count = _offer(best, choices, count, total, slot, token)
 
         live = count
         for place in range(live):
             slot, token = choices[place, 0], choices[place, 1]
-            if token == NO_TOKEN:
+            if token == BLANK_ID:
                 prefixes[place] = before[slot]
                 scores[place, 0], scores[place, 1] = staying[slot, 0], staying[slot, 1]
             else:

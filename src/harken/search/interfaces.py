@@ -1,18 +1,31 @@
 """What a search asks of a back end. Only pruned scores cross, as NumPy arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from harken.search.graph import DecodingGraph
 from harken.search.options import DecodeOptions
 
 BLANK_ID = 0
 
 
+class Reading(NamedTuple):
+    """What a graph search tells besides the words."""
+
+    spans: list[tuple[int, int]]  # each word's first frame, and the one after its last
+    confidences: list[float]
+    ranking: list["Hypothesis"]  # the best one first
+    is_complete: bool
+
+
 class Hypothesis(NamedTuple):
+    """With a `reading`, the tokens are the graph's words."""
+
     tokens: tuple[int, ...]
     score: float
+    reading: Reading | None = None
 
 
 class Candidates(NamedTuple):
@@ -60,6 +73,32 @@ class Joiner(Protocol):
         """The state of these rows, each with its token appended unless that is the blank."""
 
 
+class TextScorer(Protocol):
+    """Judges text alone: a language model, or hotwords. A state has a row for each hypothesis."""
+
+    end_id: int
+
+    def init(self, rows: int) -> Any:
+        """The state of so many empty hypotheses."""
+
+    def gains(self, state: Any, tokens: np.ndarray) -> np.ndarray:
+        """What each of the (rows, count) tokens would add. `end_id` ends; the blank adds 0."""
+
+    def advance(self, state: Any, rows: np.ndarray, tokens: np.ndarray) -> Any:
+        """The state of these rows, each with its token appended unless that is the blank."""
+
+
+class Guide(NamedTuple):
+    """What a search knows of the language: a scorer, or a graph with bonuses for its words."""
+
+    text: TextScorer | None = None
+    graph: DecodingGraph | None = None
+    phrases: Mapping[tuple[int, ...], float] = {}
+
+
+NO_GUIDE = Guide()
+
+
 class Encoded(Protocol):
     """A batch after the encoder."""
 
@@ -81,4 +120,4 @@ class Encoded(Protocol):
         """If the model is a transducer."""
 
 
-Search = Callable[[Encoded, DecodeOptions], list[Hypothesis]]
+Search = Callable[[Encoded, DecodeOptions, Guide], list[Hypothesis]]

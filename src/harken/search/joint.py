@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from harken.search.fusion import best_of
 from harken.search.interfaces import Candidates, StepScorer
 
 _SPARE_CANDIDATES = 1.5  # CTC is asked about this many times the beam of the decoder's best
@@ -62,9 +63,7 @@ class JointScorer:
         )
         # A prefix that no alignment fits stays impossible.
         gains = scores - np.where(np.isfinite(prefix_scores), prefix_scores, 0)[:, None]
-        totals = log_probs + self._weight * gains
-        best = np.argsort(-totals, axis=1, kind="stable")[:, :count]
-        found = Candidates(*(np.take_along_axis(each, best, 1) for each in (totals, candidates)))
+        found = best_of(log_probs + self._weight * gains, candidates, count)
         return found, _State(inner, state.utterances, tokens.astype(np.int64), paths, prefix_scores)
 
     def select(self, state: _State, rows: np.ndarray) -> _State:

@@ -1,6 +1,8 @@
 """How to decode: the same in Python and in every command."""
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+import os
+
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from harken.settings import Settings
 
@@ -9,7 +11,12 @@ class DecodeOptions(Settings):
     """What is not given is taken from the model."""
 
     method: str | None = Field(None, description="The search; null means the family's best.")
-    beam: int = Field(10, ge=1, le=1000, description="Hypotheses kept at each step.")
+    beam: int = Field(
+        10,
+        ge=1,
+        le=1000,
+        description="Hypotheses kept at each step; in a graph, the range of costs.",
+    )
     chunk: PositiveInt | None = Field(
         None, description="Encoder frames in a chunk; null means the whole utterance."
     )
@@ -27,6 +34,43 @@ class DecodeOptions(Settings):
         0.5, gt=0, le=10, description="A translation's most tokens for each encoder frame."
     )
     frame_tokens: PositiveInt = Field(3, description="The most that a transducer gives in a frame.")
+    lm: str | None = Field(None, description="An ARPA file, or a neural language model's folder.")
+    alpha: float | None = Field(
+        None, gt=0, le=100, description="Its weight; null means as tuned, or 0.5 (1 in a graph)."
+    )
+    beta: float | None = Field(
+        None,
+        ge=-100,
+        le=100,
+        description="Bonus for each word; null means as tuned, or 1 (0 in a graph).",
+    )
+    hotwords: str | None = Field(None, description="A file of phrases to favour.")
+    hotword_weight: float = Field(
+        3, ge=0, le=1000, description="Bonus for each word of a phrase that has no weight."
+    )
+    lexicon: str | None = Field(
+        None, description="For a graph: each word's tokens. Else it is spelt."
+    )
+    max_active: int = Field(
+        7000, ge=1, lt=2**31, description="The most states of a graph kept at a frame."
+    )
+    min_active: int = Field(200, ge=0, lt=2**31, description="The fewest, whatever the beam.")
+    lattice_beam: float = Field(
+        8,
+        ge=0,
+        le=1000,
+        description="The range of costs for a graph's n-best lists and confidences.",
+    )
+    nbest: int = Field(1, ge=1, le=1000, description="Readings that a graph search lists.")
+
+    @field_validator("lm", "hotwords", "lexicon", mode="before")
+    @classmethod
+    def _take_a_path(cls, value: object) -> object:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value or None
+
+    def weights(self, alpha: float, beta: float) -> tuple[float, float]:
+        """`alpha` and `beta`, with these for the ones that are not set."""
+        return self.alpha or alpha, beta if self.beta is None else self.beta
 
     def over(self, defaults: "DecodeOptions") -> "DecodeOptions":
         """These options, with those that were not given taken from `defaults`."""

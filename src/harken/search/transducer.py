@@ -8,23 +8,28 @@ same tokens stand at the same frame and can be merged.
 import numpy as np
 
 from harken.errors import ConfigError
-from harken.search.interfaces import BLANK_ID, Encoded, Hypothesis, Joiner
+from harken.search.fusion import FusedJoiner
+from harken.search.interfaces import BLANK_ID, NO_GUIDE, Encoded, Guide, Hypothesis, Joiner
 from harken.search.options import DecodeOptions
 
 _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 
-def transducer_beam_search(encoded: Encoded, options: DecodeOptions) -> list[Hypothesis]:
-    return beam_search(_joiner(encoded), encoded.lengths, options.beam, options.frame_tokens)
+def transducer_beam_search(
+    encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
+) -> list[Hypothesis]:
+    return beam_search(_joiner(encoded, guide), encoded.lengths, options.beam, options.frame_tokens)
 
 
-def transducer_greedy_search(encoded: Encoded, options: DecodeOptions) -> list[Hypothesis]:
-    return beam_search(_joiner(encoded), encoded.lengths, 1, options.frame_tokens)
+def transducer_greedy_search(
+    encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
+) -> list[Hypothesis]:
+    return beam_search(_joiner(encoded, guide), encoded.lengths, 1, options.frame_tokens)
 
 
-def _joiner(encoded: Encoded) -> Joiner:
+def _joiner(encoded: Encoded, guide: Guide) -> Joiner:
     if joiner := encoded.joiner():
-        return joiner
+        return FusedJoiner(joiner, guide.text, encoded.lengths) if guide.text else joiner
     raise ConfigError("This model is no transducer. Choose another method.")
 
 

@@ -1,6 +1,7 @@
 """Each family's trainer and tester. All that differs between them is in `harken.models`."""
 
 from harken.tasks.tester import Tester
+from harken.training.text_trainer import TextTrainer
 from harken.training.trainer import Trainer
 
 
@@ -39,6 +40,10 @@ class TransducerTrainer(Trainer):
 
 class TransducerTester(Tester, TransducerTrainer):
     pass
+
+
+class LanguageModelTrainer(TextTrainer):
+    families = ("lm",)
 
 
 ASRTransducerTask = TransducerTrainer  # ESPnet's name, for `build_collate_fn`

@@ -15,6 +15,7 @@ _PREFIXES = {
 model_trainer_alias = {
     name: f"harken.tasks.families:{each}Trainer" for name, each in _PREFIXES.items()
 }
+model_trainer_alias["lm"] = "harken.tasks.families:LanguageModelTrainer"
 model_tester_alias = {
     name: f"harken.tasks.families:{each}Tester" for name, each in _PREFIXES.items()
 }

@@ -1,8 +1,21 @@
-"""Transcripts: cleaning, tokenizers and error rates."""
+"""Transcripts: cleaning, tokenizers, n-gram models and error rates."""
 
+from harken.text.arpa import read_arpa, write_arpa
 from harken.text.cleaning import clean
+from harken.text.kneser_ney import estimate_ngrams
+from harken.text.ngrams import NgramModel
 from harken.text.scoring import Score, score
 from harken.text.tokenizer import Tokenizer
 from harken.text.vocabulary import make_tokenizer
 
-__all__ = ["Score", "Tokenizer", "clean", "make_tokenizer", "score"]
+__all__ = [
+    "NgramModel",
+    "Score",
+    "Tokenizer",
+    "clean",
+    "estimate_ngrams",
+    "make_tokenizer",
+    "read_arpa",
+    "score",
+    "write_arpa",
+]

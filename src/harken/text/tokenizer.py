@@ -15,7 +15,7 @@ Units = Literal["characters", "words", "sentencepiece"]
 BLANK, UNKNOWN, END, SPACE = "<blank>", "<unk>", "<sos/eos>", "<space>"
 SPECIAL_TOKENS = (BLANK, UNKNOWN, END)
 _PIECE_SPACE = "▁"
-_TOKENS_FILE, _PIECES_FILE = "tokenizer.json", "sentencepiece.model"
+TOKENS_FILE, _PIECES_FILE = "tokenizer.json", "sentencepiece.model"
 
 
 class Splitter:
@@ -68,15 +68,28 @@ class Tokenizer:
             text = "".join(" " if token == SPACE else token for token in tokens)
         return " ".join(text.split())
 
+    def can_spell(self, text: str) -> bool:
+        return self.unknown_id not in self.encode(text)
+
+    def spellings(self) -> list[str]:
+        """The characters that each token adds to a text; for the unknown one, U+FFFD."""
+        special = {BLANK: "", END: "", SPACE: " ", UNKNOWN: "\ufffd"}
+        spellings = [special.get(token, token) for token in self.tokens]
+        if self.units == "words":
+            return [spelling and f"{spelling} " for spelling in spellings]
+        if self.units == "sentencepiece":
+            return [spelling.replace(_PIECE_SPACE, " ") for spelling in spellings]
+        return spellings
+
     def save(self, folder: Path) -> None:
         if self._pieces:
             files.write_bytes(folder / _PIECES_FILE, self._pieces)
         stored = {"units": self.units, "tokens": self.tokens}
-        files.write_text(folder / _TOKENS_FILE, json.dumps(stored, ensure_ascii=False, indent=0))
+        files.write_text(folder / TOKENS_FILE, json.dumps(stored, ensure_ascii=False, indent=0))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        path = folder / _TOKENS_FILE
+        path = folder / TOKENS_FILE
         text = files.read_text(path)
         try:
             stored, pieces = json.loads(text), None

@@ -168,13 +168,16 @@ class Recipe:
         if "family" not in values:
             raise ConfigError(f"{where} names no preset or family. Begin with `preset: u2-small`.")
         family = find_family(values["family"], where)
+        if not family.trainer:
+            raise ConfigError(f"{where}: {values['family']} models are imported, not trained.")
         allowed = _AUTOMATIC | {f"model.{key}" for key in family.automatic}
         flat = settings.flatten(values)
         automatic = frozenset(key for key in allowed if flat.get(key) == AUTO)
         given = settings.unflatten({key: flat[key] for key in flat if key not in automatic})
         usual = {"num_mel_bins": 80} if family.features is FbankOptions else {}
         config = parse_config(settings.merge({"features": usual}, given), where)
-        config.model.search(config.decode)
+        if family.searches:
+            config.model.search(config.decode)
         return cls(config, automatic)
 
     def requested(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -15,11 +16,19 @@ log = logging.getLogger(__name__)
 Weights = dict[str, Tensor]
 
 
+class Measure(NamedTuple):
+    """A result of validation in which less is better, and how to print it."""
+
+    key: str
+    shown: str
+
+
 def write_best(
     network: Network,
     spec: ModelSpec,
     others: Mapping[str, Weights],
     validate: Callable[[], Mapping[str, float]],
+    measure: Measure,
     folder: Path | None,
 ) -> None:
     """Of the network's weights and the named `others`, those that do best on the dev set.
@@ -31,11 +40,11 @@ def write_best(
     for name, weights in candidates.items():
         network.load_state_dict(weights)
         scores = validate()
-        results.append((scores["dev_wer"], scores["dev_loss"], name))
+        results.append((scores[measure.key], scores["dev_loss"], name))
     network.load_state_dict(last)
-    wer, _, name = min(results)
+    best, _, name = min(results)
     if folder:
         with files.atomic_folder(folder) as temporary:
             spec.save(temporary)
             write_tensors(temporary / WEIGHTS_FILE, candidates[name])
-        log.info("Wrote %s from %s: dev WER %.1f %%", folder, name, wer)
+        log.info("Wrote %s from %s: %s", folder, name, measure.shown.format(best))

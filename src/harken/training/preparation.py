@@ -54,11 +54,11 @@ class Prepared:
 def fingerprints(args: RunArguments, features: bool) -> dict[str, list[str]]:
     return {
         role: [fingerprint(corpus, args.allow_commands, features) for corpus in corpora]
-        for role, corpora in _corpora(args).items()
+        for role, corpora in corpora_of(args).items()
     }
 
 
-def _corpora(args: RunArguments) -> dict[str, list[str]]:
+def corpora_of(args: RunArguments) -> dict[str, list[str]]:
     train = [args.train] if isinstance(args.train, str | Path) else args.train
     return {"train": [str(each) for each in train], "dev": [str(args.dev)] if args.dev else []}
 
@@ -70,7 +70,7 @@ def starting_point(config: Config, args: RunArguments) -> StartingPoint | None:
 def prepare_run(
     recipe: Recipe, args: RunArguments, run: RunFolder, resuming: bool, ranks: int
 ) -> Prepared:
-    weights, count = recipe.config.data.weights, len(_corpora(args)["train"])
+    weights, count = recipe.config.data.weights, len(corpora_of(args)["train"])
     if weights and len(weights) != count:
         raise ConfigError(
             f"data.weights is {list(weights)}. Give one for each of the {count} corpora."
@@ -92,7 +92,7 @@ def prepare_run(
         open_split(
             corpora, prints[role], run.data, config.data.max_skipped, args.allow_commands, stored
         ).select(lambda entry: input_path.check_entry(entry, config))
-        for role, corpora in _corpora(args).items()
+        for role, corpora in corpora_of(args).items()
     )
     if args.dev:
         warn_of_overlap(checked(train), checked(dev))

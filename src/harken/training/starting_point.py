@@ -40,7 +40,7 @@ class StartingPoint:
 
     def fingerprint(self) -> str:
         with files.open_binary(self._folder / WEIGHTS_FILE) as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()[:16]  # type: ignore[arg-type]
+            return hashlib.file_digest(stream, "sha256").hexdigest()[:16]  # type: ignore[call-overload]
 
     def settings(self) -> dict[str, Any]:
         """The dotted keys that the run must share with the model."""
@@ -79,7 +79,7 @@ class StartingPoint:
         return tokenizer
 
     def copy_into(self, network: Network) -> None:
-        source = load_network(self._folder, self._spec, "cpu")
+        source = load_network(self._spec, "cpu")
         part = "" if self.is_whole else "encoder"
         try:
             network.get_submodule(part).load_state_dict(source.get_submodule(part).state_dict())

@@ -6,6 +6,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -19,7 +20,7 @@ from harken.errors import ConfigError, TrainingError
 from harken.models.folder import ModelSpec
 from harken.models.network import build_network
 from harken.recognizer import Recognizer
-from harken.search import DecodeOptions
+from harken.recognizer.decoder import Decoder
 from harken.streamdata.audio_stages import LABEL_PADDING, Batch
 from harken.streamdata.seeds import random_stream
 from harken.training import input_path
@@ -27,7 +28,7 @@ from harken.training.acceleration import accelerate
 from harken.training.accounts import Accounts
 from harken.training.checkpoints import Checkpoints, RunState
 from harken.training.config import Recipe
-from harken.training.final_model import write_best
+from harken.training.final_model import Measure, write_best
 from harken.training.interrupts import deferred_interrupts
 from harken.training.metrics import MetricsLog
 from harken.training.optimisation import Optimisation, learning_rate
@@ -47,10 +48,14 @@ class Trainer:
 
     Attributes:
         families: those that this class is for; empty for any.
+        measure: the result of `valid` by which epochs are ranked.
         on_step: is given the share of the run that is done, after each step.
     """
 
     families: ClassVar[tuple[str, ...]] = ()
+    measure: ClassVar[Measure] = Measure("dev_wer", "dev WER {:.1f} %")
+    train_loader: Any
+    valid_loader: Any
 
     def __init__(self, config: Recipe, args: RunArguments) -> None:
         if not isinstance(config, Recipe):
@@ -85,6 +90,8 @@ class Trainer:
         self._accounts = Accounts(self.folder, self.ranks, self.config.data.max_skipped)
         self.setup_dataloader()
         self.setup_model()
+        if any((self.config.decode.lm, self.config.decode.hotwords)):
+            Decoder(self.spec, None, "cpu")  # so that a fault in those files shows before training
         accelerate(self.model, self.config.train)
         self._optimisation = Optimisation(self.model, self.config.train)
         self.state = RunState()
@@ -108,12 +115,14 @@ class Trainer:
         )
         self._is_set_up = True
 
-    def _prepare(self) -> tuple[bool, Prepared]:
+    def _prepare(self) -> tuple[bool, Any]:
         with files.locked(self.folder.path):
             self.folder.claim()
             resuming = self._checkpoints.exist()
-            data = prepare_run(self.recipe, self.args, self.folder, resuming, self.ranks.total)
-        return resuming, data
+            return resuming, self._prepare_data(resuming)
+
+    def _prepare_data(self, resuming: bool) -> Prepared:
+        return prepare_run(self.recipe, self.args, self.folder, resuming, self.ranks.total)
 
     def _initialise(self) -> None:
         if start := starting_point(self.config, self.args):
@@ -154,8 +163,8 @@ class Trainer:
         """The dev set's mean loss, and its WER under the family's quickest search."""
         self.model.eval()
         self.ranks.share_buffers(self.model)
-        quickest = DecodeOptions(method=list(self.spec.description.searches)[-1], beam=1)
-        recognizer = Recognizer(self.spec, self.model, quickest)
+        quickest = self.spec.description.for_validation(self.spec.decode)
+        recognizer = Recognizer(replace(self.spec, decode=quickest), self.model)
         loss, references, hypotheses = 0.0, [], []
         self.valid_loader.set_epoch(0)
         for batch, texts in filter(None, self.valid_loader):
@@ -198,10 +207,13 @@ class Trainer:
                     self._train_epoch(interrupted.is_set)
             others = self.ranks.from_first(self._mean_of_the_best)
             target = folder.model if self.ranks.is_first else None
-            write_best(self.model, self.spec, others, self.valid, target)
+            write_best(self.model, self.spec, others, self.valid, self.measure, target)
+        self._report_skipped()
+
+    def _report_skipped(self) -> None:
         for role, split in (("train", self.data.train), ("dev", self.data.dev)):
             if split.problems:
-                log.warning("%s: %s; see %s", role, split.tally.counts(), folder.skipped)
+                log.warning("%s: %s; see %s", role, split.tally.counts(), self.folder.skipped)
 
     def _is_done(self) -> bool:
         train = self.config.train
@@ -256,7 +268,7 @@ class Trainer:
                     self._optimisation.backward(losses["loss"] * self.ranks.total / utterances)
             except torch.OutOfMemoryError:
                 raise TrainingError(
-                    f"Out of memory on features of shape {batch and list(batch.feats.shape)}: "
+                    f"Out of memory on a batch of shape {batch and list(batch[1].shape)}: "
                     f"{batch and batch.ids}. Lower data.batch_seconds and raise train.accumulate."
                 ) from None
             for name, loss in losses.items():
@@ -291,13 +303,19 @@ class Trainer:
         epoch = loader.epoch + 1
         tally = self._accounts.close(loader, f"epoch-{epoch:04}")
         scores = self.valid()
-        entry = [scores["dev_wer"], scores["dev_loss"], epoch]
+        entry = [scores[self.measure.key], scores["dev_loss"], epoch]
         if self.ranks.is_first:
             self._checkpoints.offer(self.model, self.state, entry, train.keep_best)
         elapsed = time.monotonic() - self._started
         log.info(
-            "epoch %d/%d: dev loss %.2f, dev WER %.1f %%; %s; %.1f min left",
-            *(epoch, train.epochs, scores["dev_loss"], scores["dev_wer"], tally.counts()),
+            "epoch %d/%d: dev loss %.2f, %s; %s; %.1f min left",
+            *(
+                epoch,
+                train.epochs,
+                scores["dev_loss"],
+                self.measure.shown.format(entry[0]),
+                tally.counts(),
+            ),
             elapsed * (1 / self._share_done() - 1) / 60,
         )
         loader.set_epoch(epoch)

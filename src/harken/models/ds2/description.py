@@ -8,6 +8,7 @@ from harken.models.encoder_description import EncoderDescription
 from harken.models.layers.config import SubsamplingConfig
 from harken.search import DecodeOptions
 from harken.search.ctc import ctc_greedy_search, ctc_prefix_beam_search
+from harken.search.graph_search import graph_search
 from harken.search.interfaces import Search
 from harken.settings import Settings
 
@@ -29,6 +30,7 @@ class DeepSpeech2Description(EncoderDescription):
     network: ClassVar[str] = "harken.models.ds2.network:DeepSpeech2Network"
     searches: ClassVar[Mapping[str, Search]] = {
         "ctc_prefix_beam_search": ctc_prefix_beam_search,
+        "graph_search": graph_search,
         "ctc_greedy_search": ctc_greedy_search,
     }
 

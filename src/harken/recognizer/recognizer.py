@@ -1,8 +1,7 @@
-"""Using a model, whatever its family and whatever runs it."""
+"""From audio to a transcript."""
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -13,10 +12,15 @@ from harken.audio.decoding import Source
 from harken.audio.samples import from_array
 from harken.errors import ConfigError, DataError, UtteranceError
 from harken.features import fbank
+from harken.features.front_end import FrontEnd
 from harken.features.options import StoredOptions
-from harken.models.folder import ModelSpec, find_model
+from harken.importers.opening import open_model
+from harken.models.folder import ModelSpec
+from harken.recognizer.decoder import Decoder
+from harken.recognizer.transcript import Transcript
 from harken.search import DecodeOptions
 from harken.search.interfaces import Encoded
+from harken.text.phrases import Hotwords
 
 # Attention over a whole utterance costs the square of its length.
 MAX_SECONDS = 300
@@ -24,12 +28,9 @@ _BATCH_FRAMES, _BATCH_UTTERANCES = 12_000, 64
 
 
 class Backend(Protocol):
+    def adapt(self, features: Sequence[np.ndarray]) -> list[np.ndarray]: ...
+
     def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> Encoded: ...
-
-
-@dataclass(frozen=True)
-class Transcript:
-    text: str
 
 
 class Recognizer:
@@ -40,9 +41,12 @@ class Recognizer:
     ) -> None:
         self.spec = spec
         self._backend = backend
-        options = options.over(spec.decode) if options else spec.decode
-        method, self._search = spec.description.search(options)
-        self.options = options.changed({"method": method})
+        self.decoder = Decoder(spec, options, getattr(backend, "device", None))
+
+    @property
+    def options(self) -> DecodeOptions:
+        """Those in use."""
+        return self.decoder.options
 
     @property
     def sample_rate(self) -> int:
@@ -54,12 +58,22 @@ class Recognizer:
             )
         return round(self.spec.features.sample_frequency)
 
-    def transcribe(self, audio: Source | ArrayLike, sample_rate: int | None = None) -> Transcript:
+    def transcribe(
+        self,
+        audio: Source | ArrayLike,
+        sample_rate: int | None = None,
+        *,
+        hotwords: Hotwords | None = None,
+    ) -> Transcript:
         """Transcribe a path, the bytes of a file, or an array at `sample_rate`.
 
         An array holds floats in [-1, 1] or 16-bit integers. Several channels are mixed.
+
+        Args:
+            hotwords: for this call, besides those of the options: phrases, phrases with weights,
+                or a file.
         """
-        return self.transcribe_features([self.features(audio, sample_rate)])[0]
+        return self.transcribe_features([self.features(audio, sample_rate)], hotwords=hotwords)[0]
 
     def features(self, audio: Source | ArrayLike, sample_rate: int | None = None) -> np.ndarray:
         """The model's (frames, bins) features of what `transcribe` takes."""
@@ -73,23 +87,57 @@ class Recognizer:
         if (seconds := len(samples) / self.sample_rate) > MAX_SECONDS:
             detail = f"it lasts {seconds:.0f} s and the limit is {MAX_SECONDS}. Cut it at pauses."
             raise UtteranceError("too long", detail)
+        if isinstance(self.spec.features, FrontEnd):
+            return self.spec.features.compute(samples)
         return fbank(samples, self.sample_rate, **self.spec.features.model_dump() | {"dither": 0})
 
-    def transcribe_features(self, features: Sequence[np.ndarray]) -> list[Transcript]:
-        """Transcribe (frames, bins) arrays in batches. One with too few frames gives no words."""
-        transcripts = [Transcript("")] * len(features)
-        for batch in self._batches(features):
-            encoded = self._backend.encode([features[index] for index in batch], self.options)
-            for index, best in zip(batch, self._search(encoded, self.options), strict=True):
-                transcripts[index] = Transcript(self.spec.tokenizer.decode(best.tokens))
+    def transcribe_features(
+        self,
+        features: Sequence[np.ndarray],
+        speakers: Sequence[str | None] | None = None,
+        *,
+        hotwords: Hotwords | None = None,
+    ) -> list[Transcript]:
+        """Transcribe (frames, bins) arrays in batches. One with too few frames gives no words.
+
+        A model that adapts to a speaker takes each one's utterances together.
+        """
+        decoder = self.decoder
+        guide = decoder.guide if hotwords is None else decoder.guide_for(self.options, hotwords)
+        transcripts = [decoder.nothing()] * len(features)
+        for batch, encoded in self.encode(features, speakers):
+            for index, best in zip(
+                batch, decoder.decode(encoded, self.options, guide), strict=True
+            ):
+                transcripts[index] = best
         return transcripts
+
+    def encode(
+        self, features: Sequence[np.ndarray], speakers: Sequence[str | None] | None = None
+    ) -> Iterator[tuple[list[int], Encoded]]:
+        """Batches after the network, with the places of their utterances, the longest first."""
+        by_speaker: dict[object, list[int]] = {}
+        for index, (frames, speaker) in enumerate(
+            zip(features, speakers or [None] * len(features), strict=True)
+        ):
+            if self._is_long_enough(frames):
+                by_speaker.setdefault(speaker or index, []).append(index)
+        inputs: dict[int, np.ndarray] = {}
+        for own in by_speaker.values():
+            inputs.update(
+                zip(own, self._backend.adapt([features[index] for index in own]), strict=True)
+            )
+        order, start = sorted(inputs, key=lambda index: (-len(inputs[index]), index)), 0
+        while start < len(order):
+            size = min(max(1, _BATCH_FRAMES // len(inputs[order[start]])), _BATCH_UTTERANCES)
+            batch, start = order[start : start + size], start + size
+            yield batch, self._backend.encode([inputs.pop(index) for index in batch], self.options)
 
     def ctc_log_probs(self, features: ArrayLike) -> np.ndarray:
         """(frames, bins) features before normalisation to (frames', tokens)."""
-        frames = np.asarray(features, np.float32)
-        if not self._is_long_enough(frames):
-            return np.empty((0, len(self.spec.tokenizer)), np.float32)
-        return self._backend.encode([frames], self.options).ctc_log_probs()[0]
+        for _, encoded in self.encode([np.asarray(features, np.float32)]):
+            return encoded.ctc_log_probs()[0]
+        return np.empty((0, len(self.spec.tokenizer)), np.float32)
 
     def _is_long_enough(self, frames: np.ndarray) -> bool:
         bins = self.spec.features.size
@@ -100,15 +148,6 @@ class Recognizer:
             )
         return self.spec.description.output_frames(len(frames)) > 0
 
-    def _batches(self, features: Sequence[np.ndarray]) -> Iterator[list[int]]:
-        order = [index for index, frames in enumerate(features) if self._is_long_enough(frames)]
-        order.sort(key=lambda index: -len(features[index]))
-        start = 0
-        while start < len(order):
-            size = min(max(1, _BATCH_FRAMES // len(features[order[start]])), _BATCH_UTTERANCES)
-            yield order[start : start + size]
-            start += size
-
 
 def load(
     model: str | os.PathLike[str],
@@ -118,7 +157,7 @@ def load(
     family: str | None = None,
     allow_commands: bool = False,
 ) -> Recognizer:
-    """Open a model folder, or the final model of a run folder.
+    """Open a model folder, the final model of a run folder, or a Kaldi experiment.
 
     Args:
         device: `cpu`, `cuda` or `cuda:N`; None takes CUDA if there is one.
@@ -126,8 +165,7 @@ def load(
         family: the `module:Class` of a family from outside the package, which the model may then
             import. `allow_commands` lets it import any.
     """
-    folder = find_model(model)
-    spec = ModelSpec.load(folder, allow_commands, family)
+    spec = open_model(model, allow_commands, family)
     from harken.models.network import load_network  # PyTorch loads only for a PyTorch model
 
-    return Recognizer(spec, load_network(folder, spec, device), options)
+    return Recognizer(spec, load_network(spec, device), options)

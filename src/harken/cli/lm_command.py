@@ -1,0 +1,35 @@
+"""`lm`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from harken.cli import flags
+from harken.cli.output import result
+from harken.errors import DataError
+
+
+def lm(
+    text: Annotated[str, Argument(help="A file with a sentence on each line, or a corpus.")],
+    out: Annotated[Path, Argument(help="The ARPA file to write; gzipped if it ends in .gz.")],
+    order: Annotated[int, Option(min=1, max=10, help="Words in the longest n-grams.")] = 3,
+    characters: Annotated[
+        bool, Option("--characters", help="Take each character as a word, as for Chinese.")
+    ] = False,
+    allow_commands: flags.AllowCommands = False,
+) -> None:
+    """Estimate an n-gram language model, for --lm.
+
+    Example: harken lm sentences.txt lm.arpa
+    """
+    from harken.corpus.sentences import read_sentences
+    from harken.text import estimate_ngrams, write_arpa
+
+    if out.exists() and ".arpa" not in out.suffixes:
+        raise DataError(f"{out} exists already. Choose a name that ends in .arpa.")
+    sentences = read_sentences(text, allow_commands)
+    model = estimate_ngrams(map(" ".join, sentences) if characters else sentences, order)
+    write_arpa(model, out)
+    sizes = enumerate(zip(model.ends, model.ends[1:], strict=False), 1)
+    result(f"{out}: " + ", ".join(f"{end - first:,} {n}-grams" for n, (first, end) in sizes))

@@ -1,0 +1,78 @@
+"""Choosing a language model's weights on a dev set."""
+
+import itertools
+import logging
+from collections.abc import Callable
+
+import numpy as np
+
+from harken import text
+from harken.corpus.layouts import Corpus
+from harken.corpus.tally import MAX_SKIPPED, Tally
+from harken.errors import ConfigError
+from harken.evaluation.inputs import inputs_of, read_groups
+from harken.recognizer import Recognizer
+from harken.recognizer.tuned_weights import TunedWeights
+from harken.text.scripts import split_words
+
+log = logging.getLogger(__name__)
+
+ALPHAS, BETAS = (0.1, 0.2, 0.35, 0.5, 0.7, 1, 1.4, 2, 2.8), (-2, -1, 0, 1, 2, 3.5, 5)
+
+
+def tune(
+    recognizer: Recognizer,
+    corpus: Corpus,
+    *,
+    max_skipped: float = MAX_SKIPPED,
+    allow_commands: bool = False,
+    on_progress: Callable[[int], object] | None = None,
+) -> tuple[float, float]:
+    """Give the best `alpha` and `beta`. The recogniser takes them, and its folder keeps them."""
+    decoder, tally = recognizer.decoder, Tally()
+    if not decoder.has_lm:
+        raise ConfigError("--tune weighs a language model. Give one with --lm.")
+    grid = [
+        decoder.options.changed({"alpha": a, "beta": b})
+        for a, b in itertools.product(ALPHAS, BETAS)
+    ]
+    guides = [decoder.guide_for(options) for options in grid]
+    errors, words, done = np.zeros(len(grid)), 0, 0
+    for group in read_groups(recognizer, corpus, tally, allow_commands):
+        for batch, encoded in recognizer.encode(*inputs_of(group)):
+            references = [_spaced(group[index].utterance.text) for index in batch]
+            for place, (options, guide) in enumerate(zip(grid, guides, strict=True)):
+                said = [_spaced(each.text) for each in decoder.decode(encoded, options, guide)]
+                errors[place] += sum(each.total for each in text.score(references, said).words)
+            words, done = words + sum(len(each.split()) for each in references), done + len(batch)
+            if on_progress:
+                on_progress(done)
+    tally.check(corpus, max_skipped, "--max-skipped")
+    row, column = steadiest(errors.reshape(len(ALPHAS), len(BETAS)))
+    best, weights = row * len(BETAS) + column, (ALPHAS[row], BETAS[column])
+    decoder.options, decoder.guide = grid[best], guides[best]
+    message = "Tuned on %s (%s): --alpha %g --beta %g, with %.2f %% of the words wrong"
+    log.info(message, corpus, tally.counts(), *weights, 100 * errors[best] / max(words, 1))
+    if not recognizer.spec.folder:
+        log.warning("The weights are not stored. Import the model first, or give them each time.")
+        return weights
+    try:
+        TunedWeights(recognizer.spec.folder).put(decoder.options)
+    except OSError as error:
+        log.warning("The weights are not stored (%s). Give them each time.", error.strerror)
+    return weights
+
+
+def _spaced(sentence: str) -> str:
+    return " ".join(split_words(sentence))
+
+
+def steadiest(errors: np.ndarray) -> tuple[int, int]:
+    """The cell with the fewest errors when its four neighbours count too: a dev set is noisy."""
+    padded = np.pad(errors, 1, "edge")
+    around = padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]
+    cells = np.indices(errors.shape).transpose(1, 2, 0)
+    from_middle = abs(cells - np.array(errors.shape) // 2).sum(-1)
+    return divmod(
+        int(np.lexsort((from_middle.ravel(), (4 * errors + around).ravel()))[0]), errors.shape[1]
+    )

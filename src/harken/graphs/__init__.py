@@ -1,0 +1,1 @@
+"""Building graphs from a lexicon and a language model."""

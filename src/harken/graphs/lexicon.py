@@ -1,0 +1,38 @@
+"""Pronouncing dictionaries, as CMUdict, Sphinx and Kaldi write them."""
+
+import math
+import re
+from pathlib import Path
+
+from harken import files
+from harken.errors import DataError
+from harken.text.cleaning import clean
+
+Lexicon = dict[str, dict[tuple[str, ...], float]]  # for each word, its pronunciations' costs
+
+_VARIANT = re.compile(r"(?<=.)\(\d+\)$")
+_PROBABILITY = re.compile(r"(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?|1")
+
+
+def read_lexicon(path: Path) -> Lexicon:
+    """A word and its units on each line; in a `lexiconp.txt`, with a probability between them."""
+    entries = []
+    for number, line in files.read_lines(path):
+        fields = clean(re.split(r"\s#(?:\s|$)", line)[0]).split()
+        if not fields or fields[0].startswith((";;", "##")) or fields[0] == "#":
+            continue
+        if len(fields) < 2:
+            raise DataError(
+                f"{path}, line {number}: {fields[0][:60]!r} has no pronunciation. Write a word and "
+                "its phones, with spaces between them."
+            )
+        entries.append((number, _VARIANT.sub("", fields[0]), fields[1:]))
+    if not entries:
+        raise DataError(f"{path} has no words. Write a word and its phones on each line.")
+    is_weighted = all(len(rest) > 1 and _PROBABILITY.fullmatch(rest[0]) for *_, rest in entries)
+    lexicon: Lexicon = {}
+    for number, word, rest in entries:
+        if not 0 < (probability := float(rest[0]) if is_weighted else 1) <= 1:
+            raise DataError(f"{path}, line {number}: {rest[0]} is no probability. Correct it.")
+        lexicon.setdefault(word, {})[tuple(rest[is_weighted:])] = -math.log(probability)
+    return lexicon

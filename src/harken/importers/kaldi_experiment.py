@@ -1,0 +1,172 @@
+"""Reading the settings of a Kaldi experiment or a Vosk model."""
+
+import logging
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from harken import files, settings
+from harken.errors import ConfigError, DataError
+from harken.features.front_end import PITCH_SIZE, FrontEnd
+from harken.importers import kaldi_layout as layout
+from harken.importers.kaldi_layout import first_file, need_file
+from harken.kaldi import read_conf
+from harken.kaldi.ivectors import IvectorOptions
+from harken.kaldi.nnet.summary import describe_nnet
+from harken.kaldi.symbols import read_symbols
+from harken.models.folder import ModelSpec
+from harken.models.kaldi import description as kaldi
+from harken.search import DecodeOptions
+from harken.text.tokenizer import BLANK, END, UNKNOWN, Tokenizer
+
+log = logging.getLogger(__name__)
+
+_CHAIN = {"frame_subsampling_factor": 3, "acoustic_scale": 1}
+_CROSS_ENTROPY = {"frame_subsampling_factor": 1, "acoustic_scale": 0.1}
+_RECURRENT_WITH_IVECTORS = {"frames_per_chunk": 140, "extra_left_context": 50}
+_SEARCH = {"beam": 15, "lattice_beam": 8, "max_active": 7000, "min_active": 200}
+_VOSK_MAX_COUNT = 100
+
+
+def read_experiment(
+    source: Path,
+    graph: Path | None = None,
+    features: Path | None = None,
+    extractor: Path | None = None,
+    changes: Mapping[str, Any] | None = None,
+) -> ModelSpec:
+    """What is not given is looked for. Settings that no file has are those of Kaldi's scripts."""
+    folder, network = layout.find_network(source)
+    graph = layout.find_graph(folder, graph)
+    facts = describe_nnet(network)
+    _check_pdfs(network, facts["pdfs"], graph)
+    stated = _conf(folder, "conf/model.conf", "conf/online.conf")
+    features, front_end = _front_end(folder, features, facts["inputs"]["input"])
+    paths = {
+        kaldi.NETWORK: network,
+        kaldi.GRAPH: graph,
+        kaldi.BOUNDARIES: first_file(graph.parent, "phones/word_boundary.int", "word_boundary.int"),
+        kaldi.SILENCES: first_file(graph.parent, "phones/silence.csl"),
+    }
+    model: dict[str, Any] = dict(_CROSS_ENTROPY if facts["priors"] else _CHAIN)
+    model |= {key: stated[key] for key in model if key in stated}
+    if path := first_file(folder, "frame_subsampling_factor"):
+        model["frame_subsampling_factor"] = files.read_text(path).strip()
+    cmvn, paths[kaldi.STATS] = _cmvn(folder, network, stated)
+    if "ivector" in facts["inputs"]:
+        extractor = extractor or layout.find_extractor(folder)
+        paths |= {place: need_file(extractor, name) for name, place in kaldi.EXTRACTOR.items()}
+        model |= {"ivector": _ivector_options(folder, extractor)}
+        model |= _RECURRENT_WITH_IVECTORS if facts["recurrent"] else {}
+    description = kaldi.KaldiDescription.parse(model | cmvn, str(folder))
+    changed = settings.merge(description.model_dump(), settings.unflatten(changes or {}))
+    description = kaldi.KaldiDescription.parse(changed, "KEY=VALUE")
+    search = {key: stated.get(key, usual) for key, usual in _SEARCH.items()}
+    if isinstance(search["beam"], float) and math.isfinite(search["beam"]):
+        search["beam"] = math.ceil(search["beam"])
+    log.info(
+        "Kaldi model: graph %s, features %s%s, every %d frames",
+        *(graph, features, f", extractor {extractor}" * bool(description.ivector)),
+        description.frame_subsampling_factor,
+    )
+    if unused := [name for name in ("rescore", "rnnlm") if (folder / name).is_dir()]:
+        log.warning("The rescoring models in %s are not used", " and ".join(unused))
+    return ModelSpec(
+        "kaldi",
+        description,
+        front_end,
+        _words(need_file(graph.parent, "words.txt")),
+        DecodeOptions.parse(search, str(folder)),
+        {name: path for name, path in paths.items() if path},
+    )
+
+
+def _conf(folder: Path, *names: str) -> dict[str, Any]:
+    return read_conf(path) if (path := first_file(folder, *names)) else {}
+
+
+def _check_pdfs(network: Path, pdfs: int | None, graph: Path) -> None:
+    if not pdfs:
+        raise DataError(
+            f"{network} has no transition model. Give the final.mdl, not a raw network."
+        )
+    if (path := first_file(graph.parent, "num_pdfs")) and (
+        own := files.read_text(path).strip()
+    ) != str(pdfs):
+        raise DataError(
+            f"{graph} was made for {own[:20]} pdfs, and {network} has {pdfs}. Use the graph that "
+            "was made for this network."
+        )
+
+
+def _words(path: Path) -> Tokenizer:
+    words = [BLANK, *read_symbols(path)[1:]]
+    return Tokenizer("words", words + [each for each in (UNKNOWN, END) if each not in words])
+
+
+def _front_end(folder: Path, given: Path | None, size: int) -> tuple[Path, FrontEnd]:
+    def read(path: Path) -> FrontEnd:
+        kind = "fbank" if "fbank" in path.name else "mfcc"
+        values = {kind: {"dither": 1} | read_conf(path)}
+        plain = FrontEnd.parse(values, str(path))
+        pitch = first_file(path.parent, "pitch.conf", "online_pitch.conf")
+        if plain.size + PITCH_SIZE != size or not pitch:
+            return plain
+        options = read_conf(pitch)
+        later = type(plain.process_pitch).model_fields
+        values["pitch"] = {key: options[key] for key in options if key not in later}
+        values["process_pitch"] = {key: options[key] for key in options if key in later}
+        return FrontEnd.parse(values, str(pitch))
+
+    def fits(path: Path) -> bool:
+        try:
+            return read(path).size == size
+        except ConfigError:
+            if path.is_relative_to(folder):
+                raise
+            return False  # another model's, in the recipe's own folder
+
+    path = given or layout.find_feature_conf(folder, fits, size)
+    return path, read(path)
+
+
+def _cmvn(
+    folder: Path, network: Path, stated: dict[str, Any]
+) -> tuple[dict[str, Any], Path | None]:
+    """How the network's input is normalised, and the statistics that this needs."""
+    options = _conf(folder, "cmvn_opts")
+    is_vosk = network.parent.name == "am" and (network.parent / kaldi.STATS).exists()
+    if is_vosk or (folder / "online_cmvn").exists() or "global_cmvn_stats" in stated:
+        if "config" in options or "cmvn_config" in stated:
+            # A path from the recipe's root, which may have been left behind.
+            named = str(options.pop("config", None) or stated["cmvn_config"])
+            places = [folder, *folder.resolve().parents]
+            options = (
+                read_conf(
+                    first_file(folder, "conf/online_cmvn.conf") or files.locate(named, places)
+                )
+                | options
+            )
+        stats = need_file(network.parent, kaldi.STATS, f"ivector_extractor/{kaldi.STATS}")
+        return {"online_cmvn": options}, stats
+    if (folder / "cmvn_opts").exists():
+        return {"norm_means": True} | options, None
+    if not stated and network.parent.name != "am" and not (folder / "ivector").is_dir():
+        raise DataError(
+            f"{folder} lacks cmvn_opts. Copy it there from the experiment; for a network without "
+            "normalisation it holds --norm-means=false."
+        )
+    return {}, None
+
+
+def _ivector_options(folder: Path, extractor: Path) -> dict[str, Any]:
+    stated = _conf(folder, "conf/ivector_extractor.conf", "conf/ivector.conf")
+    is_vosk = extractor == folder / "ivector"
+    return {
+        "max_count": _VOSK_MAX_COUNT * is_vosk,
+        "online_cmvn_iextractor": (extractor / "online_cmvn_iextractor").exists(),
+        **{key: stated[key] for key in stated if key in IvectorOptions.model_fields},
+        **read_conf(need_file(extractor, "splice_opts", "splice.conf", "../conf/splice.conf")),
+        "cmvn": read_conf(need_file(extractor, "online_cmvn.conf", "../conf/online_cmvn.conf")),
+    }

@@ -1,0 +1,29 @@
+"""A batch that is nothing but a score for each frame and output."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from harken.search.interfaces import Candidates
+
+
+@dataclass
+class FrameScores:
+    """A `harken.search.interfaces.Encoded`."""
+
+    scores: np.ndarray  # (batch, time, outputs)
+    lengths: np.ndarray
+    has_ctc = True
+
+    def ctc_log_probs(self) -> np.ndarray:
+        return self.scores
+
+    def ctc_candidates(self, count: int) -> Candidates:
+        tokens = np.argsort(-self.scores, axis=-1, kind="stable")[..., :count]
+        return Candidates(np.take_along_axis(self.scores, tokens, -1), tokens)
+
+    def scorer(self, reverse: bool = False) -> None:
+        return None
+
+    def joiner(self) -> None:
+        return None

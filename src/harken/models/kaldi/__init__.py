@@ -1,0 +1,1 @@
+"""A recogniser imported from Kaldi: its own network, graph and i-vector extractor."""

@@ -1,0 +1,97 @@
+from collections.abc import Iterator, Sequence
+from typing import Self, cast
+
+import numpy as np
+import torch
+
+from harken.errors import DataError
+from harken.features import apply_cmvn, cmvn_stats
+from harken.features.front_end import FrontEnd
+from harken.features.online_cmvn import OnlineCmvnOptions, online_cmvn
+from harken.kaldi.ivector_files import read_cmvn_stats
+from harken.kaldi.ivectors import IvectorExtractor
+from harken.kaldi.nnet.network import load_nnet
+from harken.models.folder import ModelSpec
+from harken.models.frame_scores import FrameScores
+from harken.models.kaldi.description import EXTRACTOR, NETWORK, STATS, KaldiDescription
+from harken.models.network import Network, pad_features
+from harken.search import DecodeOptions
+
+
+class KaldiNetwork(Network):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self._config = config = cast(KaldiDescription, spec.description)
+        features = cast(FrontEnd, spec.features)
+        self.nnet = nnet = load_nnet(
+            spec.file(NETWORK),
+            use_priors=True,
+            online_ivector_period=config.ivector and config.ivector.ivector_period,
+            extra_left_context_initial=0,
+            extra_right_context_final=0,
+            **config.model_dump(
+                include={
+                    "frame_subsampling_factor",
+                    "frames_per_chunk",
+                    "extra_left_context",
+                    "extra_right_context",
+                }
+            ),
+        )
+        self.extractor = config.ivector and IvectorExtractor(
+            {name: spec.file(place) for name, place in EXTRACTOR.items()},
+            config.ivector,
+            features.spectral.size,
+        )
+        if config.online_cmvn:
+            self._stats = read_cmvn_stats(spec.file(STATS), features.size, features.spectral.size)
+        pdfs = nnet.transition_model.num_pdfs if nnet.transition_model else 0
+        for what, own, other in (
+            ("values in a frame", nnet.input_dim, features.size),
+            (
+                "values in an i-vector",
+                nnet.ivector_dim,
+                self.extractor.dim if self.extractor else 0,
+            ),
+            ("outputs", nnet.output_dim, pdfs),
+        ):
+            if own != other:
+                raise DataError(
+                    f"{spec.file(NETWORK)}: the network has {own} {what}, and the rest of the "
+                    f"model has {other}. Use the files of one experiment together."
+                )
+
+    @classmethod
+    def load(cls, spec: ModelSpec) -> Self:
+        return cls(spec)
+
+    def adapt(self, features: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Normalised, and with each frame's i-vector after its own values."""
+        config, inputs = self._config, list(features)
+        if config.online_cmvn:
+            inputs = list(self._normalised_online(features, config.online_cmvn))
+        elif config.norm_means:
+            stats = sum(map(cmvn_stats, features))
+            inputs = [apply_cmvn(each, stats, norm_vars=config.norm_vars) for each in features]
+        if not self.extractor:
+            return inputs
+        period = self.extractor.options.ivector_period
+        pairs = zip(inputs, self.extractor.extract(features), strict=True)
+        return [np.hstack([own, rows.repeat(period, 0)[: len(own)]]) for own, rows in pairs]
+
+    def _normalised_online(
+        self, features: Sequence[np.ndarray], options: OnlineCmvnOptions
+    ) -> Iterator[np.ndarray]:
+        speaker, size = np.zeros_like(self._stats), self._stats.shape[1] - 1
+        for each in features:
+            frames, pitch = each[:, :size], each[:, size:]
+            yield np.hstack([online_cmvn(frames, speaker, self._stats, options), pitch])
+            speaker += cmvn_stats(frames)
+
+    @torch.inference_mode()
+    def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> FrameScores:
+        padded, lengths = pad_features(features, self.device)
+        size, period = self.nnet.input_dim, self.nnet.options.online_ivector_period
+        ivectors = padded[:, ::period, size:] if self.extractor else None
+        scores = self.nnet(padded[..., :size], ivectors, lengths)
+        return FrameScores(scores.cpu().numpy(), self.nnet.output_lengths(lengths).cpu().numpy())

@@ -1,0 +1,1 @@
+"""A recurrent language model over the tokens of a recogniser."""

@@ -1,0 +1,125 @@
+"""From an encoded batch to transcripts: a search, with its language model, graph and hotwords."""
+
+import functools
+import logging
+from pathlib import Path
+from typing import Any
+
+from harken.errors import ConfigError
+from harken.models.folder import ModelSpec, find_model
+from harken.recognizer.transcript import Alternative, Transcript, Word
+from harken.recognizer.tuned_weights import TunedWeights
+from harken.search import DecodeOptions
+from harken.search.fusion import Summed
+from harken.search.graph_search import graph_search
+from harken.search.hotwords import HotwordScorer
+from harken.search.interfaces import Encoded, Guide, Hypothesis
+from harken.text import read_arpa
+from harken.text.phrases import Hotwords, read_hotwords, usable
+from harken.text.scripts import split_words
+
+log = logging.getLogger(__name__)
+
+_ALPHA, _BETA = 0.5, 1
+
+
+class Decoder:
+    """All that it needs is read and checked when it is made.
+
+    Args:
+        given: what they leave out is as tuned for this language model, or else as the model says.
+    """
+
+    def __init__(self, spec: ModelSpec, given: DecodeOptions | None, device: Any = None) -> None:
+        options = given.over(spec.decode) if given else spec.decode
+        method, self._search = spec.description.search(options)
+        self._spec, self.options = spec, options.changed({"method": method})
+        self.graph, self._lm = None, None
+        if self._search is graph_search:
+            self.graph = spec.description.graph(spec, options)
+        elif options.nbest > 1 or options.lexicon:
+            raise ConfigError(f"{method} takes no --nbest or --lexicon. Use --method graph_search.")
+        elif options.lm:
+            self._lm = _open_lm(Path(options.lm), spec, device)
+        if self.has_lm and spec.folder and (tuned := TunedWeights(spec.folder).get(self.options)):
+            asked = given.model_dump(exclude_unset=True, exclude_none=True) if given else {}
+            self.options = self.options.changed({key: asked.get(key, tuned[key]) for key in tuned})
+            log.info("Tuned weights: alpha %(alpha)g, beta %(beta)g", tuned)
+        if given and not self.has_lm and (given.alpha or given.beta is not None):
+            raise ConfigError("--alpha and --beta weigh a language model. Give one with --lm.")
+        self._phrases = self._read(options.hotwords) if options.hotwords else {}
+        self.guide = self.guide_for(self.options)
+        frames = spec.description.output_frames
+        subsampling = round(12_000 / (frames(24_000) - frames(12_000)))
+        self._frame_seconds = subsampling * spec.features.frame_shift / 1000
+
+    @property
+    def has_lm(self) -> bool:
+        return bool(self.graph or self._lm)
+
+    @functools.cached_property
+    def _word_ids(self) -> dict[str, int]:
+        return {word: id for id, word in enumerate(self.graph.words if self.graph else ()) if id}
+
+    def _read(self, hotwords: Hotwords) -> dict[str, float]:
+        def is_in_graph(phrase: str) -> bool:
+            return all(word in self._word_ids for word in phrase.split())
+
+        can_say = is_in_graph if self.graph else self._spec.tokenizer.can_spell
+        return read_hotwords(hotwords, can_say, self.options.hotword_weight)
+
+    def guide_for(self, options: DecodeOptions, hotwords: Hotwords | None = None) -> Guide:
+        """With the weights of `options`, and with these hotwords besides its own."""
+        phrases = self._phrases | (self._read(hotwords) if hotwords is not None else {})
+        bonuses = {phrase: weight * len(split_words(phrase)) for phrase, weight in phrases.items()}
+        if self.graph:
+            by_ids = {
+                tuple(map(self._word_ids.__getitem__, key.split())): bonuses[key] for key in bonuses
+            }
+            return Guide(graph=self.graph, phrases=by_ids)
+        scorers = []
+        if self._lm:
+            scorers.append(lm := self._lm.weighted(*options.weights(_ALPHA, _BETA)))
+            # A listed word is no misspelling, even if the language model lacks it.
+            bonuses = {
+                key: bonus + lm.spelling_cost(key) * (bonus > 0) for key, bonus in bonuses.items()
+            }
+        if bonuses:
+            scorers.append(HotwordScorer(bonuses, self._spec.tokenizer))
+        return Guide(Summed(scorers) if len(scorers) > 1 else next(iter(scorers), None))
+
+    def decode(self, encoded: Encoded, options: DecodeOptions, guide: Guide) -> list[Transcript]:
+        return [self._transcript(best) for best in self._search(encoded, options, guide)]
+
+    def nothing(self) -> Transcript:
+        """For a recording that is too short to give a frame."""
+        return Transcript("", (), ()) if self.graph else Transcript("")
+
+    def _seconds(self, frames: int) -> float:
+        return round(frames * self._frame_seconds, 4)
+
+    def _transcript(self, best: Hypothesis) -> Transcript:
+        if not (best.reading and self.graph):
+            return Transcript(self._spec.tokenizer.decode(best.tokens))
+        names, (spans, confidences, ranking, is_complete) = self.graph.words, best.reading
+        words = tuple(
+            Word(names[id], self._seconds(start), self._seconds(end), confidence)
+            for id, (start, end), confidence in zip(best.tokens, spans, confidences, strict=True)
+        )
+        alternatives = tuple(
+            Alternative(" ".join(names[id] for id in each.tokens), each.score) for each in ranking
+        )
+        return Transcript(alternatives[0].text, words, alternatives, is_complete)
+
+
+def _open_lm(path: Path, spec: ModelSpec, device: Any) -> Any:
+    """A `TextScorer` that also has `weighted` and `spelling_cost`."""
+    if path.is_dir():
+        from harken.models.lm.scorer import NeuralScorer  # loads PyTorch
+
+        return NeuralScorer(ModelSpec.load(find_model(path)), spec.tokenizer, device)
+    from harken.search.ngram_scorer import NgramScorer  # loads Numba
+
+    model = read_arpa(path)
+    words = usable(model.real_words, spec.tokenizer.can_spell, str(path))
+    return NgramScorer(model, spec.tokenizer, words)

@@ -1,0 +1,74 @@
+"""A decoding graph, checked so that the kernels may trust it."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from harken.errors import DataError
+
+if TYPE_CHECKING:
+    from harken.kaldi.mapped_fst import MappedFst
+
+# What a frame with a given input label is to a word.
+PAUSE, WORD_START, INSIDE_WORD = range(3)
+
+
+class DecodingGraph:
+    """An arc with an input label takes a frame, and its output label is a word.
+
+    Args:
+        columns: for each input label, its place in a frame of scores. Label 0 is epsilon.
+        roles: for each input label, `PAUSE`, `WORD_START` or `INSIDE_WORD`.
+        words: by output label.
+        scale: on the scores, against the graph's costs.
+    """
+
+    def __init__(
+        self,
+        fst: "MappedFst",
+        columns: np.ndarray,
+        roles: np.ndarray,
+        words: Sequence[str],
+        scale: float = 1,
+    ) -> None:
+        from harken.search import graph_checks  # loads Numba
+
+        self.fst, self.roles, self.words, self.scale = fst, roles, words, scale
+        self.columns = np.append(0, columns[1:]).astype(np.int32)
+        self.width = int(self.columns.max()) + 1
+        if self.columns.min() < 0 or len(roles) != len(columns):
+            raise ValueError("each input label needs a column and a role")
+        states = len(fst.final_costs)
+        if not 0 <= fst.start < states:
+            raise DataError(f"{fst.name} is empty, or has no start. Make the graph again.")
+        if not (fst.final_costs > -np.inf).all():
+            raise DataError(f"{fst.name} has final costs that are no numbers. Make it again.")
+        # Twice the place of a state's first arc, plus 1 if it has epsilons: one read tells both.
+        self.index = 2 * fst.firsts
+        entering = np.zeros(states, np.int32)
+        cell = graph_checks.survey(
+            fst.cells, self.index, fst.gap, len(columns), len(words), entering
+        )
+        if cell >= 0:
+            state = np.searchsorted(fst.firsts, cell, "right") - 1
+            raise DataError(f"{fst.name}, state {state}: {self._fault(cell)}")
+        if graph_checks.has_epsilon_cycle(fst.cells, self.index, fst.gap, entering):
+            raise DataError(
+                f"{fst.name} has a loop of arcs that take no frame. Remove its epsilons, or make "
+                "it again with mkgraph.sh."
+            )
+
+    def _fault(self, cell: int) -> str:
+        label, word, _, target = self.fst.cells[cell : cell + 4].tolist()
+        if not 0 <= label < len(self.columns):
+            return (
+                f"it has the input {label}, and the model's end at {len(self.columns) - 1}. Use "
+                "the graph that was made for this network."
+            )
+        if not 0 <= word < len(self.words):
+            return (
+                f"it has the word {word}, and the list of words ends at {len(self.words) - 1}. Use "
+                "the words.txt that was made with this graph."
+            )
+        return f"its arc to state {target} leads nowhere or has no cost. Copy the file again."

@@ -1,0 +1,134 @@
+"""Beam search through a decoding graph, fed any number of frames at a time."""
+
+import numpy as np
+
+from harken.errors import DataError
+from harken.search import graph_kernel as kernel
+from harken.search.graph import DecodingGraph
+from harken.search.lattice import Lattice
+from harken.search.options import DecodeOptions
+
+_FIRST_TOKENS, _FIRST_SLOTS = 2**17, 2**12
+_SLOTS_PER_TOKEN, _LINKS_PER_TOKEN = 4, 2
+_MOST_TOKENS = 2**27  # with their links, 5 GB
+
+
+class GraphDecoder:
+    """One utterance at a time. It holds only the paths within `lattice_beam` of a living one.
+
+    Args:
+        word_costs: added for each of the graph's words.
+    """
+
+    def __init__(
+        self, graph: DecodingGraph, options: DecodeOptions, word_costs: np.ndarray | None = None
+    ) -> None:
+        costs = np.zeros(len(graph.words), np.float32)
+        costs[1:] = 0 if word_costs is None else word_costs[1:]
+        cells = graph.fst.cells
+        self.graph = graph
+        self._arrays = kernel.Graph(
+            cells, cells.view(np.float32), graph.index, graph.fst.gap, graph.columns, costs
+        )
+        self._limits = kernel.Limits(
+            np.float32(options.beam),
+            np.float32(options.lattice_beam),
+            min(options.min_active, options.max_active),
+            options.max_active,
+        )
+        self._trellis = _empty_trellis(_FIRST_TOKENS, _FIRST_SLOTS)
+        self.reset()
+
+    def reset(self) -> None:
+        """Begin another utterance."""
+        self._cost, self._is_stuck = 0.0, False
+        while True:
+            trellis = self._trellis
+            trellis.states[0], trellis.costs[0], trellis.sizes[:] = (
+                self.graph.fst.start,
+                0,
+                (0, 1, 0),
+            )
+            trellis.slots.fill(-1)
+            status = kernel.follow_epsilons(self._arrays, self._limits, trellis, np.float32(np.inf))
+            if status == kernel.FED:
+                return
+            self._make_room(status, must_grow=True)
+
+    def advance(self, scores: np.ndarray, scale: float = 1) -> None:
+        """Take (time, columns) log-likelihoods, weighted by `scale`."""
+        if scores.ndim != 2 or scores.shape[1] < self.graph.width:
+            raise ValueError(f"the graph needs (time, {self.graph.width}) scores: {scores.shape}")
+        frames = np.multiply(scores, -scale, dtype=np.float32, order="C")
+        if not frames.min(initial=0) > -np.inf:
+            raise DataError("The network's scores hold NaN or infinity. Check its weights.")
+        status = kernel.FED
+        while len(frames) and not self._is_stuck:
+            earlier = status
+            status, taken, cost = kernel.advance(self._arrays, self._limits, self._trellis, frames)
+            frames, self._is_stuck = frames[taken:], status == kernel.NO_WAY
+            self._cost += cost
+            if status in (kernel.NO_ROOM, kernel.NO_SLOTS):
+                self._make_room(status, must_grow=not taken and earlier == status)
+
+    def _make_room(self, status: int, must_grow: bool) -> None:
+        old = self._trellis
+        newest = old.sizes[kernel.TOKENS] - old.sizes[kernel.NEWEST]
+        tokens, links = kernel.prune(old, np.zeros(newest, np.float32), self._limits.lattice_beam)
+        room, slots = len(old.states), len(old.slots)
+        if status == kernel.NO_SLOTS:
+            slots *= 2
+        elif must_grow or 4 * max(len(tokens), len(links) // _LINKS_PER_TOKEN) > room:
+            room *= 2
+        if room > _MOST_TOKENS:
+            raise DataError("The search holds too many paths. Lower --beam or --max-active.")
+        is_same = (room, slots) == (len(old.states), len(old.slots))
+        self._trellis = new = old if is_same else _empty_trellis(room, slots)
+        new.states[: len(tokens)], new.costs[: len(tokens)] = old.states[tokens], old.costs[tokens]
+        new.links[: len(links)], new.sizes[:] = (
+            links,
+            (len(tokens) - newest, len(tokens), len(links)),
+        )
+        new.slots.fill(-1)
+
+    def lattice(self, has_ended: bool = True) -> Lattice:
+        """The paths so far. At the end they stop in a final state, unless none has reached one."""
+        trellis = self._trellis
+        newest = slice(trellis.sizes[kernel.NEWEST], trellis.sizes[kernel.TOKENS])
+        costs = trellis.costs[newest]
+        finals = costs + self.graph.fst.final_costs[trellis.states[newest]]
+        is_complete = has_ended and not self._is_stuck and bool(finals.min() < np.inf)
+        costs = finals if is_complete else costs
+        behind, beam = costs - costs.min(), self._limits.lattice_beam
+        tokens, links = kernel.prune(trellis, behind, beam)
+        endings, last = np.full(len(tokens), np.inf, np.float32), behind[behind <= beam]
+        endings[len(tokens) - len(last) :] = last
+
+        # A token that was improved has its epsilons twice, and the later ones are right.
+        arcs = np.maximum(links[:, kernel.ARC], ~links[:, kernel.ARC])
+        keys = links[:, kernel.SOURCE].astype(np.int64) << 32 | arcs
+        chosen = len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
+        (sources, targets, totals, _), arcs = links[chosen].T.copy(), arcs[chosen]
+        return Lattice(
+            np.searchsorted(sources, np.arange(len(tokens) + 1)),
+            targets,
+            totals.view(np.float32) - trellis.costs[tokens[targets]],
+            self.graph.fst.cells[arcs],
+            self.graph.fst.cells[arcs + 1],
+            endings,
+            self._cost + float(costs.min()),
+            is_complete,
+        )
+
+
+def _empty_trellis(tokens: int, slots: int) -> kernel.Trellis:
+    links = np.empty((_LINKS_PER_TOKEN * tokens, 4), np.int32)
+    return kernel.Trellis(
+        np.empty(tokens, np.int32),
+        np.empty(tokens, np.float32),
+        links,
+        links.view(np.float32),
+        np.empty((slots, 2), np.int32),
+        np.empty(slots // _SLOTS_PER_TOKEN, np.float32),
+        np.zeros(3, np.int64),
+    )

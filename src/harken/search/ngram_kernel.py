@@ -1,0 +1,95 @@
+"""Spelling tokens into words and scoring those. `NgramScorer` builds and checks the arguments.
+
+In both trees, the children of node n are `firsts[n]` to `firsts[n + 1]`, sorted by their labels.
+A state is a node of the n-grams and a node of the letters, which is -1 in an unknown word.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from harken.simd import inline, kernel
+
+_SPACE = ord(" ")
+
+
+class Ngrams(NamedTuple):
+    firsts: ndarray
+    labels: ndarray
+    log_probs: ndarray
+    backoffs: ndarray
+    suffixes: ndarray
+    unknown: int
+    end: int
+
+
+class Letters(NamedTuple):
+    firsts: ndarray
+    labels: ndarray
+    words: ndarray  # that a node completes, or -1
+    depths: ndarray
+    hopes: ndarray  # the best unigram at or below a node
+
+
+class Spellings(NamedTuple):
+    firsts: ndarray
+    letters: ndarray
+    end_id: int
+
+
+@inline
+def _child(firsts: ndarray, labels: ndarray, node: int, label: int) -> int:
+    low, high = firsts[node], firsts[node + 1]
+    while low < high:
+        middle = (low + high) >> 1
+        if labels[middle] == label:
+            return int(middle)
+        low, high = (middle + 1, high) if labels[middle] < label else (low, middle)
+    return -1
+
+
+@inline
+def _word(ngrams: Ngrams, history: int, word: int) -> tuple[float, int]:
+    total = 0.0
+    while history and (child := _child(ngrams.firsts, ngrams.labels, history, word)) < 0:
+        total, history = total + ngrams.backoffs[history], ngrams.suffixes[history]
+    child = child if history else 1 + word
+    return total + ngrams.log_probs[child], child
+
+
+@kernel
+def extend(
+    ngrams: Ngrams,
+    letters: Letters,
+    spellings: Spellings,
+    weights: tuple[float, float, float],
+    states: ndarray,
+    tokens: ndarray,
+) -> tuple[ndarray, ndarray]:
+    """The gains of the (rows, count) tokens, and the states after them."""
+    alpha, beta, letter_cost = weights
+    gains, after = np.empty(tokens.shape), np.empty((*tokens.shape, 2), np.int64)
+    for row, place in np.ndindex(tokens.shape):
+        history, node, token = states[row, 0], states[row, 1], tokens[row, place]
+        log_prob, words = -np.float64(letters.hopes[max(node, 0)]), 0
+        first, end = spellings.firsts[token], spellings.firsts[token + 1]
+        for at in range(first, end + (token == spellings.end_id)):
+            letter = spellings.letters[at] if at < end else _SPACE
+            is_space, before, word = letter == _SPACE, node, -1
+            if is_space:
+                words, node, word = words + (node != 0), 0, letters.words[max(node, 0)]
+            elif node >= 0:
+                node = _child(letters.firsts, letters.labels, node, letter)
+            if word < 0 and (before > 0 if is_space else before >= 0 > node):
+                log_prob, word = log_prob - letter_cost * letters.depths[before], ngrams.unknown
+            if node < 0:
+                log_prob -= letter_cost
+            if word >= 0:
+                score, history = _word(ngrams, history, word)
+                log_prob += score
+        if token == spellings.end_id:
+            log_prob += _word(ngrams, history, ngrams.end)[0]
+        gains[row, place] = alpha * (log_prob + letters.hopes[max(node, 0)]) + beta * words
+        after[row, place, 0], after[row, place, 1] = history, node
+    return gains, after

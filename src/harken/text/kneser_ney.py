@@ -1,0 +1,86 @@
+"""Interpolated, modified Kneser-Ney smoothing (Chen and Goodman, 1998)."""
+
+import logging
+from array import array
+from collections.abc import Iterable
+
+import numpy as np
+
+from harken.errors import ConfigError, DataError
+from harken.text.ngrams import END, MAX_ORDER, NEVER, START, UNKNOWN, NgramModel
+
+log = logging.getLogger(__name__)
+
+_FALLBACK_DISCOUNTS = (0, 0.5, 1, 1.5)  # by count: 0, 1, 2, and more
+_START_ID, _END_ID = 1, 2
+
+
+def estimate_ngrams(sentences: Iterable[str], order: int = 3) -> NgramModel:
+    """From lines of words. `<unk>` gets what smoothing leaves to a word that was never seen."""
+    if not 1 <= order <= MAX_ORDER:
+        raise ConfigError(f"The order is {order}. Choose one from 1 to {MAX_ORDER}.")
+    words, text = _numbered(sentences)
+    size = len(words)
+    # For each order: the n-grams' keys within it, their counts, and their suffixes in the last.
+    keys, counts = [np.arange(size)], [np.bincount(text, minlength=size)]
+    suffixes, opens_sentence = [np.zeros(size, np.int64)], keys[0] == _START_ID
+    counts[0][_START_ID] = 0
+    places, ngram_at = np.arange(len(text)), text.astype(np.int64)  # by where an n-gram ends
+    for _ in range(order - 1):
+        if not len(places := places[text[places] != _END_ID] + 1):
+            break
+        own, firsts, numbers, seen = np.unique(
+            ngram_at[places - 1] * size + text[places], True, True, True
+        )
+        suffixes.append(ngram_at[places[firsts]])
+        # A lower order counts the different words before it, where there can be any.
+        contexts = np.bincount(suffixes[-1], minlength=len(keys[-1]))
+        counts[-1] = np.where(opens_sentence, counts[-1], contexts)
+        ngram_at[places], opens_sentence = numbers, opens_sentence[own // size]
+        keys.append(own)
+        counts.append(seen)
+
+    probabilities, backoffs = [np.array([1 / (size - 1)])], []
+    for length, (own, seen, shorter) in enumerate(zip(keys, counts, suffixes, strict=True), 1):
+        histories, lower = own // size, probabilities[-1]
+        discounts = _discounts(seen, length)[np.minimum(seen, 3)]
+        totals, freed = (np.bincount(histories, each, len(lower)) for each in (seen, discounts))
+        backoffs.append(np.divide(freed, totals, out=np.ones(len(lower)), where=totals > 0))
+        kept = (seen - discounts) / totals[histories]
+        probabilities.append(kept + backoffs[-1][histories] * lower[shorter])
+    ends = np.cumsum([1, *map(len, keys)]).tolist()
+    log_probs = np.log(np.concatenate([[1], *probabilities[1:]]), dtype=np.float64)
+    log_probs[1 + _START_ID] = NEVER
+    return NgramModel(
+        words,
+        np.concatenate(
+            [[-1], *(own + size * at for own, at in zip(keys, [0, *ends], strict=False))]
+        ),
+        log_probs.astype(np.float32),
+        np.log(np.concatenate([[1], *backoffs[1:], np.ones(len(keys[-1]))])).astype(np.float32),
+        ends,
+    )
+
+
+def _numbered(sentences: Iterable[str]) -> tuple[list[str], np.ndarray]:
+    ids, text = {UNKNOWN: 0, START: _START_ID, END: _END_ID}, array("i")
+    for sentence in sentences:
+        words = [word for word in sentence.split() if word not in (START, END)]
+        if words:
+            text.extend([_START_ID, *(ids.setdefault(word, len(ids)) for word in words), _END_ID])
+    if not text:
+        raise DataError("The text has no words. Give a sentence on each line.")
+    return list(ids), np.asarray(text)
+
+
+def _discounts(counts: np.ndarray, order: int) -> np.ndarray:
+    """By count, from how many n-grams were seen once, twice, three and four times."""
+    times = np.bincount(counts[counts <= 4], minlength=5)[1:]
+    if times.all():
+        steps = np.arange(1, 4)
+        ratio = times[0] / (times[0] + 2 * times[1])
+        discounts = steps - (steps + 1) * ratio * times[1:] / times[:-1]
+        if (discounts > 0).all():
+            return np.append(0, discounts)
+    log.info("Too little text to estimate the %d-grams' discounts; using 0.5, 1 and 1.5", order)
+    return np.array(_FALLBACK_DISCOUNTS)
