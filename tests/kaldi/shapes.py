@@ -6,7 +6,6 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -212,6 +211,6 @@ def make(folder, seed):
 
 
 if __name__ == "__main__":
-    shutil.rmtree(MADE, ignore_errors=True)
-    MADE.mkdir()
+    for path in MADE.glob("*.*"):
+        path.unlink()
     make(MADE, seed=0)

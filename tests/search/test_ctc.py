@@ -6,6 +6,7 @@ import pytest
 
 from harken.search.ctc import PrefixSearch
 from harken.search.interfaces import Candidates
+from harken.search.pruning import best_tokens
 
 
 def random_frames(seed, time, tokens):
@@ -62,3 +63,14 @@ def test_the_kernel_is_not_given_what_it_cannot_check():
         PrefixSearch(2).advance(Candidates(np.zeros((3, 2)), np.zeros((4, 2), int)))
     with pytest.raises(ValueError, match="NaN"):
         search(np.full((3, 2), np.nan), 2)
+
+
+@pytest.mark.parametrize("size", [1, 7, 16, 33, 500])
+@pytest.mark.parametrize("count", [1, 10, 40])
+def test_the_best_tokens_are_those_of_a_stable_sort(size, count):
+    scores = np.random.default_rng(size).normal(0, 3, (2, 9, size)).round(1).astype(np.float32)
+    scores[0, 0, 3:] = -np.inf
+    expected = np.argsort(-scores, kind="stable")[..., :count]
+    log_probs, tokens = best_tokens(scores, count)
+    np.testing.assert_array_equal(tokens, expected)
+    np.testing.assert_array_equal(log_probs, np.take_along_axis(scores, expected, -1))

@@ -17,7 +17,7 @@ from harken.text.scripts import split_words
 
 log = logging.getLogger(__name__)
 
-ALPHAS, BETAS = (0.1, 0.2, 0.35, 0.5, 0.7, 1, 1.4, 2, 2.8), (-2, -1, 0, 1, 2, 3.5, 5)
+ALPHAS, BETAS = (0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1, 1.4, 2), (-2, -1, 0, 1, 2, 3.5, 5)
 
 
 def tune(

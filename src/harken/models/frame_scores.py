@@ -19,8 +19,9 @@ class FrameScores:
         return self.scores
 
     def ctc_candidates(self, count: int) -> Candidates:
-        tokens = np.argsort(-self.scores, axis=-1, kind="stable")[..., :count]
-        return Candidates(np.take_along_axis(self.scores, tokens, -1), tokens)
+        from harken.search.pruning import best_tokens  # loads Numba
+
+        return best_tokens(self.scores, count)
 
     def scorer(self, reverse: bool = False) -> None:
         return None

@@ -1,5 +1,6 @@
 """What every family's PyTorch network offers, and its weights on disk."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Self
@@ -48,7 +49,7 @@ class Network(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return next(itertools.chain(self.parameters(), self.buffers(), [torch.empty(0)])).device
 
     @property
     def size(self) -> int:

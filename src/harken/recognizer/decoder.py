@@ -13,7 +13,7 @@ from harken.search import DecodeOptions
 from harken.search.fusion import Summed
 from harken.search.graph_search import graph_search
 from harken.search.hotwords import HotwordScorer
-from harken.search.interfaces import Encoded, Guide, Hypothesis
+from harken.search.interfaces import Encoded, Guide, Hypothesis, Reading
 from harken.text import read_arpa
 from harken.text.phrases import Hotwords, read_hotwords, usable
 from harken.text.scripts import split_words
@@ -98,13 +98,16 @@ class Decoder:
     def _seconds(self, frames: int) -> float:
         return round(frames * self._frame_seconds, 4)
 
-    def _transcript(self, best: Hypothesis) -> Transcript:
-        if not (best.reading and self.graph):
+    def _transcript(self, best: Hypothesis | Reading) -> Transcript:
+        if isinstance(best, Hypothesis):
             return Transcript(self._spec.tokenizer.decode(best.tokens))
-        names, (spans, confidences, ranking, is_complete) = self.graph.words, best.reading
+        names = self.graph.words if self.graph else ()
+        ranking, spans, confidences, is_complete = best
         words = tuple(
             Word(names[id], self._seconds(start), self._seconds(end), confidence)
-            for id, (start, end), confidence in zip(best.tokens, spans, confidences, strict=True)
+            for id, (start, end), confidence in zip(
+                ranking[0].tokens, spans, confidences, strict=True
+            )
         )
         alternatives = tuple(
             Alternative(" ".join(names[id] for id in each.tokens), each.score) for each in ranking

@@ -42,7 +42,7 @@ class DecodingGraph:
         states = len(fst.final_costs)
         if not 0 <= fst.start < states:
             raise DataError(f"{fst.name} is empty, or has no start. Make the graph again.")
-        if not (fst.final_costs > -np.inf).all():
+        if not (fst.final_costs > graph_checks.LEAST_COST).all():
             raise DataError(f"{fst.name} has final costs that are no numbers. Make it again.")
         # Twice the place of a state's first arc, plus 1 if it has epsilons: one read tells both.
         self.index = 2 * fst.firsts

@@ -5,6 +5,8 @@ from numpy import ndarray
 
 from harken.simd import kernel
 
+LEAST_COST = -1e20  # far from where sums overflow
+
 
 @kernel
 def survey(
@@ -16,7 +18,7 @@ def survey(
         for arc in range(index[state] >> 1, (index[state + 1] >> 1) - gap, 4):
             label, word, target = cells[arc], cells[arc + 1], cells[arc + 3]
             is_known = 0 <= label < labels and 0 <= word < words and 0 <= target < len(entering)
-            if not (is_known and costs[arc + 2] > -np.inf):
+            if not (is_known and costs[arc + 2] > LEAST_COST):
                 return arc
             if not label:
                 index[state] |= 1

@@ -17,18 +17,26 @@ class GraphDecoder:
     """One utterance at a time. It holds only the paths within `lattice_beam` of a living one.
 
     Args:
-        word_costs: added for each of the graph's words.
+        options: `alpha` weighs the graph's costs, and `beta` is taken off for each word.
+        bonuses: taken off too, for each of the graph's words.
     """
 
     def __init__(
-        self, graph: DecodingGraph, options: DecodeOptions, word_costs: np.ndarray | None = None
+        self, graph: DecodingGraph, options: DecodeOptions, bonuses: np.ndarray | float = 0
     ) -> None:
-        costs = np.zeros(len(graph.words), np.float32)
-        costs[1:] = 0 if word_costs is None else word_costs[1:]
+        alpha, beta = options.weights(alpha=1, beta=0)
+        costs = np.full(len(graph.words), -(beta + bonuses), np.float32)
+        costs[0] = 0
         cells = graph.fst.cells
         self.graph = graph
         self._arrays = kernel.Graph(
-            cells, cells.view(np.float32), graph.index, graph.fst.gap, graph.columns, costs
+            cells,
+            cells.view(np.float32),
+            graph.index,
+            graph.fst.gap,
+            graph.columns,
+            costs,
+            np.float32(alpha),
         )
         self._limits = kernel.Limits(
             np.float32(options.beam),
@@ -55,11 +63,11 @@ class GraphDecoder:
                 return
             self._make_room(status, must_grow=True)
 
-    def advance(self, scores: np.ndarray, scale: float = 1) -> None:
-        """Take (time, columns) log-likelihoods, weighted by `scale`."""
+    def advance(self, scores: np.ndarray) -> None:
+        """Take (time, columns) log-likelihoods."""
         if scores.ndim != 2 or scores.shape[1] < self.graph.width:
             raise ValueError(f"the graph needs (time, {self.graph.width}) scores: {scores.shape}")
-        frames = np.multiply(scores, -scale, dtype=np.float32, order="C")
+        frames = np.multiply(scores, -self.graph.scale, dtype=np.float32, order="C")
         if not frames.min(initial=0) > -np.inf:
             raise DataError("The network's scores hold NaN or infinity. Check its weights.")
         status = kernel.FED
@@ -96,13 +104,13 @@ class GraphDecoder:
         trellis = self._trellis
         newest = slice(trellis.sizes[kernel.NEWEST], trellis.sizes[kernel.TOKENS])
         costs = trellis.costs[newest]
-        finals = costs + self.graph.fst.final_costs[trellis.states[newest]]
+        finals = costs + self._arrays.weight * self.graph.fst.final_costs[trellis.states[newest]]
         is_complete = has_ended and not self._is_stuck and bool(finals.min() < np.inf)
         costs = finals if is_complete else costs
         behind, beam = costs - costs.min(), self._limits.lattice_beam
         tokens, links = kernel.prune(trellis, behind, beam)
-        endings, last = np.full(len(tokens), np.inf, np.float32), behind[behind <= beam]
-        endings[len(tokens) - len(last) :] = last
+        endings, is_last = np.full(len(tokens), np.inf, np.float32), tokens >= newest.start
+        endings[is_last] = behind[tokens[is_last] - newest.start]
 
         # A token that was improved has its epsilons twice, and the later ones are right.
         arcs = np.maximum(links[:, kernel.ARC], ~links[:, kernel.ARC])

@@ -29,6 +29,7 @@ class Graph(NamedTuple):
     gap: int
     columns: ndarray
     word_costs: ndarray
+    weight: np.float32  # of the arcs' costs
 
 
 class Limits(NamedTuple):
@@ -102,7 +103,7 @@ def _cutoff(costs: ndarray, least: Any, limits: Limits, spare: ndarray) -> tuple
 @kernel
 def follow_epsilons(graph: Graph, limits: Limits, trellis: Trellis, cutoff: Any) -> int:
     """Complete the newest frame. Unless the result is `FED`, `sizes` is as it was."""
-    cells, arc_costs, places, gap, _, word_costs = graph
+    cells, arc_costs, places, gap, _, word_costs, weight = graph
     states, costs, links, totals, slots, expanded_at, sizes = trellis
     first, count, linked = sizes[NEWEST], sizes[TOKENS], sizes[LINKS]
     expanded_at[: count - first] = _INFINITY
@@ -119,7 +120,9 @@ def follow_epsilons(graph: Graph, limits: Limits, trellis: Trellis, cutoff: Any)
             for arc in range(places[state] >> 1, (places[state + _at(1)] >> 1) - gap, 4):
                 if cells[_at(arc)]:
                     continue
-                total = cost + arc_costs[_at(arc + 2)] + word_costs[_at(cells[_at(arc + 1)])]
+                total = (
+                    cost + weight * arc_costs[_at(arc + 2)] + word_costs[_at(cells[_at(arc + 1)])]
+                )
                 if not total < cutoff:
                     continue
                 if count == len(states) or linked == len(links):
@@ -148,7 +151,7 @@ def _take_frame(
     graph: Graph, limits: Limits, trellis: Trellis, frame: ndarray
 ) -> tuple[int, Any, Any]:
     """Follow the arcs that take a frame of costs. Gives a status, the old best and a cutoff."""
-    cells, arc_costs, places, gap, columns, word_costs = graph
+    cells, arc_costs, places, gap, columns, word_costs, weight = graph
     states, costs, links, totals, slots, spare, sizes = trellis
     before, first, linked = sizes[NEWEST], sizes[TOKENS], sizes[LINKS]
     best = before + costs[before:first].argmin()
@@ -170,7 +173,7 @@ def _take_frame(
             return NO_SLOTS, least, cutoff
         for arc in range(start, end, 4):
             label = cells[_at(arc)]
-            total = cost + arc_costs[_at(arc + 2)] + frame[_at(columns[_at(label)])]
+            total = cost + weight * arc_costs[_at(arc + 2)] + frame[_at(columns[_at(label)])]
             total += word_costs[_at(cells[_at(arc + 1)])]
             if not (total < cutoff and label):
                 continue

@@ -15,37 +15,33 @@ _RESCORED = 50  # readings that are checked for whole hotword phrases
 
 def graph_search(
     encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
-) -> list[Hypothesis]:
+) -> list[Reading]:
     """The cheapest path, by the scores, `alpha` times the graph's costs, and `beta` a word."""
     from harken.search.graph_decoder import GraphDecoder  # loads Numba
 
     if not (graph := guide.graph):
         raise ConfigError("graph_search needs a graph. Load the model with a language model.")
-    alpha, beta = options.weights(alpha=1, beta=0)
     # The search cannot see a phrase coming, so each of its words is favoured wherever it stands.
     loans = np.zeros(len(graph.words), np.float32)
     for phrase, bonus in guide.phrases.items():
         np.maximum.at(loans, list(phrase), bonus / len(phrase))
-    decoder, hypotheses = GraphDecoder(graph, options, -(beta + loans) / alpha), []
+    decoder, readings = GraphDecoder(graph, options, loans), []
     for scores, length in zip(encoded.ctc_log_probs(), encoded.lengths, strict=True):
         decoder.reset()
-        decoder.advance(scores[:length], graph.scale / alpha)
+        decoder.advance(scores[:length])
         lattice, found = decoder.lattice(), []
         wanted = max(options.nbest, _RESCORED * bool(guide.phrases))
         for links, cost in itertools.islice(lattice.paths(), wanted):
             words = lattice.words_of(links)
             bonus = _earned(words, guide.phrases) - loans[words].sum() if guide.phrases else 0
-            found.append((Hypothesis(tuple(words), float(bonus - alpha * cost)), links))
+            found.append((Hypothesis(tuple(words), float(bonus - cost)), links))
         found.sort(key=lambda pair: -pair[0].score)
         best, links = found[0]
-        reading = Reading(
-            _spans(graph, lattice.labels[links], lattice.words[links]),
-            lattice.confidences(best.tokens).tolist(),
-            [hypothesis for hypothesis, _ in found[: options.nbest]],
-            lattice.is_complete,
-        )
-        hypotheses.append(best._replace(reading=reading))
-    return hypotheses
+        ranking = [hypothesis for hypothesis, _ in found[: options.nbest]]
+        spans = _spans(graph, lattice.labels[links], lattice.words[links])
+        confidences = lattice.confidences(best.tokens).tolist()
+        readings.append(Reading(ranking, spans, confidences, lattice.is_complete))
+    return readings
 
 
 def _earned(words: list[int], phrases: Mapping[tuple[int, ...], float]) -> float:

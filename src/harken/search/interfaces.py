@@ -11,21 +11,18 @@ from harken.search.options import DecodeOptions
 BLANK_ID = 0
 
 
-class Reading(NamedTuple):
-    """What a graph search tells besides the words."""
-
-    spans: list[tuple[int, int]]  # each word's first frame, and the one after its last
-    confidences: list[float]
-    ranking: list["Hypothesis"]  # the best one first
-    is_complete: bool
-
-
 class Hypothesis(NamedTuple):
-    """With a `reading`, the tokens are the graph's words."""
-
     tokens: tuple[int, ...]
     score: float
-    reading: Reading | None = None
+
+
+class Reading(NamedTuple):
+    """What a graph search finds. Its hypotheses' tokens are the graph's words."""
+
+    ranking: list[Hypothesis]  # the best one first; the rest is about that one
+    spans: list[tuple[int, int]]  # each word's first frame, and the one after its last
+    confidences: list[float]
+    is_complete: bool
 
 
 class Candidates(NamedTuple):
@@ -120,4 +117,4 @@ class Encoded(Protocol):
         """If the model is a transducer."""
 
 
-Search = Callable[[Encoded, DecodeOptions, Guide], list[Hypothesis]]
+Search = Callable[[Encoded, DecodeOptions, Guide], Sequence[Hypothesis | Reading]]

@@ -52,10 +52,12 @@ def _child(firsts: ndarray, labels: ndarray, node: int, label: int) -> int:
 @inline
 def _word(ngrams: Ngrams, history: int, word: int) -> tuple[float, int]:
     total = 0.0
-    while history and (child := _child(ngrams.firsts, ngrams.labels, history, word)) < 0:
+    while history:
+        child = _child(ngrams.firsts, ngrams.labels, history, word)
+        if child >= 0:
+            return total + ngrams.log_probs[child], child
         total, history = total + ngrams.backoffs[history], ngrams.suffixes[history]
-    child = child if history else 1 + word
-    return total + ngrams.log_probs[child], child
+    return total + ngrams.log_probs[1 + word], 1 + word
 
 
 @kernel

@@ -69,7 +69,7 @@ class Optimisation:
         groups = [rest] if config.optimizer == "muon" else [rest, {"params": hidden}]
         adam = torch.optim.AdamW(groups, rate, (0.9, 0.98), weight_decay=decay, fused=True)
         self._optimizers: list[torch.optim.Optimizer] = [adam]
-        if config.optimizer == "muon":
+        if config.optimizer == "muon" and hidden:
             fast = config.precision != "float32" and has_fast_bfloat16(self._device)
             self._optimizers.append(
                 Muon(hidden, rate, decay, torch.bfloat16 if fast else torch.float32)

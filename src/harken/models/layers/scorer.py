@@ -11,10 +11,13 @@ from harken.collate import collate_tokens
 from harken.models.layers.attention import KeysAndValues
 from harken.models.layers.decoder import Decoder, Source, teacher_forcing
 from harken.search.interfaces import Candidates
+from harken.search.pruning import best_tokens
 
 
 def best_candidates(log_probs: Tensor, count: int) -> Candidates:
     """Prune the last axis on the device, and bring the rest to NumPy."""
+    if log_probs.device.type == "cpu":
+        return best_tokens(log_probs.detach().float().numpy(), count)
     best, tokens = log_probs.topk(min(count, log_probs.shape[-1]))
     return Candidates(best.cpu().numpy(), tokens.cpu().numpy())
 
