@@ -11,7 +11,7 @@ from pathlib import Path
 import harken
 from benchmarks.timing import data_folder
 from harken import evaluation, text
-from harken.graphs.lexicon import read_lexicon
+from harken.text.lexicon import read_lexicon
 from harken.text.scoring import align
 
 RARE_BELOW = 15

@@ -6,13 +6,13 @@ import pytest
 
 from harken.errors import DataError
 from harken.graphs import ctc
-from harken.graphs.lexicon import read_lexicon
 from harken.graphs.words import grammar_fst
 from harken.models.frame_scores import FrameScores
 from harken.search import DecodeOptions
 from harken.search.graph_search import graph_search
 from harken.search.interfaces import Guide
 from harken.text import estimate_ngrams, make_tokenizer, write_arpa
+from harken.text.lexicon import read_lexicon
 
 LINES = ["a ab", "aa b ab", "b b a", "ba", "a ab b"]
 TOKENIZER = make_tokenizer(LINES, "characters")

@@ -17,7 +17,8 @@ def train(
         str,
         Argument(
             metavar="PRESET|FILE.yaml",
-            help="A file, or -small or -base after u2, ds2, transducer, u2_st, u2_kaldi or lm.",
+            help="A file, or -small or -base after u2, ds2, transducer, lfmmi, u2_st, u2_kaldi or "
+            "lm.",
         ),
     ],
     train: Annotated[list[str], Option(help="A corpus to train on. Repeat it for several.")],

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from harken.graphs.lexicon import read_lexicon
 from harken.graphs.operations import compose, from_rows
 from harken.graphs.words import Pause, Spellings, unit_label, word_graph
 from harken.kaldi.fst import Fst
@@ -12,6 +11,7 @@ from harken.kaldi.mapped_fst import map_fst
 from harken.search.graph import INSIDE_WORD, PAUSE, WORD_START, DecodingGraph
 from harken.search.interfaces import BLANK_ID
 from harken.text import Tokenizer, read_arpa
+from harken.text.lexicon import read_lexicon
 from harken.text.phrases import usable
 from harken.text.tokenizer import SPACE
 

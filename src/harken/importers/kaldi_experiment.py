@@ -14,11 +14,10 @@ from harken.importers.kaldi_layout import first_file, need_file
 from harken.kaldi import read_conf
 from harken.kaldi.ivectors import IvectorOptions
 from harken.kaldi.nnet.summary import describe_nnet
-from harken.kaldi.symbols import read_symbols
 from harken.models.folder import ModelSpec
 from harken.models.kaldi import description as kaldi
+from harken.models.kaldi.graph import graph_files
 from harken.search import DecodeOptions
-from harken.text.tokenizer import BLANK, END, UNKNOWN, Tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -40,20 +39,19 @@ def read_experiment(
     folder, network = layout.find_network(source)
     graph = layout.find_graph(folder, graph)
     facts = describe_nnet(network)
-    _check_pdfs(network, facts["pdfs"], graph)
+    if not facts["pdfs"]:
+        raise DataError(
+            f"{network} has no transition model. Give the final.mdl, not a raw network."
+        )
+    paths, words = graph_files(network, graph, facts["pdfs"])
     stated = _conf(folder, "conf/model.conf", "conf/online.conf")
     features, front_end = _front_end(folder, features, facts["inputs"]["input"])
-    paths = {
-        kaldi.NETWORK: network,
-        kaldi.GRAPH: graph,
-        kaldi.BOUNDARIES: first_file(graph.parent, "phones/word_boundary.int", "word_boundary.int"),
-        kaldi.SILENCES: first_file(graph.parent, "phones/silence.csl"),
-    }
     model: dict[str, Any] = dict(_CROSS_ENTROPY if facts["priors"] else _CHAIN)
     model |= {key: stated[key] for key in model if key in stated}
     if path := first_file(folder, "frame_subsampling_factor"):
         model["frame_subsampling_factor"] = files.read_text(path).strip()
-    cmvn, paths[kaldi.STATS] = _cmvn(folder, network, stated)
+    cmvn, stats = _cmvn(folder, network, stated)
+    paths |= {kaldi.STATS: stats} if stats else {}
     if "ivector" in facts["inputs"]:
         extractor = extractor or layout.find_extractor(folder)
         paths |= {place: need_file(extractor, name) for name, place in kaldi.EXTRACTOR.items()}
@@ -76,33 +74,14 @@ def read_experiment(
         "kaldi",
         description,
         front_end,
-        _words(need_file(graph.parent, "words.txt")),
+        words,
         DecodeOptions.parse(search, str(folder)),
-        {name: path for name, path in paths.items() if path},
+        paths,
     )
 
 
 def _conf(folder: Path, *names: str) -> dict[str, Any]:
     return read_conf(path) if (path := first_file(folder, *names)) else {}
-
-
-def _check_pdfs(network: Path, pdfs: int | None, graph: Path) -> None:
-    if not pdfs:
-        raise DataError(
-            f"{network} has no transition model. Give the final.mdl, not a raw network."
-        )
-    if (path := first_file(graph.parent, "num_pdfs")) and (
-        own := files.read_text(path).strip()
-    ) != str(pdfs):
-        raise DataError(
-            f"{graph} was made for {own[:20]} pdfs, and {network} has {pdfs}. Use the graph that "
-            "was made for this network."
-        )
-
-
-def _words(path: Path) -> Tokenizer:
-    words = [BLANK, *read_symbols(path)[1:]]
-    return Tokenizer("words", words + [each for each in (UNKNOWN, END) if each not in words])
 
 
 def _front_end(folder: Path, given: Path | None, size: int) -> tuple[Path, FrontEnd]:

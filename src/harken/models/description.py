@@ -2,9 +2,9 @@
 
 import importlib
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from harken.errors import ConfigError, UtteranceError
 from harken.features.options import FbankOptions, Features
@@ -12,6 +12,7 @@ from harken.search import DecodeOptions
 from harken.search.graph import DecodingGraph
 from harken.search.interfaces import Search
 from harken.settings import Settings, suggestion
+from harken.text import Tokenizer
 
 if TYPE_CHECKING:
     from harken.models.folder import ModelSpec
@@ -22,13 +23,24 @@ FAMILIES = {
     "u2_kaldi": "harken.models.u2_kaldi.description:U2KaldiDescription",
     "u2_st": "harken.models.u2_st.description:U2STDescription",
     "transducer": "harken.models.transducer.description:TransducerDescription",
+    "lfmmi": "harken.models.lfmmi.description:LfmmiDescription",
     "lm": "harken.models.lm.description:LanguageModelDescription",
     "kaldi": "harken.models.kaldi.description:KaldiDescription",
 }
 # PaddleSpeech's names for two searches.
 _OTHER_NAMES = {"ctc_greedy": "ctc_greedy_search", "ctc_beam_search": "ctc_prefix_beam_search"}
 
-Example = tuple[int, Sequence[int]]  # an utterance's feature frames and its labels
+Example = tuple[int, Sequence[Any]]  # an utterance's feature frames and its labels
+
+
+class Sources(NamedTuple):
+    """What a family may build on before training: the texts, and the paths under `data`."""
+
+    texts: Callable[[], Iterator[str]]
+    dev_texts: Callable[[], Iterator[str]]
+    lexicon: str | None
+    alignments: str | None
+    graph: str | None
 
 
 class Description(Settings):
@@ -41,6 +53,7 @@ class Description(Settings):
         features: the kind of its `features` settings.
         trainer: the `module:Class` that trains a family from outside the package; empty if it
             cannot be trained.
+        sources: the paths of `Sources` that it takes.
         files: those that its model folder may hold besides the usual ones.
         fewest_bins: the smallest feature size that the network takes.
     """
@@ -50,6 +63,7 @@ class Description(Settings):
     automatic: ClassVar[frozenset[str]] = frozenset()
     features: ClassVar[type[Features]] = FbankOptions
     trainer: ClassVar[str] = "harken.tasks:Trainer"
+    sources: ClassVar[tuple[str, ...]] = ()
     files: ClassVar[tuple[str, ...]] = ()
     fewest_bins: ClassVar[int] = 1
 
@@ -112,6 +126,16 @@ class Description(Settings):
     def frames_needed(self, labels: Sequence[int]) -> int:
         """The fewest output frames that can hold the labels. CTC puts a blank between repeats."""
         return len(labels) + sum(a == b for a, b in itertools.pairwise(labels))
+
+    def make_tokenizer(self, sources: Sources) -> Tokenizer | None:
+        """If its tokens are not those of `data.units`."""
+        return None
+
+    def make_files(self, sources: Sources, tokenizer: Tokenizer, folder: Path) -> None:
+        """Write its `files`."""
+
+    def find_files(self, folder: Path) -> dict[str, Path]:
+        return {name: folder / name for name in self.files if (folder / name).is_file()}
 
     def choose(self, examples: Sequence[Example]) -> dict[str, Any]:
         """Values for the `automatic` keys that suit a corpus."""

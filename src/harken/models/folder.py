@@ -78,15 +78,16 @@ class ModelSpec:
         family = find_family(
             config.get("family"), where, allow_commands or config.get("family") == trusted
         )
+        description = family.parse(config.get("model"), where, "model.")
         decode = DecodeOptions.parse(config.get("decode"), where, "decode.")
         named = {key: folder / name for key in _NAMED_BY_OPTIONS if (name := getattr(decode, key))}
         return cls(
             config["family"],
-            family.parse(config.get("model"), where, "model."),
+            description,
             family.features.parse(config.get("features"), where, "features."),
             Tokenizer.load(folder),
             decode.changed(named),
-            {name: folder / name for name in family.files if (folder / name).is_file()},
+            description.find_files(folder),
             folder,
         )
 

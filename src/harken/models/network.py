@@ -64,6 +64,9 @@ class Network(nn.Module):
         """The layers that give a score for each token."""
         raise NotImplementedError
 
+    def after_step(self, step: int) -> None:
+        """Is called after each update of the weights, with its number."""
+
     def adapt(self, features: Sequence[np.ndarray]) -> list[np.ndarray]:
         """What `encode` takes, from the (frames, bins) arrays of one speaker, in order."""
         return list(features)

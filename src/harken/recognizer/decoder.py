@@ -51,6 +51,7 @@ class Decoder:
         self.guide = self.guide_for(self.options)
         frames = spec.description.output_frames
         subsampling = round(12_000 / (frames(24_000) - frames(12_000)))
+        subsampling //= self.graph.repeats if self.graph else 1
         self._frame_seconds = subsampling * spec.features.frame_shift / 1000
 
     @property

@@ -22,6 +22,7 @@ class DecodingGraph:
         roles: for each input label, `PAUSE`, `WORD_START` or `INSIDE_WORD`.
         words: by output label.
         scale: on the scores, against the graph's costs.
+        repeats: the graph's frames for each frame of scores.
     """
 
     def __init__(
@@ -31,10 +32,12 @@ class DecodingGraph:
         roles: np.ndarray,
         words: Sequence[str],
         scale: float = 1,
+        repeats: int = 1,
     ) -> None:
         from harken.search import graph_checks  # loads Numba
 
         self.fst, self.roles, self.words, self.scale = fst, roles, words, scale
+        self.repeats = repeats
         self.columns = np.append(0, columns[1:]).astype(np.int32)
         self.width = int(self.columns.max()) + 1
         if self.columns.min() < 0 or len(roles) != len(columns):

@@ -68,6 +68,7 @@ class GraphDecoder:
         if scores.ndim != 2 or scores.shape[1] < self.graph.width:
             raise ValueError(f"the graph needs (time, {self.graph.width}) scores: {scores.shape}")
         frames = np.multiply(scores, -self.graph.scale, dtype=np.float32, order="C")
+        frames = frames.repeat(self.graph.repeats, 0) if self.graph.repeats > 1 else frames
         if not frames.min(initial=0) > -np.inf:
             raise DataError("The network's scores hold NaN or infinity. Check its weights.")
         status = kernel.FED

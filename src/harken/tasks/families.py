@@ -42,6 +42,14 @@ class TransducerTester(Tester, TransducerTrainer):
     pass
 
 
+class LfmmiTrainer(Trainer):
+    families = ("lfmmi",)
+
+
+class LfmmiTester(Tester, LfmmiTrainer):
+    pass
+
+
 class LanguageModelTrainer(TextTrainer):
     families = ("lm",)
 

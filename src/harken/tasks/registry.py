@@ -11,6 +11,7 @@ _PREFIXES = {
     "u2_kaldi": "U2",
     "u2_st": "U2ST",
     "transducer": "Transducer",
+    "lfmmi": "Lfmmi",
 }
 model_trainer_alias = {
     name: f"harken.tasks.families:{each}Trainer" for name, each in _PREFIXES.items()

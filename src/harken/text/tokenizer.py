@@ -8,7 +8,8 @@ from typing import Literal, Self
 import sentencepiece
 
 from harken import files
-from harken.errors import DataError
+from harken.errors import DataError, UtteranceError
+from harken.text.lexicon import Lexicon
 
 Units = Literal["characters", "words", "sentencepiece"]
 
@@ -38,10 +39,17 @@ class Tokenizer:
 
     Args:
         pieces: the bytes of a SentencePiece model, for those units.
+        lexicon: how each token is said, where the tokens are words and the network learns phones.
     """
 
-    def __init__(self, units: Units, tokens: Sequence[str], pieces: bytes | None = None) -> None:
-        self.units = units
+    def __init__(
+        self,
+        units: Units,
+        tokens: Sequence[str],
+        pieces: bytes | None = None,
+        lexicon: Lexicon | None = None,
+    ) -> None:
+        self.units, self.lexicon = units, lexicon
         self.tokens = list(tokens)
         self.split: Callable[[str], list[str]] = Splitter(units == "words", pieces)
         # A transcript that holds the word "<blank>" must not yield that token.
@@ -68,6 +76,15 @@ class Tokenizer:
             text = "".join(" " if token == SPACE else token for token in tokens)
         return " ".join(text.split())
 
+    def sounds(self, text: str) -> Sequence[int | str]:
+        """The fewest units that a network must give for the text: its tokens, or their phones."""
+        if not self.lexicon:
+            return self.encode(text)
+        if lacking := [word for word in text.split() if word not in self.ids or word == UNKNOWN]:
+            detail = f"it has {lacking[0]!r}. Add that to data.lexicon."
+            raise UtteranceError("word not in the lexicon", detail)
+        return [phone for word in text.split() for phone in min(self.lexicon[word], key=len)]
+
     def can_spell(self, text: str) -> bool:
         return self.unknown_id not in self.encode(text)
 
@@ -84,7 +101,12 @@ class Tokenizer:
     def save(self, folder: Path) -> None:
         if self._pieces:
             files.write_bytes(folder / _PIECES_FILE, self._pieces)
-        stored = {"units": self.units, "tokens": self.tokens}
+        stored: dict[str, object] = {"units": self.units, "tokens": self.tokens}
+        if lexicon := self.lexicon:
+            stored["lexicon"] = {
+                word: {" ".join(phones): cost for phones, cost in lexicon[word].items()}
+                for word in lexicon
+            }
         files.write_text(folder / TOKENS_FILE, json.dumps(stored, ensure_ascii=False, indent=0))
 
     @classmethod
@@ -96,6 +118,10 @@ class Tokenizer:
             if stored["units"] == "sentencepiece":
                 path = folder / _PIECES_FILE
                 pieces = path.read_bytes() or b"empty"
-            return cls(stored["units"], stored["tokens"], pieces)
-        except (ValueError, KeyError, TypeError, RuntimeError, OSError):
+            lexicon = {
+                word: {tuple(phones.split(" ")): float(own[phones]) for phones in own}
+                for word, own in stored.get("lexicon", {}).items()
+            }
+            return cls(stored["units"], stored["tokens"], pieces, lexicon or None)
+        except (ValueError, KeyError, AttributeError, TypeError, RuntimeError, OSError):
             raise DataError(f"{path} is missing or damaged. Copy the folder again.") from None

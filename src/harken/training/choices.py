@@ -3,9 +3,9 @@
 import logging
 import math
 import statistics
-from collections.abc import Iterator
 from typing import Any
 
+from harken.models.description import Sources
 from harken.settings import flatten
 from harken.text import Tokenizer
 from harken.text.vocabulary import build_tokenizer, choose_units, count_words
@@ -27,7 +27,11 @@ _WARMUP_SHARE = 0.08
 
 
 def choose(
-    recipe: Recipe, train: Split, start: StartingPoint | None = None, ranks: int = 1
+    recipe: Recipe,
+    train: Split,
+    sources: Sources,
+    start: StartingPoint | None = None,
+    ranks: int = 1,
 ) -> tuple[Config, Tokenizer]:
     """Fill the recipe's `auto` keys, and build the tokenizer. `start` has the last word."""
     given = start.settings() if start else {}
@@ -35,9 +39,7 @@ def choose(
     def fill(config: Config, choices: dict[str, Any]) -> Config:
         return recipe.fill(config, {key: given.get(key, choices[key]) for key in choices})
 
-    def texts() -> Iterator[str]:
-        return (text for entry in train.entries() for text in texts_of(entry, recipe.config.model))
-
+    texts = sources.texts
     entries = [entry for _, entry in train.sample(_EXAMPLES)]
     seconds = train.seconds(recipe.config.data.weights)
     usual_rate = statistics.median(entry.sample_rate for entry in entries)
@@ -58,7 +60,9 @@ def choose(
     if start and start.is_whole:
         tokenizer = start.tokenizer(texts())
     else:
-        tokenizer = build_tokenizer(words, config.data.units, config.data.pieces)
+        tokenizer = config.model.make_tokenizer(sources) or build_tokenizer(
+            words, config.data.units, config.data.pieces
+        )
     examples = [
         (
             feature_frames(entry, config),

@@ -43,6 +43,18 @@ class DataConfig(Settings):
     pieces: PositiveInt | None = Field(
         None, description="The most SentencePiece units; null suits them to the text."
     )
+    lexicon: str | None = Field(
+        None, description="For `lfmmi`: the words' phones; null spells them."
+    )
+    alignments: str | None = Field(
+        None, description="For `lfmmi`: a folder of Kaldi's alignments, to learn those instead."
+    )
+    graph: str | None = Field(
+        None, description="Their graph's folder; null means `graph` in theirs."
+    )
+    chunk_frames: int = Field(
+        150, ge=20, description="The length of the chunks that those are cut into."
+    )
     weights: tuple[Annotated[float, Field(gt=0, le=1000)], ...] | None = Field(
         None,
         description="How many times each `--train` corpus comes in an epoch, as in `[1, 2.5]`.",
@@ -128,7 +140,10 @@ class Config(Settings):
         return parse_config, (self.model_dump(), "the first rank")
 
     @model_validator(mode="after")
-    def _check_bins(self) -> Self:
+    def _check_fit(self) -> Self:
+        for key in ("lexicon", "alignments", "graph"):
+            if getattr(self.data, key) and key not in self.model.sources:
+                raise ValueError(f"the family {self.family} takes no data.{key}; lfmmi does")
         if self.features.size < self.model.fewest_bins:
             raise ValueError(
                 f"features.num_mel_bins or size must be {self.model.fewest_bins} or more"

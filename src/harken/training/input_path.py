@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from harken.streamdata.seeds import Sample
 from harken.streamdata.stage import Stage
 from harken.streamdata.workers import run_stages
 from harken.text import Tokenizer
-from harken.training import targets
+from harken.training import frame_labels, targets
 from harken.training.config import Config
 from harken.training.corpora import Split
 from harken.training.ranks import Ranks
@@ -118,14 +119,17 @@ def loaders(
         if data.workers == "auto"
         else data.workers,
     )
-    validation = validation_stages(config, tokenizer)
+    training, validation = training_stages(config, tokenizer), validation_stages(config, tokenizer)
+    collate = targets.padding()
+    if data.alignments:
+        alignments = frame_labels.Alignments(Path(data.alignments))
+        # The labels hold only at the recording's own pace.
+        steady = config.changed({"augment": {"speeds": [1], "stretch": 0, "time_warp_frames": 0}})
+        training = [*training_stages(steady, tokenizer), frame_labels.label(alignments, True)]
+        validation.append(frame_labels.label(alignments, False))
+        collate = frame_labels.chunks(data.chunk_frames)
     return (
-        loader(
-            train.corpora,
-            training_stages(config, tokenizer),
-            collate=targets.padding(),
-            weights=data.weights,
-        ),
+        loader(train.corpora, training, collate=collate, weights=data.weights),
         loader(dev.corpora, validation, collate=targets.padding_with_texts(), shuffle=False),
     )
 

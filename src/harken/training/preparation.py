@@ -1,18 +1,21 @@
 """Everything before the first step: pack, choose, hold out and screen."""
 
+import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from harken.errors import ConfigError
 from harken.features.cmvn import check_stored
 from harken.features.options import StoredOptions
+from harken.models.description import Description, Sources
 from harken.shards.index import Entry
 from harken.text import Tokenizer
 from harken.training import choices, input_path
 from harken.training.config import Config, Recipe
 from harken.training.corpora import Split, fingerprint, hold_out, open_split, warn_of_overlap
+from harken.training.frame_labels import Alignments
 from harken.training.run_folder import RunFolder
 from harken.training.starting_point import StartingPoint
 from harken.training.targets import check_fit, texts_of
@@ -67,6 +70,10 @@ def starting_point(config: Config, args: RunArguments) -> StartingPoint | None:
     return StartingPoint(args.init, config, args.allow_commands) if args.init else None
 
 
+def _texts(split: Split, model: Description) -> Iterator[str]:
+    return (text for entry in split.entries() for text in texts_of(entry, model))
+
+
 def prepare_run(
     recipe: Recipe, args: RunArguments, run: RunFolder, resuming: bool, ranks: int
 ) -> Prepared:
@@ -101,18 +108,34 @@ def prepare_run(
     if resuming:
         tokenizer = Tokenizer.load(run.path)
     else:
-        config, tokenizer = choices.choose(recipe, train, start, ranks)
+        sources = Sources(
+            functools.partial(_texts, train, config.model),
+            functools.partial(_texts, dev, config.model),
+            **config.data.model_dump(include={"lexicon", "alignments", "graph"}),
+        )
+        config, tokenizer = choices.choose(recipe, train, sources, start, ranks)
         tokenizer.save(run.path)
+        for path in config.model.find_files(run.path).values():  # of a start that failed
+            path.unlink()
+        if start and start.is_whole:
+            start.copy_files(run.path)
+        else:
+            config.model.make_files(sources, tokenizer, run.path)
     run.remember(recipe, config, prints, resuming)
 
     def fits(entry: Entry) -> bool:
         if isinstance(config.features, StoredOptions):
             check_stored(entry.feature_size, entry.sample_rate, config.features)
         frames = input_path.feature_frames(entry, config)
-        check_fit(config.model, frames, map(tokenizer.encode, texts_of(entry, config.model)))
+        check_fit(config.model, frames, map(tokenizer.sounds, texts_of(entry, config.model)))
         return True
 
     train, dev = train.select(fits), dev.select(fits)
+    alignments = Alignments(Path(config.data.alignments)) if config.data.alignments else None
+    if alignments:
+        train = train.select(
+            lambda each: alignments.fit(each.id, input_path.feature_frames(each, config)).size > 0
+        )
     for role, split in (("train", train), ("dev", dev)):
         split.tally.write(run.skipped / f"{role}.jsonl")
         checked(split)

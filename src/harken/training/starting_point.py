@@ -1,6 +1,7 @@
 """Starting a run from a trained model: all of it, or its encoder."""
 
 import hashlib
+import shutil
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,7 +15,15 @@ from harken.text import Tokenizer
 from harken.training.config import Config, Recipe
 
 # These leave the weights' meaning as it is.
-_FREE = ("dither", "dropout", "dynamic_chunks", "dynamic_left_chunks", "_weight", "smoothing")
+_FREE = (
+    "dither",
+    "dropout",
+    "dynamic_chunks",
+    "dynamic_left_chunks",
+    "_weight",
+    "smoothing",
+    "_regularize",
+)
 _SHOWN_TOKENS = 8
 
 
@@ -77,6 +86,10 @@ class StartingPoint:
                 "layers afresh."
             )
         return tokenizer
+
+    def copy_files(self, folder: Path) -> None:
+        for name, path in self._spec.files.items():
+            shutil.copyfile(path, folder / name)
 
     def copy_into(self, network: Network) -> None:
         source = load_network(self._spec, "cpu")

@@ -1,6 +1,7 @@
 """The texts that a family learns: a transcript, a translation, or both."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import torch
 
@@ -21,7 +22,7 @@ def texts_of(entry: Entry, model: Description) -> list[str]:
     return [model.text_of(entry, target) for target in model.targets]
 
 
-def check_fit(model: Description, frames: int, targets: Iterable[Sequence[int]]) -> None:
+def check_fit(model: Description, frames: int, targets: Iterable[Sequence[Any]]) -> None:
     """Refuse labels that the frames cannot hold, since their loss would be infinite."""
     pairs = zip(model.targets, targets, strict=True)
     aligned = [labels if model.is_aligned(name) else labels[:1] for name, labels in pairs]
@@ -41,8 +42,9 @@ def label(source: Iterable[Sample], model: Description, tokenizer: Tokenizer) ->
     for sample in source:
         texts = [sample[_SAMPLE_KEYS[target]] for target in model.targets]
         labels = [tokenizer.encode(text) for text in texts]
+        sounds = list(map(tokenizer.sounds, texts)) if tokenizer.lexicon else labels
         try:
-            check_fit(model, len(sample["feat"]), labels)
+            check_fit(model, len(sample["feat"]), sounds)
         except UtteranceError as error:
             raise UtteranceError("transcript too long once sped up", error.detail) from None
         yield sample | {"txt": texts[0], "label": labels[0], "labels": labels}

@@ -1,6 +1,7 @@
 """The loop that trains every family."""
 
 import contextlib
+import functools
 import logging
 import math
 import time
@@ -90,7 +91,7 @@ class Trainer:
         self._accounts = Accounts(self.folder, self.ranks, self.config.data.max_skipped)
         self.setup_dataloader()
         self.setup_model()
-        if any((self.config.decode.lm, self.config.decode.hotwords)):
+        if any((self.config.decode.lm, self.config.decode.hotwords, self.spec.files)):
             Decoder(self.spec, None, "cpu")  # so that a fault in those files shows before training
         accelerate(self.model, self.config.train)
         self._optimisation = Optimisation(self.model, self.config.train)
@@ -145,7 +146,8 @@ class Trainer:
     def setup_model(self) -> None:
         config = self.config
         self.spec = ModelSpec(
-            config.family, config.model, config.features, self.data.tokenizer, config.decode
+            *(config.family, config.model, config.features, self.data.tokenizer, config.decode),
+            files=config.model.find_files(self.folder.path),
         )
         self._seed_torch(0)
         self.model = build_network(self.spec).to(self.device)
@@ -158,13 +160,17 @@ class Trainer:
 
         return self.model(*moved(batch[1:]))
 
+    @functools.cached_property
+    def _recognizer(self) -> Recognizer:
+        quickest = self.spec.description.for_validation(self.spec.decode)
+        return Recognizer(replace(self.spec, decode=quickest), self.model)
+
     @torch.no_grad()
     def valid(self) -> dict[str, float]:
         """The dev set's mean loss, and its WER under the family's quickest search."""
         self.model.eval()
         self.ranks.share_buffers(self.model)
-        quickest = self.spec.description.for_validation(self.spec.decode)
-        recognizer = Recognizer(replace(self.spec, decode=quickest), self.model)
+        recognizer = self._recognizer
         loss, references, hypotheses = 0.0, [], []
         self.valid_loader.set_epoch(0)
         for batch, texts in filter(None, self.valid_loader):
@@ -276,6 +282,7 @@ class Trainer:
         sums = {"utterances": float(utterances)} | self.ranks.add(own)
         norm = self._optimisation.step(rate)
         if math.isfinite(norm + sums["loss"]):
+            self.model.after_step(state.step)
             state.failures_in_a_row = 0
             state.loss_sums = {name: sums[name] + state.loss_sums.get(name, 0) for name in sums}
             return {"lr": rate, "grad_norm": norm}

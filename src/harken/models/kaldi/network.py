@@ -13,7 +13,8 @@ from harken.kaldi.ivectors import IvectorExtractor
 from harken.kaldi.nnet.network import load_nnet
 from harken.models.folder import ModelSpec
 from harken.models.frame_scores import FrameScores
-from harken.models.kaldi.description import EXTRACTOR, NETWORK, STATS, KaldiDescription
+from harken.models.kaldi.description import EXTRACTOR, STATS, KaldiDescription
+from harken.models.kaldi.graph import MODEL
 from harken.models.network import Network, pad_features
 from harken.search import DecodeOptions
 
@@ -24,7 +25,7 @@ class KaldiNetwork(Network):
         self._config = config = cast(KaldiDescription, spec.description)
         features = cast(FrontEnd, spec.features)
         self.nnet = nnet = load_nnet(
-            spec.file(NETWORK),
+            spec.file(MODEL),
             use_priors=True,
             online_ivector_period=config.ivector and config.ivector.ivector_period,
             extra_left_context_initial=0,
@@ -57,7 +58,7 @@ class KaldiNetwork(Network):
         ):
             if own != other:
                 raise DataError(
-                    f"{spec.file(NETWORK)}: the network has {own} {what}, and the rest of the "
+                    f"{spec.file(MODEL)}: the network has {own} {what}, and the rest of the "
                     f"model has {other}. Use the files of one experiment together."
                 )
 

@@ -1,8 +1,8 @@
 """The shapes of the shared encoder and decoder. The defaults are the published U2++'s."""
 
-from typing import Literal, Self, TypeVar
+from typing import ClassVar, Literal, Self, TypeVar
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from harken.settings import Settings
 
@@ -63,6 +63,28 @@ class EncoderConfig(Settings):
         if self.kind == "conformer" and not self.causal and self.conv_kernel % 2 == 0:
             raise ValueError("conv_kernel must be odd unless causal is true")
         return self
+
+
+class TdnnfConfig(Settings):
+    """A factorised time-delay network. Each block sees one of its own frames to each side."""
+
+    factor: ClassVar[int] = 3
+
+    width: PositiveInt = Field(1536, description="Values in a frame.")
+    bottleneck: PositiveInt = Field(160, description="Values after the semi-orthogonal factor.")
+    first_context: int = Field(
+        1, ge=1, le=50, description="Frames to each side in the first layer."
+    )
+    early_blocks: NonNegativeInt = Field(
+        3, description="Blocks before two frames of three are dropped."
+    )
+    blocks: PositiveInt = Field(13, description="Blocks after that.")
+    dropout: float = Field(0.1, ge=0, lt=1, description="Dropout rate.")
+    feature_floor: float | None = Field(None, description="Lower features are raised to this.")
+    subtract_mean: bool = Field(False, description="Take each utterance's mean from its features.")
+
+    def output_frames(self, frames: Count) -> Count:
+        return (frames + self.factor - 1) // self.factor  # type: ignore[operator, return-value]
 
 
 class DecoderConfig(Settings):

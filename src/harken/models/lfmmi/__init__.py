@@ -1,0 +1,1 @@
+"""A network over the sounds of phones, trained with LF-MMI or on alignments."""

@@ -1,0 +1,95 @@
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field, PositiveFloat, field_validator
+
+from harken.errors import ConfigError
+from harken.models.description import Description, Sources
+from harken.models.ds2.description import RecurrentConfig
+from harken.models.folder import ModelSpec
+from harken.models.kaldi import graph as kaldi
+from harken.models.layers.config import EncoderConfig, TdnnfConfig
+from harken.models.lfmmi import flat_start, from_alignments
+from harken.search import DecodeOptions
+from harken.search.graph import DecodingGraph
+from harken.search.graph_search import graph_search
+from harken.search.interfaces import Search
+from harken.text import Tokenizer
+
+_SCALE_WITH_PRIORS = 0.1
+
+
+class LfmmiDescription(Description):
+    """Its tokens are words. Trained on alignments, it has Kaldi's files in the place of its own."""
+
+    network: ClassVar[str] = "harken.models.lfmmi.network:LfmmiNetwork"
+    searches: ClassVar[Mapping[str, Search]] = {"graph_search": graph_search}
+    sources: ClassVar[tuple[str, ...]] = ("lexicon", "alignments", "graph")
+    files: ClassVar[tuple[str, ...]] = (*flat_start.FILES, *kaldi.FILES, from_alignments.PRIORS)
+    fewest_bins: ClassVar[int] = 7
+
+    tdnnf: TdnnfConfig = TdnnfConfig()
+    encoder: EncoderConfig | RecurrentConfig | None = Field(
+        None, description="That of `u2` or `ds2`, with its `kind`, in the TDNN-F's place."
+    )
+    context: Literal["monophone", "biphone"] = Field(
+        "biphone", description="Whether a phone's sound depends on the phone before it."
+    )
+    biphone_count: PositiveFloat = Field(100, description="Rarer pairs of phones share a sound.")
+    phone_order: Literal[3, 4] = Field(3, description="Of the denominator's n-grams of phones.")
+    word_order: int = Field(
+        2, ge=1, le=10, description="Of the n-grams for decoding without `--lm`."
+    )
+    leaky_hmm_coefficient: float = Field(0.1, gt=0, le=1, description="The denominator's leak.")
+    l2_regularize: float = Field(5e-5, ge=0, description="Weight of the outputs' squares.")
+    xent_regularize: float = Field(0.1, ge=0, description="Weight of a cross-entropy head's loss.")
+
+    @field_validator("encoder", mode="before")
+    @classmethod
+    def _by_kind(cls, value: object) -> object:
+        if not isinstance(value, dict):
+            return value
+        config = RecurrentConfig if value.get("kind") in ("lstm", "gru") else EncoderConfig
+        return config.parse(value, "its settings")
+
+    @property
+    def _subsampling(self) -> Any:
+        return self.encoder.subsampling if self.encoder else self.tdnnf
+
+    @property
+    def factor(self) -> int:
+        """Feature frames for each of the network's."""
+        return int(self._subsampling.factor)
+
+    def output_frames(self, frames: int) -> int:
+        return int(self._subsampling.output_frames(frames))
+
+    def frames_needed(self, labels: Sequence[int]) -> int:
+        return len(labels)
+
+    def make_tokenizer(self, sources: Sources) -> Tokenizer:
+        return (from_alignments if sources.alignments else flat_start).make_tokenizer(sources)
+
+    def make_files(self, sources: Sources, tokenizer: Tokenizer, folder: Path) -> None:
+        if sources.alignments:
+            from_alignments.make_files(sources, folder)
+        else:
+            least = self.biphone_count if self.context == "biphone" else float("inf")
+            flat_start.make_files(
+                sources, tokenizer, folder, self.phone_order, least, self.word_order
+            )
+
+    def search(self, options: DecodeOptions) -> tuple[str, Search]:
+        if options.chunk and getattr(self.encoder, "bidirectional", not self.encoder):
+            raise ConfigError("This encoder takes the whole utterance. Leave --chunk out.")
+        return super().search(options)
+
+    def for_validation(self, options: DecodeOptions) -> DecodeOptions:
+        return options.changed({"hotwords": None, "nbest": 1, "lattice_beam": 0, "max_active": 600})
+
+    def graph(self, spec: ModelSpec, options: DecodeOptions) -> DecodingGraph:
+        if kaldi.GRAPH not in spec.files:
+            return flat_start.decoding_graph(spec, options)
+        kaldi.refuse_other_words(options)
+        return kaldi.open_graph(spec, _SCALE_WITH_PRIORS, self.factor)

@@ -1,0 +1,124 @@
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from harken.collate import ChainGraph, ChainGraphBatch
+from harken.graphs.chain import PhoneModel
+from harken.kaldi import read_object
+from harken.losses.lfmmi import LIMIT, lfmmi_terms
+from harken.models.ds2.description import RecurrentConfig
+from harken.models.ds2.network import RecurrentEncoder
+from harken.models.folder import ModelSpec
+from harken.models.frame_scores import FrameScores
+from harken.models.layers.encoder import Encoder
+from harken.models.layers.tdnnf import SemiOrthogonal, Tdnnf
+from harken.models.lfmmi import flat_start
+from harken.models.lfmmi.description import LfmmiDescription
+from harken.models.lfmmi.from_alignments import PRIORS
+from harken.models.network import Network, pad_features
+from harken.search import DecodeOptions
+
+_KEPT_NUMERATORS, _CONSTRAIN_EVERY = 5000, 4
+
+
+class LfmmiNetwork(Network):
+    encoder: Any
+    log_priors: Tensor | None
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self._config = config = cast(LfmmiDescription, spec.description)
+        self._tokenizer, bins, log_priors = spec.tokenizer, spec.features.size, None
+        if isinstance(config.encoder, RecurrentConfig):
+            self.encoder = RecurrentEncoder(config.encoder, bins)
+            width = self.encoder.width
+        else:
+            self.encoder = (
+                Encoder(config.encoder, bins) if config.encoder else Tdnnf(config.tdnnf, bins)
+            )
+            width = (config.encoder or config.tdnnf).width
+        if PRIORS in spec.files:
+            counts = torch.tensor(read_object(spec.file(PRIORS), "vector"))
+            log_priors, pdfs = (counts / counts.sum()).log().float(), len(counts)
+        else:
+            self._phones = PhoneModel.load(spec.file(flat_start.PHONES))
+            self._numerator = functools.lru_cache(_KEPT_NUMERATORS)(self._make_numerator)
+            pdfs = self._phones.num_pdfs
+        self.register_buffer("log_priors", log_priors)
+        self.output = nn.Linear(width, pdfs)
+        self.xent = (
+            nn.Linear(width, pdfs) if config.xent_regularize and log_priors is None else None
+        )
+        for layer in self.output_layers():  # so that at first, every alignment is as good
+            for values in layer.parameters():
+                nn.init.zeros_(values)
+
+    def learn_normalisation(self, features: Iterable[np.ndarray]) -> None:
+        self.encoder.normalisation.learn(features)
+
+    def output_layers(self) -> list[nn.Module]:
+        return [self.output, *filter(None, [self.xent])]
+
+    def after_step(self, step: int) -> None:
+        for layer in self.modules() if step % _CONSTRAIN_EVERY == 0 else ():
+            if isinstance(layer, SemiOrthogonal):
+                layer.constrain()
+
+    @functools.cached_property
+    def _denominator(self) -> ChainGraph:
+        return ChainGraph(self._phones.denominator(), "leaky", "ones")
+
+    @functools.cached_property
+    def _spellings(self) -> dict[str, Any]:
+        return flat_start.numbered(self._tokenizer.lexicon or {}, self._phones.phones)
+
+    def _make_numerator(self, labels: tuple[int, ...]) -> ChainGraph:
+        words = [self._spellings[self._tokenizer.tokens[id]] for id in labels if id >= 0]
+        return ChainGraph(self._phones.numerator(words), log_domain=True)
+
+    def forward(
+        self, feats: Tensor, feat_lengths: Tensor, labels: Tensor, label_lengths: Tensor
+    ) -> dict[str, Tensor]:
+        """`labels` are (batch, length) words; from alignments, a pdf for each frame of `feats`."""
+        config, (frames, lengths) = self._config, self.encoder(feats, feat_lengths)
+        outputs = self.output(frames)
+        if self.log_priors is not None:
+            log_probs = outputs.float().log_softmax(-1).repeat_interleave(config.factor, 1)
+            labels = labels[:, : log_probs.shape[1]]
+            labels = labels.masked_fill(
+                torch.arange(labels.shape[1], device=labels.device)
+                >= config.factor * lengths[:, None],
+                -1,
+            )
+            scores = log_probs[:, : labels.shape[1]].flatten(0, 1)
+            return {
+                "loss": functional.nll_loss(
+                    scores, labels.flatten(), ignore_index=-1, reduction="sum"
+                )
+            }
+        rows = zip(labels.tolist(), label_lengths.tolist(), strict=True)
+        terms = lfmmi_terms(
+            outputs.clamp(-LIMIT, LIMIT),  # or the numerator alone would gain from more
+            lengths,
+            ChainGraphBatch([self._numerator(tuple(row[:size])) for row, size in rows]),
+            self._denominator,
+            xent_outputs=self.xent(frames) if self.xent else None,
+            **config.model_dump(
+                include={"leaky_hmm_coefficient", "l2_regularize", "xent_regularize"}
+            ),
+        )
+        return {"loss": terms.loss.sum(), "lfmmi_loss": -terms.objective.sum()}
+
+    @torch.inference_mode()
+    def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> FrameScores:
+        padded, lengths = pad_features(features, self.device)
+        frames, lengths = self.encoder(padded, lengths, options.chunk, options.left_chunks)
+        scores = self.output(frames)
+        if self.log_priors is not None:
+            scores = scores.log_softmax(-1) - self.log_priors
+        return FrameScores(scores.cpu().numpy(), lengths.cpu().numpy())
