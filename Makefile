@@ -28,6 +28,7 @@ bench: .venv/dev.installed
 	$(BIN)/python -m benchmarks.transducer
 	$(BIN)/python -m benchmarks.kaldi_tools
 	$(BIN)/python -m benchmarks.decoding
+	$(BIN)/python -m benchmarks.lfmmi
 
 # PyTorch goes in first and alone, so that pip takes a local or CPU-only build where one is offered.
 .venv/harken.installed: pyproject.toml constraints.txt

@@ -117,6 +117,9 @@ def test_lexicons_of_each_kind(text, tmp_path):
 def test_probabilities_become_costs_and_a_bare_word_is_named(tmp_path):
     (tmp_path / "lexicon").write_text("A 0.5 AH\n")
     assert read_lexicon(tmp_path / "lexicon") == {"A": {("AH",): math.log(2)}}
+    (tmp_path / "lexicon").write_text("A 0.5 AH\nB 1.0 B\nC S IY\n")
+    with pytest.raises(DataError, match="line 3: it lacks the probability"):
+        read_lexicon(tmp_path / "lexicon")
     (tmp_path / "lexicon").write_text("A AH\nB\n")
     with pytest.raises(DataError, match="line 2: 'B' has no pronunciation"):
         read_lexicon(tmp_path / "lexicon")

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 
@@ -8,6 +9,7 @@ import soundfile
 import harken
 from tests import tones as tone_corpus
 from tests.importers import experiment
+from tests.kaldi.extractors import MADE
 
 GRAPH = ("HCLG.fst", "words.txt", "phones/word_boundary.int")
 IN_A_RECIPE = {
@@ -58,8 +60,9 @@ def test_the_pieces_are_found_around_a_recipe(tones, harken_cli, tmp_path):
     assert "--graph" in harken_cli(*command, status=1).err
     command += ["--graph", tmp_path / "exp/chain/tree/graph_fg"]
     assert "--extractor" in harken_cli(*command, status=1).err
-    for folder, id in ((source, "a"), (tmp_path / "exp/other/extractor", "b")):
-        (folder / "final.ie.id").write_text(id)
+    (source / "final.ie.id").write_text(hashlib.md5((MADE / "final.ie").read_bytes()).hexdigest())
+    ((other := tmp_path / "exp/other/extractor") / "final.ie.id").write_text("another")
+    assert "is not the extractor" in harken_cli(*command, "--extractor", other, status=1).err
     assert "nnet3" in harken_cli(*command).err
     shutil.rmtree(tmp_path / "exp")
     assert harken.load(tmp_path / "model").spec.description.frames_per_chunk == 140
@@ -90,6 +93,8 @@ def test_a_vosk_folder_brings_its_settings(tones, harken_cli, tmp_path):
         ({}, {"graph/words.txt": "<eps> 0\n"}, "words.txt that was made"),
         ({}, {"graph/words.txt": "<eps> 0\ndo\n"}, "words.txt, line 2"),
         ({}, {"graph/phones/word_boundary.int": "1 nonword\n"}, "lacks the network's phone 2"),
+        ({}, {"graph/words.txt": "<eps> 0\ndo 1\nmi 3\nfa 4\n"}, "the word 2, which"),
+        ({}, {"phones.txt": "a 1\nb 2", "graph/phones.txt": "b 1\na 2"}, "differ"),
         ({}, {"conf/fbank.conf": "--nonsense=1"}, "nonsense"),
         ({}, {"final.mdl": experiment.network(True)}, "no extractor"),
     ],
@@ -100,6 +105,20 @@ def test_a_missing_or_wrong_piece_is_named(places, texts, message, harken_cli, t
         (source / name).write_text(text)
     assert message in harken_cli("import", source, tmp_path / "model", status=1).err
     assert not (tmp_path / "model").exists()
+
+
+def test_pitch_makes_up_the_size_and_a_fault_above_the_folder_is_told(tones, harken_cli, tmp_path):
+    source = experiment.write(tmp_path, IN_A_RECIPE) / "exp/chain/tdnn"
+    (tmp_path / "conf/fbank.conf").write_text("--sample-frequency=8000\n--num-mel-bins=20")
+    (pitch := tmp_path / "conf/online_pitch.conf").write_text(
+        "--sample-frequency=8000\n--simulate-first-pass-online\n--normalization-right-context=25"
+    )
+    samples = tone_corpus.say("do re")
+    track = harken.features.pitch(samples, 8000)
+    expected = harken.features.process_pitch(track, normalization_right_context=25)
+    np.testing.assert_array_equal(harken.load(source).features(samples, 8000)[:, 20:], expected)
+    pitch.write_text("--nonsense")
+    assert "nonsense" in harken_cli("test", source, tones.test, status=1).err
 
 
 def test_partial_paths_are_given_and_counted(tones, harken_cli, tmp_path):

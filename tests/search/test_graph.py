@@ -165,6 +165,14 @@ def test_a_phrase_earns_its_bonus_only_when_whole():
     assert best.ranking == [((3, 3, 1, 2), 3)]
 
 
+@pytest.mark.parametrize(("phrases", "word"), [({(1, 2): 16}, 3), ({(3,): -2}, 1), ({(1,): 2}, 1)])
+def test_one_word_has_its_weight_and_half_a_phrase_none(phrases, word):
+    loop = Fst.from_arcs(0, [0], [0, 0, 0], [1, 2, 3], [1, 2, 3], [0, 0, 0], [0, 0, 0])
+    batch = FrameScores(np.tile(np.float32([-1, -99, 0, -9]), (1, 40, 1)), np.array([40]))
+    (best,) = graph_search(batch, DecodeOptions(), Guide(graph=graph_of(loop), phrases=phrases))
+    assert best.ranking[0].tokens == (word,) * 40
+
+
 def test_every_form_of_file_gives_the_same_graph(tmp_path):
     random = np.random.default_rng(0)
     fst, scores = random_fst(random, 30), random.normal(0, 2, (20, LABELS - 1))

@@ -98,9 +98,9 @@ def test_scores_equal_those_of_another_reader(order, tmp_path):
         )
 
 
-def test_a_pruned_model_may_lack_a_suffix(tmp_path):
-    text = SMALL.replace("2=2", "2=2\nngram 3=1").replace(
-        "\\end", "\\3-grams:\n-0.05 <s> a a\n\\end"
+def test_a_pruned_model_may_lack_a_suffix_or_a_prefix(tmp_path):
+    text = SMALL.replace("2=2", "2=2\nngram 3=2").replace(
+        "\\end", "\\3-grams:\n-0.05 <s> a a\n-0.01 b a b\n\\end"
     )
     (tmp_path / "lm").write_text(text)
     assert read_arpa(tmp_path / "lm").log_prob("aab") / math.log(10) == pytest.approx(-1.15)

@@ -1,5 +1,6 @@
 """Every alias, from a corpus to a model that is opened again."""
 
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -15,6 +16,7 @@ from harken.cli import main
 from harken.errors import ConfigError, UtteranceError
 from harken.evaluation.translation import score_translations
 from harken.features import FbankOptions
+from harken.models.description import Sources
 from harken.models.folder import ModelSpec
 from harken.models.network import build_network, read_tensors
 from harken.text import make_tokenizer
@@ -30,6 +32,7 @@ SETTINGS = {
         "model.encoder.layers=1",
         "model.encoder.subsampling.channels=8",
     ],
+    "lfmmi": [*SHARED, "model.tdnnf.width=32", "model.tdnnf.bottleneck=16", "model.tdnnf.blocks=2"],
     "transducer": [each for each in TINY if "decoder" not in each],
     "u2": TINY,
     "u2_kaldi": TINY,
@@ -98,7 +101,7 @@ def test_it_learns_and_a_moved_model_gives_the_same(run, corpora, harken_cli, tm
     assert batch["y"].tolist() == [[1, 2], [3, -1]]
 
 
-def test_every_search_is_right_and_does_not_depend_on_the_batch(run, corpora):
+def test_every_search_is_right_and_does_not_depend_on_the_batch(run, corpora, tmp_path):
     family, folder = run
     plain = harken.load(folder)
     if family == "u2_kaldi":
@@ -110,25 +113,27 @@ def test_every_search_is_right_and_does_not_depend_on_the_batch(run, corpora):
             for each in corpus.read(corpora[family][2])
         ]
     features, references = zip(*pairs, strict=True)
-    for method in plain.spec.description.searches:
-        recognizer = harken.load(folder, options=harken.DecodeOptions(method=method))
-        together = recognizer.transcribe_features(features)
-        assert together == [recognizer.transcribe_features([each])[0] for each in features]
-        assert (
-            harken.text.score(references, [each.text for each in together]).wer < 50
-            or method == "attention"
-        )
+    harken.text.write_arpa(harken.text.estimate_ngrams(references, 1), tmp_path / "lm")
+    for method, lm in itertools.product(plain.spec.description.searches, (None, tmp_path / "lm")):
+        if (method, bool(lm)) in (("graph_search", False), ("ctc_greedy_search", True)):
+            continue
+        recognizer = harken.load(folder, options=harken.DecodeOptions(method=method, lm=lm))
+        together = [each.text for each in recognizer.transcribe_features(features)]
+        assert together == [recognizer.transcribe_features([each])[0].text for each in features]
+        assert harken.text.score(references, together).wer < 50 or method == "attention"
 
 
 @pytest.mark.parametrize("name", presets())
-def test_every_preset_builds_its_network(name):
-    config = Recipe.load(name).config
-    spec = ModelSpec(
-        config.family, config.model, config.features, make_tokenizer(["a b"]), config.decode
-    )
+def test_every_preset_builds_its_network(name, tmp_path):
+    config, sources = Recipe.load(name).config, Sources(["a b"].__iter__, [].__iter__, *[None] * 3)
+    tokenizer = config.model.make_tokenizer(sources) or make_tokenizer(["a b"])
+    config.model.make_files(sources, tokenizer, tmp_path)
+    files = config.model.find_files(tmp_path)
+    spec = ModelSpec(config.family, config.model, config.features, tokenizer, config.decode, files)
     with torch.device("meta"):
         size = build_network(spec).size
-    assert 1e5 < size < 1e6 if name.endswith("small") else 3e7 < size < 2e8
+    least = {"lfmmi-base": 1e7, "lm-base": 5e6}.get(name, 3e7)
+    assert 1e5 < size < 1e6 if name.endswith("small") else least < size < 2e8
 
 
 def tiny_network(family, *settings):

@@ -23,7 +23,13 @@ log = logging.getLogger(__name__)
 
 _CHAIN = {"frame_subsampling_factor": 3, "acoustic_scale": 1}
 _CROSS_ENTROPY = {"frame_subsampling_factor": 1, "acoustic_scale": 0.1}
-_RECURRENT_WITH_IVECTORS = {"frames_per_chunk": 140, "extra_left_context": 50}
+# As most of Kaldi's recipes decode an LSTM.
+_RECURRENT = {"frames_per_chunk": 140, "extra_left_context": 50, "extra_left_context_initial": 0}
+_BIDIRECTIONAL = {"extra_right_context": 50, "extra_right_context_final": 0}
+_ONLINE_PITCH = {
+    *("frames_per_chunk", "max_frames_latency", "nccf_ballast_online", "recompute_frame"),
+    "simulate_first_pass_online",
+}
 _SEARCH = {"beam": 15, "lattice_beam": 8, "max_active": 7000, "min_active": 200}
 _VOSK_MAX_COUNT = 100
 
@@ -36,6 +42,9 @@ def read_experiment(
     changes: Mapping[str, Any] | None = None,
 ) -> ModelSpec:
     """What is not given is looked for. Settings that no file has are those of Kaldi's scripts."""
+    for given in filter(None, (graph, features, extractor)):
+        if not given.exists():
+            raise DataError(f"{given} does not exist. Check the path.")
     folder, network = layout.find_network(source)
     graph = layout.find_graph(folder, graph)
     facts = describe_nnet(network)
@@ -45,7 +54,11 @@ def read_experiment(
         )
     paths, words = graph_files(network, graph, facts["pdfs"])
     stated = _conf(folder, "conf/model.conf", "conf/online.conf")
-    features, front_end = _front_end(folder, features, facts["inputs"]["input"])
+    if path := first_file(folder, "init/info.txt"):  # of the chain2 scripts
+        stated = {
+            key: value for _, key, value in files.read_keyed_lines(path) if key in _CHAIN
+        } | stated
+    confs, front_end = _front_end(folder, features, facts["inputs"]["input"])
     model: dict[str, Any] = dict(_CROSS_ENTROPY if facts["priors"] else _CHAIN)
     model |= {key: stated[key] for key in model if key in stated}
     if path := first_file(folder, "frame_subsampling_factor"):
@@ -54,19 +67,34 @@ def read_experiment(
     paths |= {kaldi.STATS: stats} if stats else {}
     if "ivector" in facts["inputs"]:
         extractor = extractor or layout.find_extractor(folder)
+        if not layout.is_its_extractor(folder, extractor):
+            raise DataError(
+                f"{extractor} is not the extractor that {folder / 'final.ie.id'} names. Give that "
+                "one, or remove the file."
+            )
         paths |= {place: need_file(extractor, name) for name, place in kaldi.EXTRACTOR.items()}
         model |= {"ivector": _ivector_options(folder, extractor)}
-        model |= _RECURRENT_WITH_IVECTORS if facts["recurrent"] else {}
+    elif extractor or any(key.startswith("ivector") for key in changes or ()):
+        raise ConfigError(f"{network} takes no i-vectors. Leave the extractor and its keys out.")
+    model |= (_RECURRENT if facts["recurrent"] else {}) | (
+        _BIDIRECTIONAL if facts["bidirectional"] else {}
+    )
     description = kaldi.KaldiDescription.parse(model | cmvn, str(folder))
     changed = settings.merge(description.model_dump(), settings.unflatten(changes or {}))
     description = kaldi.KaldiDescription.parse(changed, "KEY=VALUE")
     search = {key: stated.get(key, usual) for key, usual in _SEARCH.items()}
     if isinstance(search["beam"], float) and math.isfinite(search["beam"]):
         search["beam"] = math.ceil(search["beam"])
+    chunks = description.model_dump(include={*_RECURRENT, *_BIDIRECTIONAL}, exclude_defaults=True)
+    found: dict[str, object] = {
+        "graph": graph,
+        "features": " and ".join(map(str, confs)),
+        "extractor": extractor,
+    }
+    found |= {"frame_subsampling_factor": description.frame_subsampling_factor, **chunks}
     log.info(
-        "Kaldi model: graph %s, features %s%s, every %d frames",
-        *(graph, features, f", extractor {extractor}" * bool(description.ivector)),
-        description.frame_subsampling_factor,
+        "Kaldi model: %s",
+        ", ".join(f"{key} {found[key]}" for key in found if found[key] is not None),
     )
     if unused := [name for name in ("rescore", "rnnlm") if (folder / name).is_dir()]:
         log.warning("The rescoring models in %s are not used", " and ".join(unused))
@@ -84,30 +112,29 @@ def _conf(folder: Path, *names: str) -> dict[str, Any]:
     return read_conf(path) if (path := first_file(folder, *names)) else {}
 
 
-def _front_end(folder: Path, given: Path | None, size: int) -> tuple[Path, FrontEnd]:
-    def read(path: Path) -> FrontEnd:
-        kind = "fbank" if "fbank" in path.name else "mfcc"
-        values = {kind: {"dither": 1} | read_conf(path)}
-        plain = FrontEnd.parse(values, str(path))
-        pitch = first_file(path.parent, "pitch.conf", "online_pitch.conf")
-        if plain.size + PITCH_SIZE != size or not pitch:
-            return plain
-        options = read_conf(pitch)
-        later = type(plain.process_pitch).model_fields
-        values["pitch"] = {key: options[key] for key in options if key not in later}
-        values["process_pitch"] = {key: options[key] for key in options if key in later}
-        return FrontEnd.parse(values, str(pitch))
+def _front_end(folder: Path, given: Path | None, size: int) -> tuple[list[Path], FrontEnd]:
+    path = given or layout.find_feature_conf(
+        folder, lambda each: _read_features(each, size)[1].size, size
+    )
+    return _read_features(path, size)
 
-    def fits(path: Path) -> bool:
-        try:
-            return read(path).size == size
-        except ConfigError:
-            if path.is_relative_to(folder):
-                raise
-            return False  # another model's, in the recipe's own folder
 
-    path = given or layout.find_feature_conf(folder, fits, size)
-    return path, read(path)
+def _read_features(path: Path, size: int) -> tuple[list[Path], FrontEnd]:
+    """The files that were read, and what they say. Pitch is added where it makes up the size."""
+    options = {"dither": 1} | read_conf(path)
+    is_mfcc = "fbank" not in path.name and (
+        "mfcc" in path.name or "num_ceps" in options or size in (13, 16)
+    )
+    values = {"mfcc" if is_mfcc else "fbank": options}
+    plain = FrontEnd.parse(values, str(path))
+    # Chain recipes compute pitch for their networks by the online settings, where they have them.
+    pitch = first_file(path.parent, "online_pitch.conf", "pitch.conf")
+    if plain.size + PITCH_SIZE != size or not pitch:
+        return [path], plain
+    options, later = read_conf(pitch), type(plain.process_pitch).model_fields
+    values["pitch"] = {key: options[key] for key in options.keys() - later - _ONLINE_PITCH}
+    values["process_pitch"] = {key: options[key] for key in options if key in later}
+    return [path, pitch], FrontEnd.parse(values, str(pitch))
 
 
 def _cmvn(

@@ -1,11 +1,12 @@
 """Where Kaldi's recipes, its folders for online decoding, and Vosk's models keep their pieces."""
 
+import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from harken import files
-from harken.errors import DataError
+from harken.errors import ConfigError, DataError
 from harken.kaldi.streams import is_command
 
 _NETWORKS = ("final.mdl", "am/final.mdl")
@@ -98,37 +99,55 @@ def _of_the_same_tree(folder: Path, graphs: Iterable[Path]) -> list[Path]:
     return [graph for graph in graphs if own and tree(graph.parent.parent) == own]
 
 
-def find_feature_conf(folder: Path, fits: Callable[[Path], bool], size: int) -> Path:
+def find_feature_conf(folder: Path, size_of: Callable[[Path], int], size: int) -> Path:
     """Recipes train their networks on the `hires` features, where they have both kinds."""
+    faults: list[ConfigError] = []
+
+    def fits(path: Path) -> bool:
+        try:
+            return size_of(path) == size
+        except ConfigError as error:  # perhaps another model's file, in the recipe's own folder
+            faults.append(error)
+            return False
+
     patterns = [f"{place}{kind}*.conf" for place in ("conf/", "") for kind in ("mfcc", "fbank")]
-    if not (found := _nearest(folder, patterns, fits)):
-        raise DataError(
-            f"{folder} lacks a conf/mfcc.conf or fbank.conf for the {size} values that its network "
-            "takes. Name one with `harken import --features`. Deltas, LDA and fMLLR are not "
-            "supported."
+    if not (found := _nearest(folder, patterns, fits, 0)) and not faults:
+        found = _nearest(folder, patterns, fits)
+    if not found:
+        raise (
+            faults[0]
+            if faults
+            else DataError(
+                f"{folder} lacks a conf/mfcc.conf or fbank.conf for the {size} values that its "
+                "network takes. Name one with `harken import --features`. Deltas, LDA and fMLLR "
+                "are not supported."
+            )
         )
     found = [each for each in found if each.stem.endswith("_hires")] or found
     return _only(found, "feature settings", "--features")
 
 
+def is_its_extractor(folder: Path, extractor: Path) -> bool:
+    """Recipes record which one a network was trained with: its own id, or else its checksum."""
+    if not (wanted := first_file(folder, "final.ie.id")):
+        return True
+    if own := first_file(extractor, "final.ie.id"):
+        return files.read_text(own).strip() == files.read_text(wanted).strip()
+    digest = hashlib.md5(need_file(extractor, "final.ie").read_bytes(), usedforsecurity=False)
+    return files.read_text(wanted).strip() in ("", digest.hexdigest())
+
+
 def find_extractor(folder: Path) -> Path:
-    """Recipes record which extractor a network was trained with."""
-
-    def identity(place: Path) -> str | None:
-        path = first_file(place, "final.ie.id")
-        return files.read_text(path).strip() if path else None
-
     def fits(path: Path) -> bool:
-        ids = identity(folder), identity(path.parent)
-        return None in ids or ids[0] == ids[1]
+        return is_its_extractor(folder, path.parent)
 
-    patterns = ["ivector/final.ie", "ivector_extractor/final.ie", "extractor/final.ie"]
-    found = _nearest(folder, patterns, fits, 0) or _nearest(
-        folder, ["extractor/final.ie", "*/extractor/final.ie"], fits, 2
+    inside = [f"{name}/final.ie" for name in ("ivector", "ivector_extractor", "extractor")]
+    found = _nearest(folder, inside, fits, 0) or _nearest(
+        folder, [inside[-1], f"*/{inside[-1]}"], fits, 2
     )
     if not found:
         raise DataError(
-            f"The network in {folder} takes i-vectors, and no extractor is near it. Name the "
-            "folder of its final.ie with `harken import --extractor`."
+            f"The network in {folder} takes i-vectors, and no extractor near it is the one that it "
+            "was trained with. Name the folder of its final.ie with `harken import --extractor`."
         )
     return _only([each.parent for each in found], "i-vector extractors", "--extractor")

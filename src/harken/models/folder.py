@@ -105,6 +105,10 @@ def find_model(model: str | os.PathLike[str]) -> Path:
             return folder
     if (path / RUN_FILE).is_file():
         raise DataError(f"{path} has no model yet. Repeat its `harken train` command to finish it.")
+    if (path / "final.mdl").is_file():
+        raise DataError(
+            f"{path} is a Kaldi experiment. Here, give a model that Harken has trained."
+        )
     fault = f"holds no {CONFIG_FILE}" if path.exists() else "does not exist"
     raise DataError(
         f"{path} {fault}. Give a model folder, the --out folder of `harken train`, or the folder "

@@ -44,7 +44,8 @@ class Decoder:
         if self.has_lm and spec.folder and (tuned := TunedWeights(spec.folder).get(self.options)):
             asked = given.model_dump(exclude_unset=True, exclude_none=True) if given else {}
             self.options = self.options.changed({key: asked.get(key, tuned[key]) for key in tuned})
-            log.info("Tuned weights: alpha %(alpha)g, beta %(beta)g", tuned)
+            if taken := [f"{key} {tuned[key]:g}" for key in tuned if key not in asked]:
+                log.info("As tuned: %s", ", ".join(taken))
         if given and not self.has_lm and (given.alpha or given.beta is not None):
             raise ConfigError("--alpha and --beta weigh a language model. Give one with --lm.")
         self._phrases = self._read(options.hotwords) if options.hotwords else {}

@@ -49,10 +49,9 @@ class DecodingGraph:
             raise DataError(f"{fst.name} has final costs that are no numbers. Make it again.")
         # Twice the place of a state's first arc, plus 1 if it has epsilons: one read tells both.
         self.index = 2 * fst.firsts
+        is_word = np.array([True, *map(bool, words[1:])])
         entering = np.zeros(states, np.int32)
-        cell = graph_checks.survey(
-            fst.cells, self.index, fst.gap, len(columns), len(words), entering
-        )
+        cell = graph_checks.survey(fst.cells, self.index, fst.gap, len(columns), is_word, entering)
         if cell >= 0:
             state = np.searchsorted(fst.firsts, cell, "right") - 1
             raise DataError(f"{fst.name}, state {state}: {self._fault(cell)}")
@@ -69,9 +68,9 @@ class DecodingGraph:
                 f"it has the input {label}, and the model's end at {len(self.columns) - 1}. Use "
                 "the graph that was made for this network."
             )
-        if not 0 <= word < len(self.words):
+        if word and not (0 < word < len(self.words) and self.words[word]):
             return (
-                f"it has the word {word}, and the list of words ends at {len(self.words) - 1}. Use "
-                "the words.txt that was made with this graph."
+                f"it has the word {word}, which the list of words lacks. Use the words.txt that "
+                "was made with this graph."
             )
         return f"its arc to state {target} leads nowhere or has no cost. Copy the file again."

@@ -10,15 +10,20 @@ LEAST_COST = -1e20  # far from where sums overflow
 
 @kernel
 def survey(
-    cells: ndarray, index: ndarray, gap: int, labels: int, words: int, entering: ndarray
+    cells: ndarray, index: ndarray, gap: int, labels: int, words: ndarray, entering: ndarray
 ) -> int:
-    """Mark the states with epsilons and count those `entering` each. Give a bad arc, or -1."""
+    """Mark the states with epsilons and count those `entering` each. Give a bad arc, or -1.
+
+    `words` tells which output labels exist.
+    """
     costs = cells.view(np.float32)
     for state in range(len(entering)):
         for arc in range(index[state] >> 1, (index[state + 1] >> 1) - gap, 4):
             label, word, target = cells[arc], cells[arc + 1], cells[arc + 3]
-            is_known = 0 <= label < labels and 0 <= word < words and 0 <= target < len(entering)
-            if not (is_known and costs[arc + 2] > LEAST_COST):
+            is_known = (
+                0 <= label < labels and 0 <= word < len(words) and 0 <= target < len(entering)
+            )
+            if not (is_known and words[word] and costs[arc + 2] > LEAST_COST):
                 return arc
             if not label:
                 index[state] |= 1

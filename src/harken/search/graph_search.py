@@ -11,6 +11,7 @@ from harken.search.interfaces import NO_GUIDE, Encoded, Guide, Hypothesis, Readi
 from harken.search.options import DecodeOptions
 
 _RESCORED = 50  # readings that are checked for whole hotword phrases
+_MOST_LENT = 5
 
 
 def graph_search(
@@ -21,25 +22,38 @@ def graph_search(
 
     if not (graph := guide.graph):
         raise ConfigError("graph_search needs a graph. Load the model with a language model.")
-    # The search cannot see a phrase coming, so each of its words is favoured wherever it stands.
-    loans = np.zeros(len(graph.words), np.float32)
+    # One word's bonus goes into the search. A phrase's is given afterwards, to the best readings of
+    # that search and of one in which each of its words is lent a little, so that they get there.
+    sure, lent = np.zeros((2, len(graph.words)), np.float32)
     for phrase, bonus in guide.phrases.items():
-        np.maximum.at(loans, list(phrase), bonus / len(phrase))
-    decoder, readings = GraphDecoder(graph, options, loans), []
+        if len(phrase) == 1:
+            sure[phrase[0]] = bonus
+        else:
+            np.maximum.at(lent, list(phrase), min(bonus / len(phrase), _MOST_LENT))
+    searches = [
+        (GraphDecoder(graph, options, each), each)
+        for each in (sure, sure + lent)[: 1 + int(lent.any())]
+    ]
+    wanted = max(options.nbest, _RESCORED * any(len(phrase) > 1 for phrase in guide.phrases))
+    readings = []
     for scores, length in zip(encoded.ctc_log_probs(), encoded.lengths, strict=True):
-        decoder.reset()
-        decoder.advance(scores[:length])
-        lattice, found = decoder.lattice(), []
-        wanted = max(options.nbest, _RESCORED * bool(guide.phrases))
-        for links, cost in itertools.islice(lattice.paths(), wanted):
-            words = lattice.words_of(links)
-            bonus = _earned(words, guide.phrases) - loans[words].sum() if guide.phrases else 0
-            found.append((Hypothesis(tuple(words), float(bonus - cost)), links))
-        found.sort(key=lambda pair: -pair[0].score)
-        best, links = found[0]
-        ranking = [hypothesis for hypothesis, _ in found[: options.nbest]]
+        found = []
+        for decoder, given in searches:
+            decoder.reset()
+            decoder.advance(scores[:length])
+            lattice = decoder.lattice()
+            for links, cost in itertools.islice(lattice.paths(), wanted):
+                words = lattice.words_of(links)
+                owed = _earned(words, guide.phrases) - given[words].sum() if guide.phrases else 0
+                found.append((Hypothesis(tuple(words), float(owed - cost)), lattice, links))
+        found.sort(key=lambda each: (not each[1].is_complete, -each[0].score))
+        best, lattice, links = found[0]
+        different: dict[tuple[int, ...], Hypothesis] = {}
+        for hypothesis, _, _ in found:
+            different.setdefault(hypothesis.tokens, hypothesis)
         spans = _spans(graph, lattice.labels[links], lattice.words[links])
         confidences = lattice.confidences(best.tokens).tolist()
+        ranking = list(different.values())[: options.nbest]
         readings.append(Reading(ranking, spans, confidences, lattice.is_complete))
     return readings
 

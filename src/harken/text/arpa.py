@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import logging
 import math
 import os
 import re
@@ -15,6 +16,8 @@ import numpy as np
 from harken import files
 from harken.errors import DataError
 from harken.text.ngrams import END, MAX_ORDER, NEVER, START, UNKNOWN, NgramModel, find
+
+log = logging.getLogger(__name__)
 
 _LOG_10 = math.log(10)
 _FIELD = re.compile(r"[^ \t\r]+")  # other spaces may be letters of a word
@@ -132,10 +135,15 @@ class _Parser:
         for order, section in enumerate(sections, 1):
             lines, rows = np.asarray(section.lines), np.reshape(section.words, (-1, order))
             logs, nodes = np.reshape(section.values, (-1, 2)), np.zeros(len(rows), np.int64)
-            self._check(lines[~(logs < 99).all(1)], "a number is out of range. Correct it.")
+            self._check(lines[~(logs < (1, 99)).all(1)], "a number is out of range. Correct it.")
             for column in rows.T[:-1]:
-                nodes = find(keys, nodes * len(ids) + column)
-                self._check(lines[nodes < 0], "its first words are no n-gram. Estimate it again.")
+                nodes = np.where(nodes < 0, -1, find(keys, nodes * len(ids) + column))
+            if len(orphans := lines[nodes < 0]):  # as careless pruning leaves them
+                message = (
+                    "%s: %d %d-grams whose first words are no n-gram are left out, from line %d on"
+                )
+                log.warning(message, self._path, len(orphans), order, orphans[0])
+                lines, rows, logs, nodes = (each[nodes >= 0] for each in (lines, rows, logs, nodes))
             own = nodes * len(ids) + rows[:, -1]
             by_key = np.argsort(own, kind="stable")
             repeats = by_key[1:][np.diff(own[by_key]) == 0]

@@ -29,9 +29,14 @@ def read_lexicon(path: Path) -> Lexicon:
         entries.append((number, _VARIANT.sub("", fields[0]), fields[1:]))
     if not entries:
         raise DataError(f"{path} has no words. Write a word and its phones on each line.")
-    is_weighted = all(len(rest) > 1 and _PROBABILITY.fullmatch(rest[0]) for *_, rest in entries)
+    numbered = {n for n, _, rest in entries if len(rest) > 1 and _PROBABILITY.fullmatch(rest[0])}
+    is_weighted = 2 * len(numbered) > len(entries)
     lexicon: Lexicon = {}
     for number, word, rest in entries:
+        if is_weighted and number not in numbered:
+            raise DataError(
+                f"{path}, line {number}: it lacks the probability that the others have. Add 1.0."
+            )
         if not 0 < (probability := float(rest[0]) if is_weighted else 1) <= 1:
             raise DataError(f"{path}, line {number}: {rest[0]} is no probability. Correct it.")
         lexicon.setdefault(word, {})[tuple(rest[is_weighted:])] = -math.log(probability)

@@ -1,13 +1,14 @@
 """Hotwords as users give them, and naming the words that a model cannot produce."""
 
 import logging
+import numbers
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from harken import files
-from harken.errors import DataError
+from harken.errors import ConfigError, DataError
 from harken.text.cleaning import clean
 
 log = logging.getLogger(__name__)
@@ -16,7 +17,7 @@ MAX_PHRASES, MAX_PHRASE_CHARACTERS, MAX_WEIGHT = 100_000, 200, 1000
 Hotwords = str | os.PathLike[str] | Iterable[str] | Mapping[str, float]
 
 _WEIGHTED = re.compile(r"(.*?)(\s*[\t:|,;]\s*|\s+)([-+]?(?:\d+[.,]?\d*|\.\d+))")
-_SHOWN = 5
+_SHOWN, _USUAL_WEIGHT = 5, 10
 
 
 def read_hotwords(
@@ -38,6 +39,10 @@ def read_hotwords(
         entries = ((name, phrase, weights[phrase]) for phrase in weights)
     phrases: dict[str, float] = {}
     for where, text, own in entries:
+        if not isinstance(text, str) or not isinstance(own or 0, numbers.Real):
+            raise ConfigError(
+                f"hotwords takes phrases, or a dictionary of their weights: {text!r}."
+            )
         if len(text) > MAX_PHRASE_CHARACTERS or len(phrases) == MAX_PHRASES:
             raise DataError(
                 f"{where}: the limits are {MAX_PHRASES:,} phrases of {MAX_PHRASE_CHARACTERS} "
@@ -45,6 +50,8 @@ def read_hotwords(
             )
         if not abs(own or 0) <= MAX_WEIGHT:
             raise DataError(f"{where}: the weight {own} is beyond {MAX_WEIGHT}. Try 2 to 10.")
+        if isinstance(source, str | os.PathLike) and (own or 0) > _USUAL_WEIGHT:
+            log.warning("%s: %g is taken as the weight of %r, and is very high", where, own, text)
         if phrase := clean(text):
             phrases[phrase] = weight if own is None else own
     return {phrase: phrases[phrase] for phrase in usable(list(phrases), can_say, name)}

@@ -53,7 +53,10 @@ class TextTrainer(Trainer):
         if not dev:
             train, dev = _hold_out(train)
         if args.init:
-            given = ModelSpec.load(find_model(args.init), args.allow_commands).tokenizer
+            recogniser = ModelSpec.load(find_model(args.init), args.allow_commands)
+            if list(recogniser.description.searches) == ["graph_search"]:
+                raise ConfigError(f"{args.init} decodes through a graph, which takes only n-grams.")
+            given = recogniser.tokenizer
             prints["init"] = [_fingerprint(given.tokens)]
         if resuming:
             config, tokenizer = self.folder.recall(recipe, prints), Tokenizer.load(self.folder.path)

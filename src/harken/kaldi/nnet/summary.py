@@ -29,6 +29,7 @@ def describe_nnet(path: str | os.PathLike[str]) -> dict[str, Any]:
         "left_context": wiring.left_context,
         "right_context": wiring.right_context,
         "recurrent": any(group.delays for group in wiring.groups),
+        "bidirectional": any(offset > 0 for group in wiring.groups for _, offset in group.delays),
         "parameters": sum(map(_parameters, layers.values())),
         "bytes": Path(path).stat().st_size,
         "pdfs": transitions.num_pdfs if transitions else None,

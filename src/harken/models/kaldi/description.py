@@ -33,6 +33,8 @@ class KaldiDescription(Description):
     frames_per_chunk: int | None = Field(None, ge=1, le=10**9)
     extra_left_context: int = Field(0, ge=0, le=10_000)
     extra_right_context: int = Field(0, ge=0, le=10_000)
+    extra_left_context_initial: int = Field(-1, ge=-1, le=10_000)
+    extra_right_context_final: int = Field(-1, ge=-1, le=10_000)
     norm_means: bool = Field(False, description="By all of a speaker's utterances.")
     norm_vars: bool = False
     online_cmvn: OnlineCmvnOptions | None = None

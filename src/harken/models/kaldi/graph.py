@@ -35,12 +35,22 @@ def graph_files(model: Path, graph: Path, pdfs: int) -> tuple[dict[str, Path], T
     for path in (graph, folder / "words.txt"):
         if not path.is_file():
             raise DataError(f"{folder} lacks {path.name}. Copy it there from the experiment.")
+    lists = [place / "phones.txt" for place in (model.parent, folder)]
+    if all(path.is_file() for path in lists) and _phones(lists[0]) != _phones(lists[1]):
+        raise DataError(
+            f"{lists[0]} and {lists[1]} differ. Use the graph that was made for this model."
+        )
     tables = (
         place / name for place in (folder, folder / "phones") for name in (BOUNDARIES, SILENCES)
     )
     paths = {MODEL: model, GRAPH: graph} | {path.name: path for path in tables if path.is_file()}
     words = [BLANK, *symbols.read_symbols(folder / "words.txt")[1:]]
     return paths, Tokenizer("words", words + [each for each in (UNKNOWN, END) if each not in words])
+
+
+def _phones(path: Path) -> list[str]:
+    """Without the marks for homophones, whose number depends on the lexicon."""
+    return [each for each in symbols.read_symbols(path) if not each.startswith("#")]
 
 
 def refuse_other_words(options: DecodeOptions) -> None:

@@ -11,6 +11,7 @@ from harken.features.online_cmvn import OnlineCmvnOptions, online_cmvn
 from harken.kaldi.ivector_files import read_cmvn_stats
 from harken.kaldi.ivectors import IvectorExtractor
 from harken.kaldi.nnet.network import load_nnet
+from harken.kaldi.nnet.options import NnetOptions
 from harken.models.folder import ModelSpec
 from harken.models.frame_scores import FrameScores
 from harken.models.kaldi.description import EXTRACTOR, STATS, KaldiDescription
@@ -28,16 +29,7 @@ class KaldiNetwork(Network):
             spec.file(MODEL),
             use_priors=True,
             online_ivector_period=config.ivector and config.ivector.ivector_period,
-            extra_left_context_initial=0,
-            extra_right_context_final=0,
-            **config.model_dump(
-                include={
-                    "frame_subsampling_factor",
-                    "frames_per_chunk",
-                    "extra_left_context",
-                    "extra_right_context",
-                }
-            ),
+            **config.model_dump(include=set(NnetOptions.model_fields)),
         )
         self.extractor = config.ivector and IvectorExtractor(
             {name: spec.file(place) for name, place in EXTRACTOR.items()},

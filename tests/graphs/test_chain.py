@@ -1,0 +1,117 @@
+import itertools
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from harken.graphs.chain import PhoneModel
+from harken.models.frame_scores import FrameScores
+from harken.search import DecodeOptions
+from harken.search.graph_search import graph_search
+from harken.search.interfaces import Guide
+from harken.text import estimate_ngrams
+
+PHONES = ["SIL", "a", "b", "c"]
+WORDS = {"x": {(1,): 0, (2, 1): math.log(3)}, "y": {(2, 3): 0}, "z": {(3, 3, 1): 0}}
+LINES = ["x y", "y x x", "z", "x z y"]
+
+
+def estimate(order=3, least=1):
+    return PhoneModel.estimate(
+        PHONES, ([WORDS[w] for w in line.split()] for line in LINES), order, least
+    )
+
+
+def ways_to_say(line):
+    """Each sequence of phones, with its probability."""
+    words, found = line.split(), Counter()
+    pauses = [{(0,): p, (): 1 - p} for p in (0.8, *[0.2] * (len(words) - 1), 0.8)]
+    spoken = [{(1,): 0.75, (2, 1): 0.25} if w == "x" else dict.fromkeys(WORDS[w], 1) for w in words]
+    slots = [*itertools.chain(*zip(pauses, spoken, strict=False)), pauses[-1]]
+    for choice in itertools.product(*slots):
+        found[sum(choice, ())] += math.prod(
+            slot[each] for slot, each in zip(slots, choice, strict=True)
+        )
+    return found
+
+
+def pdfs(model, phones, durations):
+    sounds = [model.sounds[left, phone] for left, phone in itertools.pairwise((0, *phones))]
+    return tuple(
+        2 * k + (n > 0) for k, frames in zip(sounds, durations, strict=True) for n in range(frames)
+    )
+
+
+def accepted(fst, frames):
+    """Each sequence of pdfs of that length, with its cost."""
+    paths = [((), fst.start, 0)]
+    for _ in range(frames):
+        paths = [
+            ((*said, label - 1), target, total + cost)
+            for said, state, total in paths
+            for label, _, cost, target in fst.arcs_of(state).tolist()
+        ]
+    return {
+        said: cost + fst.final_costs[state]
+        for said, state, cost in paths
+        if fst.final_costs[state] < np.inf
+    }
+
+
+@pytest.mark.parametrize("order", [3, 4])
+def test_the_phone_model_has_the_expected_counts(order):
+    counts = Counter()
+    for phones, share in itertools.chain(*(ways_to_say(line).items() for line in LINES)):
+        padded = (*[-1] * (order - 1), *phones, -1)
+        for at in range(len(phones) + 1):
+            counts[padded[at : at + order]] += share
+    found = {
+        (*history, phone): own[phone]
+        for history, own in estimate(order).costs.items()
+        for phone in own
+    }
+    totals = {
+        gram: sum(n for other, n in counts.items() if other[:-1] == gram[:-1]) for gram in counts
+    }
+    assert found == pytest.approx({gram: math.log(totals[gram] / counts[gram]) for gram in counts})
+
+
+@pytest.mark.parametrize("least", [0.5, 2, math.inf])
+@pytest.mark.parametrize("line", LINES[:3])
+def test_a_numerator_is_the_denominators_paths_that_say_its_words(line, least):
+    model, frames = estimate(least=least), 6
+    expected = {
+        pdfs(model, phones, np.diff([0, *cuts, frames]))
+        for phones in ways_to_say(line)
+        for cuts in itertools.combinations(range(1, frames), len(phones) - 1)
+    }
+    own, every = (
+        accepted(model.numerator([WORDS[w] for w in line.split()]), frames),
+        accepted(model.denominator(), frames),
+    )
+    assert own == pytest.approx({said: every[said] for said in expected}, abs=1e-5)
+
+
+def test_rare_pairs_share_a_sound_and_no_two_phones_do(tmp_path):
+    sizes = [estimate(least=least).num_pdfs for least in (0.1, 1.5, math.inf)]
+    assert sizes[0] > sizes[1] > sizes[2] == 2 * len(PHONES)
+    (model := estimate()).save(tmp_path / "phones.json")
+    assert len({*model.sounds.ravel()}) == sum(len({*column}) for column in model.sounds.T)
+    assert (
+        PhoneModel.load(tmp_path / "phones.json").denominator().to_text()
+        == model.denominator().to_text()
+    )
+
+
+def test_the_decoding_graph_has_the_same_sounds_and_times_the_words():
+    model = estimate(least=0.1)
+    graph = model.decoding_graph(estimate_ngrams(LINES, 2), WORDS)
+    said = pdfs(model, (0, 3, 3, 1, 2, 1, 0, 2, 3), (2, 1, 3, 1, 2, 2, 4, 1, 2))
+    scores = np.where(np.eye(model.num_pdfs)[list(said)], 0, -99)[None].astype(np.float32)
+    (best,) = graph_search(
+        FrameScores(scores, np.array([len(said)])), DecodeOptions(), Guide(graph=graph)
+    )
+    assert [graph.words[id] for id in best.ranking[0].tokens] == ["z", "x", "y"]
+    assert best.ranking[0].score > -30
+    assert best.spans == [(2, 7), (7, 11), (15, 18)]
