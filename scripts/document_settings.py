@@ -9,7 +9,7 @@ from harken.training.config import Recipe
 
 PAGE = Path(__file__).parent.parent / "docs" / "configuration.md"
 MARK = "<!-- What follows is written by scripts/document_settings.py. -->\n"
-OTHER_FAMILIES = ("transducer", "ds2", "u2_kaldi", "u2_st")
+OTHER_FAMILIES = ("transducer", "ds2", "u2_kaldi", "u2_st", "lfmmi")
 
 
 def descriptions(group: Settings) -> dict[str, object]:

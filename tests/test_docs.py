@@ -83,6 +83,15 @@ def test_the_kaldi_and_feature_examples_run(tones, harken_cli, tmp_path, monkeyp
     assert len(kaldi.open_table("scp:out.scp")) == 20
 
 
+def test_the_lfmmi_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("den.fst").write_text("0 0 1 1 0.7\n0 0 200 200 0.7\n0\n")
+    for name, label in {"a.fst": 1, "b.fst": 200}.items():
+        Path(name).write_text(f"0 0 {label} {label}\n0\n")
+    exec(blocks("docs/lfmmi.md", "python")[0], names := {})
+    assert (names["outputs"].grad[0, :, 0] < 0).all()
+
+
 def test_a_family_from_outside_trains_and_is_imported_only_on_request(
     tones, harken_cli, tmp_path, monkeypatch
 ):

@@ -129,7 +129,7 @@ def test_it_learns_kaldis_alignments_in_chunks_and_decodes_with_their_graph(
     train, tones, harken_cli, tmp_path
 ):
     folder = experiment.write(tmp_path / "tri", {})
-    settings = f"data.alignments={folder}", "data.chunk_frames=40", "train.epochs=6"
+    settings = f"data.alignments={folder}", "data.chunk_frames=40", "train.epochs=12"
     write_alignments(tones.train, folder, left_out=3)
     assert "is subsampled" in train(*settings, status=1).err
     (folder / "frame_subsampling_factor").unlink()
