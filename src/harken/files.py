@@ -60,15 +60,15 @@ def _unpacked(path: Path) -> Iterator[Any]:
             raise DataError(f"{path} cannot be unpacked ({error}). Copy it again.") from None
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+def read_lines(path: Path, usual: str = "utf-8") -> Iterator[tuple[int, str]]:
     """The numbered lines of a text file, gzipped or not, without their ends.
 
-    The file is UTF-8 unless a byte-order mark says otherwise. Other encodings are refused:
+    Its encoding is the `usual` one unless a byte-order mark says otherwise. Others are refused:
     a guess would change transcripts in silence.
     """
     with _unpacked(path) as buffered:
         start = buffered.peek(4)
-        encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), "utf-8")
+        encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), usual)
         text = io.TextIOWrapper(buffered, encoding, errors="replace")
         for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS), ""), 1):
             if len(line) == MAX_LINE_CHARACTERS:

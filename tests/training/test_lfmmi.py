@@ -52,7 +52,7 @@ def test_with_a_lexicon_it_skips_what_has_no_path_and_says_unheard_words(
         tones.train, tmp_path / "train.jsonl", {0: "la do", 1: "ti la", 2: "do re " * 30}
     )
     said = train(f"data.lexicon={lexicon}", "train.epochs=12", corpus=corpus).err
-    assert "lacks 2 words of the transcripts: 'la' (2), 'ti' (1)" in said
+    assert "lacks 2 of the transcripts' words: 'la' (2), 'ti' (1)" in said
     skipped = [each["reason"] for each in read_manifest(tmp_path / "run/skipped/train.jsonl")]
     assert sorted(skipped) == ["transcript too long", *["word not in the lexicon"] * 2]
     lexicon.unlink()
@@ -129,7 +129,7 @@ def test_it_learns_kaldis_alignments_in_chunks_and_decodes_with_their_graph(
     train, tones, harken_cli, tmp_path
 ):
     folder = experiment.write(tmp_path / "tri", {})
-    settings = f"data.alignments={folder}", "data.chunk_frames=40", "train.epochs=12"
+    settings = f"data.alignments={folder}", "data.chunk_frames=40", "train.epochs=6"
     write_alignments(tones.train, folder, left_out=3)
     assert "is subsampled" in train(*settings, status=1).err
     (folder / "frame_subsampling_factor").unlink()
@@ -139,7 +139,8 @@ def test_it_learns_kaldis_alignments_in_chunks_and_decodes_with_their_graph(
         in train(*settings, "features.frame_shift=20", out="slow", status=1).err
     )
     shutil.rmtree(folder)
-    assert wer(harken_cli, tmp_path / "run", tones.test) < 10
+    # At full weight, the toy graph's pause costs more than a tenth of its few frames can earn.
+    assert wer(harken_cli, tmp_path / "run", tones.test, "--alpha", 0.2) < 10
     (word,) = harken.load(tmp_path / "run").transcribe(samples := say("mi"), 8000).words
     assert word[1:3] == pytest.approx((0.05, len(samples) / 8000 - 0.1), abs=0.045)
 

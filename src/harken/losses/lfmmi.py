@@ -78,7 +78,8 @@ def lfmmi_terms(
     """`lfmmi_loss` for each utterance, with its parts."""
     lengths = torch.as_tensor(lengths)
     shared = denominator if isinstance(denominator, ChainGraph) else denominator.shared
-    if not shared or shared.log_domain or shared.is_empty or not numerators.log_domain:
+    has_numerators = isinstance(numerators, ChainGraphBatch) and numerators.log_domain
+    if not shared or shared.log_domain or shared.is_empty or not has_numerators:
         raise ConfigError(
             'The denominator must be one ChainGraph(fst, "leaky", "ones") with arcs, and the '
             "numerators a ChainGraphBatch of ChainGraph(fst, log_domain=True)."
@@ -100,7 +101,8 @@ def lfmmi_terms(
         wanted, occupancy = backend.numerator(plain, lengths, numerators)
         emissions = plain.clamp(-LIMIT, LIMIT).exp_()
         every, rivals = backend.denominator(emissions, lengths, shared, leaky_hmm_coefficient)
-        has_path = wanted != -torch.inf
+        has_path = (wanted != -torch.inf) | plain.amax((1, 2)).isnan()  # NaN must show in the loss
+        scores = scores.masked_fill(plain.isneginf(), 0)  # a pdf that the caller has ruled out
         # A product whose gradient is the loss's, and whose value is then put right.
         loss = (rivals.sub_(occupancy) * scores).sum((1, 2))
         objective = torch.where(has_path, wanted - every, 0).to(loss.dtype)

@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -34,13 +35,17 @@ Example = tuple[int, Sequence[Any]]  # an utterance's feature frames and its lab
 
 
 class Sources(NamedTuple):
-    """What a family may build on before training: the texts, and the paths under `data`."""
+    """What a family may build on before training.
+
+    Those are the texts, the paths under `data`, and the model that the run starts from all of.
+    """
 
     texts: Callable[[], Iterator[str]]
     dev_texts: Callable[[], Iterator[str]]
     lexicon: str | None
     alignments: str | None
     graph: str | None
+    start: "ModelSpec | None" = None
 
 
 class Description(Settings):
@@ -133,6 +138,15 @@ class Description(Settings):
 
     def make_files(self, sources: Sources, tokenizer: Tokenizer, folder: Path) -> None:
         """Write its `files`."""
+        for name, path in sources.start.files.items() if sources.start else ():
+            shutil.copyfile(path, folder / name)
+
+    def can_continue(self, model: "ModelSpec", alignments: str | None) -> bool:
+        """Whether the outputs of another model of the family will mean the same in this run."""
+        return True
+
+    def encoder_settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", include={"encoder"})
 
     def find_files(self, folder: Path) -> dict[str, Path]:
         return {name: folder / name for name in self.files if (folder / name).is_file()}

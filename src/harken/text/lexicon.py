@@ -14,10 +14,20 @@ _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 _PROBABILITY = re.compile(r"(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?|1")
 
 
+def _lines(path: Path) -> list[tuple[int, str]]:
+    """CMUdict 0.7b, which is known by its first line, is in Latin-1."""
+    try:
+        return list(files.read_lines(path))
+    except DataError:
+        if not next(files.read_lines(path, "latin-1"))[1].startswith(";;; # CMUdict"):
+            raise
+        return list(files.read_lines(path, "latin-1"))
+
+
 def read_lexicon(path: Path) -> Lexicon:
     """A word and its units on each line; in a `lexiconp.txt`, with a probability between them."""
     entries = []
-    for number, line in files.read_lines(path):
+    for number, line in _lines(path):
         fields = clean(re.split(r"\s#(?:\s|$)", line)[0]).split()
         if not fields or fields[0].startswith((";;", "##")) or fields[0] == "#":
             continue
@@ -26,6 +36,8 @@ def read_lexicon(path: Path) -> Lexicon:
                 f"{path}, line {number}: {fields[0][:60]!r} has no pronunciation. Write a word and "
                 "its phones, with spaces between them."
             )
+        if len(fields) > 5 and all(_PROBABILITY.fullmatch(each) for each in fields[1:5]):
+            del fields[2:5]  # the odds of silence, in a `lexiconp_silprob.txt`
         entries.append((number, _VARIANT.sub("", fields[0]), fields[1:]))
     if not entries:
         raise DataError(f"{path} has no words. Write a word and its phones on each line.")

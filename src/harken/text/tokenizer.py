@@ -80,10 +80,13 @@ class Tokenizer:
         """The fewest units that a network must give for the text: its tokens, or their phones."""
         if not self.lexicon:
             return self.encode(text)
-        if lacking := [word for word in text.split() if word not in self.ids or word == UNKNOWN]:
-            detail = f"it has {lacking[0]!r}. Add that to data.lexicon."
+        said = (self.lexicon[word] for word in text.split() if word in self.lexicon)
+        return [phone for own in said for phone in min(own, key=len)]
+
+    def check_pronounceable(self, text: str) -> None:
+        if self.lexicon and (lacking := [each for each in text.split() if each not in self.lexicon]):
+            detail = f"it has {lacking[0]!r}. Add that to data.lexicon, with the model's phones."
             raise UtteranceError("word not in the lexicon", detail)
-        return [phone for word in text.split() for phone in min(self.lexicon[word], key=len)]
 
     def can_spell(self, text: str) -> bool:
         return self.unknown_id not in self.encode(text)

@@ -40,7 +40,7 @@ def write_best(
     for name, weights in candidates.items():
         network.load_state_dict(weights)
         scores = validate()
-        results.append((scores[measure.key], scores["dev_loss"], name))
+        results.append((scores[measure.key], scores.get("dev_loss", 0), name))
     network.load_state_dict(last)
     best, _, name = min(results)
     if folder:

@@ -130,7 +130,11 @@ def prepare_run(
         check_fit(config.model, frames, map(tokenizer.sounds, texts_of(entry, config.model)))
         return True
 
-    train, dev = train.select(fits), dev.select(fits)
+    def can_be_learnt(entry: Entry) -> bool:
+        tokenizer.check_pronounceable(entry.text)
+        return fits(entry)
+
+    train, dev = train.select(can_be_learnt), dev.select(fits)
     alignments = Alignments(Path(config.data.alignments)) if config.data.alignments else None
     if alignments:
         train = train.select(

@@ -188,10 +188,9 @@ class Trainer:
         hypotheses = [each for _, _, own in parts for each in own]
         if not math.isfinite(loss):
             raise self._diverged("The dev loss is not finite")
-        return {
-            "dev_loss": loss / len(references),
-            "dev_wer": text.score(references, hypotheses).wer,
-        }
+        # A dev set without alignments has no loss.
+        losses = {"dev_loss": loss / len(references)} if loss else {}
+        return losses | {"dev_wer": text.score(references, hypotheses).wer}
 
     def run(self) -> None:
         """Train to the last epoch or to `train.max_steps`, and write the model folder."""
@@ -310,16 +309,16 @@ class Trainer:
         epoch = loader.epoch + 1
         tally = self._accounts.close(loader, f"epoch-{epoch:04}")
         scores = self.valid()
-        entry = [scores[self.measure.key], scores["dev_loss"], epoch]
+        entry = [scores[self.measure.key], scores.get("dev_loss", 0), epoch]
         if self.ranks.is_first:
             self._checkpoints.offer(self.model, self.state, entry, train.keep_best)
         elapsed = time.monotonic() - self._started
         log.info(
-            "epoch %d/%d: dev loss %.2f, %s; %s; %.1f min left",
+            "epoch %d/%d: %s%s; %s; %.1f min left",
             *(
                 epoch,
                 train.epochs,
-                scores["dev_loss"],
+                f"dev loss {scores['dev_loss']:.2f}, " if "dev_loss" in scores else "",
                 self.measure.shown.format(entry[0]),
                 tally.counts(),
             ),

@@ -1,3 +1,4 @@
+import filecmp
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -79,6 +80,15 @@ class LfmmiDescription(Description):
             flat_start.make_files(
                 sources, tokenizer, folder, self.phone_order, least, self.word_order
             )
+
+    def can_continue(self, model: ModelSpec, alignments: str | None) -> bool:
+        if not alignments or kaldi.MODEL not in model.files:
+            return not alignments and kaldi.MODEL not in model.files
+        given = Path(alignments) / kaldi.MODEL
+        return given.is_file() and filecmp.cmp(given, model.file(kaldi.MODEL), shallow=False)
+
+    def encoder_settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", include={"encoder" if self.encoder else "tdnnf"})
 
     def search(self, options: DecodeOptions) -> tuple[str, Search]:
         if options.chunk and getattr(self.encoder, "bidirectional", not self.encoder):

@@ -4,7 +4,9 @@ import itertools
 import logging
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from harken.errors import ConfigError, DataError
 from harken.graphs.chain import PhoneModel, Pronunciations
@@ -26,29 +28,49 @@ _MOST_TRANSCRIPTS, _MOST_PHONES, _SHOWN_WORDS = 30_000, 1000, 20
 
 
 def make_tokenizer(sources: Sources) -> Tokenizer:
-    """The lexicon's words; without one, the texts' own, each spelt with its letters."""
+    """The lexicon's words; without one, the texts' own, each spelt with its letters.
+
+    A model to start from keeps its words and its phones.
+    """
     if sources.graph:
         raise ConfigError("data.graph is for training on alignments. Give data.alignments too.")
-    words = count_words(sources.texts())
+    words, start = count_words(sources.texts()), sources.start
+    lexicon = dict(start.tokenizer.lexicon or {}) if start else {}
     if sources.lexicon:
-        lexicon = read_lexicon(Path(sources.lexicon))
-        _name_missing(words, lexicon, sources.lexicon)
-    else:
-        letters = set("".join(words))
+        lexicon |= read_lexicon(Path(sources.lexicon))
+    elif _is_spelt(lexicon):
+        letters = set("".join([*words, *lexicon]))
         every = words + count_words(sources.dev_texts())
-        lexicon = {word: {tuple(word): 0} for word in every if letters.issuperset(word)}
+        lexicon |= {word: {tuple(word): 0} for word in every if letters.issuperset(word)}
+    if start:
+        phones = set(PhoneModel.load(start.file(PHONES)).phones)
+        kept = {
+            word: {each: cost for each, cost in own.items() if phones.issuperset(each)}
+            for word, own in lexicon.items()
+        }
+        lexicon = {word: own for word, own in kept.items() if own}
+    _name_missing(words, lexicon, sources)
     known = sorted(lexicon.keys() - SPECIAL_TOKENS)
     return Tokenizer("words", [*SPECIAL_TOKENS, *known], lexicon=lexicon)
 
 
-def _name_missing(words: Counter[str], lexicon: Lexicon, path: str) -> None:
+def _is_spelt(lexicon: Mapping[str, Any]) -> bool:
+    return all(list(own) == [tuple(word)] for word, own in lexicon.items())
+
+
+def _name_missing(words: Counter[str], lexicon: Lexicon, sources: Sources) -> None:
     if not (missing := Counter({word: words[word] for word in words if word not in lexicon})):
         return
     listed = ", ".join(f"{word!r} ({count:,})" for word, count in missing.most_common(_SHOWN_WORDS))
-    message = f"{path} lacks {len(missing):,} words of the transcripts: {listed}"
+    name = sources.lexicon or "The lexicon"
+    remedy = "Check that both have the same case and punctuation."
+    if sources.start:
+        name += ", in the phones of --init,"
+        remedy += " For other phones, set train.init=encoder."
+    message = f"{name} lacks {len(missing):,} of the transcripts' words: {listed}"
     message += ", and more." if len(missing) > _SHOWN_WORDS else "."
     if 2 * missing.total() > words.total():
-        raise DataError(f"{message} Check that both have the same case and punctuation.")
+        raise DataError(f"{message} {remedy}")
     log.warning("%s Utterances with them are skipped.", message)
 
 
@@ -76,7 +98,9 @@ def make_files(
 ) -> None:
     lexicon = tokenizer.lexicon or {}
     used = {phone for own in lexicon.values() for each in own for phone in each}
-    if len(phones := [_SILENCE, *sorted(used - {_SILENCE})]) > _MOST_PHONES:
+    earlier = PhoneModel.load(sources.start.file(PHONES)) if sources.start else None
+    phones = earlier.phones if earlier else [_SILENCE, *sorted(used - {_SILENCE})]
+    if len(phones) > _MOST_PHONES:
         raise DataError(
             f"The words have {len(phones):,} different phones or letters, and the limit is "
             f"{_MOST_PHONES:,}. Give a data.lexicon with fewer."
@@ -88,6 +112,8 @@ def make_files(
     some = itertools.islice(texts, 0, None, -(-len(texts) // _MOST_TRANSCRIPTS))
     transcripts = ([spellings[word] for word in text.split()] for text in some)
     model = PhoneModel.estimate(phones, transcripts, phone_order, least_count)
+    if earlier:
+        model = replace(model, sounds=earlier.sounds)
     model.save(folder / PHONES)
     write_arpa(estimate_ngrams(texts, word_order), folder / NGRAMS)
     log.info("%d phones, with %d outputs", len(phones), model.num_pdfs)
@@ -100,8 +126,10 @@ def decoding_graph(spec: ModelSpec, options: DecodeOptions) -> DecodingGraph:
         raise ConfigError("A graph needs an ARPA file as --lm. `harken lm` makes one.")
     phones, ngrams = PhoneModel.load(spec.file(PHONES)), read_arpa(path)
     lexicon: Mapping = spec.tokenizer.lexicon or {}
-    if all(list(own) == [tuple(word)] for word, own in lexicon.items()):
+    fault = "have no pronunciation"
+    if _is_spelt(lexicon):
         lexicon = {word: {tuple(word): 0} for word in ngrams.real_words}
+        fault = "have letters that training never met"
     if options.lexicon:
         added = read_lexicon(Path(options.lexicon))
         usable(
@@ -114,5 +142,5 @@ def decoding_graph(spec: ModelSpec, options: DecodeOptions) -> DecodingGraph:
     spellings = numbered(
         {word: lexicon[word] for word in ngrams.real_words if word in lexicon}, phones.phones
     )
-    kept = usable(ngrams.real_words, spellings.__contains__, str(path), "have no pronunciation")
+    kept = usable(ngrams.real_words, spellings.__contains__, str(path), fault)
     return phones.decoding_graph(ngrams, {word: spellings[word] for word in kept})

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from harken.collate import ChainGraph, ChainGraphBatch
 from harken.graphs.chain import PhoneModel
+from harken.graphs.operations import from_rows
 from harken.kaldi import read_object
 from harken.losses.lfmmi import LIMIT, lfmmi_terms
 from harken.models.ds2.description import RecurrentConfig
@@ -78,7 +79,9 @@ class LfmmiNetwork(Network):
         return flat_start.numbered(self._tokenizer.lexicon or {}, self._phones.phones)
 
     def _make_numerator(self, labels: tuple[int, ...]) -> ChainGraph:
-        words = [self._spellings[self._tokenizer.tokens[id]] for id in labels if id >= 0]
+        words = [self._spellings.get(self._tokenizer.tokens[id], {}) for id in labels]
+        if not all(words):  # in the dev set, where it still counts for the WER
+            return ChainGraph(from_rows([np.inf], []), log_domain=True)
         return ChainGraph(self._phones.numerator(words), log_domain=True)
 
     def forward(
