@@ -1,5 +1,8 @@
 """The exceptions. Each message says where the fault is, what it is, and what to do."""
 
+import importlib
+from types import ModuleType
+
 
 class HarkenError(Exception):
     """The input or the machine is at fault. Commands print the message and exit with 1."""
@@ -42,3 +45,11 @@ class ShardError(DataError):
 
 class UnreachableError(ShardError):
     """A server did not answer in any of the tries. It may later."""
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """A module that an extra installs, for the `purpose` that starts the error's sentence."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise ConfigError(f"{purpose} needs {module}. Run: pip install 'harken[{extra}]'") from None

@@ -2,7 +2,8 @@ import pytest
 
 from harken import tasks
 from harken.errors import ConfigError
-from harken.training.config import Recipe, presets
+from harken.training.config import Recipe
+from harken.training.recipe_files import presets
 
 
 @pytest.mark.parametrize("name", presets())

@@ -20,7 +20,8 @@ from harken.models.description import Sources
 from harken.models.folder import ModelSpec
 from harken.models.network import build_network, read_tensors
 from harken.text import make_tokenizer
-from harken.training.config import Recipe, presets
+from harken.training.config import Recipe
+from harken.training.recipe_files import presets
 from harken.training.targets import check_fit
 from tests.tones import TINY, read_manifest, write_manifest
 

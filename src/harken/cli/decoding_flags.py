@@ -36,6 +36,9 @@ _FLAGS = {
     "left_chunks": Annotated[
         int | None, Option(min=-1, help="Earlier chunks that a frame sees; -1 for all.")
     ],
+    "language": Annotated[
+        str | None, Option(metavar="CODE", help="For Whisper, such as en. [default: detected]")
+    ],
     "lm": Annotated[
         str | None,
         Option(metavar="PATH", help="An ARPA file, or the run of a neural language model."),

@@ -1,7 +1,7 @@
 """Arguments and flags that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -11,7 +11,12 @@ Corpus = Annotated[
         help="A JSON-lines manifest, a Kaldi data directory, audio with .txt files, or shards."
     ),
 ]
-Model = Annotated[Path, Argument(help="A model folder, a finished run, or a Kaldi experiment.")]
+Model = Annotated[
+    Path,
+    Argument(
+        help="A model folder, a finished run, a hub id, or a Kaldi, WeNet or PaddleSpeech model."
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Jobs = Annotated[int | None, Option(min=1, help="Processes. [default: one for each core]")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. [default: CUDA if there is one]")]
@@ -20,6 +25,12 @@ AllowCommands = Annotated[
     Option(
         "--allow-commands",
         help="Run the commands in a wav.scp or shard list, and import a model's own family.",
+    ),
+]
+Normalize = Annotated[
+    Literal["none", "case", "punctuation", "both"],
+    Option(
+        "--normalize", "--normalise", help="What to ignore, in references and hypotheses alike."
     ),
 ]
 MaxSkipped = Annotated[

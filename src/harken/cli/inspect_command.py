@@ -24,12 +24,11 @@ def inspect(
     Example: harken inspect train.jsonl
     """
     from harken import corpus
-    from harken.importers.kaldi_layout import is_experiment
-    from harken.importers.opening import open_model
+    from harken.importers.opening import open_model, toolkit_of
     from harken.kaldi.nnet import is_nnet
     from harken.models.folder import describe_model, is_model
 
-    if is_model(Path(path)) or (Path(path).is_dir() and is_experiment(Path(path))):
+    if is_model(Path(path)) or (Path(path).suffix != ".mdl" and toolkit_of(Path(path))):
         facts = describe_model(open_model(path, allow_commands))
         shown = {
             name: ", ".join(value) if isinstance(value, list) else value

@@ -10,7 +10,14 @@ from typer import Argument, Option
 import harken
 from harken.cli import flags
 from harken.cli.decoding_flags import load, with_decoding_flags
-from harken.cli.output import describe_score, note, progress, result, result_json
+from harken.cli.output import (
+    describe_comparison,
+    describe_score,
+    note,
+    progress,
+    result,
+    result_json,
+)
 from harken.errors import ConfigError, DataError
 
 _PARTIAL = "no path reached the graph's end. The best partial one is given; try a wider --beam."
@@ -33,6 +40,7 @@ def test(
             metavar="DEV", help="First choose --alpha and --beta on this corpus, and store them."
         ),
     ] = None,
+    normalize: flags.Normalize = "none",
     out: Annotated[
         Path | None, Option(help="A folder for hyp.txt, ref.txt and report.html.")
     ] = None,
@@ -50,7 +58,9 @@ def test(
     recognizer = load(model, device, allow_commands, decoding)
     if out:
         out.mkdir(parents=True, exist_ok=True)  # fail before the work, not after it
-    limits = flags.given(max_skipped=max_skipped, allow_commands=allow_commands)
+    limits = flags.given(
+        normalize=normalize, max_skipped=max_skipped, allow_commands=allow_commands
+    )
     if tune:
         if Path(tune).resolve() == Path(corpus).resolve():
             note("The weights are tuned on the test set itself, so its error rate will flatter.")
@@ -120,20 +130,29 @@ def transcribe(
 def score(
     ref: Annotated[Path, Argument(help="The references: an id and its words on each line.")],
     hyp: Annotated[Path, Argument(help="The hypotheses, in the same form and in any order.")],
+    against: Annotated[
+        Path | None,
+        Option(metavar="HYP", help="Another system's hypotheses: is the difference luck?"),
+    ] = None,
+    normalize: flags.Normalize = "none",
     json: flags.Json = False,
 ) -> None:
-    """Measure the error rates of a file of transcripts.
+    """Measure the error rates of a file of transcripts, or compare two.
 
     Example: harken score report/ref.txt report/hyp.txt
     """
     from harken.evaluation import score_files
 
-    summary = score_files(ref, hyp)
-    if missing := summary["missing"]:
-        note(
-            f"{hyp} lacks {len(missing)} ids, such as {missing[:5]}; their words count as deleted."
-        )
+    summary = score_files(ref, hyp, against=against, normalize=normalize)
+    for path, own in ((hyp, summary), (against, summary.get("against", {}))):
+        if missing := own.get("missing"):
+            note(
+                f"{path} lacks {len(missing)} ids, such as {missing[:5]}; their words count as "
+                "deleted."
+            )
     if json:
         result_json(summary)
+    elif against:
+        result(describe_comparison(str(hyp), str(against), summary))
     else:
         result(describe_score(summary))

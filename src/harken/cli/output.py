@@ -71,4 +71,22 @@ def describe_score(summary: Mapping[str, Any]) -> str:
         "{utterances:,} utterances, {words:,} words: {substitutions:,} substituted, "
         "{deletions:,} deleted, {insertions:,} inserted"
     )
-    return "\n".join([*lines, counts.format(**summary)])
+    lines.append(counts.format(**summary))
+    if (rule := summary["normalize"]) != "none":
+        lines.append(f"ignoring {'case and punctuation' if rule == 'both' else rule}")
+    elif (lenient := summary.get("normalized_wer", summary["wer"])) < 0.9 * summary["wer"]:
+        lines.append(f"case and punctuation count; with --normalize both, WER is {lenient:.2f} %")
+    return "\n".join(lines)
+
+
+def describe_comparison(first: str, second: str, summary: Mapping[str, Any]) -> str:
+    other = summary["against"]
+    better = first if other["difference"] < 0 else second
+    verdict = f"{better} is better" if other["p_value"] < 0.05 else "that may be luck"
+    gap = "{:+.2f} points (95 % interval {:+.1f} to {:+.1f}, p = {:.3f})".format(
+        other["difference"], *other["difference_interval"], other["p_value"]
+    )
+    parts = (
+        f"{name}\n{describe_score(own)}\n" for name, own in ((first, summary), (second, other))
+    )
+    return "\n".join([*parts, f"The first WER less the second is {gap}: {verdict}."])

@@ -17,8 +17,8 @@ def train(
         str,
         Argument(
             metavar="PRESET|FILE.yaml",
-            help="A file, or -small or -base after u2, ds2, transducer, lfmmi, u2_st, u2_kaldi or "
-            "lm.",
+            help="finetune; -small or -base after u2, ds2, transducer, lfmmi, u2_st, u2_kaldi or "
+            "lm; or a YAML file of ours, WeNet's or PaddleSpeech's.",
         ),
     ],
     train: Annotated[list[str], Option(help="A corpus to train on. Repeat it for several.")],
@@ -31,7 +31,7 @@ def train(
     ] = None,
     init: Annotated[
         Path | None,
-        Option(help="A model to start from: all of it, or the encoder of another family's."),
+        Option(help="A model or a hub id to start from: all of it, or another family's encoder."),
     ] = None,
     device: flags.Device = None,
     allow_commands: flags.AllowCommands = False,
@@ -75,7 +75,8 @@ def run_training(
     """Gives whether the result is a recogniser."""
     from harken.training.config import Recipe
 
-    recipe = Recipe.load(source, overrides)  # before PyTorch loads, so that a typo fails at once
+    # Before PyTorch loads, so that a typo fails at once.
+    recipe = Recipe.load(source, overrides, init=init, allow_commands=allow_commands)
 
     from harken import tasks
 

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from harken.corpus.audio_folder import has_transcribed_audio, is_audio, read_audio_folder, walk
 from harken.corpus.clips import ClipLoader
@@ -11,7 +12,7 @@ from harken.corpus.manifest import read_manifest
 from harken.corpus.stored_features import read_feature_folder
 from harken.corpus.tally import Problem
 from harken.corpus.tar_shards import find_shards, read_shard
-from harken.corpus.utterance import Packed, Utterance
+from harken.corpus.utterance import Packed, Stored, Utterance
 from harken.errors import DataError, ShardError, UtteranceError
 from harken.kaldi.specifiers import is_specifier
 from harken.shards import index, storage, urls
@@ -102,11 +103,8 @@ def _open(
     path = urls.local_path(name)
     if index.is_prepared(name):
         return _read_indexed(name)
-    if features and path and path.exists() and not (path / "feats.scp").exists():
-        raise DataError(
-            f"{path} has no feats.scp, and the model takes stored features. Make a data directory "
-            "with `harken features CORPUS FOLDER`."
-        )
+    if features and path and path.is_dir() and not (path / "feats.scp").exists():
+        raise _no_features(path)
     if (
         path
         and (
@@ -126,7 +124,8 @@ def _open(
     if not path.exists():
         raise DataError(f"{path} does not exist. Give a manifest, a folder or shards.")
     if not path.is_dir():
-        return read_manifest(path, need_text)
+        items = read_manifest(path, need_text)
+        return _only_features(items, path) if features else items
     if (path / "feats.scp").exists() and (features or not (path / "wav.scp").exists()):
         return read_feature_folder(path, allow_commands)
     if (path / "wav.scp").exists():
@@ -139,6 +138,22 @@ def _open(
         return read_audio_folder(path, need_text)
     remedy = f"Name a manifest: {', '.join(manifests[:5])}." if manifests else "See docs/data.md."
     raise DataError(f"{path} holds no shards, wav.scp or audio with .txt files. {remedy}")
+
+
+def _no_features(path: Path) -> DataError:
+    return DataError(
+        f"{path} has no feats.scp, and the model takes stored features. Make a data directory "
+        "with `harken features CORPUS FOLDER`."
+    )
+
+
+def _only_features(
+    items: Iterator[Utterance | Problem], path: Path
+) -> Iterator[Utterance | Problem]:
+    for item in items:
+        if isinstance(item, Utterance) and not isinstance(item.source, Stored):
+            raise _no_features(path)
+        yield item
 
 
 def _read_indexed(folder: str) -> Iterator[Utterance]:

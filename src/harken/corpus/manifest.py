@@ -1,7 +1,9 @@
 """JSON-lines manifests: one object a line."""
 
+import functools
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import Annotated
@@ -9,11 +11,14 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr, ValidationError
 
 from harken import files
+from harken.corpus import foreign_records
 from harken.corpus.tally import Problem
-from harken.corpus.utterance import Utterance
+from harken.corpus.utterance import Source, Stored, Utterance
 from harken.errors import DataError
+from harken.kaldi import locations
 
 _EXAMPLE = '{"audio_filepath": "a.wav", "text": "hello"}'
+_IN_ARCHIVE, _USUAL_FRAME_RATE = re.compile(r"\.ark:\d+$"), 100  # features, in PaddleSpeech's
 _Seconds = Annotated[float, Field(ge=0, le=1e7, allow_inf_nan=False)]
 
 
@@ -35,7 +40,8 @@ class _Transcribed(_Recording):
 
 
 def read_manifest(path: Path, need_text: bool = True) -> Iterator[Utterance | Problem]:
-    first = True
+    first, folders = True, [path.parent, Path()]
+    find = functools.lru_cache(1024)(lambda name: files.locate(name, folders))
     for number, line in files.read_lines(path):
         if not line.strip():
             continue
@@ -43,6 +49,8 @@ def read_manifest(path: Path, need_text: bool = True) -> Iterator[Utterance | Pr
         if first and not (line.lstrip().startswith("{") and line.strip() != "{"):
             raise DataError(f"{where}: not a manifest. Write one object a line, as in {_EXAMPLE}.")
         first = False
+        if '"audio_filepath"' not in line:
+            line = _translated(line)
         try:
             record = (_Transcribed if need_text else _Recording).model_validate_json(line)
         except ValidationError as error:
@@ -52,16 +60,27 @@ def read_manifest(path: Path, need_text: bool = True) -> Iterator[Utterance | Pr
         part = (f"-{record.offset:.3f}" if record.offset else "") + (
             "" if record.channel is None else f"-channel{record.channel}"
         )
+        source: Source = find(record.audio_filepath)
+        if _IN_ARCHIVE.search(name := record.audio_filepath):
+            source = Stored(locations.anchor(name, find), None, _USUAL_FRAME_RATE)
         yield Utterance(
             id=record.id or whole_name + part,
             text="" if record.text is None else str(record.text),
-            source=files.locate(record.audio_filepath, [path.parent, Path()]),
+            source=source,
             speaker=record.speaker or None,
             duration=record.duration or None,
             start=record.offset,
             channel=record.channel,
             translation=record.translation,
         )
+
+
+def _translated(line: str) -> str:
+    """What cannot be translated is left for `_explain`."""
+    try:
+        return json.dumps(foreign_records.translate(json.loads(line)))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return line
 
 
 def _explain(line: str, where: str, error: ValidationError) -> Problem:

@@ -17,7 +17,8 @@ from harken.corpus.utterance import Utterance
 from harken.evaluation import curves
 from harken.evaluation.testing import Evaluation
 from harken.evaluation.transcripts import write_transcripts
-from harken.models.folder import METRICS_IN_RUN, find_model, is_model
+from harken.models.folder import CONFIG_FILE, METRICS_IN_RUN
+from harken.text.normalisation import IGNORED, normalized
 from harken.text.scoring import Errors, add_up, align
 
 _WORST_UTTERANCES, _CONFUSIONS, _SPEAKERS, _PROBLEMS = 25, 12, 50, 200
@@ -40,6 +41,7 @@ def write_results(evaluation: Evaluation, model: str | Path, out: str | Path) ->
         model=str(model),
         corpus=evaluation.corpus,
         summary=evaluation.summary(),
+        ignored=IGNORED.get(evaluation.score.normalize),
         counts=evaluation.tally.counts(),
         problems=evaluation.tally.problems[:_PROBLEMS],
         charts=curves.training_charts(_metrics_of(Path(model))),
@@ -50,7 +52,7 @@ def write_results(evaluation: Evaluation, model: str | Path, out: str | Path) ->
 
 
 def _metrics_of(model: Path) -> Path:
-    return (find_model(model).resolve().parent if is_model(model) else model) / METRICS_IN_RUN
+    return (model.resolve().parent if (model / CONFIG_FILE).is_file() else model) / METRICS_IN_RUN
 
 
 def _analyse(evaluation: Evaluation) -> dict[str, Any]:
@@ -64,7 +66,10 @@ def _analyse(evaluation: Evaluation) -> dict[str, Any]:
         if utterance.speaker:
             by_speaker[utterance.speaker].append(errors)
         if errors.total:
-            pairs = align(utterance.text.split(), hypothesis.split())
+            rule = evaluation.score.normalize
+            pairs = align(
+                *(normalized(each, rule).split() for each in (utterance.text, hypothesis))
+            )
             confusions.update(pair for pair in pairs if pair[0] != pair[1])
             wrong.append((utterance, errors, pairs))
     wrong.sort(key=lambda row: (-row[1].total, -row[1].rate))

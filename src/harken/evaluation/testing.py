@@ -13,6 +13,8 @@ from harken.evaluation.inputs import inputs_of, read_groups
 from harken.evaluation.translation import score_translations
 from harken.recognizer import Recognizer
 from harken.search import DecodeOptions
+from harken.text.normalisation import Normalization
+from harken.text.scoring import lenient
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Evaluation:
         more = score_translations(references, self.hypotheses) if self.is_translation else {}
         return (
             self.score.summary()
+            | lenient(references, self.hypotheses, self.score.normalize)
             | more
             | {
                 "rtf": self.elapsed / self.audio_seconds,
@@ -56,6 +59,7 @@ def evaluate(
     recognizer: Recognizer,
     corpus: Corpus,
     *,
+    normalize: Normalization = "none",
     max_skipped: float = MAX_SKIPPED,
     allow_commands: bool = False,
     on_progress: Callable[[int], object] | None = None,
@@ -80,7 +84,7 @@ def evaluate(
             on_progress(tally.read)
     elapsed = time.perf_counter() - started
     tally.check(corpus, max_skipped, "--max-skipped")
-    score = text.score((utterance.text for utterance in utterances), hypotheses)
+    score = text.score((utterance.text for utterance in utterances), hypotheses, normalize)
     return Evaluation(
         str(corpus),
         recognizer.options,

@@ -8,6 +8,8 @@ from urllib.parse import quote
 
 from harken import files, text
 from harken.errors import DataError
+from harken.text.normalisation import Normalization
+from harken.text.scoring import lenient
 
 _NAMED_IDS = 5
 
@@ -34,15 +36,37 @@ def read_transcripts(path: Path) -> dict[str, str]:
     return transcripts
 
 
-def score_files(reference: str | Path, hypothesis: str | Path) -> dict[str, Any]:
-    """The `Score.summary`, and the ids that are `missing` a hypothesis, whose words are errors."""
-    references, hypotheses = read_transcripts(Path(reference)), read_transcripts(Path(hypothesis))
+def score_files(
+    reference: str | Path,
+    hypothesis: str | Path,
+    *,
+    against: str | Path | None = None,
+    normalize: Normalization = "none",
+) -> dict[str, Any]:
+    """The `Score.summary`, and the ids that are `missing` a hypothesis, whose words are errors.
+
+    With a second system's file, `against` has the same of that, and the `Score.compare`.
+    """
+    references = read_transcripts(Path(reference))
     if not any(references.values()):
         raise DataError(f"{reference} holds no words. Write an id and its words on each line.")
-    if strangers := [id for id in hypotheses if id not in references]:
-        raise DataError(
-            f"{hypothesis}: {len(strangers)} of its ids are not in {reference}, such as "
-            f"{strangers[:_NAMED_IDS]}. Give files of one test set, the references first."
-        )
-    score = text.score(references.values(), (hypotheses.get(id, "") for id in references))
-    return score.summary() | {"missing": [id for id in references if id not in hypotheses]}
+
+    def scored(path: str | Path) -> tuple[text.Score, dict[str, Any]]:
+        hypotheses = read_transcripts(Path(path))
+        if strangers := [id for id in hypotheses if id not in references]:
+            raise DataError(
+                f"{path}: {len(strangers)} of its ids are not in {reference}, such as "
+                f"{strangers[:_NAMED_IDS]}. Give files of one test set, the references first."
+            )
+        said = [hypotheses.get(id, "") for id in references]
+        score = text.score(references.values(), said, normalize)
+        missing = [id for id in references if id not in hypotheses]
+        return score, score.summary() | lenient(references.values(), said, normalize) | {
+            "missing": missing
+        }
+
+    score, summary = scored(hypothesis)
+    if not against:
+        return summary
+    other, theirs = scored(against)
+    return summary | {"against": theirs | score.compare(other)}

@@ -13,6 +13,7 @@ from harken.errors import ConfigError
 from harken.evaluation.inputs import inputs_of, read_groups
 from harken.recognizer import Recognizer
 from harken.recognizer.tuned_weights import TunedWeights
+from harken.text.normalisation import Normalization
 from harken.text.scripts import split_words
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ def tune(
     recognizer: Recognizer,
     corpus: Corpus,
     *,
+    normalize: Normalization = "none",
     max_skipped: float = MAX_SKIPPED,
     allow_commands: bool = False,
     on_progress: Callable[[int], object] | None = None,
@@ -43,7 +45,9 @@ def tune(
             references = [_spaced(group[index].utterance.text) for index in batch]
             for place, (options, guide) in enumerate(zip(grid, guides, strict=True)):
                 said = [_spaced(each.text) for each in decoder.decode(encoded, options, guide)]
-                errors[place] += sum(each.total for each in text.score(references, said).words)
+                errors[place] += sum(
+                    each.total for each in text.score(references, said, normalize).words
+                )
             words, done = words + sum(len(each.split()) for each in references), done + len(batch)
             if on_progress:
                 on_progress(done)

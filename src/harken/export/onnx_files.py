@@ -1,7 +1,6 @@
 """Writing a module as ONNX, once ONNX Runtime has given PyTorch's results with it."""
 
 import contextlib
-import importlib
 import io
 import logging
 import warnings
@@ -14,7 +13,7 @@ import torch
 from torch import Tensor
 
 from harken import files
-from harken.errors import HarkenError
+from harken.errors import HarkenError, import_extra
 
 TOLERANCE = 1e-3  # of the largest output, or absolute if that is below 1
 _MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
@@ -24,10 +23,7 @@ Inputs = dict[str, Tensor]
 
 def require_extra() -> None:
     for package in ("onnx", "onnxruntime", "onnxscript"):
-        try:
-            importlib.import_module(package)
-        except ImportError:
-            raise HarkenError(f"Export needs {package}. Run: pip install 'harken[onnx]'") from None
+        import_extra(package, "onnx", "Export")
 
 
 def write_checked(

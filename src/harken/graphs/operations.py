@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from harken.errors import ConfigError, DataError
+from harken.errors import DataError, import_extra
 from harken.kaldi.fst import Fst
 from harken.kaldi.mapped_fst import in_place
 
@@ -14,11 +14,7 @@ _SCRATCH = "graph.fst"
 
 
 def _kaldifst() -> Any:
-    try:
-        import kaldifst
-    except ImportError:
-        raise ConfigError("Building a graph needs kaldifst: pip install 'harken[graph]'") from None
-    return kaldifst
+    return import_extra("kaldifst", "graph", "Building a graph")
 
 
 def _native(fst: Fst, sort_by: str) -> Any:

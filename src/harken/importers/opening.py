@@ -6,52 +6,105 @@ from pathlib import Path
 from typing import Any
 
 from harken import files
-from harken.errors import DataError
+from harken.errors import ConfigError, DataError
+from harken.importers import hub, hub_download, paddle, wenet
 from harken.importers.kaldi_layout import is_experiment
-from harken.models.folder import ModelSpec, find_model, is_model
+from harken.models.folder import (
+    CONFIG_FILE,
+    RUN_FILE,
+    WEIGHTS_FILE,
+    ModelSpec,
+    find_model,
+    is_model,
+)
+
+Location = str | os.PathLike[str]
+_TOOLKITS = {
+    "Kaldi": is_experiment,
+    "hub": hub.is_hub_folder,
+    "WeNet": wenet.is_wenet,
+    "PaddleSpeech": paddle.is_paddle,
+}
+
+
+def toolkit_of(path: Path) -> str | None:
+    """None for a model of our own, and for what is no model."""
+    if (path / RUN_FILE).is_file() or ((path / CONFIG_FILE).is_file() and is_model(path)):
+        return None
+    return next((name for name, fits in _TOOLKITS.items() if fits(path)), None)
 
 
 def open_model(
-    model: str | os.PathLike[str], allow_commands: bool = False, family: str | None = None
+    model: Location, allow_commands: bool = False, family: str | None = None
 ) -> ModelSpec:
     """A foreign model's files stay where they are."""
-    path = Path(model)
-    if not is_model(path) and is_experiment(path):
-        from harken.importers.kaldi_experiment import read_experiment  # loads PyTorch
-
-        return read_experiment(path)
+    path = _fetched(Path(model))
+    if toolkit := toolkit_of(path):
+        return _read_foreign(toolkit, path, {})
     return ModelSpec.load(find_model(path), allow_commands, family)
 
 
+def _fetched(path: Path) -> Path:
+    return hub_download.download(path.as_posix()) if hub_download.is_id(path) else path
+
+
+def _read_foreign(toolkit: str, path: Path, given: dict[str, Any]) -> ModelSpec:
+    takes = {"Kaldi": {"graph", "features", "extractor", "settings"}, "hub": set[str]()}
+    if others := sorted(given.keys() - takes.get(toolkit, {"config"})):
+        shown = "KEY=VALUE" if others[0] == "settings" else f"--{others[0]}"
+        raise ConfigError(f"{path} is a {toolkit} model, which takes no {shown}. Leave it out.")
+    if toolkit == "Kaldi":
+        from harken.importers.kaldi_experiment import read_experiment  # loads PyTorch
+
+        return read_experiment(
+            path, *map(given.get, ("graph", "features", "extractor", "settings"))
+        )
+    if toolkit == "hub":
+        return hub.read_hub_folder(path)
+    return (wenet.read_wenet if toolkit == "WeNet" else paddle.read_paddle)(path, **given)
+
+
 def import_model(
-    source: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    source: Location,
+    out: Location,
     *,
-    graph: str | os.PathLike[str] | None = None,
-    features: str | os.PathLike[str] | None = None,
-    extractor: str | os.PathLike[str] | None = None,
+    config: Location | None = None,
+    graph: Location | None = None,
+    features: Location | None = None,
+    extractor: Location | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> None:
-    """Check a Kaldi experiment or a Vosk model, and copy it into a folder that stands alone.
+    """Check another toolkit's model, or one from the hub, and make a folder that stands alone.
 
     Args:
-        graph, features, extractor: the graph's folder, the `.conf` file and the i-vector
-            extractor's folder, where they are not found by themselves.
-        settings: new values for keys under `model` in its `config.yaml`.
+        config: WeNet's or PaddleSpeech's YAML file, where it is not found by itself.
+        graph, features, extractor: likewise for Kaldi: the graph's folder, the `.conf` file and
+            the i-vector extractor's folder.
+        settings: for Kaldi: new values for keys under `model` in its `config.yaml`.
     """
-    from harken.importers.kaldi_experiment import read_experiment
-    from harken.models.network import load_network
+    from harken.models.network import load_network, write_tensors
 
-    folder, target = Path(source), Path(out)
-    if is_model(folder):
-        raise DataError(f"{folder} is a Harken model already. Use it as it is.")
+    target = Path(out)
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
         raise DataError(f"{target} exists already. Remove it, or choose another name.")
-    graph, features, extractor = (
-        Path(each) if each else None for each in (graph, features, extractor)
+    path = _fetched(Path(source))
+    if not (toolkit := toolkit_of(path)) and is_model(path):
+        raise DataError(f"{path} is a Harken model already. Use it as it is.")
+    if not toolkit and not (path / "final.nnet").exists():
+        fault = "is no model that Harken knows" if path.exists() else "does not exist"
+        raise DataError(
+            f"{path} {fault}. Give a hub model, or the folder of Kaldi's final.mdl, WeNet's "
+            "train.yaml or PaddleSpeech's model.yaml."
+        )
+    paths = {"config": config, "graph": graph, "features": features, "extractor": extractor}
+    given: dict[str, Any] = {name: Path(each) for name, each in paths.items() if each}
+    spec = _read_foreign(
+        toolkit or "Kaldi", path, given | ({"settings": settings} if settings else {})
     )
-    spec = read_experiment(folder, graph, features, extractor, settings)
-    load_network(spec, "cpu")
-    spec.description.graph(spec, spec.decode)
+    network = load_network(spec, "cpu")
+    if not spec.foreign:
+        spec.description.graph(spec, spec.decode)
     with files.atomic_folder(target) as temporary:
         spec.save(temporary)
+        if spec.foreign:
+            write_tensors(temporary / WEIGHTS_FILE, network.state_dict())

@@ -26,6 +26,8 @@ FAMILIES = {
     "transducer": "harken.models.transducer.description:TransducerDescription",
     "lfmmi": "harken.models.lfmmi.description:LfmmiDescription",
     "lm": "harken.models.lm.description:LanguageModelDescription",
+    "wav2vec2": "harken.models.wav2vec2.description:Wav2Vec2Description",
+    "whisper": "harken.models.whisper.description:WhisperDescription",
     "kaldi": "harken.models.kaldi.description:KaldiDescription",
 }
 # PaddleSpeech's names for two searches.
@@ -61,6 +63,8 @@ class Description(Settings):
         sources: the paths of `Sources` that it takes.
         files: those that its model folder may hold besides the usual ones.
         fewest_bins: the smallest feature size that the network takes.
+        learns_tokens: whether its output layers have a row for each token.
+        finetuning: the dotted keys in which it departs from the preset `finetune`.
     """
 
     network: ClassVar[str]
@@ -71,6 +75,13 @@ class Description(Settings):
     sources: ClassVar[tuple[str, ...]] = ()
     files: ClassVar[tuple[str, ...]] = ()
     fewest_bins: ClassVar[int] = 1
+    learns_tokens: ClassVar[bool] = True
+    finetuning: ClassVar[Mapping[str, Any]] = {}
+
+    @property
+    def language_codes(self) -> Sequence[str]:
+        """What `--language` may be."""
+        return ()
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -108,6 +119,9 @@ class Description(Settings):
             raise ConfigError(f"There is no method {method!r}. {suggestion(method, self.searches)}")
         if options.left_chunks is not None and options.chunk is None:
             raise ConfigError("Left chunks were given without a chunk size. Give --chunk too.")
+        if options.language and options.language not in (codes := self.language_codes):
+            remedy = f"Choose from: {', '.join(codes)}." if codes else "Leave --language out."
+            raise ConfigError(f"The model has no setting for {options.language!r}. {remedy}")
         return method, self.searches[method]
 
     def for_validation(self, options: DecodeOptions) -> DecodeOptions:

@@ -4,10 +4,10 @@ import contextlib
 import math
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import safetensors
 
@@ -24,6 +24,13 @@ RUN_FILE, MODEL_IN_RUN, METRICS_IN_RUN = "run.yaml", "model", "metrics.jsonl"
 _NAMED_BY_OPTIONS = ("lm", "lexicon", "hotwords")
 
 
+class ForeignWeights(NamedTuple):
+    """Another toolkit's file. `read` is given our network, and gives the tensors for it."""
+
+    path: Path
+    read: Callable[[Any], dict[str, Any]]
+
+
 @dataclass(frozen=True)
 class ModelSpec:
     """All of a model but its weights.
@@ -32,6 +39,7 @@ class ModelSpec:
         features: of the kind that the description names.
         files: where each of the description's `files` is now.
         folder: the model folder that it was loaded from.
+        foreign: its weights, if it was read from another toolkit's folder instead.
     """
 
     family: str
@@ -41,10 +49,17 @@ class ModelSpec:
     decode: DecodeOptions
     files: Mapping[str, Path] = field(default_factory=dict)
     folder: Path | None = None
+    foreign: ForeignWeights | None = None
+
+    @property
+    def weights_file(self) -> Path:
+        return self.foreign.path if self.foreign else (self.folder or Path()) / WEIGHTS_FILE
 
     def file(self, name: str) -> Path:
         if name not in self.files:
-            raise DataError(f"{self.folder} lacks {name}. Copy the whole folder again.")
+            raise DataError(
+                f"{self.folder or 'The model'} lacks {name}. Copy the whole folder again."
+            )
         return self.files[name]
 
     def save(self, folder: Path) -> None:
@@ -105,14 +120,10 @@ def find_model(model: str | os.PathLike[str]) -> Path:
             return folder
     if (path / RUN_FILE).is_file():
         raise DataError(f"{path} has no model yet. Repeat its `harken train` command to finish it.")
-    if (path / "final.mdl").is_file():
-        raise DataError(
-            f"{path} is a Kaldi experiment. Here, give a model that Harken has trained."
-        )
     fault = f"holds no {CONFIG_FILE}" if path.exists() else "does not exist"
     raise DataError(
-        f"{path} {fault}. Give a model folder, the --out folder of `harken train`, or the folder "
-        "of a Kaldi experiment's final.mdl."
+        f"{path} {fault}. Give a model folder, the --out folder of `harken train`, a hub id such "
+        "as openai/whisper-small, or a model of Kaldi, WeNet or PaddleSpeech."
     )
 
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import safetensors.torch
@@ -14,7 +14,7 @@ from harken import files
 from harken.collate import collate_frames
 from harken.errors import ConfigError, DataError
 from harken.models.description import dynamic_import
-from harken.models.folder import WEIGHTS_FILE, ModelSpec, open_tensors
+from harken.models.folder import ModelSpec, open_tensors
 from harken.search import DecodeOptions
 from harken.search.interfaces import Encoded
 
@@ -28,10 +28,10 @@ class Network(nn.Module):
     @classmethod
     def load(cls, spec: ModelSpec) -> Self:
         """With the weights of the spec's folder. Nothing loads in part."""
-        path = (spec.folder or Path()) / WEIGHTS_FILE
-        weights, _ = read_tensors(path)
         with torch.random.fork_rng(devices=[]):
             network = cls(spec)
+        path = spec.weights_file
+        weights = spec.foreign.read(network) if spec.foreign else read_tensors(path)[0]
         expected = network.state_dict()
         for name in expected | weights:
             found, wanted = (
@@ -63,6 +63,17 @@ class Network(nn.Module):
     def output_layers(self) -> list[nn.Module]:
         """The layers that give a score for each token."""
         raise NotImplementedError
+
+    def frozen_layers(self, share: float) -> list[nn.Module]:
+        """What `train.freeze` keeps as it is: the first layers, and this share of the blocks."""
+        encoder = getattr(self, "encoder", nn.Module())
+        blocks = list(getattr(encoder, "blocks", ()))
+        first = [getattr(encoder, name, None) for name in ("subsampling", "first")]
+        return [*filter(None, first), *blocks[: int(share * len(blocks))]]
+
+    def choose(self, features: Iterable[np.ndarray]) -> dict[str, Any]:
+        """Values for `auto` keys that a trained network can tell from (frames, bins) arrays."""
+        return {}
 
     def after_step(self, step: int) -> None:
         """Is called after each update of the weights, with its number."""

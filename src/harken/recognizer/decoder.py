@@ -21,6 +21,7 @@ from harken.text.scripts import split_words
 log = logging.getLogger(__name__)
 
 _ALPHA, _BETA = 0.5, 1
+_LONG = 10**7  # frames
 
 
 class Decoder:
@@ -51,7 +52,7 @@ class Decoder:
         self._phrases = self._read(options.hotwords) if options.hotwords else {}
         self.guide = self.guide_for(self.options)
         frames = spec.description.output_frames
-        subsampling = round(12_000 / (frames(24_000) - frames(12_000)))
+        subsampling = round(_LONG / (frames(2 * _LONG) - frames(_LONG)))
         subsampling //= self.graph.repeats if self.graph else 1
         self._frame_seconds = subsampling * spec.features.frame_shift / 1000
 

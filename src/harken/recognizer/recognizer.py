@@ -12,8 +12,7 @@ from harken.audio.decoding import Source
 from harken.audio.samples import from_array
 from harken.errors import ConfigError, DataError, UtteranceError
 from harken.features import fbank
-from harken.features.front_end import FrontEnd
-from harken.features.options import StoredOptions
+from harken.features.options import FbankOptions, StoredOptions
 from harken.importers.opening import open_model
 from harken.models.folder import ModelSpec
 from harken.recognizer.decoder import Decoder
@@ -87,7 +86,7 @@ class Recognizer:
         if (seconds := len(samples) / self.sample_rate) > MAX_SECONDS:
             detail = f"it lasts {seconds:.0f} s and the limit is {MAX_SECONDS}. Cut it at pauses."
             raise UtteranceError("too long", detail)
-        if isinstance(self.spec.features, FrontEnd):
+        if not isinstance(self.spec.features, FbankOptions):
             return self.spec.features.compute(samples)
         return fbank(samples, self.sample_rate, **self.spec.features.model_dump() | {"dither": 0})
 
@@ -157,7 +156,7 @@ def load(
     family: str | None = None,
     allow_commands: bool = False,
 ) -> Recognizer:
-    """Open a model folder, the final model of a run folder, or a Kaldi experiment.
+    """Open a model folder, a run's final model, a hub id, or a Kaldi, WeNet or PaddleSpeech model.
 
     Args:
         device: `cpu`, `cuda` or `cuda:N`; None takes CUDA if there is one.

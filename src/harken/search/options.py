@@ -11,6 +11,9 @@ class DecodeOptions(Settings):
     """What is not given is taken from the model."""
 
     method: str | None = Field(None, description="The search; null means the family's best.")
+    language: str | None = Field(
+        None, description="For Whisper, a code such as `en`; null detects it."
+    )
     beam: int = Field(
         10,
         ge=1,

@@ -1,5 +1,6 @@
 """Word and character error rates."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from harken.errors import DataError
-from harken.text.cleaning import clean
+from harken.text.normalisation import Normalization, normalized
 
 _BOOTSTRAP_DRAWS = 1000
 
@@ -63,16 +64,24 @@ def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[tuple[str
     return [(word, "") for word in said] + [("", word) for word in heard] + pairs[::-1]
 
 
-def _interval(utterances: Sequence[Errors]) -> tuple[float, float]:
-    """A 95 % interval of the rate. Whole utterances are redrawn, since errors come in bursts."""
-    counts = np.array([(errors.total, errors.length) for errors in utterances])
-    kinds, frequency = np.unique(counts, axis=0, return_counts=True)
+def _redrawn_rates(counts: Sequence[tuple[int, int]]) -> np.ndarray:
+    """From each utterance's errors and length. Whole ones are redrawn: errors come in bursts."""
+    kinds, frequency = np.unique(np.array(counts), axis=0, return_counts=True)
     draws = np.random.default_rng(0).multinomial(
         len(counts), frequency / len(counts), _BOOTSTRAP_DRAWS
     )
     errors, lengths = (draws @ kinds).T
-    low, high = np.percentile(100 * errors / lengths.clip(min=1), [2.5, 97.5])
+    return 100 * errors / lengths.clip(min=1)
+
+
+def _middle(rates: np.ndarray) -> tuple[float, float]:
+    low, high = np.percentile(rates, [2.5, 97.5])
     return float(low), float(high)
+
+
+def _interval(utterances: Sequence[Errors]) -> tuple[float, float]:
+    """A 95 % interval of the rate."""
+    return _middle(_redrawn_rates([(errors.total, errors.length) for errors in utterances]))
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,7 @@ class Score:
 
     words: list[Errors]
     characters: list[Errors]
+    normalize: Normalization = "none"
 
     @property
     def wer(self) -> float:
@@ -103,16 +113,45 @@ class Score:
             "substitutions": words.substitutions,
             "deletions": words.deletions,
             "insertions": words.insertions,
+            "normalize": self.normalize,
+        }
+
+    def compare(self, other: "Score") -> dict[str, Any]:
+        """This WER less the other's, on the same references, by a paired bootstrap.
+
+        The `p_value` is two-sided: twice the share of draws on the rarer side of 0.
+        """
+        pairs = list(zip(self.words, other.words, strict=False))
+        if len(self.words) != len(other.words) or any(a.length != b.length for a, b in pairs):
+            raise DataError("The two scores are of different references. Score one test set.")
+        gaps = _redrawn_rates([(own.total - their.total, own.length) for own, their in pairs])
+        rarer = min((gaps <= 0).sum(), (gaps >= 0).sum())
+        return {
+            "difference": self.wer - other.wer,
+            "difference_interval": _middle(gaps),
+            "p_value": min(1.0, 2 * (int(rarer) + 1) / (len(gaps) + 1)),
         }
 
 
-def score(references: Iterable[str], hypotheses: Iterable[str]) -> Score:
-    """Compare each reference with its hypothesis. Case and punctuation count."""
+def score(
+    references: Iterable[str], hypotheses: Iterable[str], normalize: Normalization = "none"
+) -> Score:
+    """Compare each reference with its hypothesis. By default, case and punctuation count."""
     words, characters = [], []
     for reference, hypothesis in zip(references, hypotheses, strict=True):
-        said, heard = clean(reference).split(), clean(hypothesis).split()
+        said, heard = (normalized(each, normalize).split() for each in (reference, hypothesis))
         words.append(count_errors(said, heard))
         characters.append(count_errors("".join(said), "".join(heard)))
     if not add_up(words).length:
         raise DataError("The references hold no words. Give lines of an id and its words.")
-    return Score(words, characters)
+    return Score(words, characters, normalize)
+
+
+def lenient(
+    references: Iterable[str], hypotheses: Iterable[str], normalize: Normalization
+) -> dict[str, float]:
+    """If nothing was normalised, the `normalized_wer`: that without case and punctuation."""
+    with contextlib.suppress(DataError):  # the references may be nothing but punctuation
+        if normalize == "none":
+            return {"normalized_wer": score(references, hypotheses, "both").wer}
+    return {}

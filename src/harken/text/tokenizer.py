@@ -1,6 +1,7 @@
 """Text to token ids and back."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Self
@@ -8,27 +9,44 @@ from typing import Literal, Self
 import sentencepiece
 
 from harken import files
-from harken.errors import DataError, UtteranceError
+from harken.errors import ConfigError, DataError, UtteranceError
+from harken.text.byte_pieces import BytePieces
 from harken.text.lexicon import Lexicon
 
-Units = Literal["characters", "words", "sentencepiece"]
+Units = Literal["characters", "words", "sentencepiece", "bytes"]
 
 BLANK, UNKNOWN, END, SPACE = "<blank>", "<unk>", "<sos/eos>", "<space>"
 SPECIAL_TOKENS = (BLANK, UNKNOWN, END)
-_PIECE_SPACE = "▁"
-TOKENS_FILE, _PIECES_FILE = "tokenizer.json", "sentencepiece.model"
+_PIECE_SPACE, _HAN = "▁", re.compile("([\u4e00-\u9fff])")
+TOKENS_FILE = "tokenizer.json"
+_PIECES_FILES = {"sentencepiece": "sentencepiece.model", "bytes": "hub_tokenizer.json"}
 
 
 class Splitter:
-    """Splits text into the pieces of a SentencePiece model, into words, or else into characters."""
+    """Splits text into the pieces of a SentencePiece model, into words, or else into characters.
 
-    def __init__(self, words: bool, pieces: bytes | None) -> None:
+    Args:
+        tokens: if they have Han characters that the pieces lack, as in WeNet's models of two
+            languages, each such character stands apart.
+    """
+
+    def __init__(self, words: bool, pieces: bytes | None, tokens: Iterable[str] = ()) -> None:
         self._words = words
-        self._model = sentencepiece.SentencePieceProcessor(model_proto=pieces) if pieces else None
+        self._model = model = (
+            sentencepiece.SentencePieceProcessor(model_proto=pieces) if pieces else None
+        )
+        self._parts_han = model is not None and any(
+            _HAN.fullmatch(token) and model.is_unknown(model.piece_to_id(token)) for token in tokens
+        )
 
     def __call__(self, text: str) -> list[str]:
-        if self._model is not None:
-            return list(self._model.encode(text, out_type=str))
+        if (model := self._model) is not None:
+            parts = _HAN.split(text) if self._parts_han else [text]
+            split = (
+                [each] if at % 2 else model.encode(each, out_type=str)
+                for at, each in enumerate(parts)
+            )
+            return [piece for pieces in split for piece in pieces]
         if self._words:
             return text.split()
         return [SPACE if character == " " else character for character in text]
@@ -38,7 +56,7 @@ class Tokenizer:
     """A list of tokens, with the blank first, and a way to split text into them.
 
     Args:
-        pieces: the bytes of a SentencePiece model, for those units.
+        pieces: the file of a SentencePiece model, or of a hub's pieces of bytes, for those units.
         lexicon: how each token is said, where the tokens are words and the network learns phones.
     """
 
@@ -51,14 +69,21 @@ class Tokenizer:
     ) -> None:
         self.units, self.lexicon = units, lexicon
         self.tokens = list(tokens)
-        self.split: Callable[[str], list[str]] = Splitter(units == "words", pieces)
+        self._bytes = BytePieces(pieces or b"") if units == "bytes" else None
+        self.split: Callable[[str], list[str]] = self._bytes or Splitter(
+            units == "words", pieces, tokens
+        )
         # A transcript that holds the word "<blank>" must not yield that token.
         self.ids: Mapping[str, int] = {
             token: id for id, token in enumerate(tokens) if token not in (BLANK, END)
         }
-        self.unknown_id = self.tokens.index(UNKNOWN)
         self.end_id = self.tokens.index(END)
+        self.unknown_id = self.ids.get(UNKNOWN, self.end_id)  # an imported model may have none
         self._pieces = pieces
+
+    def with_tokens(self, tokens: Sequence[str]) -> Self:
+        """With these after its own."""
+        return type(self)(self.units, [*self.tokens, *tokens], self._pieces, self.lexicon)
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -70,7 +95,9 @@ class Tokenizer:
         tokens = [self.tokens[id] for id in ids if id not in (0, self.end_id)]
         if self.units == "words":
             return " ".join(tokens)
-        if self.units == "sentencepiece":
+        if self._bytes:
+            text = self._bytes.join(tokens)
+        elif self.units == "sentencepiece":
             text = "".join(tokens).replace(_PIECE_SPACE, " ")
         else:
             text = "".join(" " if token == SPACE else token for token in tokens)
@@ -84,7 +111,9 @@ class Tokenizer:
         return [phone for own in said for phone in min(own, key=len)]
 
     def check_pronounceable(self, text: str) -> None:
-        if self.lexicon and (lacking := [each for each in text.split() if each not in self.lexicon]):
+        if self.lexicon and (
+            lacking := [each for each in text.split() if each not in self.lexicon]
+        ):
             detail = f"it has {lacking[0]!r}. Add that to data.lexicon, with the model's phones."
             raise UtteranceError("word not in the lexicon", detail)
 
@@ -97,13 +126,15 @@ class Tokenizer:
         spellings = [special.get(token, token) for token in self.tokens]
         if self.units == "words":
             return [spelling and f"{spelling} " for spelling in spellings]
+        if self._bytes:
+            return [self._bytes.join([spelling]) for spelling in spellings]
         if self.units == "sentencepiece":
             return [spelling.replace(_PIECE_SPACE, " ") for spelling in spellings]
         return spellings
 
     def save(self, folder: Path) -> None:
         if self._pieces:
-            files.write_bytes(folder / _PIECES_FILE, self._pieces)
+            files.write_bytes(folder / _PIECES_FILES[self.units], self._pieces)
         stored: dict[str, object] = {"units": self.units, "tokens": self.tokens}
         if lexicon := self.lexicon:
             stored["lexicon"] = {
@@ -118,13 +149,15 @@ class Tokenizer:
         text = files.read_text(path)
         try:
             stored, pieces = json.loads(text), None
-            if stored["units"] == "sentencepiece":
-                path = folder / _PIECES_FILE
+            if stored["units"] in _PIECES_FILES:
+                path = folder / _PIECES_FILES[stored["units"]]
                 pieces = path.read_bytes() or b"empty"
             lexicon = {
                 word: {tuple(phones.split(" ")): float(own[phones]) for phones in own}
                 for word, own in stored.get("lexicon", {}).items()
             }
             return cls(stored["units"], stored["tokens"], pieces, lexicon or None)
+        except ConfigError:
+            raise
         except (ValueError, KeyError, AttributeError, TypeError, RuntimeError, OSError):
             raise DataError(f"{path} is missing or damaged. Copy the folder again.") from None

@@ -25,5 +25,7 @@ def accelerate(network: nn.Module, config: TrainConfig) -> None:
             block.forward = functools.partial(_with_gradients, forward, block.forward)
 
 
-def _with_gradients(changed: Callable[..., Any], plain: Callable[..., Any], *arguments: Any) -> Any:
-    return (changed if torch.is_grad_enabled() else plain)(*arguments)
+def _with_gradients(
+    changed: Callable[..., Any], plain: Callable[..., Any], /, *arguments: Any, **named: Any
+) -> Any:
+    return (changed if torch.is_grad_enabled() else plain)(*arguments, **named)

@@ -23,6 +23,7 @@ class RunState:
         best: (dev WER, dev loss, epoch) of the kept epochs, best first.
         loss_sums: the sums of each loss, and the utterances, since the last logged step.
         metrics_size: the bytes of `metrics.jsonl` that belong to the steps so far.
+        wer_before: on the dev set, of the model that the run started from all of.
     """
 
     step: int = 0
@@ -32,6 +33,7 @@ class RunState:
     loss_sums: dict[str, float] = field(default_factory=dict)
     metrics_size: int = 0
     loader: dict[str, Any] = field(default_factory=dict)
+    wer_before: float | None = None
 
 
 class Checkpoints:

@@ -11,13 +11,13 @@ from harken.text import Tokenizer
 from harken.text.vocabulary import build_tokenizer, choose_units, count_words
 from harken.training.config import Config, Recipe
 from harken.training.corpora import Split
-from harken.training.input_path import feature_frames
+from harken.training.input_path import feature_frames, plain_features
 from harken.training.starting_point import StartingPoint
 from harken.training.targets import texts_of
 
 log = logging.getLogger(__name__)
 
-_EXAMPLES = 5000
+_EXAMPLES, _UTTERANCES_TO_HEAR = 5000, 25
 _NARROWBAND, _WIDEBAND = 8000, 16000
 _BATCHES_PER_EPOCH, _SHORTEST_BATCH_SECONDS, _LONGEST_BATCH_SECONDS = 75, 4, 120
 # An epoch's work is counted in encoder frames; reading and subsampling cost the same at any rate.
@@ -57,12 +57,15 @@ def choose(
         },
     )
 
-    if start and start.is_whole:
-        tokenizer = start.tokenizer(texts())
-    else:
-        tokenizer = config.model.make_tokenizer(sources) or build_tokenizer(
-            words, config.data.units, config.data.pieces
-        )
+    tokenizer = config.model.make_tokenizer(sources) or (
+        start.tokenizer(words, any(" " in text for text in texts()))
+        if start and start.is_whole
+        else build_tokenizer(words, config.data.units, config.data.pieces)
+    )
+    if start and "decode.language" in recipe.automatic:
+        own = config.model_copy(update={"features": start.spec.features})
+        heard = plain_features(train, own, tokenizer, _UTTERANCES_TO_HEAR)
+        config = fill(config, start.network.choose(heard))
     examples = [
         (
             feature_frames(entry, config),

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -24,7 +23,9 @@ from harken.features.options import FbankOptions, Features
 from harken.models.description import Description, find_family
 from harken.search import DecodeOptions
 from harken.settings import Settings
+from harken.text.normalisation import Normalization
 from harken.text.tokenizer import Units
+from harken.training.recipe_files import read_recipe
 
 AUTO = "auto"
 _AUTOMATIC = {
@@ -35,6 +36,7 @@ _AUTOMATIC = {
     "data.batch_seconds",
     "train.epochs",
     "train.warmup_steps",
+    "decode.language",
 }
 
 
@@ -87,6 +89,9 @@ class AugmentConfig(Settings):
     frequency_masks: NonNegativeInt = Field(2, description="SpecAugment's masks across bins.")
     frequency_mask_bins: NonNegativeInt = Field(10, description="The widest of those.")
     time_masks_per_second: float = Field(0.2, ge=0, le=20, description="Its masks across frames.")
+    time_masks: NonNegativeInt | None = Field(
+        None, description="A fixed number in that rate's place."
+    )
     time_mask_frames: NonNegativeInt = Field(
         50, description="The longest of those; never more than a fifth of the utterance."
     )
@@ -103,9 +108,10 @@ class TrainConfig(Settings):
     )
     learning_rate: PositiveFloat = Field(1e-3, description="The rate at the end of warm-up.")
     warmup_steps: NonNegativeInt = Field(25000, description="Steps over which the rate rises.")
-    decay: Literal["linear", "inverse_sqrt"] = Field(
+    decay: Literal["linear", "inverse_sqrt", "exponential"] = Field(
         "inverse_sqrt", description="How it falls afterwards; `linear` nears 0 in the last epoch."
     )
+    epoch_decay: float = Field(0.9, gt=0, le=1, description="Each epoch's factor, if exponential.")
     weight_decay: float = Field(0, ge=0, description="Decoupled, on hidden matrices only.")
     clip: PositiveFloat = Field(5, description="The largest norm of the gradient.")
     accumulate: PositiveInt = Field(1, description="Batches in a step.")
@@ -116,9 +122,18 @@ class TrainConfig(Settings):
     checkpoint_activations: bool = Field(
         False, description="Compute each block again in the backward pass, to save memory."
     )
-    init: Literal["auto", "all", "encoder"] = Field(
-        "auto", description="What to take from `--init`; `auto` is all of the same family's model."
+    init: Literal["auto", "all", "adapt", "encoder"] = Field(
+        "auto",
+        description="What to take from `--init`; `auto` is all of the same family's model, and "
+        "`adapt` also lets its tokens change.",
     )
+    freeze: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="Keep the first layers of `--init` as they are, and this share of its blocks.",
+    )
+    normalize: Normalization = Field("none", description="What the dev WER ignores.")
     keep_best: PositiveInt = Field(10, description="Epochs kept by dev WER, and averaged.")
     checkpoint_every: PositiveInt = Field(1000, description="In steps; also after each epoch.")
     log_every: PositiveInt = Field(20, description="In steps; also after each epoch.")
@@ -144,6 +159,17 @@ class Config(Settings):
         for key in ("lexicon", "alignments", "graph"):
             if getattr(self.data, key) and key not in self.model.sources:
                 raise ValueError(f"the family {self.family} takes no data.{key}; lfmmi does")
+        augment = self.augment
+        if self.features.size == 1 and (
+            augment.frequency_masks
+            or augment.stretch
+            or augment.colour_db
+            or augment.time_warp_frames
+        ):
+            raise ValueError(
+                "samples have no bins: set augment.frequency_masks, stretch, colour_db "
+                "and time_warp_frames to 0"
+            )
         if self.features.size < self.model.fewest_bins:
             raise ValueError(
                 f"features.num_mel_bins or size must be {self.model.fewest_bins} or more"
@@ -170,9 +196,20 @@ class Recipe:
     automatic: frozenset[str] = frozenset()
 
     @classmethod
-    def load(cls, source: str | Path, overrides: Iterable[str] = ()) -> Self:
-        """Read a preset or a YAML file, and apply `KEY=VALUE` overrides."""
-        values = _read(str(source))
+    def load(
+        cls,
+        source: str | Path,
+        overrides: Iterable[str] = (),
+        *,
+        init: str | Path | None = None,
+        allow_commands: bool = False,
+    ) -> Self:
+        """Read a preset or a YAML file, and apply `KEY=VALUE` overrides.
+
+        Args:
+            init: the model that the preset `finetune` adapts.
+        """
+        values = read_recipe(str(source), init, allow_commands)
         cls._check(values, str(source))
         for override in overrides:
             values = settings.merge(values, settings.parse_override(override))
@@ -203,33 +240,3 @@ class Recipe:
     def fill(self, config: Config, choices: Mapping[str, Any]) -> Config:
         """`config` with those of the choices that were left to the data."""
         return config.changed({key: choices[key] for key in choices if key in self.automatic})
-
-
-def presets() -> dict[str, Path]:
-    folder = Path(str(resources.files("harken"))) / "presets"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
-
-
-def _read(source: str) -> dict[str, Any]:
-    known = presets()
-    if source not in known and not Path(source).is_file():
-        raise ConfigError(
-            f"{source!r} is neither a preset nor a file. {settings.suggestion(source, known)}"
-        )
-    values = settings.read_yaml(known.get(source, Path(source)))
-    if "preset" not in values:
-        return values
-    preset = str(values.pop("preset"))
-    if preset not in known:
-        raise ConfigError(f"{source}: no preset {preset!r}. {settings.suggestion(preset, known)}")
-    base = _read(preset)
-    if (family := values.get("family", base["family"])) != base["family"]:
-        # Another family has other keys for its model, and perhaps for its features.
-        if base.pop("model", None) and "model" not in values:
-            raise ConfigError(
-                f"{source}: the model of {preset} is not one of the family {family!r}. Start from "
-                "a preset of that family, or give `model` its sizes."
-            )
-        if find_family(family, source).features is not find_family(base["family"], preset).features:
-            base.pop("features", None)
-    return settings.merge(base, values)

@@ -30,10 +30,11 @@ def write_best(
     validate: Callable[[], Mapping[str, float]],
     measure: Measure,
     folder: Path | None,
-) -> None:
+) -> float:
     """Of the network's weights and the named `others`, those that do best on the dev set.
 
-    Every rank helps to validate, and only the one that is given a `folder` writes.
+    Every rank helps to validate, and only the one that is given a `folder` writes. All get
+    the measure.
     """
     last = {name: tensor.clone() for name, tensor in network.state_dict().items()}
     candidates, results = {"the last weights": last, **others}, []
@@ -48,3 +49,4 @@ def write_best(
             spec.save(temporary)
             write_tensors(temporary / WEIGHTS_FILE, candidates[name])
         log.info("Wrote %s from %s: %s", folder, name, measure.shown.format(best))
+    return best

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,9 +12,10 @@ from harken import streamdata
 from harken.corpus import Tally
 from harken.errors import UtteranceError
 from harken.features.cmvn import normalise_stored
-from harken.features.options import StoredOptions
+from harken.features.options import FbankOptions, StoredOptions
 from harken.shards.index import Entry
 from harken.streamdata import ShardLoader
+from harken.streamdata.audio_stages import Batch, waveform
 from harken.streamdata.seeds import Sample
 from harken.streamdata.stage import Stage
 from harken.streamdata.workers import run_stages
@@ -56,28 +58,30 @@ def _normalise(source: Iterable[Sample], options: StoredOptions) -> Iterator[Sam
         yield sample | {"feat": torch.from_numpy(frames)}
 
 
+@streamdata.pipelinefilter
+def _compute(source: Iterable[Sample], features: Any) -> Iterator[Sample]:
+    for sample in source:
+        yield sample | {"feat": torch.from_numpy(features.compute(waveform(sample)))}
+
+
 def _feature_stages(config: Config, training: bool) -> list[Stage]:
     """Stored features have no audio to perturb."""
     features, augment = config.features, config.augment
     if isinstance(features, StoredOptions):
         return [_normalise(features)]
-    rate, options = round(features.sample_frequency), features.model_dump()
+    rate, computing = round(features.sample_frequency), _compute(features)
+    if isinstance(features, FbankOptions):
+        options = features.model_dump() | ({} if training else {"dither": 0})
+        computing = streamdata.audio_compute_fbank(**options)
     if not training:
-        return [
-            streamdata.audio_resample(rate),
-            streamdata.audio_compute_fbank(**options | {"dither": 0}),
-        ]
+        return [streamdata.audio_resample(rate), computing]
     stages: list[Stage] = [streamdata.audio_speed_perturb(augment.speeds, rate)]
     if augment.rooms:
         stages.append(streamdata.audio_reverberate(augment.rooms, augment.room_probability))
     if augment.noises:
         noise = augment.noises, augment.noise_snr_db, augment.noise_probability
         stages.append(streamdata.audio_add_noise(*noise))
-    return [
-        *stages,
-        streamdata.audio_gain(augment.gain_db),
-        streamdata.audio_compute_fbank(**options),
-    ]
+    return [*stages, streamdata.audio_gain(augment.gain_db), computing]
 
 
 def validation_stages(config: Config, tokenizer: Tokenizer) -> list[Stage]:
@@ -86,6 +90,7 @@ def validation_stages(config: Config, tokenizer: Tokenizer) -> list[Stage]:
 
 def training_stages(config: Config, tokenizer: Tokenizer) -> list[Stage]:
     augment = config.augment
+    mask_rate = augment.time_masks_per_second * config.features.frame_shift / 1000
     return [
         *_feature_stages(config, training=True),
         streamdata.audio_stretch(augment.stretch),
@@ -96,7 +101,8 @@ def training_stages(config: Config, tokenizer: Tokenizer) -> list[Stage]:
             max_f=augment.frequency_mask_bins,
             num_f_mask=augment.frequency_masks,
             max_t=augment.time_mask_frames,
-            t_masks_per_frame=augment.time_masks_per_second * config.features.frame_shift / 1000,
+            num_t_mask=augment.time_masks or 0,
+            t_masks_per_frame=mask_rate if augment.time_masks is None else None,
             max_t_share=_LONGEST_TIME_MASK_SHARE,
         ),
     ]
@@ -134,12 +140,33 @@ def loaders(
     )
 
 
-def normalisation_features(
-    train: Split, config: Config, tokenizer: Tokenizer
+def plain_batches(
+    dev: Split, config: Config, tokenizer: Tokenizer
+) -> Iterator[tuple[Batch, list[str]]]:
+    """All of the dev set on this rank alone, with its transcripts."""
+    stages, collate = validation_stages(config, tokenizer), targets.padding_with_texts()
+    seconds = config.data.batch_seconds
+    return filter(
+        None,
+        ShardLoader(
+            dev.corpora,
+            stages,
+            collate=collate,
+            batch_seconds=seconds,
+            shuffle=False,
+            rank=0,
+            world_size=1,
+            workers=0,
+        ),
+    )
+
+
+def plain_features(
+    train: Split, config: Config, tokenizer: Tokenizer, count: int = _NORMALISATION_UTTERANCES
 ) -> Iterator[np.ndarray]:
-    """Plain features of a sample of the training set."""
+    """Of a sample of the training set, without augmentation."""
     stages, found = validation_stages(config, tokenizer), Tally()
-    for item in train.sample(_NORMALISATION_UTTERANCES):
+    for item in train.sample(count):
         for sample in run_stages(item, stages, None, found):
             yield sample["feat"].numpy()
     found.check(train.name, config.data.max_skipped, "data.max_skipped")

@@ -22,6 +22,8 @@ def learning_rate(config: TrainConfig, step: int, progress: float) -> float:
         share = step / warmup
     elif config.decay == "inverse_sqrt":
         share = math.sqrt(warmup / step)
+    elif config.decay == "exponential":
+        share = config.epoch_decay ** max(0, math.ceil(progress * config.epochs - 1 - 1e-9))
     else:
         share = min(1.0, (1 - progress) / (1 - progress * warmup / step))
         share += _FINAL_RATE_SHARE * (1 - share)
@@ -50,7 +52,7 @@ def choose_precision(requested: str, device: torch.device, parameters: int) -> t
 class Optimisation:
     def __init__(self, network: Network, config: TrainConfig) -> None:
         self._config, self._device = config, network.device
-        self._parameters = list(network.parameters())
+        self._parameters = [each for each in network.parameters() if each.requires_grad]
         self.precision = choose_precision(config.precision, self._device, network.size)
         self._scaler = torch.amp.GradScaler(
             self._device.type, enabled=self.precision == torch.float16
@@ -60,6 +62,7 @@ class Optimisation:
         hidden: list[Tensor] = [layer.weight for layer in layers if layer not in outputs]
         for layer in (each for each in network.modules() if isinstance(each, nn.RNNBase)):
             hidden += [each for each in layer.parameters() if each.dim() == 2]
+        hidden = [each for each in hidden if each.requires_grad]
         chosen = set(hidden)
         rest: dict[str, Any] = {
             "params": [each for each in self._parameters if each not in chosen],

@@ -85,8 +85,9 @@ def prepare_run(
     if not count:
         raise ConfigError("There is nothing to train on. Give a corpus as args.train.")
     start = starting_point(recipe.config, args)
-    if recipe.config.train.init != "auto" and not (start or resuming):
-        raise ConfigError("train.init says what to take from a model. Name one with --init.")
+    needs_start = recipe.config.train.init != "auto" or recipe.config.train.freeze is not None
+    if needs_start and not (start or resuming):
+        raise ConfigError("train.init and train.freeze concern a model. Name one with --init.")
     stored = isinstance(recipe.config.features, StoredOptions)
     prints = fingerprints(args, stored) | ({"init": [start.fingerprint()]} if start else {})
     config = run.recall(recipe, prints) if resuming else recipe.config
@@ -112,15 +113,13 @@ def prepare_run(
             functools.partial(_texts, train, config.model),
             functools.partial(_texts, dev, config.model),
             **config.data.model_dump(include={"lexicon", "alignments", "graph"}),
+            start=start.spec if start and start.is_whole else None,
         )
         config, tokenizer = choices.choose(recipe, train, sources, start, ranks)
         tokenizer.save(run.path)
         for path in config.model.find_files(run.path).values():  # of a start that failed
             path.unlink()
-        if start and start.is_whole:
-            start.copy_files(run.path)
-        else:
-            config.model.make_files(sources, tokenizer, run.path)
+        config.model.make_files(sources, tokenizer, run.path)
     run.remember(recipe, config, prints, resuming)
 
     def fits(entry: Entry) -> bool:

@@ -1,66 +1,67 @@
 """Starting a run from a trained model: all of it, or its encoder."""
 
+import functools
 import hashlib
-import shutil
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from harken import files, settings
 from harken.errors import ConfigError
-from harken.models.folder import WEIGHTS_FILE, ModelSpec, find_model
+from harken.importers.opening import open_model
 from harken.models.network import Network, load_network
 from harken.text import Tokenizer
+from harken.training import token_layers
 from harken.training.config import Config, Recipe
 
 # These leave the weights' meaning as it is.
 _FREE = (
-    "dither",
-    "dropout",
-    "dynamic_chunks",
-    "dynamic_left_chunks",
-    "_weight",
-    "smoothing",
-    "_regularize",
+    *("dither", "dropout", "dynamic_chunks", "dynamic_left_chunks", "fill_window"),
+    *("_weight", "smoothing", "_regularize", "normalized_loss", "_order", "hmm_coefficient"),
 )
-_SHOWN_TOKENS = 8
 
 
 class StartingPoint:
     def __init__(self, model: str | Path, config: Config, allow_commands: bool) -> None:
-        self._name, self._folder = model, find_model(model)
-        self._spec = ModelSpec.load(self._folder, allow_commands, config.family)
-        is_alike = self._spec.family == config.family
-        if config.train.init == "all" and not is_alike:
+        self._name, self._config = model, config
+        self.spec = spec = open_model(model, allow_commands, config.family)
+        is_alike = spec.family == config.family
+        is_alike = is_alike and config.model.can_continue(spec, config.data.alignments)
+        if config.train.init in ("all", "adapt") and not is_alike:
             raise ConfigError(
-                f"{model} is a {self._spec.family} model, not {config.family}. Set "
+                f"{model} is a {spec.family} model whose outputs are not this run's. Set "
                 "train.init=encoder to take its encoder alone."
             )
         own, other = (
-            type(getattr(each, "encoder", None)) for each in (config.model, self._spec.description)
+            type(getattr(each, "encoder", None)) for each in (config.model, spec.description)
         )
-        if own is not other or type(config.features) is not type(self._spec.features):
+        if own is not other or type(config.features) is not type(spec.features):
             raise ConfigError(
-                f"{model} is a {self._spec.family} model, whose encoder or features are of another "
-                f"kind than {config.family}'s. Start from another, or leave --init out."
+                f"{model} is a {spec.family} model, whose encoder or features are of another "
+                f"kind than {config.family}'s. Use `harken train finetune`, or leave --init out."
             )
         self.is_whole = is_alike and config.train.init != "encoder"
 
+    @functools.cached_property
+    def network(self) -> Network:
+        return load_network(self.spec, "cpu")
+
     def fingerprint(self) -> str:
-        with files.open_binary(self._folder / WEIGHTS_FILE) as stream:
+        with files.open_binary(self.spec.weights_file) as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()[:16]  # type: ignore[call-overload]
 
     def settings(self) -> dict[str, Any]:
         """The dotted keys that the run must share with the model."""
-        model = self._spec.description.model_dump(mode="json")
+        model = self.spec.description
         groups = {
-            "features": self._spec.features.model_dump(mode="json"),
-            "model": model if self.is_whole else {"encoder": model.get("encoder", {})},
+            "features": self.spec.features.model_dump(mode="json"),
+            "model": model.model_dump(mode="json") if self.is_whole else model.encoder_settings(),
         }
         flat = settings.flatten(groups)
         shared = {key: value for key, value in flat.items() if not key.endswith(_FREE)}
-        return shared | ({"data.units": self._spec.tokenizer.units} if self.is_whole else {})
+        return shared | ({"data.units": self.spec.tokenizer.units} if self.is_whole else {})
 
     def check(self, config: Config) -> None:
         own = Recipe(config).requested()
@@ -72,32 +73,22 @@ class StartingPoint:
                 f"{self._name} was trained with other settings. Start from another, or set: {shown}"
             )
 
-    def tokenizer(self, texts: Iterable[str]) -> Tokenizer:
-        """The model's own, which must cover the texts."""
-        tokenizer = self._spec.tokenizer
-        lacking = Counter(
-            t for text in texts for t in tokenizer.split(text) if t not in tokenizer.ids
+    def tokenizer(self, words: Counter[str], has_spaces: bool) -> Tokenizer:
+        """The model's own, changed to cover the words if `train.init` allows that."""
+        may_change, pieces = self._config.train.init == "adapt", self._config.data.pieces
+        return token_layers.fit_tokens(
+            self.spec.tokenizer, words, has_spaces, self._name, may_change, pieces
         )
-        if lacking:
-            shown = ", ".join(f"{t!r} ({n:,})" for t, n in lacking.most_common(_SHOWN_TOKENS))
-            raise ConfigError(
-                f"{self._name} has another vocabulary: it lacks {len(lacking):,} of the training "
-                f"text's tokens, such as {shown}. Set train.init=encoder to start the token "
-                "layers afresh."
-            )
-        return tokenizer
 
-    def copy_files(self, folder: Path) -> None:
-        for name, path in self._spec.files.items():
-            shutil.copyfile(path, folder / name)
-
-    def copy_into(self, network: Network) -> None:
-        source = load_network(self._spec, "cpu")
-        part = "" if self.is_whole else "encoder"
+    @torch.no_grad()
+    def copy_into(self, network: Network, tokenizer: Tokenizer) -> None:
+        old, part = self.spec.tokenizer, "" if self.is_whole else "encoder"
+        weights = self.network.get_submodule(part).state_dict()
+        if self.is_whole and tokenizer.tokens != old.tokens and self.spec.description.learns_tokens:
+            rows = token_layers.old_rows(old, tokenizer)
+            weights = token_layers.carried_over(self.network, network, rows)
         try:
-            network.get_submodule(part).load_state_dict(source.get_submodule(part).state_dict())
+            network.get_submodule(part).load_state_dict(weights)
         except (AttributeError, RuntimeError) as error:
             cause = " ".join(str(error).split())[:300]
-            raise ConfigError(
-                f"{self._name} does not fit: {cause} Try train.init=encoder."
-            ) from None
+            raise ConfigError(f"{self._name} does not fit: {cause} Start from another.") from None

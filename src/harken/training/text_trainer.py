@@ -11,7 +11,7 @@ import torch
 
 from harken.corpus.sentences import read_sentences
 from harken.errors import ConfigError, DataError
-from harken.models.folder import ModelSpec, find_model
+from harken.importers.opening import open_model
 from harken.streamdata.seeds import random_stream
 from harken.text import Tokenizer
 from harken.text.vocabulary import build_tokenizer, choose_units, count_words
@@ -53,7 +53,7 @@ class TextTrainer(Trainer):
         if not dev:
             train, dev = _hold_out(train)
         if args.init:
-            recogniser = ModelSpec.load(find_model(args.init), args.allow_commands)
+            recogniser = open_model(args.init, args.allow_commands)
             if list(recogniser.description.searches) == ["graph_search"]:
                 raise ConfigError(f"{args.init} decodes through a graph, which takes only n-grams.")
             given = recogniser.tokenizer

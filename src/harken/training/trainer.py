@@ -7,7 +7,6 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -29,6 +28,7 @@ from harken.training.acceleration import accelerate
 from harken.training.accounts import Accounts
 from harken.training.checkpoints import Checkpoints, RunState
 from harken.training.config import Recipe
+from harken.training.dev_scores import quick_recognizer, report_gain, transcribe_batch, wer_before
 from harken.training.final_model import Measure, write_best
 from harken.training.interrupts import deferred_interrupts
 from harken.training.metrics import MetricsLog
@@ -93,6 +93,9 @@ class Trainer:
         self.setup_model()
         if any((self.config.decode.lm, self.config.decode.hotwords, self.spec.files)):
             Decoder(self.spec, None, "cpu")  # so that a fault in those files shows before training
+        if (share := self.config.train.freeze) is not None:
+            for layer in self.model.frozen_layers(share):
+                layer.requires_grad_(False)
         accelerate(self.model, self.config.train)
         self._optimisation = Optimisation(self.model, self.config.train)
         self.state = RunState()
@@ -101,7 +104,7 @@ class Trainer:
             self.train_loader.load_state_dict(self.state.loader)
             log.info("Resuming after step %d", self.state.step)
         else:
-            self.ranks.from_first(self._initialise)
+            self.state.wer_before = self.ranks.from_first(self._initialise)
             self.ranks.share_buffers(self.model)
         self._losses = SharedLosses(self.ranks, self.model, self.train_batch)
         precision = str(self._optimisation.precision).removeprefix("torch.")
@@ -125,18 +128,18 @@ class Trainer:
     def _prepare_data(self, resuming: bool) -> Prepared:
         return prepare_run(self.recipe, self.args, self.folder, resuming, self.ranks.total)
 
-    def _initialise(self) -> None:
-        if start := starting_point(self.config, self.args):
-            start.copy_into(self.model)
-            log.info(
-                "Starting from %s %s",
-                "all of" if start.is_whole else "the encoder of",
-                self.args.init,
-            )
-        else:
-            self.model.learn_normalisation(
-                input_path.normalisation_features(self.data.train, self.config, self.data.tokenizer)
-            )
+    def _initialise(self) -> float | None:
+        """Gives the dev WER of the model to start from, if all of it is taken."""
+        config, data = self.config, self.data
+        if not (start := starting_point(config, self.args)):
+            features = input_path.plain_features(data.train, config, data.tokenizer)
+            self.model.learn_normalisation(features)
+            return None
+        start.copy_into(self.model, data.tokenizer)
+        log.info(
+            "Starting from %s %s", "all of" if start.is_whole else "the encoder of", self.args.init
+        )
+        return wer_before(start, data, self.device) if start.is_whole else None
 
     def setup_dataloader(self) -> None:
         self.train_loader, self.valid_loader = input_path.loaders(
@@ -162,8 +165,7 @@ class Trainer:
 
     @functools.cached_property
     def _recognizer(self) -> Recognizer:
-        quickest = self.spec.description.for_validation(self.spec.decode)
-        return Recognizer(replace(self.spec, decode=quickest), self.model)
+        return quick_recognizer(self.spec, self.model)
 
     @torch.no_grad()
     def valid(self) -> dict[str, float]:
@@ -175,10 +177,7 @@ class Trainer:
         self.valid_loader.set_epoch(0)
         for batch, texts in filter(None, self.valid_loader):
             loss += float(self.train_batch(batch)["loss"])
-            feats = [
-                feat[:n].numpy() for feat, n in zip(batch.feats, batch.feat_lengths, strict=True)
-            ]
-            hypotheses += [transcript.text for transcript in recognizer.transcribe_features(feats)]
+            hypotheses += transcribe_batch(recognizer, batch)
             references += texts
         self.model.train()
         self._accounts.close(self.valid_loader, "validation")
@@ -188,9 +187,10 @@ class Trainer:
         hypotheses = [each for _, _, own in parts for each in own]
         if not math.isfinite(loss):
             raise self._diverged("The dev loss is not finite")
+        wer = text.score(references, hypotheses, self.config.train.normalize).wer
         # A dev set without alignments has no loss.
         losses = {"dev_loss": loss / len(references)} if loss else {}
-        return losses | {"dev_wer": text.score(references, hypotheses).wer}
+        return losses | {"dev_wer": wer}
 
     def run(self) -> None:
         """Train to the last epoch or to `train.max_steps`, and write the model folder."""
@@ -212,8 +212,10 @@ class Trainer:
                     self._train_epoch(interrupted.is_set)
             others = self.ranks.from_first(self._mean_of_the_best)
             target = folder.model if self.ranks.is_first else None
-            write_best(self.model, self.spec, others, self.valid, self.measure, target)
+            best = write_best(self.model, self.spec, others, self.valid, self.measure, target)
         self._report_skipped()
+        if state.wer_before is not None:
+            report_gain(state.wer_before, best, self.config.train.normalize)
 
     def _report_skipped(self) -> None:
         for role, split in (("train", self.data.train), ("dev", self.data.dev)):

@@ -2,31 +2,45 @@
 
 from typing import ClassVar, Literal, Self, TypeVar
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from harken.settings import Settings
 
 Count = TypeVar("Count")  # an int, or an array or tensor of them
-_CONTEXT = 7  # the feature frames that one subsampled frame sees
+# For each factor, the kernel and the stride in time of the convolutions after the first.
+_LATER_CONVOLUTIONS = {2: ((3, 1),), 4: ((3, 2),), 6: ((5, 3),), 8: ((3, 2), (3, 2))}
 
 
 class SubsamplingConfig(Settings):
-    """Two 3x3 convolutions that lower the frame rate. The first halves it."""
+    """Convolutions that lower the frame rate. The first is 3x3, and halves it."""
 
-    factor: Literal[2, 4] = Field(4, description="Feature frames for each encoder frame.")
+    factor: Literal[2, 4, 6, 8] = Field(4, description="Feature frames for each encoder frame.")
     channels: PositiveInt | None = Field(None, description="Null means the encoder's width.")
     padded: bool = Field(
         False, description="Pad both ends, so that short clips lose no frames. WeNet does not."
     )
 
     @property
+    def convolutions(self) -> tuple[tuple[int, int], ...]:
+        """Each one's kernel and its stride in time. Across bins, a stride is 2 at least."""
+        return (3, 2), *_LATER_CONVOLUTIONS[self.factor]
+
+    @property
+    def context(self) -> int:
+        """The feature frames that one subsampled frame sees; likewise, the fewest bins."""
+        frames = 1
+        for kernel, stride in reversed(self.convolutions):
+            frames = (frames - 1) * stride + kernel
+        return frames
+
+    @property
     def padding(self) -> tuple[int, int]:
         """Frames put before the first one and after the last."""
-        return (_CONTEXT - self.factor, self.factor - 1) if self.padded else (0, 0)
+        return (self.context - self.factor, self.factor - 1) if self.padded else (0, 0)
 
     def output_frames(self, frames: Count) -> Count:
         """Encoder frames for so many feature frames; 0 or less where there are too few."""
-        spare = sum(self.padding) - _CONTEXT
+        spare = sum(self.padding) - self.context
         return (frames + spare) // self.factor + 1  # type: ignore[operator, return-value]
 
 
@@ -39,6 +53,7 @@ class EncoderConfig(Settings):
     feed_forward: PositiveInt = Field(2048, description="Hidden units of a feed-forward layer.")
     blocks: PositiveInt = Field(12, description="Blocks in the stack.")
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout rate.")
+    norm_epsilon: PositiveFloat = Field(1e-5, description="Of the layer norms between its parts.")
     positions: Literal["absolute", "key", "rotary"] = Field(
         "key", description="WeNet's `abs_pos`, WeNet's `rel_pos`, or truly relative rotation."
     )
@@ -97,6 +112,7 @@ class DecoderConfig(Settings):
         3, ge=0, description="Blocks of the right-to-left decoder; 0 makes U2 of U2++."
     )
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout rate.")
+    norm_epsilon: PositiveFloat = Field(1e-5, description="Of the layer norms between its parts.")
     frame_positions: bool = Field(
         False, description="Add positions to the encoder's frames, which rotary ones lack."
     )

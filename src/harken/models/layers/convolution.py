@@ -4,7 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from harken.errors import ConfigError
 from harken.models.layers.config import EncoderConfig, SubsamplingConfig
+
+_NAMES = "first", "second", "third"
 
 
 class Subsampling(nn.Module):
@@ -15,9 +18,15 @@ class Subsampling(nn.Module):
         super().__init__()
         self.config = config
         channels = config.channels or width
-        self.first = nn.Conv2d(1, channels, 3, stride=2)
-        self.second = nn.Conv2d(channels, channels, 3, stride=(config.factor // 2, 2))
-        joined = channels * (((bins - 1) // 2 - 1) // 2)
+        if bins < config.context:
+            raise ConfigError(
+                f"Subsampling by {config.factor} needs {config.context} bins or more."
+            )
+        for name, (kernel, stride) in zip(_NAMES, config.convolutions, strict=False):
+            inputs, strides = 1 if name == _NAMES[0] else channels, (stride, max(stride, 2))
+            self.add_module(name, nn.Conv2d(inputs, channels, kernel, strides))
+            bins = (bins - kernel) // strides[1] + 1
+        joined = channels * bins
         self.out = nn.Linear(joined, width) if project else nn.Identity()
         self.width = width if project else joined
 
@@ -27,8 +36,8 @@ class Subsampling(nn.Module):
         image = functional.pad(features, (0, 0, *self.config.padding))[..., None].permute(
             0, 3, 1, 2
         )
-        image = self.first(image).relu_()
-        image = self.second(image).relu_()
+        for name in _NAMES[: len(self.config.convolutions)]:
+            image = getattr(self, name)(image).relu_()
         return self.out(image.transpose(1, 2).flatten(2))
 
 

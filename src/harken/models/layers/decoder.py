@@ -35,11 +35,11 @@ def teacher_forcing(labels: Tensor, end_id: int, reverse: bool = False) -> tuple
 class DecoderBlock(nn.Module):
     def __init__(self, config: DecoderConfig, width: int) -> None:
         super().__init__()
-        self.attention_norm = nn.LayerNorm(width)
+        self.attention_norm = nn.LayerNorm(width, config.norm_epsilon)
         self.attention = SelfAttention(width, config.heads)
-        self.source_norm = nn.LayerNorm(width)
+        self.source_norm = nn.LayerNorm(width, config.norm_epsilon)
         self.source = SourceAttention(width, config.heads)
-        self.feed_forward_norm = nn.LayerNorm(width)
+        self.feed_forward_norm = nn.LayerNorm(width, config.norm_epsilon)
         self.feed_forward = FeedForward(width, config.feed_forward, nn.ReLU(), config.dropout)
         self.dropout = Dropout(config.dropout)
 
@@ -67,7 +67,7 @@ class Decoder(nn.Module):
         nn.init.normal_(self.embedding.weight, std=width**-0.5)
         self.dropout = Dropout(config.dropout)
         self.blocks = nn.ModuleList(DecoderBlock(config, width) for _ in range(blocks))
-        self.final_norm = nn.LayerNorm(width)
+        self.final_norm = nn.LayerNorm(width, config.norm_epsilon)
         self.out = nn.Linear(width, vocabulary)
 
     def remember(self, frames: Tensor, lengths: Tensor) -> Source:

@@ -42,9 +42,9 @@ class TransformerBlock(nn.Module):
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        self.attention_norm = nn.LayerNorm(config.width)
+        self.attention_norm = nn.LayerNorm(config.width, config.norm_epsilon)
         self.attention = SelfAttention(config.width, config.heads, config.positions)
-        self.feed_forward_norm = nn.LayerNorm(config.width)
+        self.feed_forward_norm = nn.LayerNorm(config.width, config.norm_epsilon)
         self.feed_forward = self._feed_forward(config)
         self.dropout = Dropout(config.dropout)
 
@@ -64,11 +64,11 @@ class ConformerBlock(TransformerBlock):
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)
-        self.macaron_norm = nn.LayerNorm(config.width)
+        self.macaron_norm = nn.LayerNorm(config.width, config.norm_epsilon)
         self.macaron = self._feed_forward(config)
-        self.convolution_norm = nn.LayerNorm(config.width)
+        self.convolution_norm = nn.LayerNorm(config.width, config.norm_epsilon)
         self.convolution = Convolution(config)
-        self.final_norm = nn.LayerNorm(config.width)
+        self.final_norm = nn.LayerNorm(config.width, config.norm_epsilon)
 
     def forward(self, frames: Tensor, real: Tensor, mask: Tensor, table: Tensor) -> Tensor:
         frames = frames.add(self.dropout(self.macaron(self.macaron_norm(frames))), alpha=0.5)
@@ -87,7 +87,7 @@ class Encoder(nn.Module):
         self.dropout = Dropout(config.dropout)
         block = ConformerBlock if config.kind == "conformer" else TransformerBlock
         self.blocks = nn.ModuleList(block(config) for _ in range(config.blocks))
-        self.final_norm = nn.LayerNorm(config.width)
+        self.final_norm = nn.LayerNorm(config.width, config.norm_epsilon)
 
     def forward(
         self,

@@ -29,6 +29,7 @@ class LfmmiDescription(Description):
     sources: ClassVar[tuple[str, ...]] = ("lexicon", "alignments", "graph")
     files: ClassVar[tuple[str, ...]] = (*flat_start.FILES, *kaldi.FILES, from_alignments.PRIORS)
     fewest_bins: ClassVar[int] = 7
+    learns_tokens: ClassVar[bool] = False
 
     tdnnf: TdnnfConfig = TdnnfConfig()
     encoder: EncoderConfig | RecurrentConfig | None = Field(

@@ -1,0 +1,120 @@
+"""What lies beside a WeNet or PaddleSpeech checkpoint: its settings, tokens and statistics."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from harken import files, settings
+from harken.errors import DataError
+from harken.importers.translation import Translation
+from harken.kaldi import read_object
+from harken.models.description import find_family
+from harken.models.folder import ForeignWeights, ModelSpec
+from harken.search import DecodeOptions
+from harken.text import Tokenizer
+from harken.text.tokenizer import BLANK, END, SPACE, UNKNOWN, Units
+
+Normalising = tuple[np.ndarray, np.ndarray]  # the mean, and the inverse of the deviation
+_LEAST_VARIANCE = 1e-20
+
+
+def find(folders: Sequence[Path], named: object, *usual: str) -> Path | None:
+    """The paths in a released configuration lead nowhere, and the files lie beside it."""
+    path = PurePosixPath(str(named or "").replace("\\", "/"))
+    names = [path.name, str(path)] if named else []
+    for name in names:
+        if found := [folder / name for folder in folders if (folder / name).is_file()]:
+            return found[0]
+    for pattern in usual:
+        if len(found := [each for each in folders[0].glob(pattern) if each.is_file()]) == 1:
+            return found[0]
+    return None
+
+
+def need(folders: Sequence[Path], what: str, named: object, *usual: str) -> Path:
+    if not (found := find(folders, named, *usual)):
+        name = PurePosixPath(str(named or usual[0])).name
+        raise DataError(f"{folders[0]} lacks {name}, {what}. Copy it there.")
+    return found
+
+
+def make_spec(
+    keys: Translation, tokenizer: Tokenizer, decode: Mapping[str, Any], weights: ForeignWeights
+) -> ModelSpec:
+    ours = settings.merge({"decode": decode}, settings.unflatten(keys.ours))
+    family, where = find_family(ours["family"], keys.where), f"{keys.where}, as translated"
+    return ModelSpec(
+        ours["family"],
+        family.parse(ours["model"], where, "model."),
+        family.features.parse(ours["features"], where, "features."),
+        tokenizer,
+        DecodeOptions.parse(ours["decode"], where, "decode."),
+        foreign=weights,
+    )
+
+
+def make_tokenizer(
+    tokens: Sequence[str], end_id: int, units: Units, pieces: Path | None, where: object
+) -> Tokenizer:
+    names = {"<UNK>": UNKNOWN, END: "<eos>"} | ({"▁": SPACE} if units == "characters" else {})
+    own = [names.get(token, token) for token in tokens]
+    if not 0 < end_id < len(own) or BLANK in own[1:]:
+        raise DataError(f"{where}: the blank must be the first token, and the end another one.")
+    own[0], own[end_id] = BLANK, END
+    try:
+        return Tokenizer(units, own, (pieces.read_bytes() or b"empty") if pieces else None)
+    except RuntimeError:
+        raise DataError(f"{pieces} is no SentencePiece model. Copy it again.") from None
+
+
+def read_statistics(source: Path | Mapping[str, Any], bins: int, where: object) -> Normalising:
+    """From sums, as JSON or as Kaldi's matrix."""
+    if isinstance(source, Path):
+        where = source
+        with files.open_binary(source) as stream:
+            is_json = b"{" in stream.read(16)
+    try:
+        if isinstance(source, Path) and not is_json:
+            matrix = read_object(source, "matrix").astype(float)
+            sums, count = matrix[:, :-1], matrix[0, -1]
+        else:
+            stored = json.loads(files.read_text(source)) if isinstance(source, Path) else source
+            sums = np.array([stored["mean_stat"], stored["var_stat"]], float)
+            count = float(stored["frame_num"])
+        if sums.shape != (2, bins) or not (count > 0 and np.isfinite(sums).all()):
+            raise ValueError
+    except (ValueError, KeyError, TypeError, IndexError):
+        raise DataError(
+            f"{where}: expected mean_stat, var_stat and frame_num for {bins} bins. Use the files "
+            "of one model together."
+        ) from None
+    mean, square = sums / count
+    return mean, (square - mean**2).clip(min=_LEAST_VARIANCE) ** -0.5
+
+
+def inner_normalisation(
+    weights: dict[str, Any], path: Path, bins: int, folders: Sequence[Path], named: object
+) -> list[Normalising]:
+    """What a checkpoint holds, which is taken out of it; or else the file that is `named`."""
+    names = [f"encoder.global_cmvn.{name}" for name in ("mean", "istd")]
+    if not any(name in weights for name in names):
+        source = named and need(folders, "the features' statistics", named, "global_cmvn")
+        return [read_statistics(source, bins, path)] if isinstance(source, Path) else []
+    for name in names:
+        if name not in weights or list(weights[name].shape) != [bins]:
+            raise DataError(
+                f"{path} lacks {name} for {bins} bins. Use the files of one model together."
+            )
+    mean, scale = (weights.pop(name).double().numpy() for name in names)
+    return [(mean, scale)]
+
+
+def normalisation_weights(steps: Sequence[Normalising], bins: int) -> dict[str, np.ndarray]:
+    """Several normalisations, one after another, as an encoder's single one."""
+    mean, scale = np.zeros(bins), np.ones(bins)
+    for own_mean, own_scale in steps:
+        mean, scale = mean + own_mean / scale, scale * own_scale
+    return {"encoder.normalisation.mean": mean, "encoder.normalisation.inverse_deviation": scale}

@@ -1,0 +1,89 @@
+"""A hub model's weights, through `transformers`, which knows each of their older names."""
+
+import contextlib
+import copy
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harken.errors import DataError
+from harken.importers.pickles import read_pytorch
+from harken.models import hub
+from harken.models.network import read_tensors
+
+_NEVER = -1e4  # the logit of a token that the model does not have
+_REMEDY = "Use the files of one model together."
+
+
+def read(paths: Sequence[Path]) -> dict[str, Tensor]:
+    stored: dict[str, Tensor] = {}
+    for path in paths:
+        stored |= read_tensors(path)[0] if path.suffix == ".safetensors" else read_pytorch(path)
+    return stored
+
+
+def for_whisper(stored: dict[str, Tensor], network: Any, path: Path) -> dict[str, Tensor]:
+    output = stored.pop("proj_out.weight", None)
+    model = _load(type(network.model), network.model.config, stored, path)
+    if output is not None and not output.float().equal(model.decoder.embed_tokens.weight):
+        raise DataError(
+            f"{path}: proj_out.weight differs from the embedding, which is not Whisper."
+        )
+    return dict(model.state_dict(prefix="model."))
+
+
+def for_wav2vec2(
+    stored: dict[str, Tensor], network: Any, path: Path, rows: Sequence[int | None]
+) -> dict[str, Tensor]:
+    """`rows` has, for each of our tokens, its row of the output layer."""
+    config = network.encoder.model.config
+    # That vector hid frames in pre-training.
+    stored = {name: each for name, each in stored.items() if "masked_spec_embed" not in name}
+    model = _load(hub.transformers().MODEL_FOR_CTC_MAPPING[type(config)], config, stored, path)
+    index = torch.tensor([row or 0 for row in rows])
+    is_real = torch.tensor([row is not None for row in rows])
+    return {
+        **model.base_model.state_dict(prefix="encoder.model."),
+        "ctc.weight": model.lm_head.weight.detach()[index] * is_real[:, None],
+        "ctc.bias": torch.where(is_real, model.lm_head.bias.detach()[index], _NEVER),
+    }
+
+
+def _load(kind: Any, config: Any, stored: dict[str, Tensor], path: Path) -> Any:
+    with _quiet(), torch.random.fork_rng(devices=[]):
+        model, found = kind.from_pretrained(
+            None,
+            config=copy.deepcopy(config),
+            state_dict=stored,
+            dtype=torch.float32,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+        )
+    if missing := sorted(found["missing_keys"]):
+        raise DataError(f"{path} lacks {missing[0]}, which its configuration calls for. {_REMEDY}")
+    if extra := sorted(found["unexpected_keys"]):
+        raise DataError(f"{path}: its configuration has no place for {extra[0]}. {_REMEDY}")
+    for name, shape, wanted in sorted(found["mismatched_keys"]):
+        raise DataError(
+            f"{path}: {name} is {list(shape)}, but its configuration calls for {list(wanted)}. "
+            + _REMEDY
+        )
+    return model
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Its bars and its report would only repeat our error."""
+    logs = hub.transformers().utils.logging
+    level, had_bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()
+    logs.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logs.set_verbosity(level)
+        if had_bars:
+            logs.enable_progress_bar()

@@ -1,0 +1,182 @@
+"""PaddleSpeech's YAML, with the file of its preprocessing."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from harken import settings
+from harken.errors import ConfigError
+from harken.importers import companions
+from harken.importers.translation import Translation
+from harken.importers.u2_keys import AS_PLANNED, FROM_THE_DATA, translate_optimiser, translate_u2
+
+PROCESS = "preprocess_config"
+_UNITS = {"char": "characters", "word": "words", "spm": "sentencepiece"}
+_SEARCHES = {
+    "decoding_method": "method",
+    "beam_size": "beam",
+    "beam-size": "beam",
+    "ctc-weight": "ctc_weight",
+    "penalty": "word_reward",
+    **{name: name for name in ("ctc_weight", "reverse_weight", "word_reward")},
+}
+
+
+def is_paddle(values: Mapping[str, Any]) -> bool:
+    return not {"n_epoch", "unit_type", "rnn_layer_size", "vocab_filepath"}.isdisjoint(values)
+
+
+def search_folders(config: Path) -> list[Path]:
+    """A recipe's paths start above its `conf`."""
+    return [config.parent, config.resolve().parent.parent, Path()]
+
+
+def translate(values: Mapping[str, Any], path: Path) -> Translation:
+    steps = _preprocessing(values.get(PROCESS), path)
+    keys = Translation("PaddleSpeech", {**values, PROCESS: steps}, path)
+    if "rnn_layer_size" in values:
+        _translate_deepspeech2(keys)
+    else:
+        is_translation = keys.get("model_conf.asr_weight") is not None
+        keys.put("family", "u2_st" if is_translation else "u2", "model_conf.asr_weight")
+        keys.take("model.asr_weight", "model_conf.asr_weight")
+        translate_u2(keys, epsilon=1e-12)
+        translate_optimiser(keys)
+        keys.ignore("the layers start as PyTorch's do", "model_conf.init_type")
+    _translate_features(keys, steps)
+    _translate_data(keys)
+    keys.take("train.epochs", "n_epoch")
+    keys.take("train.keep_best", "checkpoint.kbest_n")
+    keys.take("train.seed", "random_seed")
+    keys.ignore("only the latest checkpoint is kept", "checkpoint.latest_n", unless=(1,))
+    for key in ("global_grad_clip", "optim_conf.global_grad_clip"):
+        keys.take("train.clip", key)
+    for theirs, ours in _SEARCHES.items():
+        keys.take(f"decode.{ours}", f"decode.{theirs}")
+    for theirs, ours in {
+        "maxlenratio": "maxlenratio",
+        "decoding_chunk_size": "chunk",
+        "num_decoding_left_chunks": "left_chunks",
+    }.items():
+        keys.take(f"decode.{ours}", f"decode.{theirs}", kind=lambda n: n if n > 0 else None)
+    keys.ignore(
+        "give --lm, --alpha and --beta when testing",
+        *(f"decode.{each}" for each in ("lang_model_path", "alpha", "beta", "lm-weight")),
+    )
+    return keys
+
+
+def _preprocessing(named: object, path: Path) -> dict[str, Any]:
+    """Each step's keys, by its type. A released model has them in its own file."""
+    if not named:
+        return {}
+    if not isinstance(named, dict):
+        path = companions.need(search_folders(path), "its preprocessing", named)
+        named = settings.read_yaml(path)
+    try:
+        return {str(step["type"]): dict(step) for step in named["process"]}
+    except (KeyError, TypeError, ValueError):
+        raise ConfigError(f"{path}: expected `process`, a list of steps with a `type`.") from None
+
+
+def _translate_deepspeech2(keys: Translation) -> None:
+    keys.put("family", "ds2", "rnn_layer_size")
+    keys.take("model.encoder.width", "rnn_layer_size")
+    keys.take("model.encoder.layers", "num_rnn_layers", 4)
+    keys.take("model.encoder.kind", "use_gru", "lstm", lambda is_gru: "gru" if is_gru else "lstm")
+    ways = {"forward": False, "bidirect": True, "bidirectional": True}
+    keys.take("model.encoder.bidirectional", "rnn_direction", False, ways.__getitem__)
+    count = keys.get("num_fc_layers", 0, int)
+    sizes = keys.get("fc_layers_size_list", [], lambda given: list(given)[:count] if count else [])
+    keys.put("model.encoder.dense", sizes, "num_fc_layers", "fc_layers_size_list")
+    keys.ignore("there are always two", "num_conv_layers", unless=(2,))
+    keys.need("blank_id", 0)
+    keys.take("train.learning_rate", "lr", kind=float)
+    keys.take("train.epoch_decay", "lr_decay", 1, float)
+    keys.put("train.decay", "exponential", "lr_decay")
+    keys.put("train.warmup_steps", 0)
+    keys.take("train.accumulate", "accum_grad")
+    keys.take("train.log_every", "log_interval")
+    keys.ignore("train.weight_decay is decoupled from the gradient", "weight_decay", unless=(0,))
+
+
+def _translate_features(keys: Translation, steps: Mapping[str, Any]) -> None:
+    def of(step: str, name: str) -> str:
+        return f"{PROCESS}.{step}.{name}"
+
+    keys.need("spectrum_type", "fbank")
+    keys.need("delta_delta", False)
+    keys.take("features.frame_shift", "stride_ms")
+    if steps and "fbank_kaldi" not in steps:
+        if keys.ours["family"] != "u2":
+            keys.misfits[PROCESS] = f"{PROCESS} has no fbank_kaldi"
+        keys.put("family", "u2_kaldi", of(next(iter(steps)), "type"))
+        keys.take("features.size", "feat_dim")
+        keys.put("features.norm_means", False)
+        keys.get("window_ms")
+    else:
+        keys.take("features.num_mel_bins", "feat_dim", 80)
+        keys.take("features.frame_length", "window_ms")
+        keys.take("features.dither", "dither")
+        for key in ("resample_rate", "target_sample_rate"):
+            keys.take("features.sample_frequency", key)
+    if "fbank_kaldi" in steps:
+        rate = keys.take("features.sample_frequency", of("fbank_kaldi", "fs"), 16000, float) or 1
+        keys.take("features.num_mel_bins", of("fbank_kaldi", "n_mels"), 80)
+        keys.take("features.dither", of("fbank_kaldi", "dither"), 0.1)
+        for ours, theirs, usual in (("shift", "n_shift", 160), ("length", "win_length", 400)):
+            key = of("fbank_kaldi", theirs)
+            keys.put(f"features.frame_{ours}", 1000 * keys.get(key, usual, float) / rate, key)
+        keys.get(of("fbank_kaldi", "energy_floor"))  # the energy is not among the features
+    keys.take("augment.time_warp_frames", of("time_warp", "max_time_warp"))
+    keys.take("augment.frequency_masks", of("freq_mask", "n_mask"), 2 * ("freq_mask" in steps))
+    keys.take("augment.frequency_mask_bins", of("freq_mask", "F"))
+    keys.take("augment.time_masks", of("time_mask", "n_mask"), 2 * ("time_mask" in steps))
+    keys.take("augment.time_mask_frames", of("time_mask", "T"))
+    keys.put("augment.speeds", [1.0])
+    keys.need(of("cmvn_json", "norm_means"), True)
+    keys.need(of("cmvn_json", "norm_vars"), True)
+    keys.ignore(FROM_THE_DATA, of("cmvn_json", "cmvn_path"), of("cmvn_json", "cmvn_path."))
+    for step in steps:
+        keys.need(
+            of(step, "type"), "fbank_kaldi", "cmvn_json", "time_warp", "freq_mask", "time_mask"
+        )
+        keys.overlook(of(step, "inplace"))
+        keys.ignore("the warp is linear", of(step, "mode"))
+        keys.ignore(
+            "masks are filled with the mean", of(step, "replace_with_zero"), unless=(False,)
+        )
+
+
+def _translate_data(keys: Translation) -> None:
+    keys.take("data.units", "unit_type", "characters", _UNITS.__getitem__)
+    keys.take("data.workers", "num_workers")
+    made = "vocab_filepath", "spm_model_prefix", "cmvn_file", "mean_std_filepath", "output_dim"
+    keys.ignore(FROM_THE_DATA, *made)
+    keys.overlook("cmvn_file_type", "input_dim")
+    keys.ignore("give --train and --dev", "train_manifest", "dev_manifest", "test_manifest")
+    keys.take("data.max_seconds", "max_input_len", kind=lambda seconds: min(float(seconds), 300))
+    size = keys.take("data.batch_utterances", "batch_size", 16, int)
+    frames = keys.get("maxlen_in", 512, float)
+    if keys.get("use_stream_data") or keys.get("use_streaming_data"):  # then it is a filter
+        keys.put("data.max_seconds", min(frames / 100, 300), "maxlen_in")
+    # A batch shrinks when its utterances are longer than that. A few recipes give it in seconds.
+    keys.put("data.batch_seconds", size * (frames if frames < 100 else frames / 100), "maxlen_in")
+    limits = [
+        f"{end}_{name}" for end in ("min", "max") for name in ("output_len", "output_input_ratio")
+    ]
+    limits += "min_input_len", "minlen_in", "minlen_out", "maxlen_out"
+    keys.ignore("only what cannot be learnt is skipped", *limits, unless=(0, float("inf")))
+    batching = [
+        "sortagrad",
+        "minibatches",
+        "batch_count",
+        "batch_bins",
+        "shuffle_size",
+        "sort_size",
+    ]
+    batching += "shuffle_method", *(f"batch_frames_{each}" for each in ("in", "out", "inout"))
+    keys.ignore(AS_PLANNED, *batching, unless=(0, "auto"))
+    keys.need("subsampling_factor", 1)
+    keys.need("num_encs", 1)
+    keys.overlook("dist_sampler", "raw_wav", "keep_transcription_text")

@@ -1,0 +1,49 @@
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from harken.collate import collate_frames
+from harken.models import hub
+from harken.models.ctc_network import CtcNetwork
+from harken.models.folder import ModelSpec
+from harken.models.layers import masks
+from harken.models.wav2vec2.description import Wav2Vec2Description
+
+
+class SampleEncoder(nn.Module):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self._config = config = cast(Wav2Vec2Description, spec.description)
+        changes = {"hidden_dropout": config.dropout}
+        self.model = hub.build(hub.read_config(spec.file(hub.CONFIG), config.model_types, changes))
+        # Or it would ask for the samples' gradient, and so run backwards through frozen layers.
+        self.model.feature_extractor._requires_grad = False
+
+    def forward(self, samples: Tensor, lengths: Tensor, *_: int | None) -> tuple[Tensor, Tensor]:
+        """(batch, samples, 1) to (batch, time, width) and its lengths."""
+        samples, frame_counts = samples[..., 0], self._config.output_frames(lengths)
+        if self.training:
+            real = masks.real_frames(lengths, samples.shape[1]).long()
+            frames = self.model(samples, real if self._config.masks_padding else None)[0]
+            return frames, frame_counts
+        # One at a time, since padding would reach the real frames through a group norm.
+        rows = zip(samples, lengths.tolist(), strict=True)
+        with torch.no_grad():
+            return collate_frames([self.model(x[None, :n])[0][0] for x, n in rows]), frame_counts
+
+
+class Wav2Vec2Network(CtcNetwork):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.encoder = SampleEncoder(spec)
+        self.ctc = nn.Linear(self.encoder.model.config.hidden_size, len(spec.tokenizer))
+
+    def frozen_layers(self, share: float) -> list[nn.Module]:
+        model = self.encoder.model
+        blocks = model.encoder.layers[: int(share * len(model.encoder.layers))]
+        below = [each for each in model.encoder.children() if each is not model.encoder.layers]
+        return [
+            model.feature_extractor,
+            *([model.feature_projection, *below, *blocks] * bool(blocks)),
+        ]

@@ -1,0 +1,1 @@
+"""Whisper, from the Hugging Face hub."""

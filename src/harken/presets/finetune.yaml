@@ -1,0 +1,18 @@
+# Adapts the model that --init names. Its family, features and sizes come from there, and a
+# family's description may change what follows.
+data:
+  batch_seconds: auto
+augment:
+  gain_db: 4
+  time_masks_per_second: 0.5
+  time_mask_frames: 12
+train:
+  init: adapt
+  freeze: 0.25
+  epochs: 10
+  learning_rate: 0.0003
+  warmup_steps: auto
+  decay: linear
+  weight_decay: 0.01
+  keep_best: 3
+  normalize: both

@@ -1,0 +1,34 @@
+"""What scoring may be asked to overlook. Both sides pass through the same rule."""
+
+import re
+import unicodedata
+from typing import Literal, get_args
+
+from harken.errors import ConfigError
+from harken.text.cleaning import clean
+
+Normalization = Literal["none", "case", "punctuation", "both"]
+IGNORED = {"case": "case", "punctuation": "punctuation", "both": "case and punctuation"}
+
+_SPOKEN = "%‰&@#§"  # Unicode counts these as punctuation
+_APOSTROPHES = str.maketrans("’ʼ", "''")
+# An apostrophe inside a word, or a mark inside a number; or else any sign.
+_SIGN = re.compile(r"(?P<kept>(?<=\w)'(?=\w)|(?<=\d)[.,:](?=\d))|[^\w\s]|_")
+
+
+def normalized(text: str, rule: Normalization) -> str:
+    """Cleaned, and without case or punctuation if the rule says so."""
+    if rule not in get_args(Normalization):
+        raise ConfigError(f"normalize is {rule!r}. Choose from: {get_args(Normalization)}.")
+    text = clean(text)
+    if rule in ("punctuation", "both"):
+        text = _SIGN.sub(_space_for_punctuation, text.translate(_APOSTROPHES))
+    if rule in ("case", "both"):
+        text = text.replace("İ", "i").casefold()  # or it would gain a second dot
+    return clean(text)
+
+
+def _space_for_punctuation(found: re.Match[str]) -> str:
+    sign = found[0]
+    is_kept = found["kept"] or sign in _SPOKEN or not unicodedata.category(sign).startswith("P")
+    return sign if is_kept else " "
