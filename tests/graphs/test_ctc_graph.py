@@ -106,12 +106,21 @@ def test_a_lexicon_may_spell_otherwise_and_the_model_tells_homophones_apart(tmp_
         "## Sphinx\r\nA\t\tAH\r\nA(2)   EY\r\n\r\n#SIGN S AY N",
         "A AH\nA EY\nA AH\n#SIGN S AY N\n",
         "A 1.0 AH\nA\t1 EY\n#SIGN 1.0 S AY N\n",
+        "A 1.0 0.2 1.1 0.9 AH\nA 1 0.2 1 1 EY\n#SIGN 1.0 0.5 1.25 1.0 S AY N\n",
     ],
 )
 def test_lexicons_of_each_kind(text, tmp_path):
     (tmp_path / "lexicon").write_text(text)
     expected = {"A": {("AH",): 0, ("EY",): 0}, "#SIGN": {("S", "AY", "N"): 0}}
     assert read_lexicon(tmp_path / "lexicon") == expected
+
+
+def test_only_cmudict_may_be_in_latin_1(tmp_path):
+    (path := tmp_path / "lexicon").write_text(";;; # CMUdict  --  0.07\nDÉJÀ  D EY2\n", "latin-1")
+    assert list(read_lexicon(path)) == ["DÉJÀ"]
+    path.write_text("A AH\nDÉJÀ  D EY2\n", "latin-1")
+    with pytest.raises(DataError, match="line 2: not UTF-8"):
+        read_lexicon(path)
 
 
 def test_probabilities_become_costs_and_a_bare_word_is_named(tmp_path):

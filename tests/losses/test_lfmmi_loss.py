@@ -124,6 +124,16 @@ def test_an_utterance_without_a_path_is_counted_and_adds_nothing(dtype, monkeypa
     assert said == [(1, 1)]
 
 
+@BOTH
+def test_nan_shows_in_the_loss_and_a_pdf_may_be_ruled_out(dtype):
+    loop = Fst.from_arcs(0, [0], [0, 0], [1, 2], [1, 2], [0, 0], [0, 0])
+    batch, shared = graphs([loop] * 3, random_fst(np.random.default_rng(1), 3, 30))
+    outputs = torch.zeros(3, 4, PDFS, dtype=dtype)
+    outputs[0, 1], outputs[1, :, 1], outputs[2, :, 1] = np.nan, -np.inf, -1000
+    loss = lfmmi_terms(outputs, [4] * 3, batch, shared).loss
+    assert loss[0].isnan() and loss[1].item() == pytest.approx(loss[2].item())
+
+
 def test_what_the_kernels_would_trust_is_checked():
     random = np.random.default_rng(2)
     batch, shared = graphs([random_fst(random, 3, 30)], random_fst(random, 3, 30))

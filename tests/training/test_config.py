@@ -6,7 +6,7 @@ from harken.training.config import Recipe
 from harken.training.recipe_files import presets
 
 
-@pytest.mark.parametrize("name", presets())
+@pytest.mark.parametrize("name", sorted(presets().keys() - {"finetune"}))
 def test_every_preset_is_valid_and_has_a_trainer_and_a_tester(name):
     family = Recipe.load(name).config.family
     assert issubclass(tasks.dynamic_import_tester(family), tasks.dynamic_import_trainer(family))

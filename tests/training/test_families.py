@@ -124,7 +124,7 @@ def test_every_search_is_right_and_does_not_depend_on_the_batch(run, corpora, tm
         assert harken.text.score(references, together).wer < 50 or method == "attention"
 
 
-@pytest.mark.parametrize("name", presets())
+@pytest.mark.parametrize("name", sorted(presets().keys() - {"finetune"}))
 def test_every_preset_builds_its_network(name, tmp_path):
     config, sources = Recipe.load(name).config, Sources(["a b"].__iter__, [].__iter__, *[None] * 3)
     tokenizer = config.model.make_tokenizer(sources) or make_tokenizer(["a b"])

@@ -82,6 +82,25 @@ def test_with_a_lexicon_it_skips_what_has_no_path_and_says_unheard_words(
     assert "takes no data.lexicon" in harken_cli(*command, status=1).err
 
 
+def test_a_run_from_a_model_takes_new_words_and_keeps_unknown_ones_in_its_dev_set(
+    train, tones, harken_cli, tmp_path
+):
+    (lexicon := tmp_path / "lexicon").write_text(LEXICON)
+    train(f"data.lexicon={lexicon}", "train.epochs=8")
+    lexicon.write_text("ray R\n<unk> SIL\nzed Z\n")
+    texts = [each["text"].replace("re", "ray") for each in read_manifest(tones.train)]
+    corpus = moved(
+        tones.train, tmp_path / "new.jsonl", dict(enumerate(texts)) | {0: "<unk>", 1: "zed"}
+    )
+    dev = moved(tones.dev, tmp_path / "dev.jsonl", dict.fromkeys(range(6), "unheard"))
+    sets = "--train", corpus, "--dev", dev, "--out", tmp_path / "next", "--init", tmp_path / "run"
+    said = harken_cli("train", "finetune", *sets, "train.epochs=1", f"data.lexicon={lexicon}").err
+    assert "120 read = 119 used" in said and "12 read = 12 used" in said and "'zed' (1)" in said
+    assert harken.load(tmp_path / "next").transcribe(say("mi re"), 8000).text == "mi ray"
+    other = "--init", tmp_path / "run", "train.init=encoder", "model.tdnnf.subtract_mean=true"
+    assert "set: model.tdnnf.subtract_mean=False" in train(*other, out="other", status=1).err
+
+
 def test_a_resumed_run_is_the_same_and_can_start_another(train, tmp_path):
     train("train.max_steps=9", "model.context=monophone")
     for steps in (5, 9):
@@ -133,7 +152,11 @@ def test_it_learns_kaldis_alignments_in_chunks_and_decodes_with_their_graph(
     write_alignments(tones.train, folder, left_out=3)
     assert "is subsampled" in train(*settings, status=1).err
     (folder / "frame_subsampling_factor").unlink()
-    assert "missing alignment: 3" in train(*settings).err
+    said = train(*settings).err
+    assert "missing alignment: 3" in said
+    for source, out, own in (("run", "flat", ()), ("flat", "back", settings)):
+        said = train(*own, "train.max_steps=1", "--init", tmp_path / source, out=out).err
+        assert "Starting from the encoder" in said
     assert (
         "features.frame_shift"
         in train(*settings, "features.frame_shift=20", out="slow", status=1).err
@@ -141,7 +164,8 @@ def test_it_learns_kaldis_alignments_in_chunks_and_decodes_with_their_graph(
     shutil.rmtree(folder)
     # At full weight, the toy graph's pause costs more than a tenth of its few frames can earn.
     assert wer(harken_cli, tmp_path / "run", tones.test, "--alpha", 0.2) < 10
-    (word,) = harken.load(tmp_path / "run").transcribe(samples := say("mi"), 8000).words
+    recognizer = harken.load(tmp_path / "run", options=harken.DecodeOptions(alpha=0.05))
+    (word,) = recognizer.transcribe(samples := say("mi"), 8000).words
     assert word[1:3] == pytest.approx((0.05, len(samples) / 8000 - 0.1), abs=0.045)
 
 

@@ -27,6 +27,8 @@ def download(id: str) -> Path:
         cached = library.try_to_load_from_cache(id, hub.CONFIG)
         if isinstance(cached, str) and hub.is_whole(Path(cached).parent):
             return Path(cached).parent
+        # A download would try again for half a minute where there is no network.
+        library.get_hf_file_metadata(library.hf_hub_url(id, hub.CONFIG))
         folder = Path(library.hf_hub_download(id, hub.CONFIG)).parent
         hub.family_of(folder, id)  # before gigabytes of weights
         log.info("Downloading %s from the Hugging Face hub", id)

@@ -40,8 +40,10 @@ def for_wav2vec2(
 ) -> dict[str, Tensor]:
     """`rows` has, for each of our tokens, its row of the output layer."""
     config = network.encoder.model.config
-    # That vector hid frames in pre-training.
+    # That vector hid frames in pre-training. Some files and some networks still have it.
     stored = {name: each for name, each in stored.items() if "masked_spec_embed" not in name}
+    if hasattr(base := network.encoder.model, "masked_spec_embed"):
+        stored[f"{base.base_model_prefix}.masked_spec_embed"] = torch.zeros(config.hidden_size)
     model = _load(hub.transformers().MODEL_FOR_CTC_MAPPING[type(config)], config, stored, path)
     index = torch.tensor([row or 0 for row in rows])
     is_real = torch.tensor([row is not None for row in rows])

@@ -101,6 +101,8 @@ class _ArrayUnpickler(pickle.Unpickler):
         known = {
             ("collections", "OrderedDict"): collections.OrderedDict,
             ("builtins", "tuple"): tuple,
+            ("__builtin__", "tuple"): tuple,
+            ("__builtin__", "bytes"): lambda: b"",
             ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
         }
         if (module, name) not in known:

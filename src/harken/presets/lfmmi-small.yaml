@@ -4,8 +4,15 @@ family: lfmmi
 data:
   units: words
 model:
-  tdnnf: {width: 192, bottleneck: 48, first_context: 3, early_blocks: 0, blocks: 6, feature_floor: 0}
-  biphone_count: 40
+  # With more context, it learns a small corpus's sentences instead of its sounds.
+  tdnnf:
+    width: 320
+    bottleneck: 80
+    first_context: 3
+    early_blocks: 0
+    blocks: 3
+    dropout: 0.2
+    feature_floor: 0
   word_order: 3
 decode:
   ctc_weight: 0.5

@@ -50,6 +50,14 @@ class LfmmiTester(Tester, LfmmiTrainer):
     pass
 
 
+class HubTrainer(Trainer):
+    families = ("wav2vec2", "whisper")
+
+
+class HubTester(Tester, HubTrainer):
+    pass
+
+
 class LanguageModelTrainer(TextTrainer):
     families = ("lm",)
 

@@ -12,6 +12,8 @@ _PREFIXES = {
     "u2_st": "U2ST",
     "transducer": "Transducer",
     "lfmmi": "Lfmmi",
+    "wav2vec2": "Hub",
+    "whisper": "Hub",
 }
 model_trainer_alias = {
     name: f"harken.tasks.families:{each}Trainer" for name, each in _PREFIXES.items()

@@ -5,11 +5,12 @@ import pytest
 import torch
 
 from harken.evaluation import evaluate
+from harken.importers.opening import open_model
 from harken.losses import ctc_loss, smoothed_cross_entropy
 from harken.models.layers.decoder import teacher_forcing
-from harken.recognizer import Recognizer
+from harken.models.network import load_network
+from harken.recognizer import load
 from harken.search import DecodeOptions
-from tests.wenet import load_wenet
 
 pytestmark = pytest.mark.full
 
@@ -22,7 +23,7 @@ def close(ours, theirs):
 @torch.no_grad()
 def test_wenets_weights_give_wenets_outputs(outside_data, name):
     folder = outside_data / "fixtures/wenet" / name
-    _, network = load_wenet(folder)
+    network = load_network(open_model(folder), "cpu")
     stored = {key: torch.tensor(array) for key, array in np.load(folder / "expected.npz").items()}
     frames, lengths = network.encoder(stored["feats"], stored["feats_lengths"])
     close(frames[0], stored["encoder_out"][0])
@@ -59,7 +60,7 @@ def test_wenets_weights_give_wenets_outputs(outside_data, name):
 )
 def test_batched_searches_give_wenets_hypotheses(outside_data, method):
     folder = outside_data / "fixtures/wenet/an4-u2pp"
-    recognizer = Recognizer(*load_wenet(folder), DecodeOptions(method=method))
+    recognizer = load(folder, options=DecodeOptions(method=method))
     result = evaluate(recognizer, outside_data / "data/an4/test.jsonl")
     ours = dict(zip((each.id for each in result.utterances), result.hypotheses, strict=True))
     assert ours == json.loads((folder / "decoding.json").read_text())["hypotheses"][method]

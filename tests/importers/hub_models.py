@@ -1,0 +1,71 @@
+"""Tiny hub models with random weights, written by `transformers`."""
+
+import json
+
+import tokenizers
+import torch
+import transformers
+
+LETTERS = ["|", *"DOREMIFA", "[UNK]", "[PAD]"]  # the blank last, as most fine-tuned models have it
+SPECIAL = ["endoftext", "startoftranscript", "en", "es", "translate", "transcribe", "notimestamps"]
+
+
+def write_ctc(folder, kind="wav2vec2", spread=0.2, **changes):
+    sizes = {
+        "hidden_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "intermediate_size": 32,
+    }
+    sizes |= {"conv_dim": [16] * 3, "conv_kernel": [10, 8, 8], "conv_stride": [5, 8, 8]}
+    sizes |= {
+        "num_conv_pos_embeddings": 16,
+        "num_conv_pos_embedding_groups": 2,
+        "initializer_range": spread,
+    }
+    config = transformers.AutoConfig.for_model(
+        kind, vocab_size=len(LETTERS), pad_token_id=len(LETTERS) - 1, **sizes | changes
+    )
+    torch.manual_seed(0)
+    transformers.AutoModelForCTC.from_config(config).save_pretrained(folder)
+    (folder / "vocab.json").write_text(json.dumps({each: id for id, each in enumerate(LETTERS)}))
+    tokenizer = transformers.Wav2Vec2CTCTokenizer(
+        folder / "vocab.json", unk_token="[UNK]", pad_token="[PAD]"
+    )
+    extractor = transformers.Wav2Vec2FeatureExtractor(return_attention_mask=bool(changes))
+    transformers.Wav2Vec2Processor(extractor, tokenizer).save_pretrained(folder)
+    return folder
+
+
+def write_whisper(folder, spread=0.3):
+    """Its window is two seconds."""
+    pieces = tokenizers.ByteLevelBPETokenizer()
+    pieces.train_from_iterator([" do re mi fa"] * 3, show_progress=False)
+    pieces.add_special_tokens([f"<|{name}|>" for name in SPECIAL])
+    ids = {name: pieces.token_to_id(f"<|{name}|>") for name in SPECIAL}
+    ends = dict.fromkeys(("eos_token_id", "bos_token_id", "pad_token_id"), ids["endoftext"])
+    ends["decoder_start_token_id"] = ids["startoftranscript"]
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 64}
+    config = transformers.WhisperConfig(
+        **{f"{side}_{name}": sizes[name] for side in ("encoder", "decoder") for name in sizes},
+        d_model=32,
+        max_source_positions=100,
+        max_target_positions=16,
+        init_std=spread,
+        **ends,
+        vocab_size=pieces.get_vocab_size(),
+    )
+    torch.manual_seed(0)
+    model = transformers.WhisperForConditionalGeneration(config)
+    model.generation_config = transformers.GenerationConfig(
+        **ends,
+        is_multilingual=True,
+        lang_to_id={f"<|{name}|>": ids[name] for name in ("en", "es")},
+        task_to_id={name: ids[name] for name in ("translate", "transcribe")},
+        no_timestamps_token_id=ids["notimestamps"],
+        suppress_tokens=[*range(0, 250, 2), *list(ids.values())[1:]],
+        begin_suppress_tokens=[*range(100), ids["endoftext"]],
+    )
+    model.save_pretrained(folder, max_shard_size="60KB")
+    pieces.save(str(folder / "tokenizer.json"))
+    return folder

@@ -1,0 +1,20 @@
+blank_id: 0
+fc_layers_size_list: -1
+num_conv_layers: 2
+num_fc_layers: 0
+num_rnn_layers: 2
+preprocess_config:
+  process:
+  - {n_mels: 16, type: fbank_kaldi}
+  - cmvn_path:
+      frame_num: 10
+      mean_stat: [83.74, 89.63, 85.13, 81.88, 80.78, 70.2, 85.68, 77.68, 72.13, 80.94,
+        77.4, 82.12, 70.33, 73.3, 80.8, 82.2]
+      var_stat: [862.33, 945.46, 976.18, 893.02, 928.2, 985.92, 955.44, 881.01, 994.97,
+        901.31, 973.63, 917.88, 968.47, 988.14, 985.41, 970.69]
+    type: cmvn_json
+rnn_direction: forward
+rnn_layer_size: 4
+unit_type: char
+use_gru: false
+vocab_filepath: [<blank>, <unk>, <space>, a, b, c, <eos>]
