@@ -39,7 +39,7 @@ def test_what_would_be_misread_is_refused(recognizer):
     with pytest.raises(DataError, match="Scale floats"):
         recognizer.transcribe(say(TEXT) * 32768, 8000)
     with pytest.raises(UtteranceError, match="301 s and the limit is 300"):
-        recognizer.transcribe(np.zeros(301 * 8000), 8000)
+        recognizer.features(np.zeros(301 * 8000), 8000)
     with pytest.raises(DataError, match=r"\(frames, 40\)"):
         recognizer.ctc_log_probs(np.zeros((50, 80)))
 

@@ -51,7 +51,7 @@ def test_the_best_path_equals_brute_force(seed, lm):
         estimate_ngrams(LINES, 1),
         np.random.default_rng(seed).normal(0, 4, (6, len(TOKENIZER))),
     )
-    spellings, best = TOKENIZER.spellings(), -np.inf
+    spellings, best = TOKENIZER.spellings, -np.inf
     for path in itertools.product([0, *TOKENIZER.encode(" ab")], repeat=6):
         letters = "".join(spellings[token] for token, _ in itertools.groupby(path))
         for words in readings(letters.removeprefix(" "), model.real_words):

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.torch
+import tokenizers
 import torch
 import transformers
 
@@ -101,6 +102,26 @@ def test_whisper_on_the_real_frames_does_not_depend_on_the_batch(beam, whisper, 
     recognizer = harken.load(folder, options=harken.DecodeOptions(beam=beam))
     assert len({len(recognizer.features(clip, 16000)) for clip in CLIPS}) == 3
     assert together(recognizer) == [together(recognizer, [clip])[0] for clip in CLIPS]
+
+
+@pytest.mark.parametrize("way", ["language", "forced_decoder_ids"])
+def test_a_tuned_whisper_keeps_its_language_and_may_lack_the_newer_files(way, whisper, tmp_path):
+    folder, expected = shutil.copytree(whisper, tmp_path / "hub"), harken.load(whisper).spec
+    stored = {
+        "language": "Spanish",
+        "forced_decoder_ids": [[1, expected.description.languages["es"]]],
+    }
+    (folder / "generation_config.json").write_text(
+        json.dumps({way: stored[way], "is_multilingual": True})
+    )
+    pieces = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    (folder / "tokenizer.json").unlink()
+    pieces.model.save(str(folder))
+    added = {each.content: id for id, each in pieces.get_added_tokens_decoder().items()}
+    (folder / "added_tokens.json").write_text(json.dumps(added))
+    spec = harken.load(folder).spec
+    assert (spec.decode.language, spec.description.prompt) == ("es", expected.description.prompt)
+    assert spec.tokenizer.encode("do fa ñ") == expected.tokenizer.encode("do fa ñ")
 
 
 def test_whisper_keeps_any_text_and_states_its_limits(whisper):

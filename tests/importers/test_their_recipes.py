@@ -125,6 +125,14 @@ def test_paddles_recipes_and_manifests_train(family, keys, tones, harken_cli, tm
     assert "120 utterances" in harken_cli("test", run, corpus).out
 
 
+def test_translation_from_stored_features_is_refused(tmp_path):
+    keys = (
+        PADDLE | U2 | {"model_conf": {"asr_weight": 0.5}, "feat_dim": 83, "preprocess_config": None}
+    )
+    with pytest.raises(harken.HarkenError, match="takes stored features"):
+        Recipe.load(write_recipe(tmp_path, keys))
+
+
 def test_their_schedules_are_kept(tmp_path, monkeypatch):
     monkeypatch.setattr(logging.getLogger("harken"), "handlers", [])
     noam = PADDLE | U2 | {"scheduler": "noam", "scheduler_conf": {"warmup_steps": 100}}

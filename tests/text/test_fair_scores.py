@@ -18,6 +18,7 @@ from tests.tones import read_manifest, write_manifest
         ("3.5 % of 1,000 at 10:30, $5.", "both", "3.5 % of 1,000 at 10:30 $5"),
         ("¿STRASSE Straße İyi?", "both", "strasse strasse iyi"),
         ("你好，世界。 नमस्ते। <unk>", "both", "你好 世界 नमस्ते <unk>"),
+        ("-5 to 3-4, 'a' ते'ते", "both", "-5 to 3 4 a ते'ते"),
         ("A, b", "none", "A, b"),
     ],
 )

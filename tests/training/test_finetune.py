@@ -84,8 +84,13 @@ def test_a_new_word_grows_the_token_layers_and_the_lower_ones_stay(
 
 
 def test_tokens_in_another_case_keep_their_weights(finetune, trained_run, tmp_path):
-    said = finetune(trained_run, "train.max_steps=1", "train.learning_rate=1e-12", change=str.upper)
-    assert "restart" in said and "7 of the 7 new tokens keep" in said
+    said = finetune(
+        trained_run,
+        "train.max_steps=1",
+        "train.learning_rate=1e-12",
+        change=lambda text: text.upper().replace("FA", "DO"),
+    )
+    assert "take the case" in said and "restart" not in said
     assert harken.load(tmp_path / "run").spec.tokenizer.tokens[3:] == ["DO", "FA", "MI", "RE"]
     torch.testing.assert_close(weights(tmp_path / "run"), weights(trained_run))
 

@@ -3,19 +3,22 @@
 import io
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import soundfile
 
-from harken.audio.wav import wav_layout, with_true_size
+from harken.audio import containers
+from harken.audio.wav import WavLayout, wav_layout, with_true_size
 from harken.errors import UtteranceError
 
 SUFFIXES = frozenset({"wav", "flac", "ogg", "oga", "opus", "mp3", "sph", "nist", "aif", "aiff"})
 LOWEST_RATE, HIGHEST_RATE = 1_000, 768_000
 
-_BLOCK_FRAMES = 2**20
+_BLOCK_SAMPLES = 2**20
 _UNKNOWN_LENGTH = 2**62
 _LOSSY_SLACK_SECONDS = 0.25
 _SIXTEEN_BITS_OR_FEWER = {"PCM_16", "PCM_S8", "PCM_U8", "ULAW", "ALAW"}
@@ -46,20 +49,63 @@ def read_file(path: Path) -> bytes:
         raise UtteranceError(reason, f"{path}: {cause}. Check the path.") from None
 
 
+class Blocks(NamedTuple):
+    """A recording that is being decoded. `seconds` is what its header says, if it says."""
+
+    name: str
+    rate: int
+    suffix: str | None
+    seconds: float | None
+    blocks: Iterator[np.ndarray]  # as `Recording.samples`
+
+
 def decode(data: bytes, name: str) -> Recording:
     """Decode a whole file, whatever its name says it is. Errors call it `name`."""
-    layout = wav_layout(data, name)
-    if layout and layout.is_pcm16:
+    if (layout := wav_layout(data, name)) and layout.is_pcm16:
         count = layout.size // (2 * layout.channels) * layout.channels
         samples = np.frombuffer(data, "<i2", count, layout.start)
-        recording = Recording(samples.reshape(-1, layout.channels), layout.rate, "wav")
-    else:
-        recording = _decode_with_libsndfile(with_true_size(data, layout) if layout else data, name)
-    if not LOWEST_RATE <= recording.rate <= HIGHEST_RATE:
-        raise _damaged(name, f"its header gives a rate of {recording.rate} Hz")
-    if recording.samples.dtype.kind == "f" and not np.isfinite(recording.samples).all():
-        raise _damaged(name, "some samples are NaN or infinite")
-    return recording
+        return Recording(samples.reshape(-1, layout.channels), _checked(layout.rate, name), "wav")
+    found = open_blocks(io.BytesIO(data), data, name)
+    blocks = list(found.blocks) or [np.empty((0, 1), np.float32)]
+    return Recording(blocks[0] if len(blocks) == 1 else np.concatenate(blocks), *found[1:3])
+
+
+def open_blocks(stream: BinaryIO, data: Any, name: str) -> Blocks:
+    """`data` is the same file as bytes or mapped, of which only the headers are read."""
+    if format := containers.format_of(data[:16]):
+        rate, seconds, blocks = containers.open_container(stream, format, name)
+        return Blocks(name, _checked(rate, name), None, seconds, _finite(blocks, name))
+    if (layout := wav_layout(data, name)) and layout.is_pcm16:
+        seconds = layout.size / (2 * layout.channels) / _checked(layout.rate, name)
+        return Blocks(name, layout.rate, "wav", seconds, _pcm16_blocks(stream, layout))
+    if layout and (mended := with_true_size(data, layout)) is not data:
+        stream = io.BytesIO(mended)
+    file = _open_with_libsndfile(stream, data, name)
+    suffix = "opus" if file.subtype == "OPUS" else _SUFFIX_OF_FORMAT.get(file.format)
+    rate, blocks = _checked(file.samplerate, name), _finite(_blocks(file, data, name), name)
+    is_stated = file.frames < _UNKNOWN_LENGTH and (file.format != "MP3" or _states_mp3_length(data))
+    return Blocks(name, rate, suffix, file.frames / rate if is_stated else None, blocks)
+
+
+def _checked(rate: int, name: str) -> int:
+    if not LOWEST_RATE <= rate <= HIGHEST_RATE:
+        raise _damaged(name, f"its header gives a rate of {rate} Hz")
+    return rate
+
+
+def _finite(blocks: Iterator[np.ndarray], name: str) -> Iterator[np.ndarray]:
+    for block in blocks:
+        if block.dtype.kind == "f" and not np.isfinite(block).all():
+            raise _damaged(name, "some samples are NaN or infinite")
+        yield block
+
+
+def _pcm16_blocks(stream: BinaryIO, layout: WavLayout) -> Iterator[np.ndarray]:
+    stream.seek(layout.start)
+    frames, block = layout.size // (2 * layout.channels), _BLOCK_SAMPLES // layout.channels
+    for at in range(0, frames, block):
+        data = stream.read(2 * layout.channels * min(block, frames - at))
+        yield np.frombuffer(data, "<i2").reshape(-1, layout.channels)
 
 
 def _damaged(name: str, cause: str) -> UtteranceError:
@@ -72,36 +118,43 @@ class _ForwardFile(soundfile.SoundFile):
     def seekable(self) -> bool:
         return False
 
+    def __init__(self, stream: BinaryIO) -> None:
+        # Without the file's name, whose ending soundfile would take for its format.
+        super().__init__(SimpleNamespace(seek=stream.seek, tell=stream.tell, read=stream.read))
 
-def _decode_with_libsndfile(data: bytes, name: str) -> Recording:
-    if data.startswith(b"NIST_1A") and b"shorten" in data[:1024]:
+
+def _open_with_libsndfile(stream: BinaryIO, data: bytes, name: str) -> soundfile.SoundFile:
+    if data[:7] == b"NIST_1A" and b"shorten" in data[:1024]:
         raise UtteranceError(
             "unreadable audio",
             f"{name} is SPHERE compressed with Shorten. Convert it with `sph2pipe -f wav`.",
         )
     try:
-        file = _ForwardFile(io.BytesIO(data))
+        return _ForwardFile(stream)
     except soundfile.LibsndfileError:
         raise UtteranceError(
             "damaged audio",
-            f"{name} is {'damaged or not' if data else 'empty, not'} WAV, FLAC, Ogg, Opus, MP3 "
-            "or SPHERE audio. Copy or convert it again.",
+            f"{name} is {'damaged or not' if len(data) else 'empty, not'} WAV, FLAC, Ogg, Opus, "
+            "MP3, SPHERE, m4a, webm or video. Copy or convert it again.",
         ) from None
+
+
+def _blocks(file: soundfile.SoundFile, data: bytes, name: str) -> Iterator[np.ndarray]:
+    """In blocks, so that a damaged length in the header cannot claim all memory."""
     with file:
         dtype = "int16" if file.subtype in _SIXTEEN_BITS_OR_FEWER else "float32"
-        # In blocks, so that a damaged length in the header cannot claim all memory.
-        block = min(file.frames + 1, _BLOCK_FRAMES)
-        blocks: list[np.ndarray] = []
-        try:
-            while not blocks or len(blocks[-1]) == block:
-                blocks.append(file.read(block, dtype, always_2d=True))
-        except soundfile.LibsndfileError as error:
-            raise _damaged(name, f"decoding failed ({error.error_string.rstrip('.')})") from None
-        samples = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-        if _is_cut_short(file, data, len(samples)):
-            raise _damaged(name, f"it is cut short, at {len(samples) / file.samplerate:.2f} s")
-        suffix = "opus" if file.subtype == "OPUS" else _SUFFIX_OF_FORMAT.get(file.format)
-        return Recording(samples, file.samplerate, suffix)
+        size, count, is_full = min(file.frames + 1, _BLOCK_SAMPLES // file.channels), 0, True
+        while is_full:
+            try:
+                block = file.read(size, dtype, always_2d=True)
+            except soundfile.LibsndfileError as error:
+                raise _damaged(
+                    name, f"decoding failed ({error.error_string.rstrip('.')})"
+                ) from None
+            count, is_full = count + len(block), len(block) == size
+            yield block
+        if _is_cut_short(file, data, count):
+            raise _damaged(name, f"it is cut short, at {count / file.samplerate:.2f} s")
 
 
 def _is_cut_short(file: soundfile.SoundFile, data: bytes, decoded: int) -> bool:
@@ -125,7 +178,7 @@ def _is_cut_short(file: soundfile.SoundFile, data: bytes, decoded: int) -> bool:
 def _states_mp3_length(data: bytes) -> bool:
     """Without a Xing or Info frame, the length that the decoder gives is only a guess."""
     start = 0
-    if data.startswith(b"ID3"):
+    if data[:3] == b"ID3":
         start = 10 + sum(
             byte << shift for byte, shift in zip(data[6:10], (21, 14, 7, 0), strict=False)
         )
@@ -134,7 +187,7 @@ def _states_mp3_length(data: bytes) -> bool:
 
 def _ends_inside_ogg_page(data: bytes) -> bool:
     position = 0
-    while data.startswith(b"OggS", position):
+    while data[position : position + 4] == b"OggS":
         lacing = position + 27
         if lacing > len(data):
             return True

@@ -16,7 +16,7 @@ _LOUDEST_FLOAT = 8
 def read(
     source: Source, sample_rate: int | None = None, channel: int | None = None
 ) -> tuple[np.ndarray, int]:
-    """Read WAV, FLAC, Ogg, Opus, MP3 or SPHERE audio.
+    """Read WAV, FLAC, Ogg, Opus, MP3 or SPHERE; with the `video` extra, m4a, webm and video.
 
     Args:
         source: a path, or the bytes of a file.

@@ -8,6 +8,7 @@ import typer
 
 import harken
 from harken.cli import (
+    align_command,
     corpus_commands,
     demo,
     export_command,
@@ -16,6 +17,7 @@ from harken.cli import (
     lm_command,
     model_commands,
     train_command,
+    transcribe_command,
 )
 from harken.cli.output import LogHandler, note
 
@@ -33,7 +35,8 @@ for command in (
     corpus_commands.prepare,
     train_command.train,
     model_commands.test,
-    model_commands.transcribe,
+    transcribe_command.transcribe,
+    align_command.align,
     model_commands.score,
     lm_command.lm,
     corpus_commands.features,

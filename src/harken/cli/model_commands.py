@@ -1,16 +1,14 @@
-"""`test`, `transcribe` and `score`."""
+"""`test` and `score`."""
 
-import enum
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
-import harken
 from harken.cli import flags
 from harken.cli.decoding_flags import load, with_decoding_flags
 from harken.cli.output import (
+    PARTIAL,
     describe_comparison,
     describe_score,
     note,
@@ -18,15 +16,6 @@ from harken.cli.output import (
     result,
     result_json,
 )
-from harken.errors import ConfigError, DataError
-
-_PARTIAL = "no path reached the graph's end. The best partial one is given; try a wider --beam."
-
-
-class Format(enum.StrEnum):
-    text = "text"
-    json = "json"
-    ctm = "ctm"
 
 
 @with_decoding_flags
@@ -70,7 +59,7 @@ def test(
         evaluation = evaluate(recognizer, corpus, on_progress=advance, **limits)
     note(evaluation.tally.describe())
     if partial := evaluation.partial:
-        note(f"In {len(partial):,} utterances, such as {partial[0]!r}, {_PARTIAL}")
+        note(f"In {len(partial):,} utterances, such as {partial[0]!r}, {PARTIAL}")
     summary = evaluation.summary()
     if json:
         result_json(summary)
@@ -79,52 +68,6 @@ def test(
     if out:
         write_results(evaluation, model, out)
         note(f"Open {out / 'report.html'} in a browser.")
-
-
-@with_decoding_flags
-def transcribe(
-    model: flags.Model,
-    audio: Annotated[list[Path], Argument(help="Recordings of up to five minutes each.")],
-    decoding: dict[str, Any] | None = None,
-    format: Annotated[
-        Format, Option(help="A line of text or of JSON for each file, or a line for each word.")
-    ] = Format.text,
-    nbest: Annotated[
-        int | None, Option(min=1, max=1000, help="Readings of a graph to list, with --format json.")
-    ] = None,
-    channel: Annotated[
-        int | None, Option(min=0, help="Counted from 0. [default: all, mixed]")
-    ] = None,
-    device: flags.Device = None,
-    allow_commands: flags.AllowCommands = False,
-) -> None:
-    """Print the words of recordings; after each file's name and a tab, if there are several.
-
-    Example: harken transcribe run hello.wav
-    """
-    if nbest and format is not Format.json:
-        raise typer.BadParameter("--nbest needs --format json.")
-    recognizer = load(model, device, allow_commands, (decoding or {}) | flags.given(nbest=nbest))
-    if format is Format.ctm and not recognizer.decoder.graph:
-        raise ConfigError("Only graph_search gives word times. Choose it as --method, with --lm.")
-    failed = False
-    for path in audio:
-        try:
-            transcript = recognizer.transcribe(*harken.audio.read(path, channel=channel))
-        except DataError as error:
-            note(f"error: {error}" if str(path) in str(error) else f"error: {path}: {error}")
-            failed = True
-            continue
-        if not transcript.is_complete:
-            note(f"{path}: {_PARTIAL}")
-        if format is Format.json:
-            result_json({"file": str(path)} | transcript.as_dict())
-        elif format is Format.ctm:
-            for line in transcript.as_ctm(path.stem, channel or 0):
-                result(line)
-        else:
-            result(f"{path}\t{transcript.text}" if len(audio) > 1 else transcript.text)
-    raise typer.Exit(int(failed))
 
 
 def score(

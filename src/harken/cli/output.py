@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TextIO
 
+PARTIAL = "no path reached the graph's end. The best partial one is given; try a wider --beam."
+
 
 def _write(text: str, stream: TextIO) -> None:
     """Users' text must neither steer the terminal nor fail on its encoding."""

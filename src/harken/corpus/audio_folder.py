@@ -6,18 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harken import files
+from harken.audio import containers
 from harken.audio.decoding import SUFFIXES
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
 from harken.errors import DataError
 
 # Recordings that cannot be decoded must be reported, not overlooked.
-_UNSUPPORTED = {"m4a", "aac", "mp4", "webm", "mkv", "mov", "wma", "amr", "3gp", "gsm", "pcm"}
+_UNSUPPORTED = {"gsm", "pcm"}
 _NOT_TRANSCRIPTS = {"readme", "license", "licence", "notes", "copying"}
 
 
 def is_audio(path: Path) -> bool:
-    return path.suffix[1:].lower() in SUFFIXES | _UNSUPPORTED
+    return path.suffix[1:].lower() in SUFFIXES | containers.SUFFIXES | _UNSUPPORTED
 
 
 def walk(root: Path) -> Iterator[list[Path]]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harken.audio.pauses import Piece
 from harken.audio.samples import to_mono
 from harken.corpus.clips import Clip, ClipLoader
 from harken.corpus.layouts import Corpus, scan
@@ -15,17 +16,20 @@ from harken.corpus.utterance import Utterance
 from harken.errors import UtteranceError
 from harken.features.cmvn import check_stored, normalise_stored
 from harken.features.options import StoredOptions
-from harken.recognizer import Recognizer
+from harken.recognizer import Recognizer, Transcript
+from harken.recognizer.recognizer import Heard
+from harken.recognizer.stitching import stitch
+from harken.recognizer.transcript import joined
 
 # Utterances whose features are held at once, to be sorted into batches.
-_GROUP = 256
+_GROUP, _GROUP_SECONDS = 256, 3600
 _MOST_SECONDS_OF_A_SPEAKER = 10 * 3600
 
 
 class Example(NamedTuple):
     utterance: Utterance
     seconds: float
-    features: np.ndarray
+    pieces: list[Heard]
 
 
 def read_groups(
@@ -44,7 +48,8 @@ def read_groups(
     for example in _examples(items, recognizer, tally):
         speaker = example.utterance.speaker
         goes_on = adapts and speaker and group and group[-1].utterance.speaker == speaker
-        if len(group) >= _GROUP and not (goes_on and seconds < _MOST_SECONDS_OF_A_SPEAKER):
+        is_full = len(group) >= _GROUP or seconds >= _GROUP_SECONDS
+        if is_full and not (goes_on and seconds < _MOST_SECONDS_OF_A_SPEAKER):
             yield group
             group, seconds = [], 0
         group.append(example)
@@ -53,9 +58,16 @@ def read_groups(
         yield group
 
 
-def inputs_of(group: list[Example]) -> tuple[list[np.ndarray], list[str | None]]:
-    """The features and the speakers."""
-    return [each.features for each in group], [each.utterance.speaker for each in group]
+def inputs_of(group: list[Example]) -> tuple[list[np.ndarray], list[str | None], bool]:
+    """Each piece's features and speaker, and whether any overlap, so that words need times."""
+    owned = [(each.utterance, heard) for each in group for heard in each.pieces]
+    speakers: list[str | None] = [own.speaker or f"\0{own.id}" for own, _ in owned]
+    return [heard[1] for _, heard in owned], speakers, any(p.cut < p.end for _, (p, _) in owned)
+
+
+def transcripts_of(group: list[Example], of_pieces: Iterable[Transcript]) -> list[Transcript]:
+    found = iter(of_pieces)
+    return [joined(stitch([(piece, next(found)) for piece, _ in each.pieces])) for each in group]
 
 
 def _examples(
@@ -68,19 +80,20 @@ def _examples(
         utterance, clip = item
         try:
             utterance = replace(utterance, text=recognizer.spec.description.text_of(utterance))
-            features = _features(clip, recognizer)
+            pieces = _pieces(clip, recognizer)
         except UtteranceError as error:
             tally.problems.append(Problem.of(error, utterance.id))
             continue
         tally.used += 1
-        yield Example(utterance, clip.duration, features)
+        yield Example(utterance, clip.duration, pieces)
 
 
-def _features(clip: Clip, recognizer: Recognizer) -> np.ndarray:
+def _pieces(clip: Clip, recognizer: Recognizer) -> list[Heard]:
     options = recognizer.spec.features
     if isinstance(options, StoredOptions):
         check_stored(clip.feature_size, clip.rate, options)
-        return normalise_stored(clip.samples, np.asarray(clip.cmvn), options)
+        features = normalise_stored(clip.samples, np.asarray(clip.cmvn), options)
+        return [(Piece(np.empty(0), 0, clip.duration, clip.duration), features)]
     if clip.feature_size:
         raise UtteranceError("missing audio", "the corpus has only its features. Add a wav.scp.")
-    return recognizer.features(to_mono(clip.samples), clip.rate)
+    return list(recognizer.pieces([to_mono(clip.samples)], clip.rate))

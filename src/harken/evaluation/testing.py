@@ -9,7 +9,7 @@ from harken import text
 from harken.corpus.layouts import Corpus
 from harken.corpus.tally import MAX_SKIPPED, Tally
 from harken.corpus.utterance import Utterance
-from harken.evaluation.inputs import inputs_of, read_groups
+from harken.evaluation.inputs import inputs_of, read_groups, transcripts_of
 from harken.evaluation.translation import score_translations
 from harken.recognizer import Recognizer
 from harken.search import DecodeOptions
@@ -73,9 +73,9 @@ def evaluate(
     hypotheses: list[str] = []
     partial: list[str] = []
     for group in read_groups(recognizer, corpus, tally, allow_commands):
-        for example, transcript in zip(
-            group, recognizer.transcribe_features(*inputs_of(group)), strict=True
-        ):
+        features, speakers, timed = inputs_of(group)
+        found = recognizer.transcribe_features(features, speakers, timed=timed)
+        for example, transcript in zip(group, transcripts_of(group, found), strict=True):
             utterances.append(example.utterance)
             hypotheses.append(transcript.text)
             partial += [] if transcript.is_complete else [example.utterance.id]

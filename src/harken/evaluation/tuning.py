@@ -10,7 +10,7 @@ from harken import text
 from harken.corpus.layouts import Corpus
 from harken.corpus.tally import MAX_SKIPPED, Tally
 from harken.errors import ConfigError
-from harken.evaluation.inputs import inputs_of, read_groups
+from harken.evaluation.inputs import inputs_of, read_groups, transcripts_of
 from harken.recognizer import Recognizer
 from harken.recognizer.tuned_weights import TunedWeights
 from harken.text.normalisation import Normalization
@@ -39,18 +39,25 @@ def tune(
         for a, b in itertools.product(ALPHAS, BETAS)
     ]
     guides = [decoder.guide_for(options) for options in grid]
-    errors, words, done = np.zeros(len(grid)), 0, 0
+    errors, words = np.zeros(len(grid)), 0
     for group in read_groups(recognizer, corpus, tally, allow_commands):
-        for batch, encoded in recognizer.encode(*inputs_of(group)):
-            references = [_spaced(group[index].utterance.text) for index in batch]
-            for place, (options, guide) in enumerate(zip(grid, guides, strict=True)):
-                said = [_spaced(each.text) for each in decoder.decode(encoded, options, guide)]
-                errors[place] += sum(
-                    each.total for each in text.score(references, said, normalize).words
-                )
-            words, done = words + sum(len(each.split()) for each in references), done + len(batch)
-            if on_progress:
-                on_progress(done)
+        features, speakers, timed = inputs_of(group)
+        found = [[decoder.nothing()] * len(features) for _ in grid]
+        for batch, encoded in recognizer.encode(features, speakers):
+            for own, options, guide in zip(found, grid, guides, strict=True):
+                for index, transcript in zip(
+                    batch, decoder.decode(encoded, options, guide, timed), strict=True
+                ):
+                    own[index] = transcript
+        references = [_spaced(each.utterance.text) for each in group]
+        for place, own in enumerate(found):
+            said = [_spaced(each.text) for each in transcripts_of(group, own)]
+            errors[place] += sum(
+                each.total for each in text.score(references, said, normalize).words
+            )
+        words += sum(len(each.split()) for each in references)
+        if on_progress:
+            on_progress(tally.read)
     tally.check(corpus, max_skipped, "--max-skipped")
     row, column = steadiest(errors.reshape(len(ALPHAS), len(BETAS)))
     best, weights = row * len(BETAS) + column, (ALPHAS[row], BETAS[column])

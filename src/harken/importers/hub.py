@@ -2,13 +2,12 @@
 
 import contextlib
 import functools
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from harken import files
-from harken.errors import DataError, HarkenError
+from harken.errors import DataError, HarkenError, import_extra
 from harken.models import hub
 from harken.models.folder import ForeignWeights, ModelSpec
 from harken.models.wav2vec2.description import Samples, Wav2Vec2Description
@@ -19,6 +18,7 @@ from harken.text.byte_pieces import BytePieces
 from harken.text.tokenizer import BLANK, END, SPACE, UNKNOWN
 
 CONFIG = "config.json"
+_FEWEST_MULTILINGUAL_TOKENS = 51865
 WEIGHTS = [
     f"{name}{index}"
     for name in ("model.safetensors", "pytorch_model.bin")
@@ -99,33 +99,57 @@ def _preprocessing(folder: Path) -> dict[str, Any]:
 
 
 def _whisper(folder: Path, weights: Path) -> ModelSpec:
-    config, stored = (
-        hub.read_json(folder / CONFIG),
-        hub.read_json(folder / "generation_config.json"),
-    )
-    languages = stored.get("lang_to_id", {}) if stored.get("is_multilingual", True) else {}
-    task = [stored["task_to_id"]["transcribe"]] if languages else []
+    config = hub.read_json(folder / CONFIG)
+    stored = _optional_json(folder / "generation_config.json")
+    stored = stored or {
+        key: config.get(key) for key in ("suppress_tokens", "begin_suppress_tokens")
+    }
+    pieces = _whisper_pieces(folder)
+    names, end = BytePieces(pieces).pieces(config["vocab_size"]), config["eos_token_id"]
+    special = {name.strip("<|>"): id for id, name in enumerate(names) if name and id > end}
+    start, languages = config["decoder_start_token_id"], {}
+    if stored.get("is_multilingual", config["vocab_size"] >= _FEWEST_MULTILINGUAL_TOKENS):
+        languages = {name: id for name, id in special.items() if start < id < special["translate"]}
     description = WhisperDescription(
-        prompt=(stored["decoder_start_token_id"], *task, stored["no_timestamps_token_id"]),
-        languages={name.strip("<|>"): id for name, id in languages.items()},
+        prompt=(start, *[special["transcribe"]] * bool(languages), special["notimestamps"]),
+        languages=languages,
         suppressed=stored.get("suppress_tokens") or (),
         suppressed_first=stored.get("begin_suppress_tokens") or (),
+        alignment_heads=stored.get("alignment_heads") or (),
         most_tokens=config["max_target_positions"] - 4,
     )
     features = WhisperFeatures(
         size=config["num_mel_bins"], window_frames=2 * config["max_source_positions"]
     )
-    with files.open_binary(folder / "tokenizer.json") as stream:
-        pieces = stream.read()
-    tokens = [BLANK, UNKNOWN, *BytePieces(pieces).pieces(config["eos_token_id"]), END]
-    # A fine-tuned model may name the one language that it has learnt.
-    language = re.sub("[<|>]", "", stored.get("language") or "")
+    tokenizer = Tokenizer("bytes", [BLANK, UNKNOWN, *names[:end], END], pieces)
+    language = _own_language(stored, languages)
     return ModelSpec(
-        *("whisper", description, features, Tokenizer("bytes", tokens, pieces)),
-        DecodeOptions(beam=1, language=language if language in description.languages else None),
+        *("whisper", description, features, tokenizer),
+        DecodeOptions(beam=1, piece_seconds=features.most_seconds, language=language),
         files={hub.CONFIG: folder / CONFIG},
         foreign=ForeignWeights(weights, functools.partial(_read_weights, weights, None)),
     )
+
+
+def _whisper_pieces(folder: Path) -> bytes:
+    if (path := folder / "tokenizer.json").is_file():
+        return path.read_bytes()
+    if not all((folder / name).is_file() for name in ("vocab.json", "merges.txt")):
+        raise DataError(
+            f"{folder} lacks tokenizer.json. Copy it from the model that this came from."
+        )
+    tokenizer = hub.transformers().WhisperTokenizer.from_pretrained(folder, local_files_only=True)
+    return bytes(tokenizer.backend_tokenizer.to_str().encode())
+
+
+def _own_language(generation: dict[str, Any], languages: dict[str, int]) -> str | None:
+    """A fine-tuned model may name the one that it has learnt, in any of three ways."""
+    if (name := (generation.get("language") or "").strip("<|>").lower()) and name not in languages:
+        module = "transformers.models.whisper.tokenization_whisper"
+        name = import_extra(module, "hub", "A hub model").TO_LANGUAGE_CODE.get(name, "")
+    forced = dict(generation.get("forced_decoder_ids") or ()).get(1)
+    named = (code for code, id in languages.items() if (code == name if name else id == forced))
+    return next(named, None)
 
 
 def _wav2vec2(folder: Path, weights: Path) -> ModelSpec:

@@ -10,7 +10,7 @@ from harken.importers import hub
 log = logging.getLogger(__name__)
 
 _ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_SETTINGS = ["*_config.json", "vocab.json", "added_tokens.json", "tokenizer.json"]
+_SETTINGS = ["*_config.json", "vocab.json", "merges.txt", "added_tokens.json", "tokenizer.json"]
 
 
 def is_id(path: Path) -> bool:

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _CHAIN = {"frame_subsampling_factor": 3, "acoustic_scale": 1}
 _CROSS_ENTROPY = {"frame_subsampling_factor": 1, "acoustic_scale": 0.1}
+_PIECE_SECONDS = 60  # a graph takes any length, so only memory sets this
 # As most of Kaldi's recipes decode an LSTM.
 _RECURRENT = {"frames_per_chunk": 140, "extra_left_context": 50, "extra_left_context_initial": 0}
 _BIDIRECTIONAL = {"extra_right_context": 50, "extra_right_context_final": 0}
@@ -103,7 +104,7 @@ def read_experiment(
         description,
         front_end,
         words,
-        DecodeOptions.parse(search, str(folder)),
+        DecodeOptions.parse({"piece_seconds": _PIECE_SECONDS} | search, str(folder)),
         paths,
     )
 

@@ -67,7 +67,7 @@ def _tokenizer(keys: Translation, folders: list[Path]) -> Tokenizer:
     tokens, where = keys.get("vocab_filepath"), keys.where
     if not isinstance(tokens, list):
         where = str(path := companions.need(folders, "the list of tokens", tokens, "vocab.txt"))
-        tokens = [line.partition(" ")[0] for _, line in files.read_lines(path) if line]
+        tokens = [line.partition(" ")[0] for _, line in files.read_lines(path) if line.strip(" \t")]
         tokens = [BLANK] * (BLANK not in tokens) + tokens + [_END] * (_END not in tokens)
     units, pieces = keys.ours["data.units"], None
     if units == "sentencepiece":

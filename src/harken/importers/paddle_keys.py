@@ -79,6 +79,10 @@ def _preprocessing(named: object, path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}: expected `process`, a list of steps with a `type`.") from None
 
 
+def _streams_shards(keys: Translation) -> bool:
+    return any([keys.get("use_stream_data"), keys.get("use_streaming_data")])
+
+
 def _translate_deepspeech2(keys: Translation) -> None:
     keys.put("family", "ds2", "rnn_layer_size")
     keys.take("model.encoder.width", "rnn_layer_size")
@@ -107,10 +111,10 @@ def _translate_features(keys: Translation, steps: Mapping[str, Any]) -> None:
     keys.need("spectrum_type", "fbank")
     keys.need("delta_delta", False)
     keys.take("features.frame_shift", "stride_ms")
-    if steps and "fbank_kaldi" not in steps:
+    if "fbank_kaldi" not in steps and not _streams_shards(keys):
         if keys.ours["family"] != "u2":
-            keys.misfits[PROCESS] = f"{PROCESS} has no fbank_kaldi"
-        keys.put("family", "u2_kaldi", of(next(iter(steps)), "type"))
+            keys.misfits[PROCESS] = f"{PROCESS} has no fbank_kaldi, so it takes stored features"
+        keys.put("family", "u2_kaldi", PROCESS)
         keys.take("features.size", "feat_dim")
         keys.put("features.norm_means", False)
         keys.get("window_ms")
@@ -158,7 +162,7 @@ def _translate_data(keys: Translation) -> None:
     keys.take("data.max_seconds", "max_input_len", kind=lambda seconds: min(float(seconds), 300))
     size = keys.take("data.batch_utterances", "batch_size", 16, int)
     frames = keys.get("maxlen_in", 512, float)
-    if keys.get("use_stream_data") or keys.get("use_streaming_data"):  # then it is a filter
+    if _streams_shards(keys):  # then it is a filter
         keys.put("data.max_seconds", min(frames / 100, 300), "maxlen_in")
     # A batch shrinks when its utterances are longer than that. A few recipes give it in seconds.
     keys.put("data.batch_seconds", size * (frames if frames < 100 else frames / 100), "maxlen_in")

@@ -20,6 +20,7 @@ class Translation:
         self.theirs = {key: each for key, each in settings.flatten(values).items() if each != {}}
         self.ours: dict[str, Any] = {}
         self.misfits: dict[str, str] = {}
+        self.remarks: list[str] = []
         self._translated: dict[str, list[str]] = {}
         self._ignored: dict[str, str] = {}
         self._seen: set[str] = set()
@@ -94,6 +95,8 @@ class Translation:
             reasons.setdefault(why, []).append(key)
         lost = [f"  {', '.join(keys)}: {why}" for why, keys in reasons.items()]
         return (
-            "\n".join([f"{self.where} is {self.toolkit}'s, and was translated:", *done]),
+            "\n".join(
+                [f"{self.where} is {self.toolkit}'s, and was translated:", *done, *self.remarks]
+            ),
             "\n".join(["These keys cannot be honoured:", *lost]) if lost else "",
         )

@@ -99,7 +99,7 @@ def _translate_heads(keys: Translation) -> None:
         if 0 < (weight := keys.get(key := f"model_conf.{name}", default, float)) < 1:
             keys.put(f"model.{name}", weight, key)
         elif name == "ctc_weight" or keys.ours["model.decoder.reverse_blocks"]:
-            keys.ignore("every head is trained", key)
+            keys.ignore(f"every head is trained, with model.{name}=0.3", key)
     keys.take("model.label_smoothing", "model_conf.lsm_weight", 0)
     keys.take("model.length_normalized_loss", "model_conf.length_normalized_loss", False)
 

@@ -17,16 +17,19 @@ CONFIG = "train.yaml"
 
 
 def is_wenet(path: Path) -> bool:
-    return (path / CONFIG).is_file() or (path.suffix == ".pt" and path.is_file())
+    is_checkpoint = path.is_file() and (path.suffix == ".pt" or path.name == "final.zip")
+    return is_checkpoint or any(
+        (path / name).is_file() for name in (CONFIG, "final.pt", "final.zip")
+    )
 
 
 def read_wenet(source: Path, config: Path | None = None) -> ModelSpec:
     """`source` is the folder, or one checkpoint in it."""
     folder = source.parent if source.is_file() else source
+    checkpoint = source if source.suffix == ".pt" else _find_checkpoint(folder)
     config = config or companions.need([folder], "WeNet's configuration", None, CONFIG, "*.yaml")
     # An experiment's paths start two folders up, at its recipe.
     folders = [folder, config.parent, *folder.resolve().parents[:2]]
-    checkpoint = source if source.is_file() else _find_checkpoint(folder)
     keys = wenet_keys.translate(settings.read_yaml(config), config)
     keys.check_fit()
     weights = ForeignWeights(
@@ -69,6 +72,8 @@ def _tokenizer(keys: Translation, folders: list[Path]) -> Tokenizer:
     if units == "sentencepiece" or any(re.fullmatch("▁.+", token) for token in tokens):
         units, named = "sentencepiece", keys.get("tokenizer_conf.bpe_path")
         pieces = companions.need(folders, "the SentencePiece model", named, "*.model")
+    elif not {"▁", "<space>"}.isdisjoint(tokens):  # its text had spaces between the letters
+        units = "characters"
     return companions.make_tokenizer(tokens, end, units, pieces, path)
 
 

@@ -56,6 +56,8 @@ def _translate_data(keys: Translation) -> None:
         units = "sentencepiece"
         keys.take("data.pieces", "output_dim")
     keys.put("data.units", units, "tokenizer", *splits)
+    if not keys.get("tokenizer"):
+        keys.remarks.append(f"It names no tokenizer, so data.units={units} is a guess.")
     made = "cmvn", "cmvn_conf.", "cmvn_file", "is_json_cmvn", "tokenizer_conf.special_tokens."
     paths = (f"tokenizer_conf.{name}_path" for name in ("symbol_table", "bpe"))
     sizes = () if units == "sentencepiece" else ("output_dim",)
@@ -85,7 +87,12 @@ def _translate_data(keys: Translation) -> None:
     keys.ignore(AS_PLANNED, of("shuffle"), of("sort"), unless=(True,))
     if (kind := keys.get(key := of("batch_conf.batch_type"), "static")) == "static":
         size = keys.take("data.batch_utterances", of("batch_conf.batch_size"), 16, int)
-        keys.put("data.batch_seconds", size * longest, key)
+        keys.put(
+            "data.batch_seconds",
+            size * longest,
+            of("batch_conf.batch_size"),
+            of("filter_conf.max_length"),
+        )
     elif kind == "dynamic":
         keys.take("data.batch_seconds", of("batch_conf.max_frames_in_batch"), 120, seconds)
     else:

@@ -13,7 +13,8 @@ from harken.errors import ConfigError
 from harken.losses import ctc_loss
 from harken.models.layers.scorer import best_candidates
 from harken.models.network import Network, pad_features
-from harken.search import DecodeOptions
+from harken.search import DecodeOptions, alignment
+from harken.search.alignment import Placement
 from harken.search.interfaces import Candidates, Joiner, Scorer
 
 
@@ -29,6 +30,9 @@ class CtcNetwork(Network):
 
     def learn_normalisation(self, features: Iterable[np.ndarray]) -> None:
         self.encoder.normalisation.learn(features)
+
+    def scores(self, frames: Tensor) -> Tensor:
+        return self.ctc_logits(frames).log_softmax(-1)
 
     def output_layers(self) -> list[nn.Module]:
         return [self.ctc] if self.ctc else []
@@ -59,6 +63,10 @@ class CtcNetwork(Network):
         frames, lengths = self.encoder(padded, lengths, options.chunk, options.left_chunks)
         return EncodedFrames(self, frames, lengths.cpu().numpy())
 
+    def encoded(self, frames: np.ndarray) -> "EncodedFrames":
+        own = torch.from_numpy(frames).to(self.device)
+        return EncodedFrames(self, own[None], np.array([len(frames)]))
+
 
 @dataclass
 class EncodedFrames:
@@ -71,7 +79,7 @@ class EncodedFrames:
     @functools.cached_property
     @torch.inference_mode()
     def _ctc(self) -> Tensor:
-        return self.network.ctc_logits(self.frames).log_softmax(-1)
+        return self.network.scores(self.frames)
 
     @property
     def has_ctc(self) -> bool:
@@ -82,6 +90,9 @@ class EncodedFrames:
 
     def ctc_candidates(self, count: int) -> Candidates:
         return best_candidates(self._ctc, count)
+
+    def place(self, item: int, tokens: Sequence[int]) -> Placement | None:
+        return alignment.place(self._ctc[item, : self.lengths[item]].cpu().numpy(), tokens)
 
     def scorer(self, reverse: bool = False) -> Scorer | None:
         lengths = torch.tensor(self.lengths, device=self.frames.device)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from harken.errors import ConfigError, UtteranceError
 from harken.features.options import FbankOptions, Features
+from harken.models.layers.config import SubsamplingConfig
 from harken.search import DecodeOptions
 from harken.search.graph import DecodingGraph
 from harken.search.interfaces import Search
@@ -50,6 +51,19 @@ class Sources(NamedTuple):
     start: "ModelSpec | None" = None
 
 
+class Stepping(NamedTuple):
+    """How an encoder takes a stream.
+
+    Attributes:
+        shapes: of the tensors of its state, which start as zeros.
+        growing: how many of them, from the first, have an axis of time before their last.
+    """
+
+    subsampling: SubsamplingConfig
+    shapes: list[tuple[int, ...]]
+    growing: int
+
+
 class Description(Settings):
     """A family's configuration.
 
@@ -63,6 +77,7 @@ class Description(Settings):
         sources: the paths of `Sources` that it takes.
         files: those that its model folder may hold besides the usual ones.
         fewest_bins: the smallest feature size that the network takes.
+        exports: whether its network is made of the shared layers, which ONNX can take.
         learns_tokens: whether its output layers have a row for each token.
         finetuning: the dotted keys in which it departs from the preset `finetune`.
     """
@@ -75,6 +90,7 @@ class Description(Settings):
     sources: ClassVar[tuple[str, ...]] = ()
     files: ClassVar[tuple[str, ...]] = ()
     fewest_bins: ClassVar[int] = 1
+    exports: ClassVar[bool] = False
     learns_tokens: ClassVar[bool] = True
     finetuning: ClassVar[Mapping[str, Any]] = {}
 
@@ -92,6 +108,22 @@ class Description(Settings):
     def adapts(self) -> bool:
         """Whether an utterance's result depends on its speaker's others; see `Network.adapt`."""
         return False
+
+    @property
+    def has_word_times(self) -> bool:
+        return self.targets[0] == "text"
+
+    def check_aligns(self) -> None:
+        if "ctc_greedy_search" not in self.searches:
+            raise ConfigError(
+                "Aligning needs a model with a CTC head. See docs/using.md for those."
+            )
+
+    def stepping(self) -> Stepping | None:
+        """None if it streams by windows, with its network's `context`. Raises if it cannot."""
+        raise ConfigError(
+            "This model takes whole utterances. See docs/using.md for those that stream."
+        )
 
     def is_aligned(self, target: str) -> bool:
         """Whether this target's tokens must fit the frames, as `frames_needed` says."""

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from harken.models.description import Description, Example
+from harken.models.description import Description, Example, Stepping
+from harken.models.stepping import stepping_of
 
 _FACTOR = "encoder.subsampling.factor"
 # A frame rate suits a corpus if nearly every transcript fits with room for blanks and fast speech.
@@ -15,11 +16,15 @@ class EncoderDescription(Description):
 
     automatic: ClassVar[frozenset[str]] = frozenset({_FACTOR})
     fewest_bins: ClassVar[int] = 7
+    exports: ClassVar[bool] = True
 
     encoder: Any
 
     def output_frames(self, frames: int) -> int:
         return int(self.encoder.subsampling.output_frames(frames))
+
+    def stepping(self) -> Stepping | None:
+        return stepping_of(self.encoder) if self.has_word_times else super().stepping()
 
     def choose(self, examples: Sequence[Example]) -> dict[str, Any]:
         """Subsample by 4 unless the tokens come too fast for that; 2 is twice the work."""

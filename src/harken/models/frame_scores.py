@@ -1,9 +1,12 @@
 """A batch that is nothing but a score for each frame and output."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from harken.search import alignment
+from harken.search.alignment import Placement
 from harken.search.interfaces import Candidates
 
 
@@ -22,6 +25,9 @@ class FrameScores:
         from harken.search.pruning import best_tokens  # loads Numba
 
         return best_tokens(self.scores, count)
+
+    def place(self, item: int, tokens: Sequence[int]) -> Placement | None:
+        return alignment.place(self.scores[item, : self.lengths[item]], tokens)
 
     def scorer(self, reverse: bool = False) -> None:
         return None

@@ -86,6 +86,32 @@ class Network(nn.Module):
         """Run the encoder on (frames, bins) arrays, for a search."""
         raise NotImplementedError
 
+    @torch.inference_mode()
+    def step(
+        self, features: np.ndarray, real: np.ndarray, offset: int, state: Sequence[Any]
+    ) -> tuple[np.ndarray, list[Any]]:
+        """One chunk of a stream, for a family with a `Stepping`: (time, width), and the next state.
+
+        Args:
+            features: (time, bins), with (time,) `real`, which is false on padding.
+            offset: the encoder frames before it.
+        """
+        given = (features[None], real[None], np.array(offset), *state)
+        encoder: Any = self.encoder
+        frames, *state = encoder.step(
+            *(torch.as_tensor(each, device=self.device) for each in given)
+        )
+        return frames[0].cpu().numpy(), list(state)
+
+    def encoded(self, frames: np.ndarray) -> Encoded:
+        """Those frames, of one utterance, for a search."""
+        raise NotImplementedError
+
+    @property
+    def context(self) -> tuple[int, int]:
+        """Without a `Stepping`: the features that a frame needs before it and after it."""
+        raise NotImplementedError
+
 
 def build_network(spec: ModelSpec) -> Network:
     make: Callable[[ModelSpec], Network] = dynamic_import(spec.description.network)

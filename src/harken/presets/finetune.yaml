@@ -16,3 +16,5 @@ train:
   weight_decay: 0.01
   keep_best: 3
   normalize: both
+decode:
+  piece_seconds: auto

@@ -32,4 +32,5 @@ train:
   decay: linear
   weight_decay: 0.1
 decode:
+  piece_seconds: auto
   ctc_weight: 1.5

@@ -2,14 +2,20 @@
 
 import functools
 import logging
+import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from harken.errors import ConfigError
 from harken.models.folder import ModelSpec, find_model
+from harken.recognizer.timing import timed_words
 from harken.recognizer.transcript import Alternative, Transcript, Word
 from harken.recognizer.tuned_weights import TunedWeights
 from harken.search import DecodeOptions
+from harken.search.alignment import Placement
 from harken.search.fusion import Summed
 from harken.search.graph_search import graph_search
 from harken.search.hotwords import HotwordScorer
@@ -34,7 +40,7 @@ class Decoder:
     def __init__(self, spec: ModelSpec, given: DecodeOptions | None, device: Any = None) -> None:
         options = given.over(spec.decode) if given else spec.decode
         method, self._search = spec.description.search(options)
-        self._spec, self.options = spec, options.changed({"method": method})
+        self.spec, self.options = spec, options.changed({"method": method})
         self.graph, self._lm = None, None
         if self._search is graph_search:
             self.graph = spec.description.graph(spec, options)
@@ -52,9 +58,14 @@ class Decoder:
         self._phrases = self._read(options.hotwords) if options.hotwords else {}
         self.guide = self.guide_for(self.options)
         frames = spec.description.output_frames
-        subsampling = round(_LONG / (frames(2 * _LONG) - frames(_LONG)))
-        subsampling //= self.graph.repeats if self.graph else 1
-        self._frame_seconds = subsampling * spec.features.frame_shift / 1000
+        self.subsampling = round(_LONG / (frames(2 * _LONG) - frames(_LONG)))
+        repeats = self.graph.repeats if self.graph else 1
+        self.frame_seconds = self.subsampling // repeats * spec.features.frame_shift / 1000
+        # The longest recording that is decoded whole, and the longest piece of one that is not.
+        most = getattr(spec.features, "most_seconds", math.inf)
+        self.whole_seconds, self.piece_seconds = (
+            min(n * options.piece_seconds, most) for n in (2, 1)
+        )
 
     @property
     def has_lm(self) -> bool:
@@ -68,7 +79,7 @@ class Decoder:
         def is_in_graph(phrase: str) -> bool:
             return all(word in self._word_ids for word in phrase.split())
 
-        can_say = is_in_graph if self.graph else self._spec.tokenizer.can_spell
+        can_say = is_in_graph if self.graph else self.spec.tokenizer.can_spell
         return read_hotwords(hotwords, can_say, self.options.hotword_weight)
 
     def guide_for(self, options: DecodeOptions, hotwords: Hotwords | None = None) -> Guide:
@@ -88,22 +99,47 @@ class Decoder:
                 key: bonus + lm.spelling_cost(key) * (bonus > 0) for key, bonus in bonuses.items()
             }
         if bonuses:
-            scorers.append(HotwordScorer(bonuses, self._spec.tokenizer))
+            scorers.append(HotwordScorer(bonuses, self.spec.tokenizer))
         return Guide(Summed(scorers) if len(scorers) > 1 else next(iter(scorers), None))
 
-    def decode(self, encoded: Encoded, options: DecodeOptions, guide: Guide) -> list[Transcript]:
-        return [self._transcript(best) for best in self._search(encoded, options, guide)]
+    def decode(
+        self, encoded: Encoded, options: DecodeOptions, guide: Guide, timed: bool = False
+    ) -> list[Transcript]:
+        """Words get their times if that is asked for, or if the search gives them anyway."""
+        timed = timed and self.spec.description.has_word_times
+        return [
+            self._read_path(best)
+            if isinstance(best, Reading)
+            else self._spell(best, encoded, item, timed)
+            for item, best in enumerate(self._search(encoded, options, guide))
+        ]
 
     def nothing(self) -> Transcript:
         """For a recording that is too short to give a frame."""
-        return Transcript("", (), ()) if self.graph else Transcript("")
+        words = () if self.spec.description.has_word_times else None
+        return Transcript("", words, () if self.graph else None)
+
+    def text_of(self, tokens: Sequence[int]) -> str:
+        """A graph's tokens are its words."""
+        if self.graph:
+            return " ".join(self.graph.words[id] for id in tokens)
+        return self.spec.tokenizer.decode(tokens)
 
     def _seconds(self, frames: int) -> float:
-        return round(frames * self._frame_seconds, 4)
+        return round(frames * self.frame_seconds, 4)
 
-    def _transcript(self, best: Hypothesis | Reading) -> Transcript:
-        if isinstance(best, Hypothesis):
-            return Transcript(self._spec.tokenizer.decode(best.tokens))
+    def _spell(self, best: Hypothesis, encoded: Encoded, item: int, timed: bool) -> Transcript:
+        tokens, text = best.tokens, self.text_of(best.tokens)
+        if not timed:
+            return Transcript(text)
+        if not tokens:
+            return Transcript(text, ())
+        if not (found := encoded.place(item, tokens)):  # more tokens than frames: share those out
+            edges = np.linspace(0, encoded.lengths[item], len(tokens) + 1)
+            found = Placement(edges[:-1], edges[1:], np.zeros(len(tokens)), 0)
+        return Transcript(text, timed_words(tokens, found, self.spec.tokenizer, self.frame_seconds))
+
+    def _read_path(self, best: Reading) -> Transcript:
         names = self.graph.words if self.graph else ()
         ranking, spans, confidences, is_complete = best
         words = tuple(
@@ -112,9 +148,7 @@ class Decoder:
                 ranking[0].tokens, spans, confidences, strict=True
             )
         )
-        alternatives = tuple(
-            Alternative(" ".join(names[id] for id in each.tokens), each.score) for each in ranking
-        )
+        alternatives = tuple(Alternative(self.text_of(each.tokens), each.score) for each in ranking)
         return Transcript(alternatives[0].text, words, alternatives, is_complete)
 
 

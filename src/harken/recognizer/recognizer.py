@@ -1,35 +1,41 @@
 """From audio to a transcript."""
 
+import contextlib
+import io
 import os
-from collections.abc import Iterator, Sequence
-from typing import Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from typing import BinaryIO, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harken import audio as audio_files
+from harken.audio.blocks import Resampler, mono, opened
 from harken.audio.decoding import Source
+from harken.audio.pauses import Piece, cut_at_pauses
 from harken.audio.samples import from_array
 from harken.errors import ConfigError, DataError, UtteranceError
 from harken.features import fbank
 from harken.features.options import FbankOptions, StoredOptions
 from harken.importers.opening import open_model
 from harken.models.folder import ModelSpec
+from harken.recognizer.aligning import Alignment, align_scores
 from harken.recognizer.decoder import Decoder
-from harken.recognizer.transcript import Transcript
+from harken.recognizer.listeners import Backend
+from harken.recognizer.stitching import stitch
+from harken.recognizer.stream import Stream
+from harken.recognizer.transcript import Transcript, joined
 from harken.search import DecodeOptions
-from harken.search.interfaces import Encoded
+from harken.search.interfaces import Encoded, Guide
 from harken.text.phrases import Hotwords
 
 # Attention over a whole utterance costs the square of its length.
 MAX_SECONDS = 300
 _BATCH_FRAMES, _BATCH_UTTERANCES = 12_000, 64
+_GROUP_SECONDS = 100  # of a long recording, decoded together
 
 
-class Backend(Protocol):
-    def adapt(self, features: Sequence[np.ndarray]) -> list[np.ndarray]: ...
-
-    def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> Encoded: ...
+Audio = Source | BinaryIO | ArrayLike
+Heard = tuple[Piece, np.ndarray]  # a piece, without its samples, and its features
 
 
 class Recognizer:
@@ -57,37 +63,102 @@ class Recognizer:
             )
         return round(self.spec.features.sample_frequency)
 
+    @property
+    def has_word_times(self) -> bool:
+        return self.spec.description.has_word_times
+
     def transcribe(
         self,
-        audio: Source | ArrayLike,
+        audio: Audio,
         sample_rate: int | None = None,
         *,
+        channel: int | None = None,
         hotwords: Hotwords | None = None,
     ) -> Transcript:
-        """Transcribe a path, the bytes of a file, or an array at `sample_rate`.
+        """Transcribe a path, a file's bytes, an open file, or an array at `sample_rate`.
 
-        An array holds floats in [-1, 1] or 16-bit integers. Several channels are mixed.
+        It may be of any length. An array holds floats in [-1, 1] or 16-bit integers.
 
         Args:
+            channel: of a file, counted from 0; None mixes all.
             hotwords: for this call, besides those of the options: phrases, phrases with weights,
                 or a file.
         """
-        return self.transcribe_features([self.features(audio, sample_rate)], hotwords=hotwords)[0]
+        with self._opened(audio, sample_rate, channel) as (samples, rate):
+            return joined(self.transcribe_blocks(samples, rate, hotwords=hotwords))
 
-    def features(self, audio: Source | ArrayLike, sample_rate: int | None = None) -> np.ndarray:
-        """The model's (frames, bins) features of what `transcribe` takes."""
-        if isinstance(audio, str | bytes | os.PathLike):
-            samples, sample_rate = audio_files.read(audio)
+    def transcribe_blocks(
+        self, blocks: Iterable[np.ndarray], sample_rate: int, *, hotwords: Hotwords | None = None
+    ) -> Iterator[Transcript]:
+        """From a recording's (samples,) float32 blocks, each piece's transcript as it is ready."""
+        guide = self._guide(hotwords)
+
+        def decoded() -> Iterator[tuple[Piece, Transcript]]:
+            for group in _in_groups(self.pieces(blocks, sample_rate)):
+                pieces, features = zip(*group, strict=True)
+                found = self._decode(features, ["one"] * len(group), guide, timed=True)
+                yield from zip(pieces, found, strict=True)
+
+        return stitch(decoded())
+
+    def stream(self, sample_rate: int, endpointing: bool = False) -> Stream:
+        """For samples that arrive in pieces. `endpointing` hands over each finished utterance."""
+        return Stream(self.decoder, self._backend, sample_rate, endpointing)
+
+    def align(self, audio: Audio, text: str, sample_rate: int | None = None) -> Alignment:
+        """Find when each word and token of `text` is said, in what `transcribe` takes."""
+        self.spec.description.check_aligns()
+        with self._opened(audio, sample_rate, None) as (samples, rate):
+            return self.align_pieces(self.pieces(samples, rate), text)
+
+    def align_pieces(self, pieces: Iterable[Heard], text: str) -> Alignment:
+        step = self.decoder.frame_seconds
+
+        def scores() -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+            first = 0.0
+            for piece, features in pieces:
+                log_probs = self.ctc_log_probs(features)
+                times = piece.start + step * np.arange(len(log_probs))
+                is_own, first = (times >= first) & (times < piece.cut), piece.cut
+                yield log_probs[is_own], times[is_own], piece.cut
+
+        return align_scores(text, self.spec.tokenizer, scores(), step)
+
+    def pieces(self, blocks: Iterable[np.ndarray], sample_rate: int) -> Iterator[Heard]:
+        """A short recording is one piece, and a long one is cut at its pauses."""
+        rate, decoder = self.sample_rate, self.decoder
+        limits = decoder.piece_seconds, decoder.whole_seconds, self.has_word_times
+        for piece in cut_at_pauses(Resampler(sample_rate, rate).through(blocks), rate, *limits):
+            yield piece._replace(samples=np.empty(0)), self._compute(piece.samples)
+
+    @contextlib.contextmanager
+    def _opened(
+        self, audio: Audio, sample_rate: int | None, channel: int | None
+    ) -> Iterator[tuple[Iterable[np.ndarray], int]]:
+        if isinstance(audio, io.BytesIO):
+            audio = audio.getvalue()
+        if isinstance(audio, str | bytes | os.PathLike) or hasattr(audio, "fileno"):
+            with opened(cast(Source, audio)) as recording:
+                yield mono(recording, channel), recording.rate
         elif sample_rate is None:
             raise ConfigError("An array does not tell its rate. Pass sample_rate.")
+        elif channel is not None:
+            raise ConfigError("channel is for files. Pass that channel of the array alone.")
         else:
-            samples = from_array(audio)
-        samples = audio_files.resample(samples, sample_rate, self.sample_rate)
+            yield [from_array(audio)], sample_rate
+
+    def features(self, audio: Audio, sample_rate: int | None = None) -> np.ndarray:
+        """The model's (frames, bins) features of what `transcribe` takes, up to five minutes."""
+        with self._opened(audio, sample_rate, None) as (blocks, rate):
+            samples = np.concatenate(list(Resampler(rate, self.sample_rate).through(blocks)))
         if (seconds := len(samples) / self.sample_rate) > MAX_SECONDS:
             detail = f"it lasts {seconds:.0f} s and the limit is {MAX_SECONDS}. Cut it at pauses."
             raise UtteranceError("too long", detail)
+        return self._compute(samples)
+
+    def _compute(self, samples: np.ndarray) -> np.ndarray:
         if not isinstance(self.spec.features, FbankOptions):
-            return self.spec.features.compute(samples)
+            return np.asarray(self.spec.features.compute(samples))
         return fbank(samples, self.sample_rate, **self.spec.features.model_dump() | {"dither": 0})
 
     def transcribe_features(
@@ -96,18 +167,30 @@ class Recognizer:
         speakers: Sequence[str | None] | None = None,
         *,
         hotwords: Hotwords | None = None,
+        timed: bool = False,
     ) -> list[Transcript]:
         """Transcribe (frames, bins) arrays in batches. One with too few frames gives no words.
 
-        A model that adapts to a speaker takes each one's utterances together.
+        A model that adapts to a speaker takes each one's utterances together. Word times
+        cost a little, and are sure to be there only if `timed`.
         """
+        return self._decode(features, speakers, self._guide(hotwords), timed)
+
+    def _guide(self, hotwords: Hotwords | None) -> Guide:
         decoder = self.decoder
-        guide = decoder.guide if hotwords is None else decoder.guide_for(self.options, hotwords)
-        transcripts = [decoder.nothing()] * len(features)
+        return decoder.guide if hotwords is None else decoder.guide_for(self.options, hotwords)
+
+    def _decode(
+        self,
+        features: Sequence[np.ndarray],
+        speakers: Sequence[str | None] | None,
+        guide: Guide,
+        timed: bool,
+    ) -> list[Transcript]:
+        transcripts = [self.decoder.nothing()] * len(features)
         for batch, encoded in self.encode(features, speakers):
-            for index, best in zip(
-                batch, decoder.decode(encoded, self.options, guide), strict=True
-            ):
+            found = self.decoder.decode(encoded, self.options, guide, timed)
+            for index, best in zip(batch, found, strict=True):
                 transcripts[index] = best
         return transcripts
 
@@ -146,6 +229,17 @@ class Recognizer:
                 "Recognizer.features makes them."
             )
         return self.spec.description.output_frames(len(frames)) > 0
+
+
+def _in_groups(pieces: Iterable[Heard]) -> Iterator[list[Heard]]:
+    group: list[Heard] = []
+    for heard in pieces:
+        group.append(heard)
+        if heard[0].end - group[0][0].start >= _GROUP_SECONDS:
+            yield group
+            group = []
+    if group:
+        yield group
 
 
 def load(

@@ -1,7 +1,10 @@
 """What a recogniser gives."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
+
+from harken.text.scripts import join_words
 
 
 class Word(NamedTuple):
@@ -13,6 +16,14 @@ class Word(NamedTuple):
     confidence: float
 
 
+class Segment(NamedTuple):
+    """A stretch of a recording that was decoded as one utterance."""
+
+    text: str
+    start: float
+    end: float
+
+
 class Alternative(NamedTuple):
     """A reading and its score: a log-probability, but for a constant."""
 
@@ -22,33 +33,53 @@ class Alternative(NamedTuple):
 
 @dataclass(frozen=True)
 class Transcript:
-    """Only a graph search gives `words` and `alternatives`; otherwise they are None.
+    """The words of a recording, or of a stream so far.
 
     Attributes:
-        alternatives: the `nbest` best readings, of which `text` is the first.
+        words: None if the model has no word times, and in a partial result.
+        alternatives: of a graph search over one segment: the `nbest` best readings. Else None.
         is_complete: false if no path reached the graph's end, so that this is the best partial one.
+        segments: those that have words.
+        is_final: false while a stream may still change it.
     """
 
     text: str
     words: tuple[Word, ...] | None = None
     alternatives: tuple[Alternative, ...] | None = None
     is_complete: bool = True
+    segments: tuple[Segment, ...] = ()
+    is_final: bool = True
 
     def as_dict(self) -> dict[str, Any]:
         """Plain data, without what is None."""
-        if self.words is None or self.alternatives is None:
-            return {"text": self.text}
-        return {
-            "text": self.text,
-            "words": [word._asdict() for word in self.words],
-            "alternatives": [each._asdict() for each in self.alternatives],
-            "is_complete": self.is_complete,
+        lists = {"words": self.words, "segments": self.segments, "alternatives": self.alternatives}
+        plain = {
+            key: [each._asdict() for each in own] for key, own in lists.items() if own is not None
         }
+        return {"text": self.text, **plain, "is_complete": self.is_complete}
 
-    def as_ctm(self, name: str, channel: int = 0) -> list[str]:
-        """For each word: the recording, the channel from 1, start, length, word and confidence."""
-        head = f"{'%20'.join(name.split())} {channel + 1}"
-        return [
-            f"{head} {start:.2f} {end - start:.2f} {text} {confidence:.2f}"
-            for text, start, end, confidence in self.words or ()
-        ]
+
+def placed(transcript: Transcript, start: float, end: float) -> Transcript:
+    """An utterance's transcript, with the times of the recording in which it lies."""
+
+    def moved(seconds: float) -> float:
+        return round(min(start + seconds, end), 4)
+
+    words = transcript.words and tuple(
+        word._replace(start=moved(word.start), end=moved(word.end)) for word in transcript.words
+    )
+    segments = [Segment(transcript.text, moved(0), round(end, 4))] if transcript.text else []
+    return replace(transcript, words=words, segments=tuple(segments))
+
+
+def joined(transcripts: Iterable[Transcript]) -> Transcript:
+    """Of one transcript or more, in order."""
+    if len(parts := list(transcripts)) == 1:
+        return parts[0]
+    has_words = all(part.words is not None for part in parts)
+    return Transcript(
+        join_words(part.text for part in parts),
+        tuple(word for part in parts for word in part.words or ()) if has_words else None,
+        is_complete=all(part.is_complete for part in parts),
+        segments=tuple(segment for part in parts for segment in part.segments),
+    )

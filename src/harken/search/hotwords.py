@@ -17,7 +17,7 @@ class HotwordScorer:
     """
 
     def __init__(self, bonuses: Mapping[str, float], tokenizer: Tokenizer) -> None:
-        self.end_id, self._spellings = tokenizer.end_id, tokenizer.spellings()
+        self.end_id, self._spellings = tokenizer.end_id, tokenizer.spellings
         self._earned: dict[str, float] = {}
         self._lent = {"": 0.0, " ": 0.0}
         for phrase, bonus in bonuses.items():

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from harken.search.alignment import Placement
 from harken.search.graph import DecodingGraph
 from harken.search.options import DecodeOptions
 
@@ -109,6 +110,9 @@ class Encoded(Protocol):
 
     def ctc_candidates(self, count: int) -> Candidates:
         """(batch, time, count or all the tokens)."""
+
+    def place(self, item: int, tokens: Sequence[int]) -> Placement | None:
+        """Where in an utterance these tokens are, if they fit."""
 
     def scorer(self, reverse: bool = False) -> Scorer | None:
         """The left-to-right or right-to-left decoder, if the model has it."""

@@ -25,7 +25,7 @@ class NgramScorer:
 
     def __init__(self, model: NgramModel, tokenizer: Tokenizer, words: Sequence[str]) -> None:
         self.end_id, self._alpha, self._beta = tokenizer.end_id, 1.0, 0.0
-        self._known, spellings = set(words), tokenizer.spellings()
+        self._known, spellings = set(words), tokenizer.spellings
         self._is_by_character = tokenizer.units != "words" and set(map(len, model.real_words)) == {
             1
         }

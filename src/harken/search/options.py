@@ -64,6 +64,12 @@ class DecodeOptions(Settings):
         le=1000,
         description="The range of costs for a graph's n-best lists and confidences.",
     )
+    piece_seconds: float = Field(
+        20, ge=1, le=150, description="A recording of over twice this is cut into such pieces."
+    )
+    endpoint_seconds: float = Field(
+        0.8, gt=0, le=60, description="The pause that ends an utterance of a stream."
+    )
     nbest: int = Field(1, ge=1, le=1000, description="Readings that a graph search lists.")
 
     @field_validator("lm", "hotwords", "lexicon", mode="before")

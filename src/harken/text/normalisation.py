@@ -12,8 +12,8 @@ IGNORED = {"case": "case", "punctuation": "punctuation", "both": "case and punct
 
 _SPOKEN = "%‰&@#§"  # Unicode counts these as punctuation
 _APOSTROPHES = str.maketrans("’ʼ", "''")
-# An apostrophe inside a word, or a mark inside a number; or else any sign.
-_SIGN = re.compile(r"(?P<kept>(?<=\w)'(?=\w)|(?<=\d)[.,:](?=\d))|[^\w\s]|_")
+# A mark inside a number, or its minus; or else any sign.
+_SIGN = re.compile(r"(?P<kept>(?<=\d)[.,:](?=\d)|(?<![\w-])-(?=\d))|[^\w\s]|_")
 
 
 def normalized(text: str, rule: Normalization) -> str:
@@ -29,6 +29,11 @@ def normalized(text: str, rule: Normalization) -> str:
 
 
 def _space_for_punctuation(found: re.Match[str]) -> str:
-    sign = found[0]
+    sign, text, at = found[0], found.string, found.start()
+    if sign == "'":
+        kinds = [
+            unicodedata.category(each)[0] for each in text[at - 1 : at] + text[at + 1 : at + 2]
+        ]
+        return sign if len(kinds) == 2 and set(kinds) <= set("LMN") else " "
     is_kept = found["kept"] or sign in _SPOKEN or not unicodedata.category(sign).startswith("P")
     return sign if is_kept else " "

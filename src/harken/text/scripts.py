@@ -1,6 +1,8 @@
 """Scripts that are written without spaces between their words."""
 
+import itertools
 import re
+from collections.abc import Iterable
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
@@ -14,3 +16,12 @@ def is_unspaced(character: str) -> bool:
 def split_words(text: str) -> list[str]:
     """Each character of those scripts is a word of its own."""
     return _WORD.findall(text)
+
+
+def join_words(parts: Iterable[str]) -> str:
+    """With spaces, except between two characters of those scripts."""
+    kept = [part for part in parts if part]
+    gaps = (
+        "" if is_unspaced(a[-1]) and is_unspaced(b[0]) else " " for a, b in itertools.pairwise(kept)
+    )
+    return "".join(part + gap for part, gap in itertools.zip_longest(kept, gaps, fillvalue=""))

@@ -1,5 +1,6 @@
 """Text to token ids and back."""
 
+import functools
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -120,6 +121,7 @@ class Tokenizer:
     def can_spell(self, text: str) -> bool:
         return self.unknown_id not in self.encode(text)
 
+    @functools.cached_property
     def spellings(self) -> list[str]:
         """The characters that each token adds to a text; for the unknown one, U+FFFD."""
         special = {BLANK: "", END: "", SPACE: " ", UNKNOWN: "\ufffd"}

@@ -24,6 +24,7 @@ _BATCHES_PER_EPOCH, _SHORTEST_BATCH_SECONDS, _LONGEST_BATCH_SECONDS = 75, 4, 120
 _WORK_FRAMES, _FIXED_FRAMES_PER_SECOND = 5_000_000, 10
 _FEWEST_EPOCHS, _MOST_EPOCHS = 10, 100
 _WARMUP_SHARE = 0.08
+_SHORTEST_PIECE_SECONDS = 2
 
 
 def choose(
@@ -45,6 +46,7 @@ def choose(
     usual_rate = statistics.median(entry.sample_rate for entry in entries)
     words = count_words(texts())
     typical_seconds = statistics.median(entry.duration for entry in entries)
+    long_seconds = sorted(entry.duration for entry in entries)[int(0.99 * len(entries))]
     batch_seconds = max(seconds / _BATCHES_PER_EPOCH, 2 * typical_seconds, _SHORTEST_BATCH_SECONDS)
     config = fill(
         recipe.config,
@@ -52,6 +54,7 @@ def choose(
             "features.sample_frequency": _WIDEBAND if usual_rate > _NARROWBAND else _NARROWBAND,
             "features.size": statistics.mode(entry.feature_size for entry in entries) or 80,
             "features.frame_shift": 1000 / usual_rate if entries[0].feature_size else 10,
+            "decode.piece_seconds": max(_SHORTEST_PIECE_SECONDS, math.ceil(min(long_seconds, 60))),
             "data.units": choose_units(words),
             "data.batch_seconds": round(min(batch_seconds, _LONGEST_BATCH_SECONDS)),
         },

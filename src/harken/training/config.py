@@ -37,6 +37,7 @@ _AUTOMATIC = {
     "train.epochs",
     "train.warmup_steps",
     "decode.language",
+    "decode.piece_seconds",
 }
 
 

@@ -26,13 +26,13 @@ def fit_tokens(
     pieces: int | None,
 ) -> Tokenizer:
     """`old` if it covers the words; else with more tokens, or a new one of the same units."""
-    lacking = Counter[str]()
-    for word, count in words.items():
-        for token in old.split(word):
-            lacking[token] += count * (token not in old.ids)
+    if may_change and (recased := _in_the_case_of(words, old)):
+        log.info("The tokens of %s take the case of the training text", name)
+        old = recased
+    lacking = _lacking(old, words)
     if has_spaces and old.units == "characters" and SPACE not in old.ids:
         lacking[SPACE] = 1
-    if not (lacking := +lacking):
+    if not lacking:
         return old
     shown = ", ".join(f"{each!r} ({n:,})" for each, n in lacking.most_common(_SHOWN_TOKENS))
     fault = f"it lacks {len(lacking):,} of the training text's tokens, such as {shown}"
@@ -47,9 +47,32 @@ def fit_tokens(
         return old.with_tokens(sorted(lacking))
     new = build_tokenizer(words, old.units, pieces)
     kept = sum(row is not None for row in old_rows(old, new))
-    message = "The token layers of %s restart: %s. %d of the %d new tokens keep their weights."
-    log.warning(message, name, fault, kept, len(new))
+    message = "The token layers of %s restart: %s. %d of its %d tokens stay, and %d are new."
+    log.warning(message, name, fault, kept, len(old), len(new) - kept)
     return new
+
+
+def _lacking(tokenizer: Tokenizer, words: Counter[str]) -> Counter[str]:
+    lacking = Counter[str]()
+    for word, count in words.items():
+        for token in tokenizer.split(word):
+            lacking[token] += count * (token not in tokenizer.ids)
+    return +lacking
+
+
+def _in_the_case_of(words: Counter[str], old: Tokenizer) -> Tokenizer | None:
+    """For a model of one case, if most of the text is in the other. Pieces cannot be renamed."""
+    for change in (str.lower, str.upper) if old.units in ("characters", "words") else ():
+        tokens = [
+            token if token[:1] + token[-1:] == "<>" else change(token) for token in old.tokens
+        ]
+        new = Tokenizer(old.units, tokens)
+        if (
+            len(set(tokens)) == len(tokens)
+            and _lacking(new, words).total() < _lacking(old, words).total()
+        ):
+            return new
+    return None
 
 
 def old_rows(old: Tokenizer, new: Tokenizer) -> list[int | None]:

@@ -71,6 +71,16 @@ class RecurrentEncoder(nn.Module):
             pieces.append(piece)
         return self.dense(torch.cat(pieces, 1)), lengths
 
+    def step(self, features: Tensor, real: Tensor, _: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        """One chunk of a stream, and then the next state, with the layers on its first axis."""
+        features = self.normalisation(features).masked_fill(~real[..., None], 0)
+        frames, presents = self.subsampling(features, pad=False), []
+        for number, block in enumerate(self.blocks):
+            own = tuple(each[number, None] for each in state)
+            frames, present = block(frames, None, own if len(own) > 1 else own[0])
+            presents.append(present if len(own) > 1 else (present,))
+        return self.dense(frames), *map(torch.cat, zip(*presents, strict=True))
+
 
 class DeepSpeech2Network(CtcNetwork):
     def __init__(self, spec: ModelSpec) -> None:

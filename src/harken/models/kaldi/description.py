@@ -44,6 +44,9 @@ class KaldiDescription(Description):
     def adapts(self) -> bool:
         return bool(self.norm_means or self.online_cmvn or self.ivector)
 
+    def stepping(self) -> None:
+        return None
+
     def output_frames(self, frames: int) -> int:
         return -(-frames // self.frame_subsampling_factor)
 

@@ -58,6 +58,14 @@ class KaldiNetwork(Network):
     def load(cls, spec: ModelSpec) -> Self:
         return cls(spec)
 
+    @property
+    def context(self) -> tuple[int, int]:
+        config, nnet = self._config, self.nnet
+        return (
+            nnet.left_context + config.extra_left_context,
+            nnet.right_context + config.extra_right_context,
+        )
+
     def adapt(self, features: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Normalised, and with each frame's i-vector after its own values."""
         config, inputs = self._config, list(features)

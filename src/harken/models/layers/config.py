@@ -98,6 +98,11 @@ class TdnnfConfig(Settings):
     feature_floor: float | None = Field(None, description="Lower features are raised to this.")
     subtract_mean: bool = Field(False, description="Take each utterance's mean from its features.")
 
+    @property
+    def context(self) -> int:
+        """The feature frames that a frame sees to each side."""
+        return self.first_context + self.early_blocks + self.factor * self.blocks
+
     def output_frames(self, frames: Count) -> Count:
         return (frames + self.factor - 1) // self.factor  # type: ignore[operator, return-value]
 

@@ -30,12 +30,14 @@ class Subsampling(nn.Module):
         self.out = nn.Linear(joined, width) if project else nn.Identity()
         self.width = width if project else joined
 
-    def forward(self, features: Tensor) -> Tensor:
-        """(batch, time, bins), zero on padding, to (batch, output_frames(time), width)."""
+    def forward(self, features: Tensor, pad: bool = True) -> Tensor:
+        """(batch, time, bins), zero on padding, to (batch, output_frames(time), width).
+
+        A chunk of a stream comes with its padding.
+        """
+        features = functional.pad(features, (0, 0, *self.config.padding)) if pad else features
         # With channels last from the start, no layer has to reorder the large first image.
-        image = functional.pad(features, (0, 0, *self.config.padding))[..., None].permute(
-            0, 3, 1, 2
-        )
+        image = features[..., None].permute(0, 3, 1, 2)
         for name in _NAMES[: len(self.config.convolutions)]:
             image = getattr(self, name)(image).relu_()
         return self.out(image.transpose(1, 2).flatten(2))
@@ -55,20 +57,29 @@ class Convolution(nn.Module):
         self.norm = nn.LayerNorm(width) if config.conv_norm == "layer" else nn.BatchNorm1d(width)
         self.out = nn.Linear(width, width)
 
-    def forward(self, frames: Tensor, real: Tensor) -> Tensor:
-        """(batch, time, width) to the same; `real` is (batch, time), false on padding."""
-        gated = functional.glu(self.expand(frames))
+    def forward(
+        self, frames: Tensor, real: Tensor | None, past: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        """(batch, time, width) to the same; `real` is (batch, time), false on padding.
+
+        With the (batch, history, width) `past` of a stream, the next one follows.
+        """
+        gated, present = functional.glu(self.expand(frames)), []
         if self.history:
             # WeNet pads with zeros before the pointwise layer, which leaves that layer's bias.
             fill = functional.glu(self.expand.bias).to(gated.dtype)
-            gated = torch.cat([fill.expand(len(gated), self.history, -1), gated], 1)
-        else:
+            earlier = fill.expand(gated.shape[0], self.history, -1) if past is None else past + fill
+            gated = torch.cat([earlier, gated], 1)
+            present = [] if past is None else [gated[:, -self.history :] - fill]
+        elif real is not None:
             gated = gated * real[..., None]
         mixed = self.depthwise(gated[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]
-        return self.out(functional.silu(self._normalise(mixed, real)))
+        return self.out(functional.silu(self._normalise(mixed, real))), *present
 
-    def _normalise(self, frames: Tensor, real: Tensor) -> Tensor:
+    def _normalise(self, frames: Tensor, real: Tensor | None) -> Tensor:
         if isinstance(self.norm, nn.LayerNorm):
             return self.norm(frames)
+        if real is None or not self.training:
+            return self.norm(frames.mT).mT
         # Padding must stay out of the batch's statistics.
         return frames.index_put((real,), self.norm(frames[real]).to(frames.dtype))

@@ -1,7 +1,7 @@
 """Transformer and Conformer encoders with chunked attention."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from harken.features.cmvn import mean_and_deviation
 from harken.models.layers import masks, positions
-from harken.models.layers.attention import SelfAttention
+from harken.models.layers.attention import KeysAndValues, SelfAttention
 from harken.models.layers.config import EncoderConfig
 from harken.models.layers.convolution import Convolution, Subsampling
 from harken.models.layers.feed_forward import Dropout, FeedForward
@@ -51,12 +51,19 @@ class TransformerBlock(nn.Module):
     def _feed_forward(self, config: EncoderConfig) -> FeedForward:
         return FeedForward(config.width, config.feed_forward, self.activation(), config.dropout)
 
-    def _attend(self, frames: Tensor, mask: Tensor, table: Tensor) -> Tensor:
-        return frames + self.dropout(self.attention(self.attention_norm(frames), mask, table)[0])
+    def _attend(
+        self, frames: Tensor, mask: Tensor | None, table: Tensor, past: Sequence[Tensor]
+    ) -> tuple[Tensor, KeysAndValues]:
+        earlier = (past[0], past[1]) if past else None
+        attended, present = self.attention(self.attention_norm(frames), mask, table, earlier)
+        return frames + self.dropout(attended), present
 
-    def forward(self, frames: Tensor, real: Tensor, mask: Tensor, table: Tensor) -> Tensor:
-        frames = self._attend(frames, mask, table)
-        return frames + self.dropout(self.feed_forward(self.feed_forward_norm(frames)))
+    def forward(
+        self, frames: Tensor, real: Tensor | None, mask: Tensor | None, table: Tensor, *past: Tensor
+    ) -> tuple[Tensor, ...]:
+        """The frames, and then the `past` for those that follow in a stream."""
+        frames, present = self._attend(frames, mask, table, past)
+        return frames + self.dropout(self.feed_forward(self.feed_forward_norm(frames))), *present
 
 
 class ConformerBlock(TransformerBlock):
@@ -70,12 +77,15 @@ class ConformerBlock(TransformerBlock):
         self.convolution = Convolution(config)
         self.final_norm = nn.LayerNorm(config.width, config.norm_epsilon)
 
-    def forward(self, frames: Tensor, real: Tensor, mask: Tensor, table: Tensor) -> Tensor:
+    def forward(
+        self, frames: Tensor, real: Tensor | None, mask: Tensor | None, table: Tensor, *past: Tensor
+    ) -> tuple[Tensor, ...]:
         frames = frames.add(self.dropout(self.macaron(self.macaron_norm(frames))), alpha=0.5)
-        frames = self._attend(frames, mask, table)
-        frames = frames + self.dropout(self.convolution(self.convolution_norm(frames), real))
+        frames, present = self._attend(frames, mask, table, past)
+        mixed, *history = self.convolution(self.convolution_norm(frames), real, *past[2:])
+        frames = frames + self.dropout(mixed)
         update = self.dropout(self.feed_forward(self.feed_forward_norm(frames)))
-        return self.final_norm(frames.add(update, alpha=0.5))
+        return self.final_norm(frames.add(update, alpha=0.5)), *present, *history
 
 
 class Encoder(nn.Module):
@@ -107,21 +117,41 @@ class Encoder(nn.Module):
         """
         config = self.config
         padding = ~masks.real_frames(lengths, features.shape[1])[..., None]
-        frames = self.subsampling(self.normalisation(features).masked_fill(padding, 0))
-        lengths = config.subsampling.output_frames(lengths)
-        time = frames.shape[1]
-        if config.positions == "rotary":
-            table = positions.rotations(0, time, config.width // config.heads, frames.device)
-        else:
-            table = positions.sinusoids(0, time, config.width, frames.device)
-            frames = frames * config.width**0.5
-        if config.positions == "absolute":
-            frames = frames + table
+        frames, table = self._embed(features, padding, 0)
+        lengths, time = config.subsampling.output_frames(lengths), frames.shape[1]
         if self.training and config.dynamic_chunks:
             chunk, left_chunks = masks.draw_chunks(time, config.dynamic_left_chunks)
         real = masks.real_frames(lengths, time)
         mask = masks.attention_mask(real, chunk, left_chunks)
         frames = self.dropout(frames)
         for block in self.blocks:
-            frames = block(frames, real, mask, table)
+            frames = block(frames, real, mask, table)[0]
         return self.final_norm(frames), lengths
+
+    def step(
+        self, features: Tensor, real: Tensor, offset: Tensor, *state: Tensor
+    ) -> tuple[Tensor, ...]:
+        """One chunk of a stream: (1, time, bins) to (1, time', width), and then the next state.
+
+        That is the keys, the values and any convolutions' history, each with the blocks first.
+        """
+        (frames, table), presents = self._embed(features, ~real[..., None], offset), []
+        for number, block in enumerate(self.blocks):
+            frames, *present = block(frames, None, None, table, *(each[number] for each in state))
+            presents.append(present)
+        return self.final_norm(frames), *map(torch.stack, zip(*presents, strict=True))
+
+    def _embed(
+        self, features: Tensor, padding: Tensor, offset: int | Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The frames for the first block, and the table of their positions."""
+        config, features = self.config, self.normalisation(features).masked_fill(padding, 0)
+        frames = self.subsampling(features, pad=isinstance(offset, int))
+        time, device = frames.shape[1], frames.device
+        if config.positions == "rotary":
+            return frames, positions.rotations(offset, time, config.width // config.heads, device)
+        table, frames = (
+            positions.sinusoids(offset, time, config.width, device),
+            frames * config.width**0.5,
+        )
+        return frames + table if config.positions == "absolute" else frames, table

@@ -4,19 +4,20 @@ import torch
 from torch import Tensor
 
 
-def _angles(start: int, length: int, width: int) -> Tensor:
+def _angles(start: int | Tensor, length: int, width: int) -> Tensor:
     # Double precision keeps the phase exact hours into a stream.
     rates = 10000.0 ** (-torch.arange(0, width, 2, dtype=torch.float64) / width)
-    return torch.arange(start, start + length, dtype=torch.float64)[:, None] * rates
+    first = start if isinstance(start, int) else start.cpu()
+    return (torch.arange(length) + first).double()[:, None] * rates
 
 
-def sinusoids(start: int, length: int, width: int, device: torch.device) -> Tensor:
+def sinusoids(start: int | Tensor, length: int, width: int, device: torch.device) -> Tensor:
     """(length, width): sines in the even columns and cosines in the odd ones."""
     angles = _angles(start, length, width)
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(1).float().to(device)
 
 
-def rotations(start: int, length: int, head_size: int, device: torch.device) -> Tensor:
+def rotations(start: int | Tensor, length: int, head_size: int, device: torch.device) -> Tensor:
     """(2, length, head_size): the cosines and the signed sines that `rotate` takes."""
     angles = _angles(start, length, head_size)
     cos, sin = angles.cos(), angles.sin()

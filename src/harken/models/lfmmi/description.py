@@ -6,12 +6,13 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, PositiveFloat, field_validator
 
 from harken.errors import ConfigError
-from harken.models.description import Description, Sources
+from harken.models.description import Description, Sources, Stepping
 from harken.models.ds2.description import RecurrentConfig
 from harken.models.folder import ModelSpec
 from harken.models.kaldi import graph as kaldi
 from harken.models.layers.config import EncoderConfig, TdnnfConfig
 from harken.models.lfmmi import flat_start, from_alignments
+from harken.models.stepping import stepping_of
 from harken.search import DecodeOptions
 from harken.search.graph import DecodingGraph
 from harken.search.graph_search import graph_search
@@ -29,6 +30,7 @@ class LfmmiDescription(Description):
     sources: ClassVar[tuple[str, ...]] = ("lexicon", "alignments", "graph")
     files: ClassVar[tuple[str, ...]] = (*flat_start.FILES, *kaldi.FILES, from_alignments.PRIORS)
     fewest_bins: ClassVar[int] = 7
+    exports: ClassVar[bool] = True
     learns_tokens: ClassVar[bool] = False
 
     tdnnf: TdnnfConfig = TdnnfConfig()
@@ -81,6 +83,9 @@ class LfmmiDescription(Description):
             flat_start.make_files(
                 sources, tokenizer, folder, self.phone_order, least, self.word_order
             )
+
+    def stepping(self) -> Stepping | None:
+        return stepping_of(self.encoder) if self.encoder else None
 
     def can_continue(self, model: ModelSpec, alignments: str | None) -> bool:
         if not alignments or kaldi.MODEL not in model.files:

@@ -121,7 +121,17 @@ class LfmmiNetwork(Network):
     def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> FrameScores:
         padded, lengths = pad_features(features, self.device)
         frames, lengths = self.encoder(padded, lengths, options.chunk, options.left_chunks)
+        return FrameScores(self.scores(frames).cpu().numpy(), lengths.cpu().numpy())
+
+    def scores(self, frames: Tensor) -> Tensor:
         scores = self.output(frames)
-        if self.log_priors is not None:
-            scores = scores.log_softmax(-1) - self.log_priors
-        return FrameScores(scores.cpu().numpy(), lengths.cpu().numpy())
+        return scores if self.log_priors is None else scores.log_softmax(-1) - self.log_priors
+
+    @torch.inference_mode()
+    def encoded(self, frames: np.ndarray) -> FrameScores:
+        scores = self.scores(torch.from_numpy(frames).to(self.device))
+        return FrameScores(scores[None].cpu().numpy(), np.array([len(frames)]))
+
+    @property
+    def context(self) -> tuple[int, int]:
+        return (self._config.tdnnf.context,) * 2

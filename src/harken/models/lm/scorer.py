@@ -38,9 +38,7 @@ class NeuralScorer:
             )
         self._network = cast(LanguageModelNetwork, load_network(spec, device))
         self.end_id, self._alpha, self._beta = tokenizer.end_id, 1.0, 0.0
-        self._is_word = np.array(
-            [" " in each or is_unspaced(each) for each in tokenizer.spellings()]
-        )
+        self._is_word = np.array([" " in each or is_unspaced(each) for each in tokenizer.spellings])
 
     def weighted(self, alpha: float, beta: float) -> Self:
         other = copy.copy(self)

@@ -31,13 +31,17 @@ class WhisperFeatures(Settings):
     window_frames: int = Field(3000, ge=100, le=30_000, description="The most that it takes.")
     fill_window: bool = Field(True, description="Pad every clip to that, as Whisper was trained.")
 
+    @property
+    def most_seconds(self) -> float:
+        return self.window_frames * _HOP / _RATE
+
     def frames(self, samples: int) -> int:
         own = (samples + _TAIL_SAMPLES) // _HOP
         return self.window_frames if self.fill_window else min(own, self.window_frames)
 
     def compute(self, samples: np.ndarray) -> np.ndarray:
         if len(samples) > self.window_frames * _HOP:
-            limit = self.window_frames * _HOP / _RATE
+            limit = self.most_seconds
             detail = f"it lasts {len(samples) / _RATE:.1f} s, and Whisper takes {limit:g}. Cut it."
             raise UtteranceError("too long", detail)
         if not samples.any():  # for which it would invent a word
@@ -66,6 +70,9 @@ class WhisperDescription(hub.HubDescription):
     languages: dict[str, NonNegativeInt] = Field({}, description="The token of each.")
     suppressed: tuple[NonNegativeInt, ...] = Field((), description="Tokens that it never gives.")
     suppressed_first: tuple[NonNegativeInt, ...] = Field((), description="Nor these, at first.")
+    alignment_heads: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] = Field(
+        (), description="The layer and the head of each cross-attention that follows the speech."
+    )
     most_tokens: PositiveInt = Field(444, description="Of a transcript.")
 
     @property

@@ -19,7 +19,8 @@ from harken.models.layers.decoder import teacher_forcing
 from harken.models.layers.scorer import best_candidates
 from harken.models.network import Network, pad_features
 from harken.models.whisper.description import OWN_TOKENS, WhisperDescription
-from harken.search import DecodeOptions
+from harken.search import DecodeOptions, alignment
+from harken.search.alignment import Placement
 from harken.search.interfaces import Candidates
 
 _NO_CTC = "Whisper has no CTC head. Use another model for this."
@@ -40,6 +41,11 @@ class WhisperNetwork(Network):
             or spec.features.window_frames > 2 * stored.max_source_positions
         ):
             raise DataError(f"{path} does not fit the rest. Use the files of one model together.")
+        if any(
+            layer >= stored.decoder_layers or head >= stored.decoder_attention_heads
+            for layer, head in config.alignment_heads
+        ):  # a distilled model may list its teacher's; then all of its upper half serve
+            self.config = config.changed({"alignment_heads": ()})
         self.model = hub.build(stored)
         self.model.encoder.embed_positions.requires_grad_(False)
 
@@ -75,6 +81,31 @@ class WhisperNetwork(Network):
         for layer in decoder.layers:
             hidden = layer(hidden, earlier, frames, mask, cache)
         return decoder.layer_norm(hidden)
+
+    def attention(self, tokens: Tensor, frames: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """One row's `predict`, and the alignment heads' (heads, length, time) logits."""
+        decoder, found = self.model.decoder, []
+        hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[: tokens.shape[1]]
+        earlier = mask.new_ones(1, 1, tokens.shape[1], tokens.shape[1]).tril()
+        last_half = range(len(decoder.layers) // 2, len(decoder.layers))
+        for number, layer in enumerate(decoder.layers):
+            source = layer.encoder_attn
+            heads = [head for own, head in self.config.alignment_heads if own == number]
+            if heads or (not self.config.alignment_heads and number in last_half):
+                said = (
+                    hidden
+                    + layer.self_attn(layer.self_attn_layer_norm(hidden), attention_mask=earlier)[0]
+                )
+                query, key = (
+                    each[0].unflatten(-1, (source.num_heads, -1)).transpose(0, 1)[heads or ...]
+                    for each in (
+                        source.q_proj(layer.encoder_attn_layer_norm(said)),
+                        source.k_proj(frames),
+                    )
+                )
+                found.append(query @ key.mT * source.scaling)
+            hidden = layer(hidden, earlier, frames, mask)
+        return decoder.layer_norm(hidden), torch.cat(found)
 
     def text_logits(self, hidden: Tensor) -> Tensor:
         """(..., width) to the hub's tokens of text and, last, its end."""
@@ -117,7 +148,12 @@ class WhisperNetwork(Network):
     def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> "_Heard":
         frames, mask = self.listen(*pad_features(features, self.device))
         limits = mask.sum(-1).flatten().clamp(max=self.config.most_tokens).cpu().numpy()
-        return _Heard(self, frames, mask, self.prompts(frames, mask, options.language), limits)
+        # Padding is a run of equal frames.
+        spoken = [len(each) - (each != each[-1]).any(1)[::-1].argmax() for each in features]
+        prompts = self.prompts(frames, mask, options.language)
+        return _Heard(
+            self, frames, mask, prompts, limits, self.config.output_frames(np.array(spoken))
+        )
 
 
 class _State(NamedTuple):
@@ -136,6 +172,7 @@ class _Heard:
     mask: Tensor
     prompts: Tensor
     lengths: np.ndarray
+    spoken: np.ndarray  # the frames before the padding
     has_ctc = False
 
     def ctc_log_probs(self) -> np.ndarray:
@@ -143,6 +180,24 @@ class _Heard:
 
     def ctc_candidates(self, count: int) -> Candidates:
         raise ConfigError(_NO_CTC)
+
+    @torch.inference_mode()
+    def place(self, item: int, tokens: Sequence[int]) -> Placement | None:
+        """The monotonic path along which the decoder attends most (Radford and others, 2022)."""
+        own = self.prompts.new_tensor(tokens) - OWN_TOKENS
+        inputs, first = torch.cat([self.prompts[item], own])[None], self.prompts.shape[1] - 1
+        hidden, logits = self.network.attention(
+            inputs, self.frames[item, None], self.mask[item, None]
+        )
+        weights = logits[..., : self.spoken[item]].softmax(-1)
+        weights = (weights - weights.mean(1, keepdim=True)) / (weights.std(1, keepdim=True) + 1e-9)
+        scores = weights.mean(0)[first:].T.cpu().numpy()  # each token's, and last the end's
+        # The blank takes the frames to which no token attends.
+        found = alignment.place(np.pad(scores, ((0, 0), (1, 0))), range(1, len(tokens) + 2))
+        if not found:
+            return None
+        sure = self.network.text_logits(hidden[0, first:-1]).softmax(-1).gather(1, own[:, None])
+        return Placement(found.starts[:-1], found.ends[:-1], sure[:, 0].cpu().numpy(), found.score)
 
     def joiner(self) -> None:
         return None

@@ -1,0 +1,57 @@
+"""A recording of any length, a block at a time."""
+
+import contextlib
+import io
+import mmap
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import soxr
+
+from harken.audio.decoding import Blocks, Source, open_blocks, read_file
+from harken.audio.samples import pick_channel, to_mono
+from harken.errors import ConfigError
+
+
+@contextlib.contextmanager
+def opened(source: Source | BinaryIO, name: str | None = None) -> Iterator[Blocks]:
+    """A path, a file's bytes, or an open file on a disk. Damage shows when it is reached."""
+    with contextlib.ExitStack() as stack:
+        if isinstance(source, str | os.PathLike):
+            path, name = Path(source), name or str(source)
+            is_plain = os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113 (never raises)
+            source = stack.enter_context(path.open("rb")) if is_plain else read_file(path)
+        if not isinstance(source, bytes) and not source.seek(0, io.SEEK_END):
+            source = b""
+        if isinstance(source, bytes):
+            yield open_blocks(io.BytesIO(source), source, name or "the audio")
+        else:
+            source.seek(0)
+            view = stack.enter_context(mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ))
+            yield open_blocks(source, view, name or "the audio")
+
+
+def mono(recording: Blocks, channel: int | None) -> Iterator[np.ndarray]:
+    """(frames,) float32 in [-1, 1]. None takes the mean of all channels."""
+    return (to_mono(pick_channel(each, channel, recording.name)) for each in recording.blocks)
+
+
+class Resampler:
+    """Gives, for any split of the samples, what `resample` gives for them all."""
+
+    def __init__(self, rate: float, new_rate: float) -> None:
+        if not 0 < rate < np.inf:
+            raise ConfigError(f"Cannot resample from {rate} to {new_rate} Hz. Give positive rates.")
+        self._stream = None if rate == new_rate else soxr.ResampleStream(rate, new_rate, 1)
+
+    def accept(self, samples: np.ndarray, is_last: bool = False) -> np.ndarray:
+        if not self._stream:
+            return samples
+        return np.asarray(self._stream.resample_chunk(np.ascontiguousarray(samples), is_last))
+
+    def through(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        yield from map(self.accept, blocks)
+        yield self.accept(np.empty(0, np.float32), is_last=True)

@@ -1,0 +1,38 @@
+"""`align`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+import harken
+from harken.cli import flags
+from harken.cli.output import note, progress, result
+
+_SHOWN = 10
+
+
+def align(
+    model: flags.Model,
+    corpus: flags.Corpus,
+    out: Annotated[Path, Option(help="A folder for the times, and for scores.txt.")],
+    format: Annotated[
+        Literal["ctm", "textgrid", "json"], Option(help="Of the words' and the tokens' times.")
+    ] = "ctm",
+    device: flags.Device = None,
+    max_skipped: flags.MaxSkipped = None,
+    allow_commands: flags.AllowCommands = False,
+) -> None:
+    """Find when each word of a corpus's transcripts is said, and which transcripts are wrong.
+
+    Example: harken align run train.jsonl --out aligned --format textgrid
+    """
+    from harken.evaluation import align_corpus
+
+    recognizer = harken.load(model, device, allow_commands=allow_commands)
+    limits = flags.given(max_skipped=max_skipped, allow_commands=allow_commands)
+    with progress("Aligning") as advance:
+        scores, tally = align_corpus(recognizer, corpus, out, format, on_progress=advance, **limits)
+    note(tally.describe())
+    worst = (f"{score:8.3f}  {id}" for id, score in scores[:_SHOWN])
+    result("\n".join([f"Wrote {out}. The transcripts that fit worst (0 is perfect):", *worst]))

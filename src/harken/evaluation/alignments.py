@@ -1,0 +1,125 @@
+"""Aligning a corpus, and the files that this gives."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Literal, get_args
+from urllib.parse import quote
+
+import xxhash
+
+from harken import files
+from harken.corpus.layouts import Corpus
+from harken.corpus.tally import MAX_SKIPPED, Problem, Tally
+from harken.corpus.utterance import Utterance
+from harken.errors import ConfigError, UtteranceError
+from harken.evaluation.inputs import read_groups
+from harken.evaluation.transcripts import as_line
+from harken.recognizer import Alignment, Recognizer, Word
+from harken.recognizer.formats import as_ctm
+
+Format = Literal["ctm", "textgrid", "json"]
+SCORES_FILE = "scores.txt"
+_LONGEST_NAME = 200
+
+
+def align_corpus(
+    recognizer: Recognizer,
+    corpus: Corpus,
+    out: str | Path,
+    format: Format = "ctm",
+    *,
+    max_skipped: float = MAX_SKIPPED,
+    allow_commands: bool = False,
+    on_progress: Callable[[int], object] | None = None,
+) -> tuple[list[tuple[str, float]], Tally]:
+    """Write each utterance's times into `out`. Gives the ids with their scores, the worst first."""
+    if format not in get_args(Format):
+        raise ConfigError(f"format is {format!r}. Choose from: {', '.join(get_args(Format))}.")
+    recognizer.spec.description.check_aligns()
+    folder, tally, scores = Path(out), Tally(), []
+    names = {"ctm": ["words.ctm", "tokens.ctm"], "json": ["alignments.jsonl"]}.get(format, [])
+    with contextlib.ExitStack() as stack:
+        streams = [stack.enter_context(files.atomic_write(folder / name)) for name in names]
+        for utterance, alignment in _alignments(recognizer, corpus, tally, allow_commands):
+            scores.append((utterance.id, alignment.score))
+            if format == "textgrid":
+                files.write_text(
+                    folder / f"{_file_name(utterance.id)}.TextGrid", as_textgrid(alignment)
+                )
+            elif format == "json":
+                line = json.dumps({"id": utterance.id, **alignment.as_dict()}, ensure_ascii=False)
+                streams[0].write(f"{line}\n".encode())
+            else:
+                for stream, tier in zip(streams, (alignment.words, alignment.tokens), strict=True):
+                    stream.write(
+                        as_ctm(tier, as_line(utterance.id, ""), utterance.channel or 0).encode()
+                    )
+            if on_progress:
+                on_progress(len(scores))
+        tally.check(corpus, max_skipped, "--max-skipped")
+    scores.sort(key=lambda pair: pair[1])
+    files.write_text(
+        folder / SCORES_FILE, "".join(f"{as_line(id, f'{n:.3f}')}\n" for id, n in scores)
+    )
+    tally.write(folder / "skipped.jsonl")
+    return scores, tally
+
+
+def _alignments(
+    recognizer: Recognizer, corpus: Corpus, tally: Tally, allow_commands: bool
+) -> Iterator[tuple[Utterance, Alignment]]:
+    for group in read_groups(recognizer, corpus, tally, allow_commands):
+        for utterance, _, pieces in group:
+            try:
+                yield utterance, recognizer.align_pieces(pieces, utterance.text)
+            except UtteranceError as error:
+                tally.used -= 1
+                tally.problems.append(Problem.of(error, utterance.id))
+
+
+def _file_name(id: str) -> str:
+    """An id may have slashes and dots, and must not choose a folder."""
+    name = quote(id, safe=" ").replace(".", "%2E", id.startswith("."))
+    return (
+        name
+        if len(name) <= _LONGEST_NAME
+        else f"{name[:180]}-{xxhash.xxh3_64_hexdigest(name.encode())}"
+    )
+
+
+def as_textgrid(alignment: Alignment) -> str:
+    """Praat's long text form, with a tier of words and one of tokens."""
+    span = "xmin = 0", f"xmax = {alignment.duration}"
+    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *span]
+    lines += "tiers? <exists>", "size = 2", "item []:"
+    for number, (name, tier) in enumerate(
+        {"words": alignment.words, "tokens": alignment.tokens}.items(), 1
+    ):
+        intervals = list(_without_gaps(tier, alignment.duration))
+        head = (
+            'class = "IntervalTier"',
+            f'name = "{name}"',
+            *span,
+            f"intervals: size = {len(intervals)}",
+        )
+        lines += f"    item [{number}]:", *(8 * " " + each for each in head)
+        for at, (text, start, end) in enumerate(intervals, 1):
+            fields = (
+                f"xmin = {start}",
+                f"xmax = {end}",
+                'text = "{}"'.format(text.replace('"', '""')),
+            )
+            lines += f"        intervals [{at}]:", *(12 * " " + each for each in fields)
+    return "\n".join(lines) + "\n"
+
+
+def _without_gaps(tier: Sequence[Word], duration: float) -> Iterator[tuple[str, float, float]]:
+    reached = 0.0
+    for text, start, end, _ in (*tier, Word("", duration, duration, 0)):
+        if start > reached:
+            yield "", reached, start
+        if end > start:
+            yield text, start, end
+        reached = end

@@ -1,0 +1,34 @@
+"""The state with which each kind of encoder takes a stream."""
+
+from typing import Any
+
+from harken.errors import ConfigError
+from harken.models.description import Stepping
+from harken.models.layers.config import EncoderConfig
+
+
+def stepping_of(encoder: Any) -> Stepping:
+    """Of an `EncoderConfig` or a `RecurrentConfig`; see the `step` of each encoder."""
+    if not isinstance(encoder, EncoderConfig):
+        if encoder.bidirectional:
+            raise _cannot("bidirectional=false")
+        shape = (encoder.layers, 1, encoder.width)
+        return Stepping(encoder.subsampling, [shape] * (1 + (encoder.kind == "lstm")), 0)
+    is_conformer = encoder.kind == "conformer"
+    if is_conformer and not encoder.causal:
+        raise _cannot("causal=true")
+    if not encoder.dynamic_chunks:
+        raise _cannot("dynamic_chunks=true")
+    front, size = (encoder.blocks, 1, encoder.heads, 0), encoder.width // encoder.heads
+    shapes = [(*front, size * (1 + (encoder.positions == "key"))), (*front, size)]
+    if is_conformer and encoder.conv_kernel > 1:
+        return Stepping(
+            encoder.subsampling, [*shapes, (*front[:2], encoder.conv_kernel - 1, encoder.width)], 2
+        )
+    return Stepping(encoder.subsampling, list(shapes), 2)
+
+
+def _cannot(setting: str) -> ConfigError:
+    return ConfigError(
+        f"This model needs whole utterances. Train one with model.encoder.{setting}."
+    )

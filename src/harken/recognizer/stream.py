@@ -1,0 +1,143 @@
+"""Recognising samples as they arrive."""
+
+import copy
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from harken.audio.blocks import Resampler
+from harken.audio.decoding import HIGHEST_RATE, LOWEST_RATE
+from harken.audio.samples import from_array
+from harken.errors import ConfigError, DataError
+from harken.features import FeatureStream
+from harken.features.front_end import FrontEnd
+from harken.features.options import FbankOptions
+from harken.recognizer.listeners import Backend, CachingListener, WindowListener
+from harken.recognizer.transcript import Transcript, joined, placed
+from harken.search.partial import CtcPartial, GraphPartial
+from harken.text.scripts import join_words
+
+if TYPE_CHECKING:
+    from harken.recognizer.decoder import Decoder
+
+USUAL_CHUNK = 16
+_EMPTY_SECONDS = 5  # of an utterance without words, after which it starts afresh
+_SHORT_PAUSE_SECONDS, _OVERTIME_SECONDS = 0.5, 10  # for ending one that has grown long
+
+
+class Stream:
+    """`Recognizer.stream` makes one. It serves one source of audio, and one thread at a time."""
+
+    def __init__(
+        self, decoder: "Decoder", backend: Backend, sample_rate: float, endpointing: bool
+    ) -> None:
+        self._spec = spec = decoder.spec
+        self._stepping = spec.description.stepping()
+        if not LOWEST_RATE <= sample_rate <= HIGHEST_RATE:
+            raise ConfigError(
+                f"sample_rate is {sample_rate}. Give {LOWEST_RATE:,} to {HIGHEST_RATE:,} Hz."
+            )
+        self._features = _feature_stream(spec.features)
+        self._decoder, self._backend, self._endpointing = copy.copy(decoder), backend, endpointing
+        if self._stepping and not decoder.options.chunk:
+            self._decoder.options = decoder.options.changed({"chunk": USUAL_CHUNK})
+        self._options = options = self._decoder.options
+        self._resampler, self._rate = (
+            Resampler(sample_rate, spec.features.sample_frequency),
+            sample_rate,
+        )
+        self._longest = options.piece_seconds if endpointing else decoder.whole_seconds
+        self._partial = (
+            GraphPartial(options, decoder.guide)
+            if decoder.graph
+            else CtcPartial(options, decoder.guide)
+        )
+        self._ended: list[Transcript] = []
+        self._start = self._samples = 0  # the utterance's first feature frame, and all that came
+        self._is_finished = False
+        self._begin(np.empty((0, spec.features.size), np.float32))
+
+    def accept(self, samples: ArrayLike) -> Transcript:
+        """Take floats in [-1, 1] or 16-bit integers, and give the transcript so far.
+
+        With endpointing that is the present utterance's. When utterances have ended, it is theirs
+        instead, with `is_final` set; they are then forgotten.
+        """
+        self._check_open()
+        mono, second = from_array(samples), round(self._rate)
+        for at in range(0, len(mono), second):
+            self._samples += len(block := mono[at : at + second])
+            self._take(self._features.accept(self._resampler.accept(block)))
+        if self._endpointing and self._ended:
+            return self._hand_over()
+        texts = [*(each.text for each in self._ended), self._decoder.text_of(self._partial.tokens)]
+        return Transcript(join_words(texts), is_final=False)
+
+    def finish(self) -> Transcript:
+        """Flush what is held, and give all that has not been handed over."""
+        self._check_open()
+        self._is_finished = True
+        self._take(self._features.accept(self._resampler.accept(np.empty(0, np.float32), True)))
+        self._take(self._features.finish())
+        self._end_utterance(flush=True)
+        return self._hand_over()
+
+    def _check_open(self) -> None:
+        if self._is_finished:
+            raise DataError("This stream is finished. Make a new one for more samples.")
+
+    def _hand_over(self) -> Transcript:
+        ended, self._ended = self._ended or [self._decoder.nothing()], []
+        return joined(ended)
+
+    def _begin(self, features: np.ndarray) -> None:
+        backend, options, bins = self._backend, self._options, self._spec.features.size
+        self._listener = (
+            CachingListener(backend, self._stepping, options, bins)
+            if self._stepping
+            else WindowListener(backend, self._decoder.subsampling, options, bins)
+        )
+        self._listener.accept(features)
+        self._partial.reset()
+
+    def _take(self, features: np.ndarray) -> None:
+        self._listener.accept(features)
+        while (encoded := self._listener.advance()) is not None:
+            self._partial.advance(encoded)
+            if self._has_ended():
+                self._end_utterance(flush=False)
+
+    def _seconds(self, features: int) -> float:
+        return float(features * self._spec.features.frame_shift / 1000)
+
+    def _has_ended(self) -> bool:
+        length = self._seconds(self._listener.taken)
+        pause = self._partial.quiet_frames * self._decoder.frame_seconds
+        if length > self._longest:
+            is_pause = pause >= min(_SHORT_PAUSE_SECONDS, self._options.endpoint_seconds)
+            return is_pause or length >= self._longest + _OVERTIME_SECONDS
+        wait = self._options.endpoint_seconds if self._partial.tokens else _EMPTY_SECONDS
+        return self._endpointing and pause >= wait
+
+    def _end_utterance(self, flush: bool) -> None:
+        (encoded, rest), decoder = self._listener.close(flush), self._decoder
+        start, self._start = self._seconds(self._start), self._start + self._listener.taken
+        if encoded is not None:
+            (said,) = decoder.decode(encoded, self._options, decoder.guide, timed=True)
+            end = self._samples / self._rate if flush else self._seconds(self._start)
+            if said.text:
+                self._ended.append(placed(said, start, end))
+        self._begin(rest)
+
+
+def _feature_stream(features: object) -> FeatureStream:
+    """With the same dither as for a whole recording."""
+    if isinstance(features, FbankOptions):
+        return FeatureStream(
+            "fbank", features.sample_frequency, **features.model_dump() | {"dither": 0}
+        )
+    if not isinstance(features, FrontEnd) or features.pitch:
+        raise ConfigError("This model's features cannot be computed live. Transcribe whole files.")
+    kind = "mfcc" if features.mfcc else "fbank"
+    return FeatureStream(kind, features.sample_frequency, seed=0, **features.spectral.model_dump())

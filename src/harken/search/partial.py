@@ -1,0 +1,57 @@
+"""The best words so far of an utterance whose frames are still arriving."""
+
+import numpy as np
+
+from harken.search.ctc import PrefixSearch
+from harken.search.graph import PAUSE
+from harken.search.interfaces import BLANK_ID, Candidates, Encoded, Guide
+from harken.search.options import DecodeOptions
+
+
+def _quiet_after(earlier: int, is_spoken: np.ndarray) -> int:
+    return int(is_spoken[::-1].argmax()) if is_spoken.any() else earlier + len(is_spoken)
+
+
+class CtcPartial:
+    """By the CTC head, whichever search has the last word.
+
+    Attributes:
+        quiet_frames: those since the last token.
+    """
+
+    def __init__(self, options: DecodeOptions, guide: Guide) -> None:
+        self._beam, self._text = options.beam, guide.text
+
+    def reset(self) -> None:
+        self._search = PrefixSearch(self._beam, self._text)
+        self.tokens: tuple[int, ...] = ()
+        self.quiet_frames = 0
+
+    def advance(self, encoded: Encoded) -> None:
+        frames = Candidates(*(each[0] for each in encoded.ctc_candidates(self._beam)))
+        self._search.advance(frames)
+        self.tokens = self._search.hypotheses()[0].tokens
+        self.quiet_frames = _quiet_after(self.quiet_frames, frames.tokens[:, 0] != BLANK_ID)
+
+
+class GraphPartial:
+    """The same for a graph, whose tokens are its words."""
+
+    def __init__(self, options: DecodeOptions, guide: Guide) -> None:
+        from harken.search.graph_decoder import GraphDecoder  # loads Numba
+
+        assert guide.graph
+        self._decoder = GraphDecoder(guide.graph, options.changed({"lattice_beam": 0}))
+
+    def reset(self) -> None:
+        self._decoder.reset()
+        self.tokens: tuple[int, ...] = ()
+        self.quiet_frames = 0
+
+    def advance(self, encoded: Encoded) -> None:
+        self._decoder.advance(encoded.ctc_log_probs()[0])
+        lattice = self._decoder.lattice(has_ended=False)
+        links = next(lattice.paths()).links
+        labels = lattice.labels[links]
+        self.tokens = tuple(lattice.words_of(links))
+        self.quiet_frames = _quiet_after(0, self._decoder.graph.roles[labels[labels != 0]] != PAUSE)
