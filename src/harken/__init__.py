@@ -32,6 +32,7 @@ _PACKAGES = {
     "importers",
     "kaldi",
     "losses",
+    "serve",
     "streamdata",
     "tasks",
     "text",

@@ -150,6 +150,11 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+def check_free(folder: Path) -> None:
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise DataError(f"{folder} exists already. Remove it, or choose another name.")
+
+
 def is_empty(folder: Path) -> bool:
     """Whether the folder holds nothing but hidden files."""
     return all(path.name.startswith(".") for path in folder.iterdir())

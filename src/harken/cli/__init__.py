@@ -16,6 +16,7 @@ from harken.cli import (
     inspect_command,
     lm_command,
     model_commands,
+    serve_command,
     train_command,
     transcribe_command,
 )
@@ -42,6 +43,7 @@ for command in (
     corpus_commands.features,
     import_command.import_,
     export_command.export,
+    serve_command.serve,
 ):
     app.command(command.__name__.rstrip("_"))(command)
 

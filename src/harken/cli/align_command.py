@@ -32,7 +32,9 @@ def align(
     recognizer = harken.load(model, device, allow_commands=allow_commands)
     limits = flags.given(max_skipped=max_skipped, allow_commands=allow_commands)
     with progress("Aligning") as advance:
-        scores, tally = align_corpus(recognizer, corpus, out, format, on_progress=advance, **limits)
+        scores, tally = align_corpus(
+            recognizer, corpus, out, [format], on_progress=advance, **limits
+        )
     note(tally.describe())
     worst = (f"{score:8.3f}  {id}" for id, score in scores[:_SHOWN])
     result("\n".join([f"Wrote {out}. The transcripts that fit worst (0 is perfect):", *worst]))

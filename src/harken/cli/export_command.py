@@ -5,34 +5,48 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from harken.cli import flags
 from harken.cli.output import note, result
-from harken.errors import DataError
+from harken.errors import ConfigError
 
 
 def export(
-    model: Annotated[Path, Argument(help="A Kaldi network: final.mdl, final.raw or final.nnet.")],
-    out: Annotated[Path, Argument(help="The ONNX file to write.")],
+    model: Annotated[Path, Argument(help="A model, or a Kaldi network such as final.mdl.")],
+    out: Annotated[Path, Argument(help="The folder to make; for a Kaldi network, the ONNX file.")],
     settings: Annotated[
         list[str] | None,
         Argument(
             metavar="[KEY=VALUE]...",
-            help="Options of load_nnet, such as frame_subsampling_factor=3.",
+            help="For a Kaldi network: options of load_nnet, such as frame_subsampling_factor=3.",
         ),
     ] = None,
+    int8: Annotated[bool, Option("--int8", help="Smaller and quicker, by 8-bit weights.")] = False,
     with_lengths: Annotated[
-        bool, Option("--with-lengths", help="Add an input for the lengths in a padded batch.")
+        bool, Option("--with-lengths", help="For a Kaldi network: an input for a batch's lengths.")
     ] = False,
+    allow_commands: flags.AllowCommands = False,
 ) -> None:
-    """Write a Kaldi network as ONNX, for any batch size and length, and check it in ONNX Runtime.
+    """Write a model as ONNX, for any batch size and length, and check it against PyTorch.
 
-    Example: harken export exp/chain/tdnn/final.mdl tdnn.onnx frame_subsampling_factor=3
+    Example: harken export run run-onnx --int8
     """
-    from harken.export import export_nnet
+    from harken.export import export_model, export_nnet
     from harken.kaldi.nnet.options import NnetOptions
     from harken.settings import parse_flat_overrides
 
-    if model.is_dir():
-        raise DataError(f"{model} is a folder. Export takes a Kaldi network, such as final.mdl.")
+    if (
+        model.is_dir()
+        or model.suffix in (".pt", ".pdparams")
+        or (out.suffix.lower() != ".onnx" and not model.exists())
+    ):
+        if settings or with_lengths:
+            raise ConfigError(f"{model} is no Kaldi network's file. Give the final.mdl itself.")
+        gaps = export_model(model, out, int8=int8, allow_commands=allow_commands)
+        within = f"{100 * max(gaps.values()):.1f} %" if int8 else f"{max(gaps.values()):.1e}"
+        result(f"{out}: within {within} of PyTorch on other batch sizes and lengths.")
+        return
+    if int8:
+        raise ConfigError("--int8 is for model folders. Leave it out.")
     options = parse_flat_overrides(settings or [])
     NnetOptions.parse(options, "KEY=VALUE")
     if (

@@ -1,8 +1,9 @@
 """Aligning a corpus, and the files that this gives."""
 
 import contextlib
+import functools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, get_args
 from urllib.parse import quote
@@ -28,34 +29,33 @@ def align_corpus(
     recognizer: Recognizer,
     corpus: Corpus,
     out: str | Path,
-    format: Format = "ctm",
+    formats: Collection[str] = ("ctm",),
     *,
     max_skipped: float = MAX_SKIPPED,
     allow_commands: bool = False,
     on_progress: Callable[[int], object] | None = None,
 ) -> tuple[list[tuple[str, float]], Tally]:
     """Write each utterance's times into `out`. Gives the ids with their scores, the worst first."""
-    if format not in get_args(Format):
-        raise ConfigError(f"format is {format!r}. Choose from: {', '.join(get_args(Format))}.")
+    if not set(formats) <= set(get_args(Format)):
+        raise ConfigError(f"formats is {formats!r}. Give a list of: {', '.join(get_args(Format))}.")
     recognizer.spec.description.check_aligns()
     folder, tally, scores = Path(out), Tally(), []
-    names = {"ctm": ["words.ctm", "tokens.ctm"], "json": ["alignments.jsonl"]}.get(format, [])
     with contextlib.ExitStack() as stack:
-        streams = [stack.enter_context(files.atomic_write(folder / name)) for name in names]
+        stream = functools.cache(
+            lambda name: stack.enter_context(files.atomic_write(folder / name))
+        )
         for utterance, alignment in _alignments(recognizer, corpus, tally, allow_commands):
-            scores.append((utterance.id, alignment.score))
-            if format == "textgrid":
-                files.write_text(
-                    folder / f"{_file_name(utterance.id)}.TextGrid", as_textgrid(alignment)
+            id, channel = utterance.id, utterance.channel or 0
+            scores.append((id, alignment.score))
+            if "textgrid" in formats:
+                files.write_text(folder / f"{_file_name(id)}.TextGrid", as_textgrid(alignment))
+            if "json" in formats:
+                line = json.dumps({"id": id, **alignment.as_dict()}, ensure_ascii=False)
+                stream("alignments.jsonl").write(f"{line}\n".encode())
+            for tier in ("words", "tokens") * ("ctm" in formats):
+                stream(f"{tier}.ctm").write(
+                    as_ctm(getattr(alignment, tier), as_line(id, ""), channel).encode()
                 )
-            elif format == "json":
-                line = json.dumps({"id": utterance.id, **alignment.as_dict()}, ensure_ascii=False)
-                streams[0].write(f"{line}\n".encode())
-            else:
-                for stream, tier in zip(streams, (alignment.words, alignment.tokens), strict=True):
-                    stream.write(
-                        as_ctm(tier, as_line(utterance.id, ""), utterance.channel or 0).encode()
-                    )
             if on_progress:
                 on_progress(len(scores))
         tally.check(corpus, max_skipped, "--max-skipped")

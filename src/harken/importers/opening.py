@@ -84,9 +84,7 @@ def import_model(
     """
     from harken.models.network import load_network, write_tensors
 
-    target = Path(out)
-    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
-        raise DataError(f"{target} exists already. Remove it, or choose another name.")
+    files.check_free(target := Path(out))
     path = _fetched(Path(source))
     if not (toolkit := toolkit_of(path)) and is_model(path):
         raise DataError(f"{path} is a Harken model already. Use it as it is.")

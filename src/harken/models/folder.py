@@ -55,6 +55,10 @@ class ModelSpec:
     def weights_file(self) -> Path:
         return self.foreign.path if self.foreign else (self.folder or Path()) / WEIGHTS_FILE
 
+    @property
+    def is_exported(self) -> bool:
+        return bool(self.folder and (self.folder / "encoder.onnx").is_file())
+
     def file(self, name: str) -> Path:
         if name not in self.files:
             raise DataError(
@@ -131,6 +135,7 @@ def describe_model(spec: ModelSpec) -> dict[str, Any]:
     """The main facts of a model, without loading its weights."""
     facts = {
         "family": spec.family,
+        "runtime": "ONNX" if spec.is_exported else "PyTorch",
         "weights": None,
         "sample_rate": round(getattr(spec.features, "sample_frequency", 0)) or None,
         "bins": spec.features.size or None,

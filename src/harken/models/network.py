@@ -28,6 +28,8 @@ class Network(nn.Module):
     @classmethod
     def load(cls, spec: ModelSpec) -> Self:
         """With the weights of the spec's folder. Nothing loads in part."""
+        if spec.is_exported:
+            raise DataError(f"{spec.folder} is an export. Here, give the model that it came from.")
         with torch.random.fork_rng(devices=[]):
             network = cls(spec)
         path = spec.weights_file

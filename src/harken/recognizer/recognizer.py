@@ -1,6 +1,7 @@
 """From audio to a transcript."""
 
 import contextlib
+import copy
 import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +22,7 @@ from harken.models.folder import ModelSpec
 from harken.recognizer.aligning import Alignment, align_scores
 from harken.recognizer.decoder import Decoder
 from harken.recognizer.listeners import Backend
+from harken.recognizer.onnx_backend import OnnxNetwork
 from harken.recognizer.stitching import stitch
 from harken.recognizer.stream import Stream
 from harken.recognizer.transcript import Transcript, joined
@@ -66,6 +68,14 @@ class Recognizer:
     @property
     def has_word_times(self) -> bool:
         return self.spec.description.has_word_times
+
+    def in_language(self, language: str) -> "Recognizer":
+        """The same model, for another `language` option. Nothing is loaded again."""
+        other = copy.copy(self)
+        other.decoder = copy.copy(self.decoder)
+        other.decoder.options = self.options.changed({"language": language})
+        self.spec.description.search(other.options)
+        return other
 
     def transcribe(
         self,
@@ -259,6 +269,8 @@ def load(
             import. `allow_commands` lets it import any.
     """
     spec = open_model(model, allow_commands, family)
+    if spec.is_exported:
+        return Recognizer(spec, OnnxNetwork(spec, device), options)
     from harken.models.network import load_network  # PyTorch loads only for a PyTorch model
 
     return Recognizer(spec, load_network(spec, device), options)

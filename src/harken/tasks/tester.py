@@ -4,7 +4,7 @@ from pathlib import Path
 from harken import files
 from harken.errors import ConfigError
 from harken.evaluation import Evaluation, evaluate
-from harken.recognizer import Recognizer, load
+from harken.recognizer import Recognizer
 from harken.training.trainer import Trainer
 
 
@@ -15,18 +15,7 @@ class Tester(Trainer):
     recognizer: Recognizer
 
     def setup(self) -> None:
-        args = self.args
-        model, options = args.checkpoint_path or args.output, self.recipe.config.decode
-        # The caller has named the family, so the model folder may name it too.
-        self.recognizer = load(
-            model,
-            args.device,
-            options,
-            allow_commands=args.allow_commands,
-            family=self.recipe.config.family,
-        )
-
-        self.check_family(self.recognizer.spec.family)
+        self.recognizer = self.load_recognizer()
 
     def run(self) -> None:
         raise ConfigError("A Tester does not train. Call run_test, or use the family's Trainer.")

@@ -31,8 +31,8 @@ class RunArguments:
         dev: None holds a part of `train` out.
         init: a model to start from.
         device: None takes CUDA if there is one.
-        test, checkpoint_path, result_file: for a `Tester`: its corpus, a model other than the
-            run's, and where to write.
+        test, checkpoint_path, result_file, export_path: for testing, aligning and exporting: the
+            corpus, a model other than the run's, and where to write.
     """
 
     output: str | Path
@@ -42,6 +42,7 @@ class RunArguments:
     test: str | Path | None = None
     checkpoint_path: str | Path | None = None
     result_file: str | Path | None = None
+    export_path: str | Path | None = None
     device: str | None = None
     allow_commands: bool = False
 

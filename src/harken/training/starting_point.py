@@ -49,6 +49,7 @@ class StartingPoint:
         return load_network(self.spec, "cpu")
 
     def fingerprint(self) -> str:
+        _ = self.network  # a fault in it shows before any corpus is packed
         with files.open_binary(self.spec.weights_file) as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()[:16]  # type: ignore[call-overload]
 

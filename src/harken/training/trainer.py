@@ -17,9 +17,11 @@ from harken import files, text
 from harken.collate import CommonCollateFn
 from harken.corpus.pool import in_groups
 from harken.errors import ConfigError, TrainingError
+from harken.evaluation import align_corpus
+from harken.export import export_model
 from harken.models.folder import ModelSpec
 from harken.models.network import build_network
-from harken.recognizer import Recognizer
+from harken.recognizer import Recognizer, load
 from harken.recognizer.decoder import Decoder
 from harken.streamdata.audio_stages import LABEL_PADDING, Batch
 from harken.streamdata.seeds import random_stream
@@ -216,6 +218,45 @@ class Trainer:
         self._report_skipped()
         if state.wer_before is not None:
             report_gain(state.wer_before, best, self.config.train.normalize)
+
+    def run_export(self) -> None:
+        """Export `args.checkpoint_path`, or else the run's final model, to `args.export_path`."""
+        if not self.args.export_path:
+            raise ConfigError("There is nowhere to export to. Set args.export_path.")
+        self.export()
+
+    def export(self) -> None:
+        args, trusted = self.args, self.recipe.config.family
+        model, out = args.checkpoint_path or args.output, str(args.export_path)
+        export_model(model, out, family=trusted, allow_commands=args.allow_commands)
+
+    def run_align(self) -> None:
+        """Align `args.test` with that model, into the folder `args.result_file`, in each format."""
+        if not (self.args.test and self.args.result_file):
+            raise ConfigError(
+                "Aligning needs a corpus and a folder. Set args.test and result_file."
+            )
+        self.align()
+
+    def align(self) -> None:
+        args = self.args
+        corpus, out = str(args.test), str(args.result_file)
+        align_corpus(
+            self.load_recognizer(),
+            corpus,
+            out,
+            ("ctm", "textgrid", "json"),
+            allow_commands=args.allow_commands,
+        )
+
+    def load_recognizer(self) -> Recognizer:
+        """`args.checkpoint_path`, or else the run's final model, with the recipe's `decode`."""
+        args, config = self.args, self.recipe.config
+        # The caller has named the family, so the model folder may name it too.
+        trust: dict[str, Any] = {"allow_commands": args.allow_commands, "family": config.family}
+        recognizer = load(args.checkpoint_path or args.output, args.device, config.decode, **trust)
+        self.check_family(recognizer.spec.family)
+        return recognizer
 
     def _report_skipped(self) -> None:
         for role, split in (("train", self.data.train), ("dev", self.data.dev)):

@@ -38,7 +38,8 @@ class RecurrentBlock(nn.Module):
 def _reversed(frames: Tensor, lengths: Tensor) -> Tensor:
     """Each item's real frames in reverse order, still before its padding."""
     time = frames.shape[1]
-    places = (lengths[:, None] - 1 - torch.arange(time, device=frames.device)) % time
+    places = lengths[:, None] - 1 - torch.arange(time, device=frames.device)
+    places = torch.where(places < 0, places + time, places)
     return frames.gather(1, places[..., None].expand_as(frames))
 
 
@@ -65,7 +66,7 @@ class RecurrentEncoder(nn.Module):
         frames = self.subsampling(self.normalisation(features).masked_fill(padding, 0))
         lengths = self.config.subsampling.output_frames(lengths)
         states, pieces = [None] * len(self.blocks), []
-        for piece in self.dropout(frames).split(chunk or frames.shape[1], 1):
+        for piece in self.dropout(frames).split(chunk, 1) if chunk else [self.dropout(frames)]:
             for index, block in enumerate(self.blocks):
                 piece, states[index] = block(piece, lengths, states[index])
             pieces.append(piece)

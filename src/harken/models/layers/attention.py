@@ -87,7 +87,7 @@ class SourceAttention(nn.Module):
         An utterance's hypotheses are adjacent rows. They are attended as one long query, so
         the source is never copied for each.
         """
-        query = self.project_query(tokens).reshape(len(source[0]), -1, tokens.shape[-1])
+        query = self.project_query(tokens).reshape(source[0].shape[0], -1, tokens.shape[-1])
         (query,) = _split_heads(query, 1, self.heads)
         attended = scaled_dot_product_attention(query, *source, mask)
         return self.out(_join_heads(attended)).reshape(tokens.shape)

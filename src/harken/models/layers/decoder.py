@@ -79,13 +79,18 @@ class Decoder(nn.Module):
         return Source(projected, masks.real_frames(lengths, time)[:, None, None])
 
     def forward(
-        self, tokens: Tensor, source: Source, past: list[KeysAndValues] | None = None
+        self,
+        tokens: Tensor,
+        source: Source,
+        past: list[KeysAndValues] | None = None,
+        places: Tensor | None = None,
     ) -> tuple[Tensor, list[KeysAndValues]]:
         """Predict the token after each token.
 
         Args:
             tokens: (batch * hypotheses, length), padded on the right with any valid id.
             past: what the call for the tokens before these returned.
+            places: if only these of the tokens' predictions are wanted.
 
         Returns:
             (batch * hypotheses, length, vocabulary) logits, and the next call's `past`.
@@ -100,4 +105,4 @@ class Decoder(nn.Module):
             block_past = past[index] if past else None
             hidden, cache = block(hidden, mask, source.blocks[index], source.mask, block_past)
             present.append(cache)
-        return self.out(self.final_norm(hidden)), present
+        return self.out(self.final_norm(hidden if places is None else hidden[:, places])), present

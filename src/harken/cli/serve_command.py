@@ -1,0 +1,50 @@
+"""`serve`."""
+
+import os
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from harken.cli import flags
+from harken.cli.decoding_flags import load, with_decoding_flags
+from harken.cli.output import note
+from harken.errors import ConfigError
+
+
+@with_decoding_flags
+def serve(
+    model: flags.Model,
+    limits: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[KEY=VALUE]...",
+            help="Limits: upload_mb, file_seconds, stream_seconds, connections, idle_seconds.",
+        ),
+    ] = None,
+    decoding: dict[str, Any] | None = None,
+    host: Annotated[str, Option(help="0.0.0.0 opens it to the network.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any that is free.")] = 8000,
+    api_key: Annotated[
+        str | None, Option(help="Which clients must send. [default: $HARKEN_API_KEY, or none]")
+    ] = None,
+    device: flags.Device = None,
+    allow_commands: flags.AllowCommands = False,
+) -> None:
+    """Serve a model: a page, OpenAI's route for files, and a WebSocket for live audio.
+
+    Example: harken serve run --port 8000
+    """
+    from harken.serve import Limits, make_server
+    from harken.serve.limits import is_loopback
+    from harken.settings import parse_flat_overrides
+
+    checked = Limits.parse(parse_flat_overrides(limits or []), "KEY=VALUE")
+    if (key := os.environ.get("HARKEN_API_KEY") if api_key is None else api_key) == "":
+        raise ConfigError("The API key is empty. Give one, or unset HARKEN_API_KEY.")
+    server, socket = make_server(
+        load(model, device, allow_commands, decoding), host, port, checked, key
+    )
+    if not key and not is_loopback(host):
+        note("Anyone who can reach this machine may use it. HARKEN_API_KEY sets a key.")
+    note(f"Listening on http://{f'[{host}]' if ':' in host else host}:{socket.getsockname()[1]}")
+    server.run([socket])

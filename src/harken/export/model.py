@@ -1,0 +1,55 @@
+"""A model folder whose network runs in ONNX Runtime."""
+
+import logging
+import os
+import shutil
+from pathlib import Path
+
+import torch
+
+from harken import files
+from harken.errors import ConfigError
+from harken.export import onnx_files
+from harken.export.parts import parts_of
+from harken.importers.opening import open_model
+from harken.models.network import load_network
+from harken.recognizer import tuned_weights
+
+log = logging.getLogger(__name__)
+
+
+def export_model(
+    model: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    int8: bool = False,
+    family: str | None = None,
+    allow_commands: bool = False,
+) -> dict[str, float]:
+    """Write a folder that `harken.load` opens without PyTorch.
+
+    Returns:
+        For each file, its largest difference from PyTorch on sizes that were not traced. With
+        `int8`, that is the root of the mean squared difference, as a share of the outputs' own.
+    """
+    onnx_files.require_extra()
+    files.check_free(target := Path(out))
+    spec, gaps = open_model(model, allow_commands, family), {}
+    if not spec.description.exports:
+        raise ConfigError(
+            f"A {spec.family} model cannot be exported as a folder. docs/using.md lists those that "
+            "can; of a Kaldi model, give the final.mdl."
+        )
+    network = load_network(spec, "cpu").requires_grad_(False)
+    with files.atomic_folder(target) as folder, torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        spec.save(folder)
+        for name, module, inputs, free_axes, outputs in parts_of(network, spec):
+            log.info("Exporting %s", path := f"{name}.onnx")
+            trials = [inputs(trial) for trial in (1, 2, 3)]
+            gaps[path] = onnx_files.write_checked(
+                module, folder / path, inputs(0), free_axes, trials, {}, outputs, int8
+            )
+        if spec.folder and (tuned := spec.folder / tuned_weights.FILE).exists():
+            shutil.copyfile(tuned, folder / tuned.name)
+    return gaps

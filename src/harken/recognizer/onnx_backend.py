@@ -1,0 +1,209 @@
+"""An exported model's network in ONNX Runtime, as the searches see it. PyTorch is not loaded."""
+
+import functools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harken.errors import ConfigError, DataError, import_extra
+from harken.models.folder import ModelSpec
+from harken.models.frame_scores import FrameScores
+from harken.search import DecodeOptions
+from harken.search.alignment import Placement
+from harken.search.interfaces import BLANK_ID, Candidates
+
+ENCODER, STEP, HEAD = "encoder", "encoder_step", "head"
+DECODER, REVERSE_DECODER, PREDICTOR, JOINER = "decoder", "reverse_decoder", "predictor", "joiner"
+NO_LIMIT = 2**30  # as a chunk's size, or a number of chunks
+
+
+def _best(scores: np.ndarray, count: int) -> Candidates:
+    from harken.search.pruning import best_tokens  # loads Numba
+
+    return best_tokens(scores, count)
+
+
+class OnnxNetwork:
+    """A `Backend`. Each file is opened when it is first needed."""
+
+    def __init__(self, spec: ModelSpec, device: str | None) -> None:
+        if device not in (None, "auto", "cpu"):
+            raise ConfigError("An exported model runs on the CPU. Leave --device out.")
+        self._library = import_extra("onnxruntime", "onnx", "An exported model")
+        self.spec, self._folder, self._sessions = spec, spec.folder or Path(), dict[str, Any]()
+        self.end_id = spec.tokenizer.end_id
+        bins = self.session(ENCODER).get_inputs()[0].shape[-1]
+        tokens = self.session(DECODER if self.has(DECODER) else HEAD).get_outputs()[0].shape[-1]
+        if bins != spec.features.size or (
+            spec.description.learns_tokens and tokens != len(spec.tokenizer)
+        ):
+            raise DataError(f"{self._folder}: its files do not fit each other. Export it again.")
+
+    def has(self, name: str) -> bool:
+        return (self._folder / f"{name}.onnx").is_file()
+
+    def session(self, name: str) -> Any:
+        if name not in self._sessions:
+            settings, path = self._library.SessionOptions(), self._folder / f"{name}.onnx"
+            settings.log_severity_level = 4
+            threads = os.environ.get("OMP_NUM_THREADS", "")
+            settings.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
+            # The files take turns, so one's waiting threads would take the cores from the next.
+            settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+            try:
+                # From bytes, so that the file cannot name others to read.
+                self._sessions[name] = self._library.InferenceSession(
+                    path.read_bytes(), settings, ["CPUExecutionProvider"]
+                )
+            except Exception:  # its errors share no narrower class
+                raise DataError(f"{path} is missing or damaged. Export the model again.") from None
+        return self._sessions[name]
+
+    def run(self, name: str, *inputs: Any) -> list[np.ndarray]:
+        session = self.session(name)
+        names = [each.name for each in session.get_inputs()]
+        return list(session.run(None, dict(zip(names, map(np.asarray, inputs), strict=True))))
+
+    def adapt(self, features: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return list(features)
+
+    def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> "OnnxEncoded":
+        lengths = np.array([len(each) for each in features], np.int64)
+        padded = np.zeros((len(features), lengths.max(), features[0].shape[1]), np.float32)
+        for row, each in zip(padded, features, strict=True):
+            row[: len(each)] = each
+        limits = (
+            NO_LIMIT if each is None else min(each, NO_LIMIT)
+            for each in (options.chunk, options.left_chunks)
+        )
+        return OnnxEncoded(self, *self.run(ENCODER, padded, lengths, *limits))
+
+    def step(
+        self, features: np.ndarray, real: np.ndarray, offset: int, state: Sequence[Any]
+    ) -> tuple[np.ndarray, list[Any]]:
+        frames, *state = self.run(STEP, features[None], real[None], offset, *state)
+        return frames[0], list(state)
+
+    @property
+    def context(self) -> tuple[int, int]:
+        description: Any = self.spec.description
+        return (description.tdnnf.context,) * 2
+
+    def encoded(self, frames: np.ndarray) -> "OnnxEncoded":
+        return OnnxEncoded(self, frames[None], np.array([len(frames)]))
+
+
+@dataclass
+class OnnxEncoded:
+    """A `harken.search.interfaces.Encoded`."""
+
+    network: OnnxNetwork
+    frames: np.ndarray  # (batch, time, width)
+    lengths: np.ndarray
+
+    @functools.cached_property
+    def _scores(self) -> FrameScores:
+        return FrameScores(self.network.run(HEAD, self.frames)[0], self.lengths)
+
+    @property
+    def has_ctc(self) -> bool:
+        return self.network.has(HEAD)
+
+    def ctc_log_probs(self) -> np.ndarray:
+        return self._scores.scores
+
+    def ctc_candidates(self, count: int) -> Candidates:
+        return self._scores.ctc_candidates(count)
+
+    def place(self, item: int, tokens: Sequence[int]) -> Placement | None:
+        return self._scores.place(item, tokens)
+
+    def scorer(self, reverse: bool = False) -> "_Scorer | None":
+        decoder = getattr(self.network.spec.description, "decoder", None)
+        if not decoder or (reverse and not decoder.reverse_blocks):
+            return None
+        return _Scorer(self, REVERSE_DECODER if reverse else DECODER)
+
+    def joiner(self) -> "_Joiner":
+        return _Joiner(self.network, self.frames)
+
+
+class _Scorer:
+    """A state is the utterances that are left, and their (utterances, rows, length) tokens."""
+
+    def __init__(self, encoded: OnnxEncoded, name: str) -> None:
+        self._encoded, self._name, self.end_id = encoded, name, encoded.network.end_id
+
+    def _predict(self, utterances: Any, tokens: np.ndarray, first: int) -> np.ndarray:
+        """(rows, length - first, vocabulary)."""
+        own, places = self._encoded, np.arange(first, tokens.shape[2])
+        return own.network.run(
+            self._name, tokens, own.frames[utterances], own.lengths[utterances], places
+        )[0]
+
+    def init(self, rows_each: int) -> tuple[np.ndarray, np.ndarray]:
+        count = len(self._encoded.lengths)
+        return np.arange(count), np.empty((count, rows_each, 0), np.int64)
+
+    def step(self, state: Any, tokens: np.ndarray, count: int) -> tuple[Candidates, Any]:
+        utterances, earlier = state
+        history = np.concatenate([earlier, tokens.reshape(len(earlier), -1, 1)], 2)
+        return _best(self._predict(utterances, history, earlier.shape[2])[:, 0], count), (
+            utterances,
+            history,
+        )
+
+    def select(self, state: Any, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        utterances, history = state
+        owners, own = np.divmod(rows.reshape(-1, history.shape[1]), history.shape[1])
+        return utterances[owners[:, 0]], history[owners, own]
+
+    def score(self, sequences: Sequence[Sequence[Sequence[int]]]) -> list[np.ndarray]:
+        sizes = max(map(len, sequences)), max(len(each) for found in sequences for each in found)
+        tokens = np.full((len(sequences), sizes[0], sizes[1] + 2), self.end_id)
+        is_real = np.zeros((*tokens.shape[:2], sizes[1] + 1), bool)
+        for item, found in enumerate(sequences):
+            for row, each in enumerate(found):
+                tokens[item, row, 1 : len(each) + 1], is_real[item, row, : len(each) + 1] = (
+                    each,
+                    True,
+                )
+        log_probs = self._predict(slice(None), tokens[..., :-1], 0).reshape(*is_real.shape, -1)
+        totals = (np.take_along_axis(log_probs, tokens[..., 1:, None], 3)[..., 0] * is_real).sum(2)
+        return [row[: len(found)] for row, found in zip(totals, sequences, strict=True)]
+
+
+class _Joiner:
+    """A state is the predictor's output and state."""
+
+    def __init__(self, network: OnnxNetwork, frames: np.ndarray) -> None:
+        self._network, self._frames = network, frames
+
+    def init(self, rows: int) -> list[np.ndarray]:
+        inputs = self._network.session(PREDICTOR).get_inputs()
+        zeros = (
+            np.zeros((rows, *each.shape[1:]), "i8" if "int" in each.type else "f4")
+            for each in inputs
+        )
+        return self._network.run(PREDICTOR, *zeros)
+
+    def step(
+        self, state: Any, utterances: np.ndarray, times: np.ndarray, is_full: np.ndarray, count: int
+    ) -> Candidates:
+        (log_probs,) = self._network.run(JOINER, self._frames[utterances, times], state[0])
+        log_probs[is_full, BLANK_ID + 1 :] = -np.inf
+        return _best(log_probs, count)
+
+    def advance(self, state: Any, rows: np.ndarray, tokens: np.ndarray) -> list[np.ndarray]:
+        state, spoken = [each[rows] for each in state], tokens != BLANK_ID
+        if spoken.any():
+            news = self._network.run(
+                PREDICTOR, tokens[spoken], *(each[spoken] for each in state[1:])
+            )
+            for whole, part in zip(state, news, strict=True):
+                whole[spoken] = part
+        return list(state)

@@ -1,0 +1,12 @@
+"""A recogniser behind HTTP and a WebSocket. This needs the `serve` extra."""
+
+from harken.errors import import_extra
+
+for _package in ("fastapi", "prometheus_client", "python_multipart", "uvicorn", "websockets"):
+    import_extra(_package, "serve", "The server")
+
+from harken.serve.app import make_app  # noqa: E402
+from harken.serve.limits import Limits  # noqa: E402
+from harken.serve.server import make_server  # noqa: E402
+
+__all__ = ["Limits", "make_app", "make_server"]

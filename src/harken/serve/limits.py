@@ -1,0 +1,138 @@
+"""Who may use the server, and how much. All of it is checked before a request is read."""
+
+import asyncio
+import contextlib
+import ipaddress
+import secrets
+from urllib.parse import urlsplit
+
+from pydantic import Field, PositiveFloat, PositiveInt
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from harken.serve.metrics import Metrics
+from harken.settings import Settings
+
+_SLOWEST_BYTES_A_SECOND = 10_000
+
+
+class Limits(Settings):
+    upload_mb: PositiveFloat = Field(200, description="The size of a request.")
+    file_seconds: PositiveFloat = Field(7200, description="The length of an uploaded recording.")
+    stream_seconds: PositiveFloat = Field(4 * 3600, description="The audio of one WebSocket.")
+    connections: PositiveInt = Field(16, description="Uploads and streams at one time.")
+    idle_seconds: PositiveFloat = Field(30, description="How long a client may send nothing.")
+
+
+def refusal(status: int, message: str) -> JSONResponse:
+    """As OpenAI's clients read an error."""
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}.get(status, {})
+    error = {"message": message, "type": kind, "param": None, "code": None}
+    return JSONResponse({"error": error}, status, headers | {"Connection": "close"})
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+class Gate:
+    """Middleware for all but the page and `/health`.
+
+    Args:
+        is_local: it listens on loopback, so that any other `Host` is a web page's trick.
+    """
+
+    def __init__(
+        self, app: ASGIApp, limits: Limits, metrics: Metrics, api_key: str | None, is_local: bool
+    ) -> None:
+        self._app, self._limits, self._metrics = app, limits, metrics
+        self._key, self._is_local, self._open = api_key, is_local, 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not scope.get("path", "").startswith(("/v1/", "/metrics")):
+            return await self._app(scope, receive, send)
+        is_work = scope.get("method") != "GET"
+        if fault := self._fault(scope, is_work):
+            self._metrics.refusals.labels(fault[0]).inc()
+            return await refusal(*fault)(scope, receive, send)
+        self._metrics.connections.inc(is_work)
+        self._open += is_work
+        try:
+            await self._app(
+                scope, self._watched(receive) if scope["type"] == "http" else receive, send
+            )
+        finally:
+            self._open -= is_work
+            self._metrics.connections.dec(is_work)
+
+    def _fault(self, scope: Scope, is_work: bool) -> tuple[int, str] | None:
+        headers, limits = Headers(scope=scope), self._limits
+        if self._key and not any(
+            secrets.compare_digest(each, self._key.encode()) for each in _keys(scope)
+        ):
+            return 401, "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
+        if not self._key and not self._is_own_page(headers):
+            return 403, "Without an API key, other sites' pages and names are refused. Set one."
+        if (size := headers.get("content-length", "")).isdecimal() and int(
+            size[:20]
+        ) > self._most_bytes:
+            return 413, self._too_large
+        if is_work and self._open >= limits.connections:
+            return 503, f"All {limits.connections} connections are in use. Try again shortly."
+        return None
+
+    def _is_own_page(self, headers: Headers) -> bool:
+        try:
+            host, origin = headers.get("host", ""), headers.get("origin")
+            is_known = not self._is_local or is_loopback(urlsplit(f"//{host}").hostname)
+            return is_known and (origin is None or urlsplit(origin).netloc == host)
+        except ValueError:
+            return False
+
+    @property
+    def _most_bytes(self) -> float:
+        return self._limits.upload_mb * 1e6
+
+    @property
+    def _too_large(self) -> str:
+        return f"The limit of an upload is {self._limits.upload_mb:g} MB. Compress it, or cut it."
+
+    def _watched(self, receive: Receive) -> Receive:
+        idle, clock = self._limits.idle_seconds, asyncio.get_running_loop().time
+        size, started, has_ended = 0, clock(), False
+
+        async def watched() -> Message:
+            nonlocal size, has_ended
+            if has_ended:
+                return await receive()
+            # A trickle of bytes is as idle as none.
+            deadline = min(clock(), started + size / _SLOWEST_BYTES_A_SECOND) + idle
+            try:
+                async with asyncio.timeout_at(deadline):
+                    message = await receive()
+            except TimeoutError:
+                raise HTTPException(
+                    408, f"The upload stalled for {idle:g} s. Send it again."
+                ) from None
+            size, has_ended = size + len(message.get("body", b"")), not message.get("more_body")
+            if size > self._most_bytes:
+                raise HTTPException(413, self._too_large)
+            return message
+
+        return watched
+
+
+def _keys(scope: Scope) -> list[bytes]:
+    """A browser cannot give a WebSocket headers, so it offers the subprotocol `key.HEX`."""
+    scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
+    keys = [given.strip().encode("latin-1")] if scheme.lower() == "bearer" else []
+    for offer in scope.get("subprotocols", ()):
+        with contextlib.suppress(ValueError):
+            keys.append(bytes.fromhex(offer.removeprefix("key.")))
+    return keys

@@ -1,0 +1,67 @@
+"""Running the routes under uvicorn."""
+
+import asyncio
+import socket
+from typing import Any
+
+import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from harken.errors import ConfigError
+from harken.recognizer import Recognizer
+from harken.serve.app import make_app
+from harken.serve.limits import Limits, is_loopback
+
+_MESSAGE_BYTES = 2**20
+_SPARE_SOCKETS = 256  # for pages, health checks and clients that are being refused
+
+
+def make_server(
+    recognizer: Recognizer,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    limits: Limits | None = None,
+    api_key: str | None = None,
+) -> tuple[uvicorn.Server, socket.socket]:
+    """The server and its socket, which listens already. `server.run([socket])` serves."""
+    limits = limits or Limits()
+    idle = limits.idle_seconds
+
+    class Impatient(H11Protocol):
+        """uvicorn would wait for ever for a request's headers."""
+
+        def connection_made(self, transport: Any) -> None:
+            super().connection_made(transport)
+            self._wait()
+
+        def on_response_complete(self) -> None:
+            super().on_response_complete()
+            self._wait()
+
+        def _wait(self) -> None:
+            earlier, transport = self.cycle, self.transport
+
+            def give_up() -> None:
+                if self.cycle is earlier and transport.get_protocol() is self:
+                    transport.close()
+
+            asyncio.get_running_loop().call_later(idle, give_up)
+
+    config = uvicorn.Config(
+        make_app(recognizer, limits, api_key, is_local=is_loopback(host)),
+        http=Impatient,
+        ws="websockets-sansio",
+        ws_max_size=_MESSAGE_BYTES,
+        ws_per_message_deflate=False,
+        limit_concurrency=limits.connections + _SPARE_SOCKETS,
+        timeout_graceful_shutdown=10,
+        log_level="warning",
+    )
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return uvicorn.Server(config), socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ConfigError(
+            f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port."
+        ) from None

@@ -1,0 +1,86 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import harken
+from harken import tasks
+from harken.errors import HarkenError
+from tests.models.untrained import write_untrained
+from tests.recognizer.test_stream import MODELS, assert_same, streamed
+from tests.tones import say
+
+CLIPS = [say(text) for text in ("do", "re mi fa do re", "fa fa mi")]
+OTHERS = {
+    "ds2": ("ds2", "model.encoder.dense=[8]"),
+    "tdnnf": ("lfmmi",),
+    "u2_st": ("u2_st", "model.decoder.reverse_blocks=0"),
+    "predictor": ("transducer", "model.predictor.kind=lstm", "model.predictor.layers=2"),
+}
+QUICK = {"gru", "transducer", "tdnnf", "ds2"}
+
+
+def assert_same_hypotheses(source, exported, tmp_path):
+    harken.text.write_arpa(harken.text.estimate_ngrams(["do re mi fa"]), lm := tmp_path / "lm")
+    description = harken.load(source).spec.description
+    try:
+        chunks = [{}, {"chunk": 4, "left_chunks": 1}][: 1 + bool(description.stepping())]
+    except HarkenError:
+        chunks = None
+    for method in description.searches:
+        for own in chunks or [{}]:
+            options = harken.DecodeOptions(
+                method=method, beam=4, lm=lm if "graph" in method else None, **own
+            )
+            theirs, ours = (harken.load(each, options=options) for each in (source, exported))
+            features = [ours.features(clip, 8000) for clip in CLIPS]
+            said = [
+                [each.text for each in one.transcribe_features(features)] for one in (theirs, ours)
+            ]
+            assert said[0] == said[1], method
+    if chunks:
+        last = streamed(ours, CLIPS[1], 8000, np.random.default_rng(0))[-1]
+        assert_same(last, theirs.transcribe(CLIPS[1], 8000))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.full] * (name not in QUICK))
+        for name in MODELS | OTHERS
+    ],
+)
+def test_every_search_and_the_stream_give_pytorchs_hypotheses(name, tmp_path):
+    source = write_untrained(tmp_path / "model", *(MODELS | OTHERS)[name])
+    arguments = tasks.RunArguments(output=source, export_path=tmp_path / "onnx")
+    tasks.Tester(tasks.Recipe.load(f"{(MODELS | OTHERS)[name][0]}-small"), arguments).run_export()
+    assert_same_hypotheses(source, tmp_path / "onnx", tmp_path)
+
+
+def test_an_int8_folder_works_without_pytorch(trained_run, tones, harken_cli, tmp_path):
+    assert (
+        "% of PyTorch"
+        in harken_cli("export", trained_run, folder := tmp_path / "int8", "--int8").out
+    )
+    assert_same_hypotheses(trained_run, folder, tmp_path)
+    code = "import sys; sys.modules['torch'] = None; from harken.cli import main; main()"
+    for command in (["align", "--out", tmp_path / "aligned"], ["test", "--json"]):
+        said = subprocess.check_output([sys.executable, "-c", code, *command, folder, tones.test])
+    assert json.loads(said)["wer"] < 3
+    assert (
+        b"MatMulInteger" in (data := (folder / "encoder.onnx").read_bytes())
+        and b"site-packages" not in data
+    )
+    assert "exists already" in harken_cli("export", trained_run, folder, status=1).err
+    assert "is an export" in harken_cli("export", folder, tmp_path / "again", status=1).err
+    (folder / "head.onnx").write_bytes(data[:100])
+    assert "head.onnx is missing or damaged" in harken_cli("test", folder, tones.test, status=1).err
+
+
+def test_a_file_that_differs_is_not_written(tmp_path, monkeypatch):
+    monkeypatch.setattr("harken.export.onnx_files.TOLERANCE", -1)
+    with pytest.raises(HarkenError, match="differs from PyTorch"):
+        harken.export.export_model(write_untrained(tmp_path / "model", "lfmmi"), tmp_path / "onnx")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]

@@ -1,0 +1,65 @@
+import json
+
+import numpy as np
+import pytest
+from praatio import textgrid
+
+import harken
+from harken import tasks
+from harken.recognizer.aligning import align_scores
+from harken.recognizer.timing import timed_words
+from harken.search.alignment import Placement
+from harken.text import make_tokenizer
+from tests.tones import read_manifest, write_manifest
+
+
+def test_wrong_transcripts_score_worst_and_each_format_has_the_same_times(
+    trained_run, tones, harken_cli, tmp_path
+):
+    records = [
+        each | {"audio_filepath": str(tones.test.parent / each["audio_filepath"])}
+        for each in read_manifest(tones.test)
+    ]
+    records[0]["text"], records[1]["text"] = records[1]["text"], records[0]["text"]
+    records[2] |= {"id": "../a b", "text": '"' + records[2]["text"].title() + '!"'}
+    records[3]["text"] = "do re " * 40
+    corpus, out = write_manifest(tmp_path / "corpus.jsonl", records), tmp_path / "out"
+    done = harken_cli("align", trained_run, corpus, "--out", out)
+    assert {line.split()[1] for line in done.out.splitlines()[1:3]} == {"u0", "u1"}
+    assert "20 read = 19 used + 1 skipped" in done.err and "transcript too long" in done.err
+    arguments = tasks.RunArguments(output=trained_run, test=corpus, result_file=tmp_path / "all")
+    tasks.U2Tester(tasks.Recipe.load("u2-small"), arguments).run_align()
+    assert (tmp_path / "all/words.ctm").read_text() == (out / "words.ctm").read_text()
+    stored = read_manifest(tmp_path / "all/alignments.jsonl")[2]
+    words = [(each["start"], each["end"], each["text"]) for each in stored["words"]]
+    assert [text for *_, text in words] == records[2]["text"].split() and stored["score"] > -0.1
+    grid = textgrid.openTextgrid(tmp_path / "all/%2E.%2Fa b.TextGrid", False)
+    assert list(map(tuple, grid.getTier("words").entries)) == words
+    assert [each.label for each in grid.getTier("tokens").entries] == records[2][
+        "text"
+    ].lower().strip('"!').split()
+    ctm = [line.split() for line in (out / "words.ctm").read_text().splitlines() if "%20" in line]
+    assert [(float(each[2]), each[4]) for each in ctm] == [
+        (start, text) for start, _, text in words
+    ]
+    assert json.dumps(
+        harken.load(trained_run).align(records[2]["audio_filepath"], records[2]["text"]).as_dict()
+    ) == json.dumps({key: stored[key] for key in stored if key != "id"})
+
+
+def test_letters_make_words_and_one_that_cannot_be_spelt_takes_what_is_there():
+    tokenizer = make_tokenizer(["ab ba"], "characters")
+    heard = [0, *tokenizer.encode("ab bab a"), 0]
+    scores = np.where(np.eye(len(tokenizer))[heard], 0, -20).astype(np.float32)
+    found = align_scores("AB, 7 — a", tokenizer, [(scores, np.arange(10.0), 10)], 1)
+    assert [word[:3] for word in found.words] == [("AB,", 1, 3), ("7—", 4, 7), ("a", 8, 9)]
+    assert found.unspelt == ("7—",) and [each.text for each in found.tokens] == ["a", "b", "7", "a"]
+
+
+@pytest.mark.parametrize("units", ["characters", "words", "sentencepiece"])
+def test_tokens_of_any_units_are_grouped_into_the_words_of_the_text(units):
+    tokenizer = make_tokenizer([text := "hello low hello world"], units)
+    places = np.arange(len(tokens := tokenizer.encode(text)))
+    words = timed_words(tokens, Placement(places, places + 1, 1 / (1 + places), 0), tokenizer, 1)
+    assert [word.text for word in words] == text.split()
+    assert words[-1][2:] == (len(tokens), pytest.approx(1 / len(tokens)))

@@ -1,0 +1,183 @@
+import io
+import json
+import re
+import subprocess
+import sys
+import tracemalloc
+
+import av
+import numpy as np
+import pytest
+import soundfile
+
+import harken
+from harken.audio.pauses import Piece, cut_at_pauses
+from harken.recognizer import Segment, Transcript, Word, formats
+from harken.recognizer.stitching import stitch
+from harken.recognizer.transcript import joined
+from tests.tones import PITCHES, say, write_manifest
+
+
+@pytest.fixture(scope="module")
+def recognizer(trained_run):
+    return harken.load(trained_run)
+
+
+def talk(count, gap, rate=8000):
+    """Utterances with `gap` seconds between them; their words; and where each word's clip is."""
+    random, parts, words, spans = np.random.default_rng(0), [], [], []
+    for seed in range(count):
+        own = random.choice(list(PITCHES), random.integers(1, 5)).tolist()
+        start = sum(map(len, parts)) / rate
+        parts += [say(" ".join(own), rate, seed), random.normal(0, 0.003, int(gap * rate))]
+        words, spans = words + own, spans + [(start, start + len(parts[-2]) / rate)] * len(own)
+    return np.concatenate(parts).astype(np.float32), words, spans
+
+
+@pytest.mark.parametrize("gap", [0.5, 0])
+def test_no_word_is_lost_or_doubled_with_pauses_or_without(gap, recognizer, harken_cli, tmp_path):
+    samples, words, spans = talk(60, gap, 16000)
+    soundfile.write(path := tmp_path / "talk.flac", samples, 16000)
+    pieces = [piece for piece, _ in recognizer.pieces([samples], 16000)]
+    assert len(pieces) > 20 and any(piece.cut < piece.end for piece in pieces) == (not gap)
+    said = recognizer.transcribe(path)
+    assert harken.text.score([" ".join(words)], [said.text]).wer < 3
+    assert [word.text for word in said.words] == said.text.split()
+    assert all(a.start < a.end <= b.end for a, b in zip(said.words, said.words[1:], strict=False))
+    corpus = write_manifest(
+        tmp_path / "talk.jsonl", [{"audio_filepath": path.name, "text": said.text}]
+    )
+    assert json.loads(harken_cli("test", recognizer.spec.folder, corpus, "--json").out)["wer"] == 0
+    aligned = recognizer.align(path, " ".join(words)).words
+    inside = [a - 0.05 <= word.start < b for word, (a, b) in zip(aligned, spans, strict=True)]
+    assert np.mean(inside) >= 0.95
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_pieces_cover_a_recording_whatever_its_blocks(seed):
+    random = np.random.default_rng(seed)
+    samples = random.normal(0, 1, 40_000) * random.choice([0, 0.001, 1], 200).repeat(200)
+    blocks = np.split(samples, np.sort(random.integers(0, len(samples), 30)))
+    pieces, whole = (list(cut_at_pauses(each, 1000, 3, 6, True)) for each in (blocks, [samples]))
+    assert [piece[1:] for piece in pieces] == [piece[1:] for piece in whole]
+    assert (pieces[0].start, pieces[-1].end) == (0, 40)
+    for piece, following in zip(pieces, pieces[1:], strict=False):
+        assert following.start <= piece.cut <= piece.end <= piece.start + 3
+        np.testing.assert_array_equal(
+            piece.samples, samples[round(1000 * piece.start) : round(1000 * piece.end)]
+        )
+    assert len(list(cut_at_pauses([samples[:6000]], 1000, 3, 6, True))) == 1
+
+
+@pytest.mark.parametrize("jitter", [-0.12, 0.12])
+def test_a_word_on_the_cut_comes_once_though_the_pieces_time_it_differently(jitter):
+    def heard(start, **times):
+        return Transcript(
+            " ".join(times),
+            tuple(Word(w, t - start, t - start + 0.04, 1) for w, t in times.items()),
+        )
+
+    pieces = [
+        (Piece(None, 0, 5, 6), heard(0, a=4.1, b=5 - jitter, scrap=5.9)),
+        (Piece(None, 4, 9, 9), heard(4, bit=4.0, b=5 + jitter, c=5.8)),
+    ]
+    assert joined(stitch(pieces)).text == "a b c"
+
+
+def test_memory_does_not_grow_with_the_length(recognizer, tmp_path):
+    samples, peaks = np.pad(say("do"), (0, 8000)), []
+    for seconds in (300, 1200):
+        soundfile.write(tmp_path / "long.flac", np.resize(samples, 8000 * seconds), 8000)
+        tracemalloc.start()
+        count = len(recognizer.transcribe(tmp_path / "long.flac").words)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert count == pytest.approx(8000 * seconds / len(samples), rel=0.02)
+    assert peaks[1] < 1.2 * peaks[0]
+
+
+def encode(path, samples, codec, with_video=False):
+    with av.open(path, "w") as file:
+        video = file.add_stream("mpeg4", 5, width=16, height=16) if with_video else None
+        sound = file.add_stream(codec, 48000, layout="stereo")
+        frame = av.AudioFrame.from_ndarray(np.stack([samples, samples]), "fltp", "stereo")
+        frame.rate, frame.pts = 48000, 0
+        file.mux([*sound.encode(frame), *sound.encode()])
+        if video:
+            file.mux([*video.encode(av.VideoFrame(16, 16, "yuv420p")), *video.encode()])
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "with_video"),
+    [
+        ("a.m4a", "aac", False),
+        ("a.webm", "libopus", False),
+        ("a.mp4", "aac", True),
+        ("a.aac", "aac", False),
+    ],
+)
+def test_containers_need_the_extra_and_give_the_words(
+    name, codec, with_video, recognizer, tmp_path, monkeypatch
+):
+    path = encode(tmp_path / name, say("mi do fa", 48000), codec, with_video)
+    assert recognizer.transcribe(path).text == "mi do fa"
+    assert (
+        recognizer.transcribe(*harken.audio.read(path.read_bytes(), channel=1)).text == "mi do fa"
+    )
+    with pytest.raises(harken.HarkenError, match="no sound|convert it"):
+        recognizer.transcribe(path.read_bytes()[:40])
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(harken.HarkenError, match=r"harken\[video\]"):
+        recognizer.transcribe(path)
+
+
+def test_folders_channels_and_a_bad_file(trained_run, harken_cli, tmp_path):
+    (tmp_path / "in/deep").mkdir(parents=True)
+    left, right = (np.resize(np.pad(say(text), (0, 8000)), 8000) for text in ("do re", "fa"))
+    soundfile.write(tmp_path / "in/deep/call.1.wav", np.stack([left, right], 1), 8000)
+    soundfile.write(tmp_path / "in/b.wav", left, 8000)
+    (tmp_path / "in/a.wav").write_text("no audio")
+    command = "transcribe", trained_run, tmp_path / "in", "--channel", "each"
+    done = harken_cli(*command, status=1)
+    assert [line.split("\t")[1:] for line in done.out.splitlines()] == [["0", "do re"]] * 2 + [
+        ["1", "fa"]
+    ]
+    assert "a.wav is damaged" in done.err
+    assert "need --out" in harken_cli(*command, "--format", "srt", status=2).err
+    harken_cli(*command, "--format", "srt", "--out", tmp_path / "out", status=1)
+    cue = (tmp_path / "out/deep/call.1.1.srt").read_text()
+    assert re.fullmatch(r"1\n00:00:00,\d{3} --> 00:00:00,\d{3}\nfa\n\n", cue)
+    assert [
+        line.split()[1:5:3]
+        for line in harken_cli(*command, "--format", "ctm", status=1).out.splitlines()
+    ][-1] == ["2", "fa"]
+    soundfile.write(tmp_path / "in/b.flac", left, 8000)
+    assert "would both write" in harken_cli(*command, "--out", tmp_path / "out", status=1).err
+
+
+def test_standard_input(trained_run):
+    soundfile.write(stream := io.BytesIO(), say("re mi"), 8000, format="FLAC")
+    command = [sys.executable, "-m", "harken", "transcribe", trained_run, "-", "--format", "json"]
+    said = json.loads(subprocess.check_output(command, input=stream.getvalue()))
+    assert [word["text"] for word in said["words"]] == ["re", "mi"]
+
+
+def test_cues_are_short_ordered_and_stay_text():
+    words = [
+        Word("word", 3599 + 0.3 * n + 5 * (n > 40), 3599.2 + 0.3 * n + 5 * (n > 40), 1)
+        for n in range(50)
+    ]
+    cues = formats.cues_of(Transcript("", tuple(words)))
+    assert " ".join(cue.text for cue in cues).split() == ["word"] * 50
+    assert all(
+        a.start < a.end <= b.start and a.end - a.start < 7.6
+        for a, b in zip(cues, cues[1:], strict=False)
+    )
+    assert max(map(len, formats.as_srt(cues).splitlines())) <= 42
+    odd = [Segment("<b>a</b> & {\\an8} --> c", 3599.9996, 3601.5)]
+    assert formats.as_vtt(odd) == (
+        "WEBVTT\n\n01:00:00.000 --> 01:00:01.500\n&lt;b&gt;a&lt;/b&gt; &amp; {\\an8} --&gt; c\n\n"
+    )
+    text = formats.as_srt(odd).splitlines()[2]
+    assert text.replace("\u2060", "") == odd[0].text and not re.search(r"<[\w/]|\{\\|-->", text)
