@@ -29,6 +29,7 @@ bench: .venv/dev.installed
 	$(BIN)/python -m benchmarks.kaldi_tools
 	$(BIN)/python -m benchmarks.decoding
 	$(BIN)/python -m benchmarks.lfmmi
+	$(BIN)/python -m benchmarks.streaming
 
 # PyTorch goes in first and alone, so that pip takes a local or CPU-only build where one is offered.
 .venv/harken.installed: pyproject.toml constraints.txt

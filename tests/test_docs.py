@@ -43,6 +43,8 @@ def test_the_decoding_example_runs(trained_run, tones, tmp_path, monkeypatch, ca
     assert capsys.readouterr().out.count("\n") == 20
     harken.text.write_arpa(harken.text.estimate_ngrams(["do re mi fa"]), "lm.arpa")
     exec(blocks("docs/language.md", "python")[0], {})
+    exec(blocks("docs/using.md", "python")[0], {})
+    assert capsys.readouterr().out.endswith(f"final {read_manifest(tones.test)[0]['text']}\n")
 
 
 def test_ten_lines_lead_from_a_folder_to_batches(tones, tmp_path, monkeypatch, capsys):

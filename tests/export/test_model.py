@@ -60,19 +60,15 @@ def test_every_search_and_the_stream_give_pytorchs_hypotheses(name, tmp_path):
 
 
 def test_an_int8_folder_works_without_pytorch(trained_run, tones, harken_cli, tmp_path):
-    assert (
-        "% of PyTorch"
-        in harken_cli("export", trained_run, folder := tmp_path / "int8", "--int8").out
-    )
+    folder = tmp_path / "int8"
+    assert "% of PyTorch" in harken_cli("export", trained_run, folder, "--int8").out
     assert_same_hypotheses(trained_run, folder, tmp_path)
     code = "import sys; sys.modules['torch'] = None; from harken.cli import main; main()"
     for command in (["align", "--out", tmp_path / "aligned"], ["test", "--json"]):
         said = subprocess.check_output([sys.executable, "-c", code, *command, folder, tones.test])
     assert json.loads(said)["wer"] < 3
-    assert (
-        b"MatMulInteger" in (data := (folder / "encoder.onnx").read_bytes())
-        and b"site-packages" not in data
-    )
+    data = (folder / "encoder.onnx").read_bytes()
+    assert b"MatMulInteger" in data and b"site-packages" not in data
     assert "exists already" in harken_cli("export", trained_run, folder, status=1).err
     assert "is an export" in harken_cli("export", folder, tmp_path / "again", status=1).err
     (folder / "head.onnx").write_bytes(data[:100])

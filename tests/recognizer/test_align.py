@@ -53,7 +53,12 @@ def test_letters_make_words_and_one_that_cannot_be_spelt_takes_what_is_there():
     scores = np.where(np.eye(len(tokenizer))[heard], 0, -20).astype(np.float32)
     found = align_scores("AB, 7 — a", tokenizer, [(scores, np.arange(10.0), 10)], 1)
     assert [word[:3] for word in found.words] == [("AB,", 1, 3), ("7—", 4, 7), ("a", 8, 9)]
-    assert found.unspelt == ("7—",) and [each.text for each in found.tokens] == ["a", "b", "7", "a"]
+    assert found.unspelt == ("7—",) and [each.text for each in found.tokens] == [
+        "a",
+        "b",
+        "7—",
+        "a",
+    ]
 
 
 @pytest.mark.parametrize("units", ["characters", "words", "sentencepiece"])

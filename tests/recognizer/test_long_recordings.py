@@ -1,4 +1,5 @@
 import io
+import itertools
 import json
 import re
 import subprocess
@@ -34,6 +35,11 @@ def talk(count, gap, rate=8000):
     return np.concatenate(parts).astype(np.float32), words, spans
 
 
+def with_pause(text):
+    """One second."""
+    return np.concatenate([say(text), np.random.default_rng(0).normal(0, 0.003, 8000)])[:8000]
+
+
 @pytest.mark.parametrize("gap", [0.5, 0])
 def test_no_word_is_lost_or_doubled_with_pauses_or_without(gap, recognizer, harken_cli, tmp_path):
     samples, words, spans = talk(60, gap, 16000)
@@ -43,7 +49,7 @@ def test_no_word_is_lost_or_doubled_with_pauses_or_without(gap, recognizer, hark
     said = recognizer.transcribe(path)
     assert harken.text.score([" ".join(words)], [said.text]).wer < 3
     assert [word.text for word in said.words] == said.text.split()
-    assert all(a.start < a.end <= b.end for a, b in zip(said.words, said.words[1:], strict=False))
+    assert all(a.start < a.end <= b.end for a, b in itertools.pairwise(said.words))
     corpus = write_manifest(
         tmp_path / "talk.jsonl", [{"audio_filepath": path.name, "text": said.text}]
     )
@@ -61,7 +67,7 @@ def test_pieces_cover_a_recording_whatever_its_blocks(seed):
     pieces, whole = (list(cut_at_pauses(each, 1000, 3, 6, True)) for each in (blocks, [samples]))
     assert [piece[1:] for piece in pieces] == [piece[1:] for piece in whole]
     assert (pieces[0].start, pieces[-1].end) == (0, 40)
-    for piece, following in zip(pieces, pieces[1:], strict=False):
+    for piece, following in itertools.pairwise(pieces):
         assert following.start <= piece.cut <= piece.end <= piece.start + 3
         np.testing.assert_array_equal(
             piece.samples, samples[round(1000 * piece.start) : round(1000 * piece.end)]
@@ -85,7 +91,7 @@ def test_a_word_on_the_cut_comes_once_though_the_pieces_time_it_differently(jitt
 
 
 def test_memory_does_not_grow_with_the_length(recognizer, tmp_path):
-    samples, peaks = np.pad(say("do"), (0, 8000)), []
+    samples, peaks = with_pause("do"), []
     for seconds in (300, 1200):
         soundfile.write(tmp_path / "long.flac", np.resize(samples, 8000 * seconds), 8000)
         tracemalloc.start()
@@ -125,7 +131,7 @@ def test_containers_need_the_extra_and_give_the_words(
     assert (
         recognizer.transcribe(*harken.audio.read(path.read_bytes(), channel=1)).text == "mi do fa"
     )
-    with pytest.raises(harken.HarkenError, match="no sound|convert it"):
+    with pytest.raises(harken.HarkenError, match=r"no sound|convert it"):
         recognizer.transcribe(path.read_bytes()[:40])
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(harken.HarkenError, match=r"harken\[video\]"):
@@ -134,7 +140,7 @@ def test_containers_need_the_extra_and_give_the_words(
 
 def test_folders_channels_and_a_bad_file(trained_run, harken_cli, tmp_path):
     (tmp_path / "in/deep").mkdir(parents=True)
-    left, right = (np.resize(np.pad(say(text), (0, 8000)), 8000) for text in ("do re", "fa"))
+    left, right = (with_pause(text) for text in ("do re", "fa"))
     soundfile.write(tmp_path / "in/deep/call.1.wav", np.stack([left, right], 1), 8000)
     soundfile.write(tmp_path / "in/b.wav", left, 8000)
     (tmp_path / "in/a.wav").write_text("no audio")
@@ -171,8 +177,7 @@ def test_cues_are_short_ordered_and_stay_text():
     cues = formats.cues_of(Transcript("", tuple(words)))
     assert " ".join(cue.text for cue in cues).split() == ["word"] * 50
     assert all(
-        a.start < a.end <= b.start and a.end - a.start < 7.6
-        for a, b in zip(cues, cues[1:], strict=False)
+        a.start < a.end <= b.start and a.end - a.start < 7.6 for a, b in itertools.pairwise(cues)
     )
     assert max(map(len, formats.as_srt(cues).splitlines())) <= 42
     odd = [Segment("<b>a</b> & {\\an8} --> c", 3599.9996, 3601.5)]

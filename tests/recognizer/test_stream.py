@@ -55,7 +55,7 @@ def test_random_pieces_give_the_words_of_the_same_chunks_offline(name, tmp_path)
             *partials, last = streamed(recognizer, samples, rate, random)
             assert_same(last, recognizer.transcribe(samples, rate))
             assert last.is_final and not any(each.is_final for each in partials)
-            heard.add(last.text)
+            heard.add(last.words)
     assert len(heard) > 2
 
 

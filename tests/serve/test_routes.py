@@ -19,6 +19,7 @@ from websockets.sync.client import connect
 
 from tests.importers.hub_models import write_whisper
 from tests.recognizer.test_long_recordings import talk
+from tests.test_docs import blocks
 from tests.tones import say
 
 ROUTE = "/v1/audio/transcriptions"
@@ -105,6 +106,13 @@ def test_openais_client_gets_each_format(serve):
         'harken_refusals_total{status="400"} 3.0' in metrics
         and "harken_audio_seconds_total" in metrics
     )
+
+
+def test_the_manuals_example_runs(serve, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    soundfile.write("a.wav", say("mi re"), 8000)
+    exec(blocks("docs/serving.md", "python")[0].replace("127.0.0.1:8000", serve()), {})
+    assert capsys.readouterr().out == "mi re\n"
 
 
 def test_a_stream_gives_partial_and_final_words_from_any_split_of_its_bytes(serve):
