@@ -65,7 +65,7 @@ def main(scratch: Path) -> None:
     jobs = {name: functools.partial(utterance, each, samples) for name, each in models.items()}
     taken, chunks = median_seconds(jobs, 7), int(SECONDS / 0.64)
     print(
-        "| One core | Times real time | Times PyTorch | A chunk, ms | The end, ms | Streams on two cores |"
+        "| One core | Times real time | Times PyTorch | A chunk, ms | The end, ms | Streams |"
     )
     print("|---|--:|--:|--:|--:|--:|")
     for name, job in jobs.items():
@@ -76,7 +76,8 @@ def main(scratch: Path) -> None:
             streams = 16 * SECONDS / (time.perf_counter() - started)
         print(
             f"| {name} | {SECONDS / taken[name]:.0f} | {taken['PyTorch'] / taken[name]:.2f} | "
-            f"{1000 * np.median(np.sort(times[:-1])[-chunks:]):.0f} | {1000 * times[-1]:.0f} | {streams:.0f} |"
+            f"{1000 * np.median(np.sort(times[:-1])[-chunks:]):.0f} | "
+            f"{1000 * times[-1]:.0f} | {streams:.0f} |"
         )
 
 
