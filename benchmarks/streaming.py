@@ -64,9 +64,7 @@ def main(scratch: Path) -> None:
     }
     jobs = {name: functools.partial(utterance, each, samples) for name, each in models.items()}
     taken, chunks = median_seconds(jobs, 7), int(SECONDS / 0.64)
-    print(
-        "| One core | Times real time | Times PyTorch | A chunk, ms | The end, ms | Streams |"
-    )
+    print("| One core | Times real time | Times PyTorch | A chunk, ms | The end, ms | Streams |")
     print("|---|--:|--:|--:|--:|--:|")
     for name, job in jobs.items():
         times = np.median([job() for _ in range(3)], 0)

@@ -116,3 +116,31 @@ def test_what_cannot_be_read_says_why(tmp_path):
         audio.read(b"NIST_1A\n   1024\nsample_coding -s26 pcm,embedded-shorten-v2.00\n")
     with pytest.raises(UtteranceError, match="NaN"):
         audio.read(encode(np.full(10, np.nan), subtype="FLOAT"))
+
+
+def without_length(mp3):
+    """As an encoder writes to a pipe: no Xing frame."""
+    assert b"Xing" in mp3[:50]
+    return mp3[mp3.index(mp3[:2], mp3.index(b"LAME") + 36) :]
+
+
+@pytest.mark.parametrize("rate", [8000, 16000, 44100])
+@pytest.mark.parametrize("channels", [1, 2])
+def test_an_mp3_that_states_no_length_is_read_past_the_decoders_guess(rate, channels):
+    loud_then_quiet = np.concatenate(
+        [np.random.default_rng(0).uniform(-0.5, 0.5, rate), tone(rate=rate, seconds=9)]
+    )
+    data = without_length(encode(np.tile(loud_then_quiet[:, None], channels), "MP3", None, rate))
+    assert len(audio.read(data)[0]) / rate == pytest.approx(10, abs=0.3)
+
+
+@pytest.mark.parametrize(("format", "subtype"), [("MP3", None), ("OGG", "OPUS"), ("OGG", "VORBIS")])
+def test_files_joined_with_cat_are_read_to_the_end(format, subtype):
+    one, two = (encode(tone(hertz), format, subtype) for hertz in (300, 500))
+    tag = b"ID3\x03\0\0\0\0\0\x10" + b"\xff\xfb\x90\0" * 4 if format == "MP3" else b""
+    expected = np.concatenate([audio.read(each)[0] for each in (one, two, one)])
+    np.testing.assert_array_equal(audio.read(tag + one + tag + two + one)[0], expected)
+    with pytest.raises(UtteranceError, match="different rates"):
+        audio.read(one + encode(tone(), format, subtype, 8000))
+    if format == "MP3":
+        assert len(audio.read(one + without_length(two))[0]) == pytest.approx(96000, rel=0.05)

@@ -27,6 +27,7 @@ def test_wrong_transcripts_score_worst_and_each_format_has_the_same_times(
     done = harken_cli("align", trained_run, corpus, "--out", out)
     assert {line.split()[1] for line in done.out.splitlines()[1:3]} == {"u0", "u1"}
     assert "20 read = 19 used + 1 skipped" in done.err and "transcript too long" in done.err
+    assert "exists already" in harken_cli("align", trained_run, corpus, "--out", out, status=1).err
     arguments = tasks.RunArguments(output=trained_run, test=corpus, result_file=tmp_path / "all")
     tasks.U2Tester(tasks.Recipe.load("u2-small"), arguments).run_align()
     assert (tmp_path / "all/words.ctm").read_text() == (out / "words.ctm").read_text()
@@ -59,6 +60,13 @@ def test_letters_make_words_and_one_that_cannot_be_spelt_takes_what_is_there():
         "7—",
         "a",
     ]
+
+
+def test_spaces_that_the_model_adds_cost_nothing():
+    tokenizer = make_tokenizer(["ab ba"], "characters")
+    a, space, b = tokenizer.encode("a b")
+    scores = np.where(np.eye(len(tokenizer))[[space, a, space, 0, space, b, space]], 0, -20.0)
+    assert align_scores("a b", tokenizer, [(scores, np.arange(7.0), 7)], 1).score == 0
 
 
 @pytest.mark.parametrize("units", ["characters", "words", "sentencepiece"])

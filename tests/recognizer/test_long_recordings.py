@@ -1,3 +1,4 @@
+import gzip
 import io
 import itertools
 import json
@@ -160,6 +161,31 @@ def test_folders_channels_and_a_bad_file(trained_run, harken_cli, tmp_path):
     ][-1] == ["2", "fa"]
     soundfile.write(tmp_path / "in/b.flac", left, 8000)
     assert "would both write" in harken_cli(*command, "--out", tmp_path / "out", status=1).err
+
+
+def test_outputs_that_exist_are_kept_and_a_fault_stops_nothing(trained_run, harken_cli, tmp_path):
+    for name in ("a.caf", "b.au", "c.wav"):
+        soundfile.write(tmp_path / name, say("do fa"), 8000)
+    (tmp_path / "a.txt").write_text("my own")
+    (tmp_path / "empty").mkdir()
+    command = "transcribe", trained_run, tmp_path / "empty", tmp_path, "--out", tmp_path
+    done = harken_cli(*command, status=1)
+    assert "holds no recordings" in done.err and "has 1 of the files already" in done.err
+    assert [(tmp_path / f"{n}.txt").read_text() for n in "abc"] == ["my own", "do fa\n", "do fa\n"]
+    (tmp_path / "b.txt").unlink()
+    (tmp_path / "b.txt").mkdir()
+    (tmp_path / "c.txt").write_text("old")
+    assert "b.txt" in harken_cli(*command, "--overwrite", status=1).err
+    assert [(tmp_path / f"{n}.txt").read_text() for n in "ac"] == ["do fa\n"] * 2
+
+
+def test_any_open_file_will_do(recognizer, tmp_path):
+    soundfile.write(tmp_path / "a.wav", say("re mi"), 8000)
+    (tmp_path / "a.gz").write_bytes(gzip.compress((tmp_path / "a.wav").read_bytes()))
+    with gzip.open(tmp_path / "a.gz") as packed, (tmp_path / "a.wav").open("rb") as plain:
+        assert [recognizer.transcribe(each).text for each in (packed, plain)] == ["re mi"] * 2
+    with subprocess.Popen(["cat", tmp_path / "a.wav"], stdout=subprocess.PIPE) as cat:
+        assert recognizer.transcribe(cat.stdout).text == "re mi"
 
 
 def test_standard_input(trained_run):

@@ -14,9 +14,14 @@ import numpy as np
 import openai
 import pytest
 import soundfile
+from starlette.applications import Starlette
+from starlette.routing import Mount
+from starlette.testclient import TestClient
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+import harken
+from harken.serve import make_app
 from tests.importers.hub_models import write_whisper
 from tests.recognizer.test_long_recordings import talk
 from tests.test_docs import blocks
@@ -237,3 +242,13 @@ def test_the_command_listens_on_loopback_and_leaves_on_request(trained_run, hark
         finally:
             process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
+
+
+def test_the_key_holds_where_the_application_is_mounted(trained_run):
+    outer = Starlette(routes=[Mount("/speech", make_app(harken.load(trained_run), None, "secret"))])
+    client, file = TestClient(outer), {"file": file_of(say("do"))}
+    assert client.post(f"/speech{ROUTE}", files=file).status_code == 401
+    assert client.get("/speech/metrics").status_code == 401
+    assert [client.get(f"/speech/{each}").status_code for each in ("", "health")] == [200, 200]
+    key = {"Authorization": "Bearer secret"}
+    assert client.post(f"/speech{ROUTE}", files=file, headers=key).json() == {"text": "do"}

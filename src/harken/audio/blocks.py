@@ -4,6 +4,8 @@ import contextlib
 import io
 import mmap
 import os
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -18,12 +20,14 @@ from harken.errors import ConfigError
 
 @contextlib.contextmanager
 def opened(source: Source | BinaryIO, name: str | None = None) -> Iterator[Blocks]:
-    """A path, a file's bytes, or an open file on a disk. Damage shows when it is reached."""
+    """A path, a file's bytes, or an open file. Damage shows when it is reached."""
     with contextlib.ExitStack() as stack:
         if isinstance(source, str | os.PathLike):
             path, name = Path(source), name or str(source)
             is_plain = os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113 (never raises)
             source = stack.enter_context(path.open("rb")) if is_plain else read_file(path)
+        if not isinstance(source, bytes):
+            source = stack.enter_context(on_disk(source))
         if not isinstance(source, bytes) and not source.seek(0, io.SEEK_END):
             source = b""
         if isinstance(source, bytes):
@@ -32,6 +36,17 @@ def opened(source: Source | BinaryIO, name: str | None = None) -> Iterator[Block
             source.seek(0)
             view = stack.enter_context(mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ))
             yield open_blocks(source, view, name or "the audio")
+
+
+@contextlib.contextmanager
+def on_disk(stream: BinaryIO) -> Iterator[BinaryIO]:
+    """The file itself, or a copy of a pipe or the like: decoders go back and forth."""
+    if isinstance(getattr(stream, "raw", stream), io.FileIO) and stream.seekable():
+        yield stream
+        return
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(stream, copy)
+        yield copy
 
 
 def mono(recording: Blocks, channel: int | None) -> Iterator[np.ndarray]:

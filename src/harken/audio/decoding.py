@@ -11,11 +11,14 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import soundfile
 
-from harken.audio import containers
+from harken.audio import containers, parts
 from harken.audio.wav import WavLayout, wav_layout, with_true_size
 from harken.errors import UtteranceError
 
-SUFFIXES = frozenset({"wav", "flac", "ogg", "oga", "opus", "mp3", "sph", "nist", "aif", "aiff"})
+SUFFIXES = frozenset(
+    {"wav", "flac", "ogg", "oga", "opus", "mp3", "mp2", "sph", "nist", "aif", "aiff", "aifc"}
+    | {"au", "snd", "caf", "w64", "rf64", "wave", "bwf"}
+)
 LOWEST_RATE, HIGHEST_RATE = 1_000, 768_000
 
 _BLOCK_SAMPLES = 2**20
@@ -50,7 +53,7 @@ def read_file(path: Path) -> bytes:
 
 
 class Blocks(NamedTuple):
-    """A recording that is being decoded. `seconds` is what its header says, if it says."""
+    """A recording that is being decoded. `seconds` is what its first header says, if it says."""
 
     name: str
     rate: int
@@ -72,19 +75,45 @@ def decode(data: bytes, name: str) -> Recording:
 
 def open_blocks(stream: BinaryIO, data: Any, name: str) -> Blocks:
     """`data` is the same file as bytes or mapped, of which only the headers are read."""
-    if format := containers.format_of(data[:16]):
-        rate, seconds, blocks = containers.open_container(stream, format, name)
+    if format := containers.format_of(data):
+        rate, seconds, blocks = containers.open_container(stream, data, format, name)
         return Blocks(name, _checked(rate, name), None, seconds, _finite(blocks, name))
     if (layout := wav_layout(data, name)) and layout.is_pcm16:
         seconds = layout.size / (2 * layout.channels) / _checked(layout.rate, name)
         return Blocks(name, layout.rate, "wav", seconds, _pcm16_blocks(stream, layout))
     if layout and (mended := with_true_size(data, layout)) is not data:
         stream = io.BytesIO(mended)
-    file = _open_with_libsndfile(stream, data, name)
-    suffix = "opus" if file.subtype == "OPUS" else _SUFFIX_OF_FORMAT.get(file.format)
-    rate, blocks = _checked(file.samplerate, name), _finite(_blocks(file, data, name), name)
-    is_stated = file.frames < _UNKNOWN_LENGTH and (file.format != "MP3" or _states_mp3_length(data))
-    return Blocks(name, rate, suffix, file.frames / rate if is_stated else None, blocks)
+    files = _open_parts(stream, data, name)
+    first = next(files)
+    suffix = "opus" if first.subtype == "OPUS" else _SUFFIX_OF_FORMAT.get(first.format)
+    rate, blocks = _checked(first.samplerate, name), _joined(first, files, data, name)
+    seconds = first.frames / rate if first.frames < _UNKNOWN_LENGTH else None
+    return Blocks(name, rate, suffix, seconds, _finite(blocks, name))
+
+
+def _open_parts(stream: BinaryIO, data: Any, name: str) -> Iterator[soundfile.SoundFile]:
+    whole, found = _open_with_libsndfile(stream, data, name), None
+    if whole.format == "OGG" and not (found := parts.ogg_parts(data)):
+        raise _damaged(name, "it is cut short")
+    if whole.subtype == "MPEG_LAYER_III" and whole.format == "MP3":
+        found = parts.mp3_parts(data)
+    if not found or (len(found) == 1 and not found[0].head):
+        yield whole
+        return
+    whole.close()
+    for part in found:
+        yield _open_with_libsndfile(parts.PartFile(data, part), data, name)
+
+
+def _joined(
+    first: soundfile.SoundFile, others: Iterator[soundfile.SoundFile], data: Any, name: str
+) -> Iterator[np.ndarray]:
+    kind = first.samplerate, first.channels
+    yield from _blocks(first, data, name)
+    for file in others:
+        if (file.samplerate, file.channels) != kind:
+            raise _damaged(name, "it joins recordings of different rates or channels")
+        yield from _blocks(file, data, name)
 
 
 def _checked(rate: int, name: str) -> int:
@@ -118,12 +147,14 @@ class _ForwardFile(soundfile.SoundFile):
     def seekable(self) -> bool:
         return False
 
-    def __init__(self, stream: BinaryIO) -> None:
+    def __init__(self, stream: BinaryIO | parts.PartFile) -> None:
         # Without the file's name, whose ending soundfile would take for its format.
         super().__init__(SimpleNamespace(seek=stream.seek, tell=stream.tell, read=stream.read))
 
 
-def _open_with_libsndfile(stream: BinaryIO, data: bytes, name: str) -> soundfile.SoundFile:
+def _open_with_libsndfile(
+    stream: BinaryIO | parts.PartFile, data: bytes, name: str
+) -> soundfile.SoundFile:
     if data[:7] == b"NIST_1A" and b"shorten" in data[:1024]:
         raise UtteranceError(
             "unreadable audio",
@@ -167,30 +198,7 @@ def _is_cut_short(file: soundfile.SoundFile, data: bytes, decoded: int) -> bool:
             and int(count[1]) not in (decoded, decoded * file.channels)
             and int(count[1]) > decoded
         )
-    if file.format == "MP3" and not _states_mp3_length(data):
+    if file.format == "MP3" and file.subtype != "MPEG_LAYER_III":  # whose length is a guess
         return False
-    if file.format == "OGG" and _ends_inside_ogg_page(data):
-        return True
     slack = _LOSSY_SLACK_SECONDS * file.samplerate if file.format in ("MP3", "OGG") else 0
     return decoded < promised - slack
-
-
-def _states_mp3_length(data: bytes) -> bool:
-    """Without a Xing or Info frame, the length that the decoder gives is only a guess."""
-    start = 0
-    if data[:3] == b"ID3":
-        start = 10 + sum(
-            byte << shift for byte, shift in zip(data[6:10], (21, 14, 7, 0), strict=False)
-        )
-    return re.search(b"Xing|Info", data[start : start + 64]) is not None
-
-
-def _ends_inside_ogg_page(data: bytes) -> bool:
-    position = 0
-    while data[position : position + 4] == b"OggS":
-        lacing = position + 27
-        if lacing > len(data):
-            return True
-        body = lacing + data[lacing - 1]
-        position = body + sum(data[lacing:body])
-    return position > len(data)

@@ -15,7 +15,7 @@ _SHOWN = 10
 def align(
     model: flags.Model,
     corpus: flags.Corpus,
-    out: Annotated[Path, Option(help="A folder for the times, and for scores.txt.")],
+    out: Annotated[Path, Option(help="A new folder for the times, and for scores.txt.")],
     format: Annotated[
         Literal["ctm", "textgrid", "json"], Option(help="Of the words' and the tokens' times.")
     ] = "ctm",

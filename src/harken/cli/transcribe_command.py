@@ -2,17 +2,14 @@
 
 import contextlib
 import json
-import shutil
 import sys
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
-import harken
 from harken import files
 from harken.cli import flags
 from harken.cli.decoding_flags import load, with_decoding_flags
@@ -40,6 +37,9 @@ def transcribe(
     out: Annotated[
         Path | None, Option(help="A folder for a file for each recording. [default: print]")
     ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace files in --out. [default: keep them, and go on]")
+    ] = False,
     nbest: Annotated[
         int | None, Option(min=1, max=1000, help="Readings of a graph to list, with --format json.")
     ] = None,
@@ -65,45 +65,56 @@ def transcribe(
     recognizer = load(model, device, allow_commands, (decoding or {}) | flags.given(nbest=nbest))
     if format == "ctm" and not recognizer.has_word_times:
         raise ConfigError("This model has no word times. Choose another --format.")
-    failed = False
+    ending, failed, kept = ".txt" if format == "text" else f".{format}", False, 0
+
+    def target(path: Path, number: int | None) -> Path:
+        return Path(f"{targets[path]}{f'.{number}' * (channel == 'each')}{ending}")
+
     for path in recordings:
         try:
-            transcripts = list(_transcripts(recognizer, path, channel))
-        except DataError as error:
+            with _channels(path, channel) as (source, numbers):
+                for number in numbers:
+                    if out and not overwrite and target(path, number).exists():
+                        kept += 1
+                        continue
+                    transcript = recognizer.transcribe(source, channel=number)
+                    if not transcript.is_complete:
+                        note(f"{path}: {PARTIAL}")
+                    text = _render(transcript, format, path, number)
+                    if out:
+                        files.write_text(target(path, number), text)
+                    elif text:
+                        labels = [path] * is_several + [number] * (channel == "each")
+                        result(_label(labels) * (format == "text") + text.removesuffix("\n"))
+        except BrokenPipeError:
+            raise
+        except (DataError, OSError) as error:
             note(f"error: {error}" if str(path) in str(error) else f"error: {path}: {error}")
             failed = True
-            continue
-        for number, transcript in transcripts:
-            if not transcript.is_complete:
-                note(f"{path}: {PARTIAL}")
-            text = _render(transcript, format, path, number)
-            if out:
-                ending = f".{number}" * (channel == "each") + (
-                    ".txt" if format == "text" else f".{format}"
-                )
-                files.write_text(Path(f"{targets[path]}{ending}"), text)
-            elif text:
-                labels = [path] * is_several + [number] * (channel == "each")
-                label = "".join(
-                    f"{each!s}".replace("\t", " ").replace("\n", " ") + "\t" for each in labels
-                )
-                result(label * (format == "text") + text.removesuffix("\n"))
+    if kept:
+        note(f"{out} has {kept:,} of the files already. They are kept; --overwrite replaces them.")
     raise typer.Exit(int(failed))
 
 
+def _label(labels: list[Any]) -> str:
+    return "".join(str(each).replace("\t", " ").replace("\n", " ") + "\t" for each in labels)
+
+
 def _recordings(paths: list[Path]) -> dict[Path, Path]:
-    """Each with its name below the folder that was given."""
+    """Each with its name below the folder that was given. A folder without any stands as it is."""
     from harken.corpus.audio_folder import is_audio, walk
 
     found = {}
     for path in paths:
-        if not path.is_dir():
-            found[path] = Path("stdin" if path == _STANDARD_INPUT else path.name)
-        elif inside := [each for names in walk(path) for each in names if is_audio(each)]:
-            found |= {each: each.relative_to(path) for each in inside}
-        else:
-            raise DataError(f"{path} holds no recordings. Check the folder.")
+        inside = [each for names in walk(path) for each in names] if path.is_dir() else []
+        found |= {each: each.relative_to(path) for each in inside if is_audio(each)} or {
+            path: Path(_name(path))
+        }
     return found
+
+
+def _name(path: Path) -> str:
+    return "stdin" if path == _STANDARD_INPUT else path.absolute().name or "root"
 
 
 def _targets(recordings: dict[Path, Path], out: Path) -> dict[Path, Path]:
@@ -111,35 +122,30 @@ def _targets(recordings: dict[Path, Path], out: Path) -> dict[Path, Path]:
     owners: dict[Path, Path] = {}
     for path, name in recordings.items():
         target = out / name.with_suffix("")
-        if target.resolve().parent == path.resolve().parent and path.with_suffix(".txt").exists():
-            raise DataError(f"{path} has its own transcript beside it. Choose another --out.")
         if (other := owners.setdefault(target, path)) != path:
             raise DataError(f"{other} and {path} would both write {target}. Rename one.")
     out.mkdir(parents=True, exist_ok=True)  # fail before the work, not after it
     return {path: target for target, path in owners.items()}
 
 
-def _transcripts(
-    recognizer: "harken.Recognizer", path: Path, channel: str | None
-) -> Iterator[tuple[int | None, "Transcript"]]:
-    from harken.audio.blocks import opened
+@contextlib.contextmanager
+def _channels(path: Path, channel: str | None) -> Iterator[tuple[Any, Sequence[int | None]]]:
+    """What can be transcribed again and again, and the channels that are wanted of it."""
+    from harken.audio.blocks import on_disk, opened
 
+    if path.is_dir():
+        raise DataError(f"{path} holds no recordings. Check the folder.")
     with contextlib.ExitStack() as stack:
         source: Any = path
-        if path == _STANDARD_INPUT or path.is_fifo():  # kept on disk: decoders go back and forth
-            source = stack.enter_context(tempfile.TemporaryFile())
-            stream = (
-                sys.stdin.buffer
-                if path == _STANDARD_INPUT
-                else stack.enter_context(path.open("rb"))
-            )
-            shutil.copyfileobj(stream, source)
+        if path == _STANDARD_INPUT:
+            source = stack.enter_context(on_disk(sys.stdin.buffer))
+        elif path.is_fifo():
+            source = stack.enter_context(on_disk(stack.enter_context(path.open("rb"))))
         numbers: Any = [int(channel) if channel and channel.isdecimal() else None]
         if channel == "each":
             with opened(source, str(path)) as recording:
                 numbers = range(next((each.shape[1] for each in recording.blocks), 1))
-        for number in numbers:
-            yield number, recognizer.transcribe(source, channel=number)
+        yield source, numbers
 
 
 def _render(transcript: "Transcript", format: Format, path: Path, channel: int | None) -> str:
@@ -149,7 +155,7 @@ def _render(transcript: "Transcript", format: Format, path: Path, channel: int |
         named = {"file": str(path)} | flags.given(channel=channel)
         return json.dumps(named | transcript.as_dict()) + "\n"
     if format == "ctm":
-        return formats.as_ctm(transcript.words or (), path.stem, channel or 0)
+        return formats.as_ctm(transcript.words or (), Path(_name(path)).stem, channel or 0)
     if format == "text":
         return f"{transcript.text}\n"
     return (formats.as_srt if format == "srt" else formats.as_vtt)(formats.cues_of(transcript))

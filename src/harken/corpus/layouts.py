@@ -114,7 +114,7 @@ def _open(
         )
         and path.is_file()
     ):
-        raise DataError(f"{path} is not a corpus. Give its folder, {path.parent}.")
+        raise DataError(f"{path} is not a corpus. Give its folder, {path.absolute().parent}.")
     if shards := find_shards(name, allow_commands):
         return _read_unindexed(shards, lenient)
     if not path:

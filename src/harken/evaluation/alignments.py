@@ -12,7 +12,7 @@ import xxhash
 
 from harken import files
 from harken.corpus.layouts import Corpus
-from harken.corpus.tally import MAX_SKIPPED, Problem, Tally
+from harken.corpus.tally import MAX_SKIPPED, SKIPPED_FILE, Problem, Tally
 from harken.corpus.utterance import Utterance
 from harken.errors import ConfigError, UtteranceError
 from harken.evaluation.inputs import read_groups
@@ -35,15 +35,14 @@ def align_corpus(
     allow_commands: bool = False,
     on_progress: Callable[[int], object] | None = None,
 ) -> tuple[list[tuple[str, float]], Tally]:
-    """Write each utterance's times into `out`. Gives the ids with their scores, the worst first."""
+    """Write the times into the new folder `out`. Gives the ids with their scores, worst first."""
     if not set(formats) <= set(get_args(Format)):
         raise ConfigError(f"formats is {formats!r}. Give a list of: {', '.join(get_args(Format))}.")
     recognizer.spec.description.check_aligns()
-    folder, tally, scores = Path(out), Tally(), []
-    with contextlib.ExitStack() as stack:
-        stream = functools.cache(
-            lambda name: stack.enter_context(files.atomic_write(folder / name))
-        )
+    files.check_free(Path(out))
+    tally, scores = Tally(), []
+    with files.atomic_folder(Path(out)) as folder, contextlib.ExitStack() as stack:
+        stream = functools.cache(lambda name: stack.enter_context((folder / name).open("wb")))
         for utterance, alignment in _alignments(recognizer, corpus, tally, allow_commands):
             id, channel = utterance.id, utterance.channel or 0
             scores.append((id, alignment.score))
@@ -59,11 +58,10 @@ def align_corpus(
             if on_progress:
                 on_progress(len(scores))
         tally.check(corpus, max_skipped, "--max-skipped")
-    scores.sort(key=lambda pair: pair[1])
-    files.write_text(
-        folder / SCORES_FILE, "".join(f"{as_line(id, f'{n:.3f}')}\n" for id, n in scores)
-    )
-    tally.write(folder / "skipped.jsonl")
+        scores.sort(key=lambda pair: pair[1])
+        lines = (f"{as_line(id, f'{score:.3f}')}\n" for id, score in scores)
+        files.write_text(folder / SCORES_FILE, "".join(lines))
+        tally.write(folder / SKIPPED_FILE)
     return scores, tally
 
 

@@ -62,15 +62,18 @@ def align_scores(
             np.maximum(log_probs[:, 1:].max(1, keepdims=True), best - _COST_OF_ANY) - _COST_OF_ANY
         )
         kept.append(np.hstack([log_probs[:, used], anything]) - best)
+        # Some models put spaces before, after and between words, as many as they like.
+        kept[-1][:, :1] = (
+            log_probs[:, [0, tokenizer.ids.get(SPACE, 0)]].max(1, keepdims=True) - best
+        )
         starts.append(times)
     scores, times = np.concatenate(kept), np.concatenate(starts)
     columns = np.where(np.array(labels, int) == _ANY, len(used), np.searchsorted(used, labels))
-    if not labels or not (found := place(scores, columns.tolist())):
+    if not labels:
+        raise UtteranceError("empty transcript", "its transcript has no words. Add them.")
+    if not (found := place(scores, columns.tolist())):
         detail = f"its {len(labels):,} tokens do not fit its {len(scores):,} frames."
-        raise UtteranceError(
-            "transcript too long" if labels else "empty transcript",
-            f"{detail} Check that they belong together.",
-        )
+        raise UtteranceError("transcript too long", f"{detail} Check that they belong together.")
     firsts = times[found.starts].round(4)
     lasts = np.minimum(
         times[found.ends - 1] + frame_seconds, np.append(firsts[1:], duration)

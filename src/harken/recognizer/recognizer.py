@@ -147,7 +147,7 @@ class Recognizer:
     ) -> Iterator[tuple[Iterable[np.ndarray], int]]:
         if isinstance(audio, io.BytesIO):
             audio = audio.getvalue()
-        if isinstance(audio, str | bytes | os.PathLike) or hasattr(audio, "fileno"):
+        if isinstance(audio, str | bytes | os.PathLike) or hasattr(audio, "read"):
             with opened(cast(Source, audio)) as recording:
                 yield mono(recording, channel), recording.rate
         elif sample_rate is None:

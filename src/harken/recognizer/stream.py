@@ -114,9 +114,9 @@ class Stream:
     def _has_ended(self) -> bool:
         length = self._seconds(self._listener.taken)
         pause = self._partial.quiet_frames * self._decoder.frame_seconds
-        if length > self._longest:
-            is_pause = pause >= min(_SHORT_PAUSE_SECONDS, self._options.endpoint_seconds)
-            return is_pause or length >= self._longest + _OVERTIME_SECONDS
+        if length > self._longest:  # ever shorter pauses will do
+            patience = 1 - (length - self._longest) / _OVERTIME_SECONDS
+            return pause >= patience * min(_SHORT_PAUSE_SECONDS, self._options.endpoint_seconds)
         wait = self._options.endpoint_seconds if self._partial.tokens else _EMPTY_SECONDS
         return self._endpointing and pause >= wait
 

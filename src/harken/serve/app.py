@@ -43,7 +43,7 @@ def make_app(
     state, metrics = app.state, Metrics()
     state.recognizer, state.limits, state.metrics = recognizer, limits or Limits(), metrics
     state.workers = anyio.CapacityLimiter(max(2, usable_cores()))
-    app.add_middleware(Gate, state.limits, metrics, api_key, is_local)
+    app.add_middleware(Gate, state.limits, metrics, api_key, is_local, {*_PAGE, "/health"})
     facts = {"status": "ok", "streams": _warm_up(recognizer), "needs_key": bool(api_key)}
 
     async def refuse(_: Any, error: Exception) -> Response:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ipaddress
 import secrets
+from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -42,20 +43,29 @@ def is_loopback(host: str | None) -> bool:
 
 
 class Gate:
-    """Middleware for all but the page and `/health`.
+    """Middleware for all but the `public` paths.
 
     Args:
         is_local: it listens on loopback, so that any other `Host` is a web page's trick.
     """
 
     def __init__(
-        self, app: ASGIApp, limits: Limits, metrics: Metrics, api_key: str | None, is_local: bool
+        self,
+        app: ASGIApp,
+        limits: Limits,
+        metrics: Metrics,
+        api_key: str | None,
+        is_local: bool,
+        public: Collection[str],
     ) -> None:
         self._app, self._limits, self._metrics = app, limits, metrics
         self._key, self._is_local, self._open = api_key, is_local, 0
+        self._public = public
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not scope.get("path", "").startswith(("/v1/", "/metrics")):
+        # Under a mount or a proxy's prefix, the path starts with that.
+        path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
+        if scope["type"] == "lifespan" or (scope["type"] == "http" and path in self._public):
             return await self._app(scope, receive, send)
         is_work = scope.get("method") != "GET"
         if fault := self._fault(scope, is_work):

@@ -32,21 +32,12 @@ async def transcribe_live(socket: WebSocket) -> None:
     await socket.accept(PROTOCOL if PROTOCOL in socket.scope["subprotocols"] else None)
     with contextlib.suppress(WebSocketDisconnect, WebSocketDisconnected):
         try:
-            shown, odd_byte, seconds = "", b"", 0.0
-            while (data := await _receive(socket)) is not None:
-                data = odd_byte + data
-                samples, odd_byte = (
-                    np.frombuffer(data, "<i2", len(data) // 2),
-                    data[len(data) // 2 * 2 :],
-                )
-                if (seconds := seconds + len(samples) / rate) > state.limits.stream_seconds:
-                    await _send(
-                        socket, await to_thread.run_sync(stream.finish, limiter=state.workers)
-                    )
-                    raise _Closing(
-                        _PAST_A_LIMIT,
-                        f"The limit of a stream is {state.limits.stream_seconds:g} s. Reconnect.",
-                    )
+            shown, odd_byte, longest = "", b"", state.limits.stream_seconds
+            allowed = round(longest * rate)
+            while allowed >= 0 and (data := await _receive(socket)) is not None:
+                data, count = odd_byte + data, (len(odd_byte) + len(data)) // 2
+                samples, odd_byte = np.frombuffer(data, "<i2", count)[:allowed], data[2 * count :]
+                allowed -= count
                 state.metrics.audio.labels("stream").inc(len(samples) / rate)
                 with state.metrics.work.labels("stream").time():
                     said = await to_thread.run_sync(stream.accept, samples, limiter=state.workers)
@@ -54,6 +45,8 @@ async def transcribe_live(socket: WebSocket) -> None:
                     await _send(socket, said)
                     shown = "" if said.is_final else said.text
             await _send(socket, await to_thread.run_sync(stream.finish, limiter=state.workers))
+            if allowed < 0:
+                raise _Closing(_PAST_A_LIMIT, f"The limit of a stream is {longest:g} s. Reconnect.")
             await socket.close(_DONE)
         except _Closing as closing:
             code, message = closing.args

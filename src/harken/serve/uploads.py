@@ -1,7 +1,6 @@
 """`POST /v1/audio/transcriptions`, as OpenAI's clients expect it."""
 
 import contextlib
-import tempfile
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -58,8 +57,6 @@ class _Heard:
     def transcripts(
         self, recognizer: Recognizer, file: UploadFile
     ) -> Generator[Transcript, None, None]:
-        if isinstance(file.file, tempfile.SpooledTemporaryFile):
-            file.file.rollover()
         with opened(file.file, "The file") as recording:
             self._check(recording.seconds or 0)
             blocks = self._counted(mono(recording, None), recording.rate)
