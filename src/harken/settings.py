@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, fie
 from harken import files
 from harken.errors import ConfigError
 
-_DEEPEST, _MOST_VALUES = 20, 100_000
+_DEEPEST, _MOST_VALUES, _MOST_CHARACTERS = 20, 100_000, 1_000_000
 
 
 class Settings(BaseModel):
@@ -129,7 +129,7 @@ def parse_flat_overrides(overrides: Iterable[str]) -> dict[str, Any]:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Read a YAML file of keys and values."""
-    values = _load_yaml(files.read_text(path), str(path))
+    values = _load_yaml(files.read_text(path, _MOST_CHARACTERS), str(path))
     if not isinstance(values, dict):
         raise ConfigError(f"{path}: expected lines of `key: value`. See docs/configuration.md.")
     return unflatten(values)

@@ -4,6 +4,8 @@ Nothing here checks bounds. Numba's disk cache does not notice edits to this fil
 delete the `__pycache__` folders.
 """
 
+import functools
+import logging
 import math
 import operator
 from collections.abc import Callable
@@ -29,9 +31,17 @@ _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INDICES = ir.VectorType(cgutils.int32_t, LANES)
 
 
+_warn_once = functools.cache(logging.getLogger(__name__).warning)
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use, keep the result on disk, and release the GIL."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    compiled = functools.partial(numba.njit, function, nogil=True, error_model="numpy")
+    try:
+        return cast(Function, compiled(cache=True))
+    except RuntimeError:  # Numba can write neither beside the source nor in the home folder
+        _warn_once("Kernels are compiled at each start. Set NUMBA_CACHE_DIR to a writable folder.")
+        return cast(Function, compiled())
 
 
 def inline(function: Function) -> Function:

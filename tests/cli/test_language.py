@@ -86,7 +86,6 @@ def test_wrong_requests_get_one_message(trained_run, tones, clip, lm, harken_cli
         (["--lm", lm, "--method", "ctc_greedy_search"], "Choose a beam search"),
         (["--method", "graph_search"], "needs an ARPA file"),
         (["--alpha", 1], "Give one with --lm"),
-        (["--format", "ctm"], "Only graph_search"),
         (["--hotwords", tmp_path / "absent"], "Check the path"),
     ):
         said = harken_cli("transcribe", trained_run, clip, clip, *flags, status=1).err

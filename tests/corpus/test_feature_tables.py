@@ -130,7 +130,7 @@ def test_warps_in_the_directory_are_used(harken_cli):
     np.testing.assert_array_equal(kaldi.open_table("ark:f.ark")["bob-1"], expected)
     assert (
         "its own spk2warp"
-        in harken_cli("features", "data", "ark:f.ark", "vtln_warp=1.2", status=1).err
+        in harken_cli("features", "data", "ark:g.ark", "vtln_warp=1.2", status=1).err
     )
 
 
@@ -144,7 +144,7 @@ def test_bad_recordings_are_named_and_too_many_leave_no_output(harken_cli):
     assert "slow: it is at 8000 Hz, and the features are for 16000 Hz" in said
     assert "3 read = 1 used + 2 skipped" in said and "too short: 1" in said
     said = harken_cli(
-        "features", "audio", "ark:f.ark", "allow_upsample=true", "--max-skipped", "0.4"
+        "features", "audio", "ark:g.ark", "allow_upsample=true", "--max-skipped", "0.4"
     ).err
     assert "2 used" in said
 

@@ -175,6 +175,8 @@ def test_a_manifest_saved_on_windows_reads_the_same(tmp_path, encoding):
 
 def test_what_is_no_corpus_says_what_to_give(tmp_path):
     write_corpus(tmp_path / "wav", 1)
+    shutil.copy(tmp_path / "wav/manifest.jsonl", tmp_path / "wav/other.jsonl")
+    (tmp_path / "notes").write_text("Dear all\n")
     (tmp_path / "empty.jsonl").touch()
     (tmp_path / "table.csv").write_text("file,text\n")
     (tmp_path / "long.jsonl").write_text("{" * 2_000_000)
@@ -182,9 +184,10 @@ def test_what_is_no_corpus_says_what_to_give(tmp_path):
     for name, message in {
         "absent": "does not exist",
         "empty.jsonl": "lists no utterances",
-        "wav": r"Name a manifest: .*manifest\.jsonl",
+        "wav": r"several lists. Name one: .*manifest\.jsonl",
         "wav/u0.wav": "Give its folder",
-        "table.csv": "line 1: not a manifest",
+        "table.csv": "lists no utterances",
+        "notes": "neither a manifest",
         "long.jsonl": "line 1: longer than",
         "binary.jsonl": "line 1: not UTF-8",
     }.items():

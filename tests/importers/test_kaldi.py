@@ -87,7 +87,7 @@ def test_a_vosk_folder_brings_its_settings(tones, harken_cli, tmp_path):
         ({"graph/words.txt": None}, {}, "lacks words.txt"),
         ({"conf/fbank.conf": None}, {}, "for the 23 values"),
         ({"cmvn_opts": None}, {}, "lacks cmvn_opts"),
-        ({"final.mdl": None}, {}, "lacks final.mdl"),
+        ({"final.mdl": None}, {}, "folder of Kaldi's final.mdl"),
         ({}, {"graph/num_pdfs": "264"}, "made for 264 pdfs"),
         ({}, {"graph/HCLG.fst": "0 0 11 0\n0\n"}, "input 11"),
         ({}, {"graph/words.txt": "<eps> 0\n"}, "words.txt that was made"),

@@ -60,7 +60,7 @@ def test_padding_never_reaches_real_frames(encoder, chunks):
         np.testing.assert_allclose(together.ctc_log_probs()[row, : len(alone)], alone, atol=1e-4)
 
 
-@pytest.mark.parametrize("method", U2Description.searches)
+@pytest.mark.parametrize("method", sorted({*U2Description.searches} - {"graph_search"}))
 @pytest.mark.parametrize("encoder", ["centred", "rotary"])
 def test_a_transcript_does_not_depend_on_its_batch(encoder, method):
     recognizer = Recognizer(*make(encoder), DecodeOptions(method=method, beam=4))

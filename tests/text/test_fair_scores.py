@@ -66,7 +66,7 @@ def test_the_report_records_the_rule(trained_run, tones, harken_cli, tmp_path):
     command = "test", trained_run, corpus, "--json", "--out", tmp_path / "report"
     strict = json.loads(harken_cli(*command).out)
     assert (strict["wer"], strict["normalized_wer"]) == (pytest.approx(100, abs=10), plain["wer"])
-    summary = json.loads(harken_cli(*command, "--normalize", "both").out)
+    summary = json.loads(harken_cli(*command, "--overwrite", "--normalize", "both").out)
     assert (summary["wer"], summary["normalize"]) == (plain["wer"], "both")
     assert "without case and punctuation" in (tmp_path / "report/report.html").read_text()
     assert records[0]["text"] in (tmp_path / "report/ref.txt").read_text()

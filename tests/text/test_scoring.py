@@ -8,7 +8,7 @@ import jiwer
 import numpy as np
 import pytest
 
-from harken.text import score
+from harken.text import make_tokenizer, score
 from harken.text.scoring import add_up, align, count_errors
 
 
@@ -75,3 +75,20 @@ def test_counts_equal_sclites_on_real_hypotheses(outside_data, tmp_path, charact
             assert (ours.length, ours.total) == (length, total - 1)
         else:
             assert ours == (length, *kinds)
+
+
+@pytest.mark.parametrize(
+    ("reference", "hypothesis", "errors", "words"),
+    [
+        ("今天 天气 好", "今天天器好", 1, 5),
+        ("我用 iPhone 打call", "我用iphone打 call", 1, 5),
+        ("東京へ行く", "東京 に 行く", 1, 5),
+        ("สวัสดี ครับ", "สวัสดีครบ", 1, 10),
+        ("안녕 하세요", "안녕 하세용", 1, 2),
+    ],
+)
+def test_each_character_is_a_word_where_none_are_spaced(reference, hypothesis, errors, words):
+    assert score([reference], [hypothesis]).wer == pytest.approx(100 * errors / words)
+    tokenizer = make_tokenizer([reference])
+    assert tokenizer.units == "characters"
+    assert tokenizer.decode(tokenizer.encode(reference)) == reference

@@ -2,8 +2,9 @@ import random
 
 import pytest
 
+from harken.models.description import Sources
 from harken.shards.index import Entry, Shard, ShardFile
-from harken.training.choices import choose
+from harken.training import choices
 from harken.training.config import Recipe
 from harken.training.corpora import Split, hold_out
 
@@ -18,6 +19,13 @@ def split_of(folder, texts, seconds, rate=16000, speakers=1):
     shard = Shard.summarise(ShardFile("a.tar", 0, ""), str(folder / "a.jsonl"), entries)
     shard.write_table(entries)
     return Split("test", [[shard]])
+
+
+def choose(recipe, split):
+    def texts():
+        return (entry.text for entry in split.entries())
+
+    return choices.choose(recipe, split, Sources(texts, texts, None, None, None))
 
 
 def prose(count, words):

@@ -20,6 +20,7 @@ SUFFIXES = frozenset(
     | {"au", "snd", "caf", "w64", "rf64", "wave", "bwf"}
 )
 LOWEST_RATE, HIGHEST_RATE = 1_000, 768_000
+MAX_SAMPLES = 2**31  # of all channels of a recording that is held whole
 
 _BLOCK_SAMPLES = 2**20
 _UNKNOWN_LENGTH = 2**62
@@ -69,7 +70,14 @@ def decode(data: bytes, name: str) -> Recording:
         samples = np.frombuffer(data, "<i2", count, layout.start)
         return Recording(samples.reshape(-1, layout.channels), _checked(layout.rate, name), "wav")
     found = open_blocks(io.BytesIO(data), data, name)
-    blocks = list(found.blocks) or [np.empty((0, 1), np.float32)]
+    blocks, room = [], MAX_SAMPLES
+    for block in found.blocks:
+        blocks.append(block)
+        stated = (found.seconds or 0) * found.rate * block.shape[1]
+        if (room := room - block.size) < 0 or stated > MAX_SAMPLES:
+            detail = f"{name} has over {MAX_SAMPLES:,} samples. Cut it into shorter recordings."
+            raise UtteranceError("too long", detail)
+    blocks = blocks or [np.empty((0, 1), np.float32)]
     return Recording(blocks[0] if len(blocks) == 1 else np.concatenate(blocks), *found[1:3])
 
 

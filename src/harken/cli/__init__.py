@@ -1,12 +1,17 @@
 """The `harken` command. Each command imports what it needs when it runs, so help is instant."""
 
+import contextlib
 import logging
+import os
+import signal
 import sys
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
 import harken
+from harken import files
 from harken.cli import (
     align_command,
     corpus_commands,
@@ -59,7 +64,22 @@ def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
-) -> None: ...
+    encoding: Annotated[
+        str | None, typer.Option(help="Of the text files that are not Unicode, such as cp1252.")
+    ] = None,
+) -> None:
+    if encoding:
+        os.environ[files.ENCODING_VARIABLE] = encoding  # so that workers know it too
+
+
+@contextlib.contextmanager
+def _terminating_as_ctrl_c() -> Iterator[None]:
+    """So that a scheduler's SIGTERM leaves no half-written file."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -68,10 +88,11 @@ def main(arguments: list[str] | None = None) -> None:
     log.handlers, log.propagate = [LogHandler()], False
     log.setLevel(logging.INFO)
     try:
-        app(
-            train_command.spread_corpora(sys.argv[1:] if arguments is None else arguments),
-            prog_name="harken",
-        )
+        with _terminating_as_ctrl_c():
+            app(
+                train_command.spread_corpora(sys.argv[1:] if arguments is None else arguments),
+                prog_name="harken",
+            )
     except harken.HarkenError as error:
         note(f"error: {error}")
         sys.exit(1)

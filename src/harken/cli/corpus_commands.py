@@ -4,7 +4,7 @@ import enum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from harken.cli import flags
 from harken.cli.output import note, progress, result
@@ -21,6 +21,15 @@ def prepare(
     corpus: flags.Corpus,
     out: Annotated[str, Argument(help="A new or empty folder, or a URL, for the shards.")],
     jobs: flags.Jobs = None,
+    ray: flags.Ray = None,
+    split: Annotated[
+        str | None,
+        Option(
+            metavar="TRAIN,DEV,TEST",
+            help="Shares such as 90,5,5, for three sets with no speaker in common.",
+        ),
+    ] = None,
+    column: flags.Columns = None,
     shard_size: Annotated[
         int | None, Option(min=1, help="The most utterances in a shard. [default: 500]")
     ] = None,
@@ -40,21 +49,32 @@ def prepare(
     from harken.corpus import preparation
     from harken.corpus.tally import SKIPPED_FILE, describe_problems
 
-    options = flags.given(jobs=jobs, shard_size=shard_size, max_skipped=max_skipped, repack=repack)
+    try:
+        shares = [float(each) for each in split.split(",")] if split else None
+    except ValueError:
+        raise BadParameter("--split is three numbers, as in 90,5,5.") from None
+    options = flags.given(
+        jobs=jobs,
+        ray=ray,
+        split=shares,
+        shard_size=shard_size,
+        max_skipped=max_skipped,
+        repack=repack,
+    )
     with progress("Packing") as advance:
         tally = preparation.prepare(
             corpus,
             out,
             features=features,
+            columns=flags.columns_of(column),
             allow_commands=allow_commands,
             on_progress=advance,
             **options,
         )
     result(f"{out}: {tally.counts()}")
+    place = f"{out}/{'*/' * bool(split)}{SKIPPED_FILE}"
     if tally.problems:
-        note(
-            f"{describe_problems(tally.problems)}\nAll of them are listed in {out}/{SKIPPED_FILE}."
-        )
+        note(f"{describe_problems(tally.problems)}\nAll of them are listed in {place}.")
 
 
 def features(
@@ -80,7 +100,9 @@ def features(
     compress: Annotated[
         bool, Option("--compress", help="Store a byte for each value, as Kaldi's recipes do.")
     ] = False,
+    overwrite: flags.Overwrite = False,
     jobs: flags.Jobs = None,
+    ray: flags.Ray = None,
     max_skipped: flags.MaxSkipped = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
@@ -90,8 +112,11 @@ def features(
     """
     from harken.corpus import write_features
     from harken.corpus.tally import describe_problems
+    from harken.kaldi import specifiers
     from harken.settings import parse_flat_overrides
 
+    if specifiers.is_specifier(out):
+        flags.check_new(specifiers.written_files(out), overwrite)
     with progress("Computing") as advance:
         tally = write_features(
             corpus,
@@ -103,7 +128,7 @@ def features(
             compress=compress,
             allow_commands=allow_commands,
             on_progress=advance,
-            **flags.given(jobs=jobs, max_skipped=max_skipped),
+            **flags.given(jobs=jobs, ray=ray, max_skipped=max_skipped),
         )
     note(f"{out}: {tally.counts()}")
     if tally.problems:

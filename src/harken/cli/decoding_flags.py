@@ -74,11 +74,14 @@ def with_decoding_flags(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def load(
-    model: Path, device: str | None, allow_commands: bool, decoding: dict[str, Any] | None
-) -> "harken.Recognizer":
+def options_of(decoding: dict[str, Any] | None) -> "harken.DecodeOptions":
     values = dict(decoding or {})
     # -1 is how WeNet's users say "no limit".
     values |= {name: None for name in ("chunk", "left_chunks") if values.get(name) == -1}
-    options = harken.DecodeOptions.parse(values, "the decoding flags")
-    return harken.load(model, device, options, allow_commands=allow_commands)
+    return harken.DecodeOptions.parse(values, "the decoding flags")
+
+
+def load(
+    model: Path, device: str | None, allow_commands: bool, decoding: dict[str, Any] | None
+) -> "harken.Recognizer":
+    return harken.load(model, device, options_of(decoding), allow_commands=allow_commands)

@@ -1,14 +1,18 @@
 """Arguments and flags that several commands share."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
+
+from harken.errors import DataError
 
 Corpus = Annotated[
     str,
     Argument(
-        help="A JSON-lines manifest, a Kaldi data directory, audio with .txt files, or shards."
+        help="A folder of recordings and transcripts, a manifest, a table, a Kaldi data directory, "
+        "or shards."
     ),
 ]
 Model = Annotated[
@@ -19,6 +23,18 @@ Model = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Jobs = Annotated[int | None, Option(min=1, help="Processes. [default: one for each core]")]
+Ray = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT, or auto.")
+]
+Columns = Annotated[
+    list[str] | None,
+    Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="Of a table, by name or number; as in text=Satz or audio=2.",
+    ),
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace outputs that exist.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. [default: CUDA if there is one]")]
 AllowCommands = Annotated[
     bool,
@@ -42,3 +58,20 @@ MaxSkipped = Annotated[
 def given(**flags: object) -> dict[str, Any]:
     """The flags that the user gave, so that the library's defaults hold for the rest."""
     return {name: value for name, value in flags.items() if value is not None}
+
+
+def columns_of(given: list[str] | None) -> dict[str, str]:
+    if not all("=" in each for each in given or ()):
+        raise BadParameter("--column is ROLE=NAME, as in text=Satz.")
+    return {
+        role.strip().lower(): name.strip()
+        for role, _, name in (each.partition("=") for each in given or ())
+    }
+
+
+def check_new(outputs: Iterable[Path], overwrite: bool) -> None:
+    """Before the work, not after it."""
+    for path in outputs:
+        if path.is_dir() or (path.exists() and not overwrite):
+            raise DataError(f"{path} exists already. Choose another name, or pass --overwrite.")
+        path.parent.mkdir(parents=True, exist_ok=True)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, BadParameter, Option
 
 from harken.cli import flags
 from harken.cli.output import progress, result, result_json
@@ -16,19 +16,28 @@ def inspect(
         str, Argument(metavar="CORPUS|MODEL", help="A corpus, a model folder or a Kaldi network.")
     ],
     json: flags.Json = False,
+    html: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Write a page on the corpus, with charts and samples."),
+    ] = None,
+    overwrite: flags.Overwrite = False,
+    column: flags.Columns = None,
     jobs: flags.Jobs = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
     """List a corpus's hours, speakers, durations and problems, or describe a model.
 
-    Example: harken inspect train.jsonl
+    Example: harken inspect train.jsonl --html train.html
     """
     from harken import corpus
     from harken.importers.opening import open_model, toolkit_of
     from harken.kaldi.nnet import is_nnet
     from harken.models.folder import describe_model, is_model
 
-    if is_model(Path(path)) or (Path(path).suffix != ".mdl" and toolkit_of(Path(path))):
+    is_folder = is_model(Path(path)) or (Path(path).suffix != ".mdl" and toolkit_of(Path(path)))
+    if html and (is_folder or is_nnet(Path(path))):
+        raise BadParameter("--html is for a corpus, and this is a model.")
+    if is_folder:
         facts = describe_model(open_model(path, allow_commands))
         shown = {
             name: ", ".join(value) if isinstance(value, list) else value
@@ -41,9 +50,15 @@ def inspect(
         facts = describe_nnet(path)
         text = _describe_nnet(facts)
     else:
+        flags.check_new([html] if html else [], overwrite)
         with progress("Reading") as advance:
             facts = corpus.inspect(
-                path, jobs=jobs, allow_commands=allow_commands, on_progress=advance
+                path,
+                html=html,
+                columns=flags.columns_of(column),
+                jobs=jobs,
+                allow_commands=allow_commands,
+                on_progress=advance,
             )
         text = _describe_corpus(facts)
     if json:
@@ -70,9 +85,17 @@ def _describe_corpus(facts: dict[str, Any]) -> str:
         ),
         "words": f"{facts['words']:,}, of which {facts['distinct_words']:,} differ",
         "characters": f"{len(characters):,}: {characters[:_SHOWN_CHARACTERS]}",
+        "rare": " ".join(each["character"] for each in facts["rare_characters"][:_SHOWN_CHARACTERS])
+        or "none",
         "problems": len(problems) or "none",
     }
-    return f"{_table(rows)}\n{describe_problems(problems, len(problems))}".rstrip()
+    parts = [_table(rows), describe_problems(problems, len(problems))]
+    if warnings := [Problem(**each) for each in facts["warnings"]]:
+        parts += [
+            _table({"warnings": f"{len(warnings):,}, which are kept"}),
+            describe_problems(warnings),
+        ]
+    return "\n".join(filter(None, parts))
 
 
 def _describe_nnet(facts: dict[str, Any]) -> str:

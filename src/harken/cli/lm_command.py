@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from harken.cli import flags
 from harken.cli.output import result
-from harken.errors import DataError
 
 
 def lm(
@@ -17,6 +16,7 @@ def lm(
     characters: Annotated[
         bool, Option("--characters", help="Take each character as a word, as for Chinese.")
     ] = False,
+    overwrite: flags.Overwrite = False,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
     """Estimate an n-gram language model, for --lm.
@@ -26,8 +26,7 @@ def lm(
     from harken.corpus.sentences import read_sentences
     from harken.text import estimate_ngrams, write_arpa
 
-    if out.exists() and ".arpa" not in out.suffixes:
-        raise DataError(f"{out} exists already. Choose a name that ends in .arpa.")
+    flags.check_new([out], overwrite)
     sentences = read_sentences(text, allow_commands)
     model = estimate_ngrams(map(" ".join, sentences) if characters else sentences, order)
     write_arpa(model, out)

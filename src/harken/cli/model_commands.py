@@ -33,6 +33,7 @@ def test(
     out: Annotated[
         Path | None, Option(help="A folder for hyp.txt, ref.txt and report.html.")
     ] = None,
+    overwrite: flags.Overwrite = False,
     json: flags.Json = False,
     device: flags.Device = None,
     max_skipped: flags.MaxSkipped = None,
@@ -42,11 +43,10 @@ def test(
 
     Example: harken test run test.jsonl --out report
     """
-    from harken.evaluation import evaluate, tuning, write_results
+    from harken.evaluation import evaluate, report, tuning, write_results
 
+    flags.check_new([out / name for name in report.FILES] if out else [], overwrite)
     recognizer = load(model, device, allow_commands, decoding)
-    if out:
-        out.mkdir(parents=True, exist_ok=True)  # fail before the work, not after it
     limits = flags.given(
         normalize=normalize, max_skipped=max_skipped, allow_commands=allow_commands
     )

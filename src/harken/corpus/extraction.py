@@ -11,6 +11,7 @@ import numpy as np
 from harken import features
 from harken.audio.samples import to_mono
 from harken.corpus.clips import Clip, ClipLoader, by_recording
+from harken.corpus.journal import Journal, key_of
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
 from harken.errors import ConfigError, DataError, UtteranceError
@@ -19,6 +20,10 @@ from harken.kaldi import read_conf
 
 _KALDI_RATE = 16000  # what a configuration means when it gives none
 _FRAME_OPTIONS = ("frame_length", "frame_shift", "snip_edges")
+
+
+# Its number, its items, and the VTLN warp of each that has one.
+Unit = tuple[int, list[Utterance | Problem], Mapping[str, float]]
 
 
 class Extracted(NamedTuple):
@@ -75,32 +80,37 @@ class Extractor:
         kind = f"{self.kind} and pitch" if self.add_pitch else self.kind
         return f"{kind}: {size} values a frame, at {settings.sample_frequency:g} Hz"
 
-    def extract_all(
-        self, unit: tuple[list[Utterance | Problem], Mapping[str, float]]
-    ) -> list[Extracted | Problem]:
-        """In the order given. The mapping has the VTLN warp of each utterance that has one."""
-        items, warps = unit
-        loader, results = ClipLoader(), dict[int, Extracted | Problem]()
-        for item in by_recording(items):
-            if isinstance(item, Problem):
-                results[id(item)] = item
-                continue
-            channel = self.channel if item.channel is None else item.channel
-            clip = loader.load(dataclasses.replace(item, channel=channel, text=""))
-            try:
-                results[id(item)] = (
-                    clip
-                    if isinstance(clip, Problem)
-                    else Extracted(
-                        item,
-                        self._extract(clip, item.id, warps.get(item.id)),
-                        clip.duration,
-                        loader.is_kaldi_wav,
-                    )
-                )
-            except UtteranceError as error:
-                results[id(item)] = Problem.of(error, item.id)
-        return [results[id(item)] for item in items]
+    def extract_all(self, journal: Journal, unit: Unit) -> list[Extracted | Problem]:
+        """In the order given."""
+        number, items, warps = unit
+
+        def work() -> list[Any]:
+            loader = ClipLoader()
+            found = {id(each): self._outcome(loader, each, warps) for each in by_recording(items)}
+            return [found[id(each)] for each in items]
+
+        outcomes = journal.once(number, key_of(items, self, warps), work)
+        return [
+            Extracted(item, *own)
+            if isinstance(item, Utterance) and not isinstance(own[0], str)
+            else Problem(*own)
+            for item, own in zip(items, outcomes, strict=True)
+        ]
+
+    def _outcome(
+        self, loader: ClipLoader, item: Utterance | Problem, warps: Mapping[str, float]
+    ) -> tuple[np.ndarray, float, bool] | Problem:
+        if isinstance(item, Problem):
+            return item
+        channel = self.channel if item.channel is None else item.channel
+        clip = loader.load(dataclasses.replace(item, channel=channel, text=""))
+        if isinstance(clip, Problem):
+            return clip
+        try:
+            values = self._extract(clip, item.id, warps.get(item.id))
+        except UtteranceError as error:
+            return Problem.of(error, item.id)
+        return values, clip.duration, loader.is_kaldi_wav
 
     def _extract(self, clip: Clip, id: str, warp: float | None) -> np.ndarray:
         if clip.feature_size:

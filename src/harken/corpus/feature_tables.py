@@ -1,6 +1,7 @@
 """A corpus to a Kaldi table of features."""
 
 import contextlib
+import functools
 import itertools
 import logging
 import os
@@ -10,6 +11,7 @@ from typing import Any
 
 from harken.corpus.clips import ClipLoader
 from harken.corpus.extraction import Extracted, Extractor
+from harken.corpus.journal import journal_beside
 from harken.corpus.kaldi_output import FolderWriter, as_key
 from harken.corpus.layouts import Corpus, scan
 from harken.corpus.pool import in_groups, map_in_order
@@ -33,11 +35,14 @@ def write_features(
     add_pitch: bool = False,
     compress: bool = False,
     jobs: int | None = None,
+    ray: str | None = None,
     max_skipped: float = MAX_SKIPPED,
     allow_commands: bool = False,
     on_progress: Callable[[int], object] | None = None,
 ) -> Tally:
-    """Compute every utterance's features. The bytes written do not depend on `jobs`.
+    """Compute every utterance's features. The bytes written do not depend on `jobs` or `ray`.
+
+    The same call goes on where one that was cut off has stopped, unless it writes to a pipe.
 
     Args:
         out: a wspecifier; or a folder, which becomes a data directory with `feats.scp` and
@@ -66,11 +71,12 @@ def write_features(
         raise ConfigError(f"{corpus} has its own spk2warp or utt2warp. Remove that, or vtln_warp.")
     _log.info("Computing %s", extractor.describe())
     units = (
-        (group, {item.id: warps[item.id] for item in group if item.id in warps})
-        for group in in_groups(items, _UNIT_UTTERANCES)
+        (number, group, {item.id: warps[item.id] for item in group if item.id in warps})
+        for number, group in enumerate(in_groups(items, _UNIT_UTTERANCES))
     )
     tally, keys = Tally(), set()
     with contextlib.ExitStack() as stack:
+        journal = stack.enter_context(journal_beside(_place_of(out, corpus)))
         if specifiers.is_specifier(out):
             table = TableWriter(out, compression_method=method, allow_commands=allow_commands)
             writer: TableWriter | FolderWriter = stack.enter_context(table)
@@ -79,7 +85,13 @@ def write_features(
                 Path(out), DataFolder.read(corpus, strict=False) if is_folder else None
             )
             writer = stack.enter_context(folder.writing(extractor, method))
-        results = map_in_order(extractor.extract_all, units, jobs)
+        results = map_in_order(
+            functools.partial(extractor.extract_all, journal),
+            units,
+            jobs,
+            ray,
+            shared=[corpus, journal.folder or "."],
+        )
         for result in itertools.chain.from_iterable(
             stack.enter_context(contextlib.closing(results))
         ):
@@ -96,6 +108,13 @@ def write_features(
                 on_progress(tally.read)
         tally.check(corpus, max_skipped, "--max-skipped")
     return tally
+
+
+def _place_of(out: str, corpus: Corpus) -> Path | None:
+    """What the finished units are kept beside."""
+    if specifiers.is_specifier(out):
+        return next(iter(specifiers.written_files(out)), None)
+    return Path(out, "feats") if Path(out).resolve() == Path(corpus).resolve() else Path(out)
 
 
 def _write(writer: TableWriter | FolderWriter, key: str, extracted: Extracted) -> None:

@@ -1,80 +1,110 @@
 """What a corpus holds, and everything that is wrong with it."""
 
 import contextlib
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from harken.corpus.clips import ClipLoader
+from harken.audio.samples import to_mono
+from harken.corpus.clips import ClipLoader, by_recording
 from harken.corpus.layouts import Corpus, scan
 from harken.corpus.pool import in_groups, map_in_order
+from harken.corpus.survey import Measures, Survey, measure
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
 from harken.errors import ShardError
 from harken.shards import index, storage, urls
 
-_UNIT_UTTERANCES = 250
-_PERCENTILES = {"min": 0, "p10": 10, "median": 50, "p90": 90, "max": 100}
+_UNIT_UTTERANCES, _SHOWN = 250, 20
 
 
 def inspect(
     corpus: Corpus,
     *,
+    html: str | Path | None = None,
+    columns: Mapping[str, str] | None = None,
     jobs: int | None = None,
     allow_commands: bool = False,
     on_progress: Callable[[int], object] | None = None,
 ) -> dict[str, Any]:
     """Decode every recording. The figures are those of the usable utterances.
 
-    `on_progress` is given the number of utterances read so far.
+    Args:
+        html: a file for a page with the same, and with charts and samples.
+        columns: of a table, as for `read`.
+        on_progress: is given the number of utterances read so far.
     """
-    problems, durations = [], []
-    speakers: Counter[str | None] = Counter()
-    rates: Counter[int] = Counter()
-    words: Counter[str] = Counter()
-    units = in_groups(scan(corpus, allow_commands, lenient=True), _UNIT_UTTERANCES)
-    for results in map_in_order(_measure, units, jobs):
-        for result in results:
+    survey, read = Survey(), 0
+    items = scan(corpus, allow_commands, lenient=True, columns=columns)
+    waiting = deque[list[Utterance | Problem]]()
+
+    def sent(unit: list[Utterance | Problem]) -> list[Utterance | Problem]:
+        waiting.append(unit)
+        return unit
+
+    for results in map_in_order(_measure, map(sent, in_groups(items, _UNIT_UTTERANCES)), jobs):
+        for item, result in zip(waiting.popleft(), results, strict=True):
             if isinstance(result, Problem):
-                problems.append(result)
-                continue
-            text, speaker, duration, rate = result
-            durations.append(duration)
-            speakers[speaker] += 1
-            rates[rate] += 1
-            words.update(text.split())
+                survey.problems.append(result)
+            elif isinstance(item, Utterance):
+                survey.add(item, result)
+        read += len(results)
         if on_progress:
-            on_progress(len(durations) + len(problems))
-    read = len(durations) + len(problems)
+            on_progress(read)
     if index.is_prepared(corpus):
         shard_files = [shard.file for shard in index.read_index(corpus)]
-        problems += filter(None, map_in_order(_verify, shard_files, jobs))
-    seconds = np.percentile(durations or [0], list(_PERCENTILES.values())).tolist()
-    return {
-        "read": read,
-        "utterances": len(durations),
-        "hours": sum(durations) / 3600,
-        "speakers": len(speakers.keys() - {None}),
-        "durations": dict(zip(_PERCENTILES, seconds, strict=True)),
-        "sample_rates": dict(rates.most_common()),
-        "words": words.total(),
-        "distinct_words": len(words),
-        "characters": "".join(sorted(set("".join(words)))),
-        "problems": [problem._asdict() for problem in problems],
+        survey.problems += filter(None, map_in_order(_verify, shard_files, jobs))
+    facts = survey.facts(read)
+    if html:
+        _write_page(Path(html), urls.shown(str(corpus)), survey, facts)
+    return facts
+
+
+def _measure(items: list[Utterance | Problem]) -> list[Measures | Problem]:
+    loader, found = ClipLoader(), dict[int, Measures | Problem]()
+    for item in by_recording(items):
+        clip = item if isinstance(item, Problem) else loader.load(item)
+        found[id(item)] = clip if isinstance(clip, Problem) else measure(clip)
+    return [found[id(item)] for item in items]
+
+
+def _write_page(path: Path, corpus: str, survey: Survey, facts: dict[str, Any]) -> None:
+    from harken.pages import charts, media, write_page  # loads the features' kernels
+
+    def grouped(found: list[Problem]) -> list[tuple[str, int, list[Problem]]]:
+        return [
+            (reason, count, [each for each in found if each.reason == reason][:_SHOWN])
+            for reason, count in Counter(each.reason for each in found).most_common()
+        ]
+
+    loader, samples = ClipLoader(), []
+    for utterance, why in survey.samples().items():
+        if not isinstance(clip := loader.load(utterance), Problem) and not clip.feature_size:
+            heard = to_mono(clip.samples), clip.rate
+            samples.append(
+                (why, utterance, clip.duration, media.sound(*heard), media.spectrogram(*heard))
+            )
+    plotted = {
+        "seconds": ("Duration", survey.durations),
+        "characters a second": ("Speaking rate", survey.paces),
     }
-
-
-def _measure(
-    items: list[Utterance | Problem],
-) -> list[tuple[str, str | None, float, int] | Problem]:
-    return [
-        item
-        if isinstance(item, Problem)
-        else (item[0].text, item[0].speaker, item[1].duration, item[1].rate)
-        for item in ClipLoader().load_all(items)
-    ]
+    write_page(
+        path,
+        "corpus.html",
+        corpus=corpus,
+        facts=facts,
+        charts={
+            label: charts.histogram(title, np.array(own))
+            for label, (title, own) in plotted.items()
+            if own
+        },
+        problems=grouped(survey.problems),
+        warnings=grouped(survey.warnings),
+        samples=samples,
+    )
 
 
 def _verify(file: index.ShardFile) -> Problem | None:

@@ -2,6 +2,8 @@
 
 import re
 import subprocess
+from collections.abc import Callable
+from pathlib import Path
 
 from harken.corpus.utterance import Command
 from harken.errors import UtteranceError
@@ -45,3 +47,17 @@ def run(command: Command) -> bytes:
             f"`{command.line}` ended with status {done.returncode}: {message}. Try it in a shell.",
         )
     return done.stdout
+
+
+def source_of(
+    line: str, find: Callable[[str], Path], allow_commands: bool, where: str
+) -> tuple[Path | Command, int | None]:
+    """The command if it may run; or else the file that it converts, and the channel."""
+    if allow_commands:
+        return Command(line), None
+    if understood := understand(line):
+        return find(understood[0]), understood[1]
+    raise UtteranceError(
+        "command not allowed",
+        f"{where} is the command `{line}`. If you trust it, pass --allow-commands.",
+    )

@@ -1,17 +1,32 @@
 """Telling the layouts apart, and the checks that all of them share."""
 
 import dataclasses
+import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from harken.corpus.audio_folder import has_transcribed_audio, is_audio, read_audio_folder, walk
 from harken.corpus.clips import ClipLoader
-from harken.corpus.kaldi_folder import read_kaldi_folder
-from harken.corpus.manifest import read_manifest
+from harken.corpus.folders import files_of, is_audio, recordings
+from harken.corpus.readers import (
+    Items,
+    Request,
+    aishell,
+    audio_folder,
+    common_voice,
+    hub_folder,
+    kaldi_folder,
+    lhotse,
+    librispeech,
+    ljspeech,
+    manifest,
+    sphinx,
+    table,
+)
+from harken.corpus.readers.rows import mentions_audio
+from harken.corpus.readers.tar_shards import find_shards, read_shard
 from harken.corpus.stored_features import read_feature_folder
 from harken.corpus.tally import Problem
-from harken.corpus.tar_shards import find_shards, read_shard
 from harken.corpus.utterance import Packed, Stored, Utterance
 from harken.errors import DataError, ShardError, UtteranceError
 from harken.kaldi.specifiers import is_specifier
@@ -20,24 +35,42 @@ from harken.text.cleaning import clean
 
 Corpus = urls.Location
 
+# The particular before the general.
+_READERS = (
+    kaldi_folder,
+    aishell,
+    sphinx,
+    common_voice,
+    ljspeech,
+    hub_folder,
+    librispeech,
+    audio_folder,
+    lhotse,
+    manifest,
+    table,
+)
+_LISTS = (".jsonl", ".jsonl.gz", ".json", ".list", *table.SUFFIXES)
+
 
 def read(
     corpus: Corpus,
     *,
     on_problem: Callable[[Problem], object] | None = None,
+    columns: Mapping[str, str] | None = None,
     allow_commands: bool = False,
 ) -> Iterator[Utterance]:
-    """The utterances of a manifest, a Kaldi data directory, a folder of audio, or shards.
+    """The utterances of a manifest, a table, a Kaldi data directory, a folder, or shards.
 
     A recording is opened only if the corpus does not list its duration.
 
     Args:
         on_problem: is told of each utterance that is left out. Without it, the first one raises
             `UtteranceError`.
+        columns: of a table, where they are not clear; such as `{"text": "Satz"}`.
         allow_commands: run the commands in a `wav.scp`.
     """
     loader = ClipLoader()
-    for item in scan(corpus, allow_commands):
+    for item in scan(corpus, allow_commands, columns=columns):
         if isinstance(item, Utterance) and item.duration is None:
             clip = loader.load(item)
             item = (
@@ -60,6 +93,7 @@ def scan(
     *,
     need_text: bool = True,
     features: bool = False,
+    columns: Mapping[str, str] | None = None,
 ) -> Iterator[Utterance | Problem]:
     """Each listed utterance with its text cleaned, or what is wrong with it. Decodes no audio.
 
@@ -68,18 +102,32 @@ def scan(
     With `features`, a data directory is read by its `feats.scp` even if it has a `wav.scp`.
     """
     item = None
-    items = _open(os.fspath(corpus), allow_commands, lenient, need_text, features)
+    items = _open(
+        os.fspath(corpus), Request(need_text, allow_commands, columns or {}), lenient, features
+    )
     for item in checked(items, corpus, need_text):
         yield item
     if item is None:
         raise DataError(f"{corpus} lists no utterances. See docs/data.md for the layouts.")
 
 
+def is_listed(name: str) -> bool:
+    """Whether this is a corpus that has its own ids, and not a recording or a folder of them."""
+    if not (path := urls.local_path(name)):
+        return True
+    if path.is_dir():
+        marks = index.INDEX_FILE, "wav.scp", "feats.scp"
+        has_shards = any(urls.is_tar(each.name) for each in path.iterdir())
+        return any((path / each).exists() for each in marks) or (
+            has_shards and not any(recordings(path))
+        )
+    return urls.is_tar(name) or name.lower().endswith((*_LISTS, ".txt", "fileids"))
+
+
 def checked(
     items: Iterator[Utterance | Problem],
     corpus: Corpus,
     need_text: bool = True,
-    features: bool = False,
 ) -> Iterator[Utterance | Problem]:
     """Clean each text, and turn empty ones and repeated ids into problems."""
     seen = set()
@@ -88,19 +136,22 @@ def checked(
             yield item
         elif item.id in seen:
             yield Problem(item.id, "duplicate id", f"{corpus} has this id already. Rename one.")
+        elif "\ufffd" in item.text and need_text:
+            detail = f"{corpus} has U+FFFD in it, where a conversion lost a letter. Correct it."
+            yield Problem(item.id, "unreadable transcript", detail)
         elif (text := clean(item.text)) or not need_text:
             seen.add(item.id)
-            yield dataclasses.replace(
-                item, text=text, translation=clean(item.translation or "") or None
+            translation = clean(item.translation) or None if item.translation else None
+            is_clean = (text, translation) == (item.text, item.translation)
+            yield (
+                item if is_clean else dataclasses.replace(item, text=text, translation=translation)
             )
         else:
             yield Problem(item.id, "empty transcript", f"{corpus} gives it no words. Add them.")
 
 
-def _open(
-    name: str, allow_commands: bool, lenient: bool, need_text: bool, features: bool
-) -> Iterator[Utterance | Problem]:
-    path = urls.local_path(name)
+def _open(name: str, request: Request, lenient: bool, features: bool) -> Items:
+    path, allow_commands = urls.local_path(name), request.allow_commands
     if index.is_prepared(name):
         return _read_indexed(name)
     if features and path and path.is_dir() and not (path / "feats.scp").exists():
@@ -116,28 +167,52 @@ def _open(
     ):
         raise DataError(f"{path} is not a corpus. Give its folder, {path.absolute().parent}.")
     if shards := find_shards(name, allow_commands):
-        return _read_unindexed(shards, lenient)
+        return _read_unindexed(shards, lenient, request.need_text)
     if not path:
         raise DataError(f"{urls.shown(name)} has no index.json. A URL must lead to shards.")
     if not path.exists() and is_specifier(name):
         raise DataError(f"{name} is a table, not a corpus. Give the folder that has its wav.scp.")
     if not path.exists():
         raise DataError(f"{path} does not exist. Give a manifest, a folder or shards.")
-    if not path.is_dir():
-        items = read_manifest(path, need_text)
-        return _only_features(items, path) if features else items
     if (path / "feats.scp").exists() and (features or not (path / "wav.scp").exists()):
         return read_feature_folder(path, allow_commands)
-    if (path / "wav.scp").exists():
-        return read_kaldi_folder(path, allow_commands, need_text)
     if (path / "final.mdl").exists():
         raise DataError(f"{path} is a Kaldi model, not a corpus. Give a data directory.")
-    manifests = sorted(str(manifest) for manifest in path.glob("*.jsonl"))
-    has_audio = any(is_audio(name) for names in walk(path) for name in names)
-    if has_audio and (not manifests or has_transcribed_audio(path)):
-        return read_audio_folder(path, need_text)
-    remedy = f"Name a manifest: {', '.join(manifests[:5])}." if manifests else "See docs/data.md."
-    raise DataError(f"{path} holds no shards, wav.scp or audio with .txt files. {remedy}")
+    items = _recognised(path, request) or _by_its_list(path, request)
+    return _only_features(items, path) if features else items
+
+
+def _recognised(path: Path, request: Request) -> Items | None:
+    return next(filter(None, (each.read(path, request) for each in _READERS)), None)
+
+
+def _by_its_list(path: Path, request: Request) -> Items:
+    """A folder of no known layout is read by the one list in it, or else as bare recordings."""
+    if not path.is_dir():
+        raise DataError(
+            f"{path} is neither a manifest, with a JSON object on each line, nor a table that "
+            "names recordings. See docs/data.md."
+        )
+    lists = [each for each in files_of(path) if _is_list(each)]
+    if len(lists) > 1:
+        raise DataError(f"{path} has several lists. Name one: {', '.join(map(str, lists[:5]))}.")
+    if lists and (items := _recognised(lists[0], request)):
+        return items
+    if not any(recordings(path)):
+        raise DataError(f"{path} holds no recordings, and no list of them. See docs/data.md.")
+    return audio_folder.every_recording(path, request)
+
+
+def _is_list(path: Path) -> bool:
+    """Not a table of speakers or the like, and of Lhotse's pair only one."""
+    twin = path.with_name(path.name.replace("recordings", "supervisions"))
+    if not path.name.lower().endswith(_LISTS) or (twin != path and twin.exists()):
+        return False
+    try:
+        first = itertools.islice(_recognised(path, Request(need_text=False)) or (), 10)
+        return any(isinstance(each, Utterance) for each in first)
+    except DataError:
+        return path.suffix != ".json" and mentions_audio(path)
 
 
 def _no_features(path: Path) -> DataError:
@@ -169,10 +244,10 @@ def _read_indexed(folder: str) -> Iterator[Utterance]:
             )
 
 
-def _read_unindexed(shards: list[str], lenient: bool) -> Iterator[Utterance | Problem]:
+def _read_unindexed(shards: list[str], lenient: bool, need_text: bool) -> Items:
     for url in shards:
         try:
-            yield from read_shard(storage.open_shard(url))
+            yield from read_shard(storage.open_shard(url), need_text)
         except ShardError as error:
             if not lenient:
                 raise

@@ -2,24 +2,40 @@
 
 import contextlib
 import json
-from typing import NamedTuple, cast
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 
 from harken.corpus.clips import Clip, ClipLoader, by_recording
+from harken.corpus.journal import Journal, key_of, stamp
 from harken.corpus.layouts import checked
+from harken.corpus.readers.tar_shards import read_shard
 from harken.corpus.tally import Problem
-from harken.corpus.tar_shards import read_shard
 from harken.corpus.utterance import Streamed, Utterance
 from harken.shards import storage
 from harken.shards.index import Entry, ShardFile, checksum
 from harken.shards.tar import ESCAPED_GROUP, SampleWriter, member_key
 
+_Done = tuple[ShardFile, list[Entry], list[Problem]]
+
 
 class Contents(NamedTuple):
     """What came of one unit of work. No file is written for a shard without entries."""
 
+    key: str
     file: ShardFile
     entries: list[Entry]
     problems: list[Problem]
+
+
+class Unit(NamedTuple):
+    """The items to pack into the shard at `url`; or none, if that is only to be indexed."""
+
+    number: int
+    url: str
+    items: list[Utterance | Problem] | None
+
+    def key(self) -> str:
+        return key_of(self.items) if self.items else key_of((), stamp(self.url))
 
 
 class _NothingToPack(Exception):
@@ -32,8 +48,27 @@ def _entry(utterance: Utterance, clip: Clip, offset: int, audio: bytes) -> Entry
     return Entry(*about, clip.duration, clip.rate, *place, utterance.translation, clip.feature_size)
 
 
-def pack_shard(unit: tuple[str, list[Utterance | Problem]]) -> Contents:
-    url, items = unit
+def work_on(journal: Journal, unit: Unit) -> Contents:
+    def is_whole(done: list[Any]) -> bool:
+        (_, size, *_), entries, _ = done
+        return not (unit.items and entries) or Path(unit.url).stat().st_size == size
+
+    key = unit.key()
+    (_, *file), entries, problems = journal.once(
+        unit.number,
+        key,
+        lambda: _pack(unit.url, unit.items) if unit.items else _index(unit.url),
+        is_whole,
+    )
+    return Contents(
+        key,
+        ShardFile(unit.url, *file),
+        [*map(Entry._make, entries)],
+        [*map(Problem._make, problems)],
+    )
+
+
+def _pack(url: str, items: list[Utterance | Problem]) -> _Done:
     entries, problems = [], []
     with contextlib.suppress(_NothingToPack), storage.atomic_write(url) as stream:
         writer = SampleWriter(stream, group=ESCAPED_GROUP)
@@ -55,10 +90,10 @@ def pack_shard(unit: tuple[str, list[Utterance | Problem]]) -> Contents:
         sha256 = writer.finish()
         if not entries:
             raise _NothingToPack
-    return Contents(ShardFile(url, writer.size, sha256), entries, problems)
+    return ShardFile(url, writer.size, sha256), entries, problems
 
 
-def index_shard(url: str) -> Contents:
+def _index(url: str) -> _Done:
     source = storage.open_shard(url, hashed=True)
     entries, problems = [], []
     for loaded in ClipLoader().load_all(checked(read_shard(source), url)):
@@ -67,6 +102,4 @@ def index_shard(url: str) -> Contents:
         else:
             _, offset, audio = cast(Streamed, loaded[0].source)
             entries.append(_entry(*loaded, offset, audio))
-    return Contents(
-        ShardFile(url, source.position, source.sha256(), source.gzipped), entries, problems
-    )
+    return ShardFile(url, source.position, source.sha256(), source.gzipped), entries, problems

@@ -1,4 +1,4 @@
-"""Running units of work in a local process pool, with results in order."""
+"""Running units of work in local processes or on a cluster, with results in order."""
 
 import itertools
 import multiprocessing
@@ -6,12 +6,14 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import TypeVar
 
+from harken.corpus.cluster import Cluster
 from harken.errors import HarkenError
+from harken.shards import urls
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,6 +33,8 @@ def in_groups(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 def _follow_parent() -> None:
     """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.environ["OMP_NUM_THREADS"] = "1"
 
     def wait() -> None:
         if parent := multiprocessing.parent_process():
@@ -41,20 +45,39 @@ def _follow_parent() -> None:
 
 
 def map_in_order(
-    work: Callable[[Item], Result], units: Iterable[Item], jobs: int | None
+    work: Callable[[Item], Result],
+    units: Iterable[Item],
+    jobs: int | None,
+    ray: str | None = None,
+    *,
+    shared: Sequence[urls.Location] = (),
+    start_method: str | None = None,
 ) -> Generator[Result, None, None]:
-    """Like `map`, on `jobs` processes (None: one a core), and never far ahead of the caller."""
+    """Like `map`, and never far ahead of the caller.
+
+    Args:
+        jobs: units at a time; None is one for each core.
+        ray: the address of a cluster to run them on.
+        shared: places that the work uses. Those that exist here must exist on its machines.
+    """
+    pool: Executor
     units = iter(units)
-    first = list(itertools.islice(units, jobs or usable_cores()))
-    if len(first) <= 1:
-        yield from map(work, itertools.chain(first, units))
-        return
-    pool = ProcessPoolExecutor(len(first), initializer=_follow_parent)
+    if ray:
+        paths = filter(None, (urls.local_path(os.fspath(each)) for each in shared))
+        pool = Cluster(ray, [each.absolute() for each in paths if each.exists()])
+        count = jobs or pool.size
+    else:
+        first = list(itertools.islice(units, jobs or usable_cores()))
+        count, units = len(first), itertools.chain(first, units)
+        if count <= 1:
+            yield from map(work, units)
+            return
+        pool = ProcessPoolExecutor(count, multiprocessing.get_context(start_method), _follow_parent)
     pending: deque[Future[Result]] = deque()
     try:
-        for unit in itertools.chain(first, units):
+        for unit in units:
             pending.append(pool.submit(work, unit))
-            if len(pending) > 2 * len(first):
+            if len(pending) > 2 * count:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from harken import files
 from harken.errors import DataError, UtteranceError
 from harken.shards import storage
 
@@ -83,5 +82,6 @@ class Tally:
         storage.write_bytes(str(path), "".join(lines).encode())
 
     @classmethod
-    def load(cls, path: Path, used: int) -> Self:
-        return cls(used, [Problem(**json.loads(line)) for _, line in files.read_lines(path)])
+    def load(cls, path: Path | str, used: int) -> Self:
+        lines = storage.read_bytes(str(path)).splitlines()
+        return cls(used, [Problem(**json.loads(line)) for line in lines])

@@ -35,9 +35,17 @@ class Example(NamedTuple):
 def read_groups(
     recognizer: Recognizer, corpus: Corpus, tally: Tally, allow_commands: bool
 ) -> Iterator[list[Example]]:
-    """For a model that adapts to speakers, each speaker's utterances come together."""
     stored = isinstance(recognizer.spec.features, StoredOptions)
-    items: Iterable[Utterance | Problem] = scan(corpus, allow_commands, features=stored)
+    return groups_of(recognizer, scan(corpus, allow_commands, features=stored), tally)
+
+
+def groups_of(
+    recognizer: Recognizer,
+    items: Iterable[Utterance | Problem],
+    tally: Tally,
+    need_text: bool = True,
+) -> Iterator[list[Example]]:
+    """For a model that adapts to speakers, each speaker's utterances come together."""
     if adapts := recognizer.spec.description.adapts:
         by_speaker: dict[object, list[Utterance | Problem]] = {}
         for number, item in enumerate(items):
@@ -45,7 +53,7 @@ def read_groups(
         items = itertools.chain(*by_speaker.values())
     group: list[Example] = []
     seconds = 0.0
-    for example in _examples(items, recognizer, tally):
+    for example in _examples(items, recognizer, tally, need_text):
         speaker = example.utterance.speaker
         goes_on = adapts and speaker and group and group[-1].utterance.speaker == speaker
         is_full = len(group) >= _GROUP or seconds >= _GROUP_SECONDS
@@ -71,7 +79,7 @@ def transcripts_of(group: list[Example], of_pieces: Iterable[Transcript]) -> lis
 
 
 def _examples(
-    items: Iterable[Utterance | Problem], recognizer: Recognizer, tally: Tally
+    items: Iterable[Utterance | Problem], recognizer: Recognizer, tally: Tally, need_text: bool
 ) -> Iterator[Example]:
     for item in ClipLoader().load_all(items):
         if isinstance(item, Problem):
@@ -79,7 +87,8 @@ def _examples(
             continue
         utterance, clip = item
         try:
-            utterance = replace(utterance, text=recognizer.spec.description.text_of(utterance))
+            if need_text:
+                utterance = replace(utterance, text=recognizer.spec.description.text_of(utterance))
             pieces = _pieces(clip, recognizer)
         except UtteranceError as error:
             tally.problems.append(Problem.of(error, utterance.id))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from harken.text.scripts import join_words
 
@@ -57,6 +57,14 @@ class Transcript:
             key: [each._asdict() for each in own] for key, own in lists.items() if own is not None
         }
         return {"text": self.text, **plain, "is_complete": self.is_complete}
+
+    @classmethod
+    def from_dict(cls, plain: dict[str, Any]) -> Self:
+        kinds = {"words": Word, "segments": Segment, "alternatives": Alternative}
+        lists: dict[str, Any] = {
+            key: tuple(kinds[key](**each) for each in plain[key]) for key in kinds.keys() & plain
+        }
+        return cls(**plain | lists)
 
 
 def placed(transcript: Transcript, start: float, end: float) -> Transcript:

@@ -9,8 +9,8 @@ import torch
 
 from harken import audio, corpus
 from harken.audio.samples import to_mono
-from harken.corpus.audio_folder import is_audio, walk
 from harken.corpus.clips import ClipLoader
+from harken.corpus.folders import is_audio, walk
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
 from harken.errors import ConfigError, DataError

@@ -10,6 +10,7 @@ from rapidfuzz.distance import Levenshtein
 
 from harken.errors import DataError
 from harken.text.normalisation import Normalization, normalized
+from harken.text.scripts import split_words
 
 _BOOTSTRAP_DRAWS = 1000
 
@@ -133,13 +134,18 @@ class Score:
         }
 
 
+def scored_words(text: str, normalize: Normalization) -> list[str]:
+    """In scripts without spaces each character counts as a word, however the text is spaced."""
+    return split_words(normalized(text, normalize))
+
+
 def score(
     references: Iterable[str], hypotheses: Iterable[str], normalize: Normalization = "none"
 ) -> Score:
     """Compare each reference with its hypothesis. By default, case and punctuation count."""
     words, characters = [], []
     for reference, hypothesis in zip(references, hypotheses, strict=True):
-        said, heard = (normalized(each, normalize).split() for each in (reference, hypothesis))
+        said, heard = (scored_words(each, normalize) for each in (reference, hypothesis))
         words.append(count_errors(said, heard))
         characters.append(count_errors("".join(said), "".join(heard)))
     if not add_up(words).length:

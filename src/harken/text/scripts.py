@@ -5,8 +5,12 @@ import re
 from collections.abc import Iterable
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
-_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_UNSPACED = (
+    "\u0e00-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+    "\uff66-\uff9f\U00020000-\U0003ffff"
+)
 _CHARACTER, _WORD = re.compile(f"[{_UNSPACED}]"), re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
+_TIGHT = re.compile(f"[{_UNSPACED}\u3001-\u303f\uff01-\uff0f\uff1a-\uff1f]+")
 
 
 def is_unspaced(character: str) -> bool:
@@ -19,9 +23,7 @@ def split_words(text: str) -> list[str]:
 
 
 def join_words(parts: Iterable[str]) -> str:
-    """With spaces, except between two characters of those scripts."""
+    """With spaces, except between two characters of those scripts or their punctuation."""
     kept = [part for part in parts if part]
-    gaps = (
-        "" if is_unspaced(a[-1]) and is_unspaced(b[0]) else " " for a, b in itertools.pairwise(kept)
-    )
+    gaps = ("" if _TIGHT.fullmatch(a[-1] + b[0]) else " " for a, b in itertools.pairwise(kept))
     return "".join(part + gap for part, gap in itertools.zip_longest(kept, gaps, fillvalue=""))

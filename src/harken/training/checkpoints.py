@@ -1,18 +1,26 @@
-"""The latest state of a run, and the weights of its best epochs."""
+"""The last two states of a run, and the weights of its best epochs."""
 
 import dataclasses
 import json
+import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
+import xxhash
 from torch import Tensor
 
+from harken import files
+from harken.corpus.journal import stamp
+from harken.errors import DataError
 from harken.models.network import Network, read_tensors, write_tensors
 from harken.training.optimisation import Optimisation
 
 _NETWORK, _OPTIMIZER = "network.", "optimizer."
+_NEWEST = ".newest.safetensors"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -39,46 +47,96 @@ class RunState:
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._latest = folder / "latest.safetensors"
+        self._latest, self._previous = (folder / f"{n}.safetensors" for n in ("latest", "previous"))
+        self._is_latest_damaged = False
+        self._kept: set[Path] = set()  # the epochs that the newest sound checkpoint names
 
     def exist(self) -> bool:
-        return self._latest.exists()
+        return self._latest.exists() or self._previous.exists()
+
+    def stamp(self) -> object:
+        return stamp(self._latest)
 
     def save(self, network: Network, optimisation: Optimisation, state: RunState) -> None:
         moments, scale = optimisation.state()
         tensors = _prefixed(_NETWORK, network.state_dict()) | _prefixed(_OPTIMIZER, moments)
         plain = {"run": dataclasses.asdict(state), "scale": scale}
-        write_tensors(self._latest, tensors, {"state": json.dumps(plain)})
-        # Only now, since the checkpoint before this one may have needed them.
-        kept = {self._of_epoch(epoch) for *_, epoch in state.best}
-        for path in {*self._folder.glob("epoch-*"), *self._folder.glob(".*.partial")} - kept:
+        _write(newest := self._folder / _NEWEST, tensors, json.dumps(plain))
+        if self._latest.exists() and not self._is_latest_damaged:
+            self._latest.replace(self._previous)
+        newest.replace(self._latest)
+        needed, self._is_latest_damaged = self._epochs_of(state), False
+        for path in {*self._folder.glob("epoch-*")} - needed - self._kept:
             path.unlink()
+        self._kept = needed
+        files.remove_partial(self._folder)
 
     def restore(self, network: Network, optimisation: Optimisation) -> RunState:
-        tensors, notes = read_tensors(self._latest)
-        plain = json.loads(notes["state"])
+        try:
+            tensors, notes = _read(self._latest)
+        except DataError:
+            try:
+                tensors, notes = _read(self._previous)
+            except DataError:
+                raise DataError(
+                    f"{self._latest} is damaged, and there is no sound checkpoint before it. "
+                    f"Restore it, or remove {self._folder} to train from the start."
+                ) from None
+            log.warning("%s is missing or damaged. Going back to the one before.", self._latest)
+            self._is_latest_damaged = True
+        plain = json.loads(notes)
         network.load_state_dict(_under(_NETWORK, tensors))
         optimisation.restore(_under(_OPTIMIZER, tensors), plain["scale"])
-        return RunState(**plain["run"])
+        self._kept = self._epochs_of(state := RunState(**plain["run"]))
+        return state
 
     def offer(self, network: Network, state: RunState, entry: list[Any], keep: int) -> None:
         """Keep this epoch's weights if its entry for `state.best` is among the `keep` best."""
         state.best = sorted([*state.best, entry])[:keep]
         if entry in state.best:
-            write_tensors(self._of_epoch(entry[-1]), network.state_dict())
+            _write(self._of_epoch(entry[-1]), network.state_dict())
 
-    def average(self, state: RunState) -> dict[str, Tensor]:
-        """The mean weights of the kept epochs."""
+    def average(self, state: RunState) -> tuple[int, dict[str, Tensor]]:
+        """How many of the kept epochs are sound, and their mean weights."""
         sums: dict[str, Tensor] = {}
+        count = 0
         for *_, epoch in state.best:
-            weights, _ = read_tensors(self._of_epoch(epoch))
+            try:
+                weights, _ = _read(path := self._of_epoch(epoch))
+            except DataError:
+                log.warning("%s is missing or damaged, and is left out of the mean.", path)
+                continue
+            count += 1
             sums = {
                 name: sums.get(name, 0) + each.to(torch.float64) for name, each in weights.items()
             }
-        return {name: (sums[name] / len(state.best)).to(weights[name].dtype) for name in sums}
+        return count, {name: (sums[name] / count).to(weights[name].dtype) for name in sums}
+
+    def _epochs_of(self, state: RunState) -> set[Path]:
+        return {self._of_epoch(epoch) for *_, epoch in state.best}
 
     def _of_epoch(self, epoch: int) -> Path:
         return self._folder / f"epoch-{epoch:04}.safetensors"
+
+
+def _write(path: Path, tensors: dict[str, Tensor], state: str = "") -> None:
+    plain = {name: each.detach().cpu().contiguous() for name, each in tensors.items()}
+    write_tensors(path, plain, {"state": state, "xxh3": _checksum(plain, state)})
+
+
+def _read(path: Path) -> tuple[dict[str, Tensor], str]:
+    tensors, notes = read_tensors(path)
+    if _checksum(tensors, notes.get("state", "")) != notes.get("xxh3"):
+        raise DataError(f"{path} is damaged.")
+    return tensors, notes["state"]
+
+
+def _checksum(tensors: dict[str, Tensor], state: str) -> str:
+    digest = xxhash.xxh3_64(state.encode())
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(tensors[name].flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def _prefixed(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -12,8 +12,8 @@ from typing import Self
 
 from harken.corpus import preparation
 from harken.corpus.layouts import scan
+from harken.corpus.readers.tar_shards import find_shards
 from harken.corpus.tally import SKIPPED_FILE, Problem, Tally
-from harken.corpus.tar_shards import find_shards
 from harken.corpus.utterance import Packed, Stored, Utterance
 from harken.errors import DataError, UtteranceError
 from harken.kaldi import locations, streams

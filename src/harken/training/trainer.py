@@ -71,6 +71,7 @@ class Trainer:
         self.folder = RunFolder(Path(args.output))
         self._checkpoints = Checkpoints(self.folder.checkpoints)
         self._is_set_up = False
+        self._seen: object = None  # what the folder was like when it was last locked
 
     @classmethod
     def build_collate_fn(cls, args: object, train: bool) -> CommonCollateFn:
@@ -125,7 +126,12 @@ class Trainer:
         with files.locked(self.folder.path):
             self.folder.claim()
             resuming = self._checkpoints.exist()
-            return resuming, self._prepare_data(resuming)
+            data = self._prepare_data(resuming)
+            self._seen = self._stamps()
+            return resuming, data
+
+    def _stamps(self) -> object:
+        return self.folder.record.read_bytes(), self._checkpoints.stamp()
 
     def _prepare_data(self, resuming: bool) -> Prepared:
         return prepare_run(self.recipe, self.args, self.folder, resuming, self.ranks.total)
@@ -204,6 +210,12 @@ class Trainer:
             stack.enter_context(training_threads(self.model.size))
             if self.ranks.is_first:
                 stack.enter_context(files.locked(folder.path))
+                if self._seen not in (None, self._stamps()):
+                    raise TrainingError(
+                        f"Another run has written to {folder.path}. Repeat the command."
+                    )
+                self._seen = None
+                files.remove_partial(folder.path)
                 self._metrics = MetricsLog(
                     folder.metrics, state.metrics_size, state.step, folder.tensorboard
                 )
@@ -391,6 +403,5 @@ class Trainer:
         self._checkpoints.save(self.model, self._optimisation, self.state)
 
     def _mean_of_the_best(self) -> dict[str, dict[str, Tensor]]:
-        if not (count := len(self.state.best)):
-            return {}
-        return {f"the mean of the {count} best epochs": self._checkpoints.average(self.state)}
+        count, weights = self._checkpoints.average(self.state)
+        return {f"the mean of the {count} best epochs": weights} if count else {}

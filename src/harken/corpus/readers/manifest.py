@@ -1,17 +1,20 @@
-"""JSON-lines manifests: one object a line."""
+"""JSON-lines manifests, as NeMo writes them: one object a line."""
 
 import functools
 import json
-import os
+import posixpath
 import re
-from collections.abc import Iterator
-from pathlib import Path, PurePath
+import unicodedata
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr, ValidationError
 
 from harken import files
-from harken.corpus import foreign_records
+from harken.corpus.folders import is_audio
+from harken.corpus.readers import Items, Request, foreign_records
+from harken.corpus.readers.rows import is_workbook
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Source, Stored, Utterance
 from harken.errors import DataError
@@ -39,32 +42,41 @@ class _Transcribed(_Recording):
     text: StrictStr | StrictInt | None
 
 
-def read_manifest(path: Path, need_text: bool = True) -> Iterator[Utterance | Problem]:
-    first, folders = True, [path.parent, Path()]
+def read(path: Path, request: Request) -> Items | None:
+    if path.is_dir() or is_workbook(path):
+        return None
+    first = next((line.strip() for _, line in files.read_lines(path) if line.strip()), "{}")
+    if first.startswith("[{") or first in ("{", "["):
+        raise DataError(f"{path}: not a manifest. Write one object a line, as in {_EXAMPLE}.")
+    return _read(path, request) if first.startswith("{") else None
+
+
+def default_id(name: str, start: float | None, channel: int | None) -> str:
+    """The file's name without its ending, with the part of it that is meant."""
+    stem = name.rpartition(".")[0] if is_audio(name) else name
+    whole = unicodedata.normalize("NFC", posixpath.normpath(stem.replace("\\", "/")))
+    return whole + (f"-{start:.3f}" if start else "") + f"-channel{channel}" * (channel is not None)
+
+
+def _read(path: Path, request: Request) -> Items:
+    folders, kind = [path.parent, Path()], _Transcribed if request.need_text else _Recording
     find = functools.lru_cache(1024)(lambda name: files.locate(name, folders))
     for number, line in files.read_lines(path):
         if not line.strip():
             continue
         where = f"{path}, line {number}"
-        if first and not (line.lstrip().startswith("{") and line.strip() != "{"):
-            raise DataError(f"{where}: not a manifest. Write one object a line, as in {_EXAMPLE}.")
-        first = False
-        if '"audio_filepath"' not in line:
-            line = _translated(line)
+        if request.columns or '"audio_filepath"' not in line:
+            line = _translated(line, request.columns)
         try:
-            record = (_Transcribed if need_text else _Recording).model_validate_json(line)
+            record = kind.model_validate_json(line)
         except ValidationError as error:
             yield _explain(line, where, error)
             continue
-        whole_name = str(PurePath(os.path.splitext(record.audio_filepath)[0]))  # noqa: PTH122
-        part = (f"-{record.offset:.3f}" if record.offset else "") + (
-            "" if record.channel is None else f"-channel{record.channel}"
-        )
         source: Source = find(record.audio_filepath)
         if _IN_ARCHIVE.search(name := record.audio_filepath):
             source = Stored(locations.anchor(name, find), None, _USUAL_FRAME_RATE)
         yield Utterance(
-            id=record.id or whole_name + part,
+            id=record.id or default_id(name, record.offset, record.channel),
             text="" if record.text is None else str(record.text),
             source=source,
             speaker=record.speaker or None,
@@ -75,10 +87,10 @@ def read_manifest(path: Path, need_text: bool = True) -> Iterator[Utterance | Pr
         )
 
 
-def _translated(line: str) -> str:
+def _translated(line: str, columns: Mapping[str, str]) -> str:
     """What cannot be translated is left for `_explain`."""
     try:
-        return json.dumps(foreign_records.translate(json.loads(line)))
+        return json.dumps(foreign_records.translate(json.loads(line), columns))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return line
 

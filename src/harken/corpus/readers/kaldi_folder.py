@@ -2,11 +2,11 @@
 
 import math
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from harken import files
 from harken.corpus import kaldi_commands
+from harken.corpus.readers import Items, Request
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Archived, Command, Utterance
 from harken.errors import UtteranceError
@@ -14,9 +14,12 @@ from harken.kaldi import locations, streams
 from harken.kaldi.data_folder import KeyedFile
 
 
-def read_kaldi_folder(
-    folder: Path, allow_commands: bool, need_text: bool = True
-) -> Iterator[Utterance | Problem]:
+def read(path: Path, request: Request) -> Items | None:
+    is_kaldi = (path / "wav.scp").exists()
+    return _read(path, request.allow_commands, request.need_text) if is_kaldi else None
+
+
+def _read(folder: Path, allow_commands: bool, need_text: bool) -> Items:
     recordings = KeyedFile(folder / "wav.scp")
     texts = KeyedFile(folder / "text" if need_text else Path(os.devnull))
     speakers = KeyedFile(folder / "utt2spk", may_be_absent=True)
@@ -78,12 +81,5 @@ def _source(
         name, offset = streams.split_offset(value)
         path = files.locate(name, bases)
         return path if offset is None else Archived(f"{path}:{offset}"), None
-    line = value.removesuffix("|").strip()
-    if allow_commands:
-        return Command(line), None
-    if understood := kaldi_commands.understand(line):
-        return files.locate(understood[0], bases), understood[1]
-    raise UtteranceError(
-        "command not allowed",
-        f"{recordings.where(key)} is the command `{line}`. If you trust it, pass --allow-commands.",
-    )
+    line, find = value.removesuffix("|").strip(), lambda name: files.locate(name, bases)
+    return kaldi_commands.source_of(line, find, allow_commands, recordings.where(key))

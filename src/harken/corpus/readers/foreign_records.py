@@ -1,10 +1,26 @@
-"""The lines of WeNet's and PaddleSpeech's manifests, in the keys of our own."""
+"""The lines of WeNet's, PaddleSpeech's and Hugging Face's lists, in the keys of our own."""
 
+from collections.abc import Mapping
 from typing import Any
 
+_KEYS = {"audio": "audio_filepath", "start": "offset"}
+_HUB_KEYS = {
+    "file_name": "audio_filepath",
+    "speaker_id": "speaker",
+    **dict.fromkeys(["transcription", "sentence", "transcript"], "text"),
+}
 
-def translate(values: dict[str, Any]) -> dict[str, Any]:
-    """A line of another kind is left as it is. A malformed one may raise."""
+
+def translate(values: dict[str, Any], columns: Mapping[str, str]) -> dict[str, Any]:
+    """A line of another kind is left as it is. A malformed one may raise.
+
+    `columns` gives the keys of roles such as `audio` and `text`.
+    """
+    values = values | {_KEYS.get(role, role): values.get(key) for role, key in columns.items()}
+    if "file_name" in values:
+        return {
+            _HUB_KEYS[key]: values[key] for key in reversed(_HUB_KEYS) if key in values
+        } | values
     if "audio_filepath" in values:
         return values
     if "wav" in values:

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harken import files
-from harken.corpus.audio_folder import has_transcribed_audio
+from harken.corpus.readers.audio_folder import has_transcribed_audio
+from harken.corpus.readers.rows import is_workbook
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Streamed, Utterance
 from harken.errors import DataError, UtteranceError
@@ -39,7 +40,11 @@ def find_shards(corpus: urls.Location, allow_commands: bool) -> list[str] | None
         return shards or None
     if name.startswith(urls.PIPE) or urls.is_tar(name):
         return [name] if path and path.exists() else urls.expand(name)
-    return _read_list(path, allow_commands) if path and path.is_file() else None
+    return (
+        _read_list(path, allow_commands)
+        if path and path.is_file() and not is_workbook(path)
+        else None
+    )
 
 
 def _read_list(path: Path, allow_commands: bool) -> list[str] | None:
@@ -57,18 +62,18 @@ def _read_list(path: Path, allow_commands: bool) -> list[str] | None:
     ]
 
 
-def read_shard(source: Unpacked) -> Iterator[Utterance | Problem]:
+def read_shard(source: Unpacked, need_text: bool = True) -> Iterator[Utterance | Problem]:
     """The shard's samples, and then it is closed. Damage to the archive raises `ShardError`."""
     with contextlib.closing(source):
         for item in read_samples(source):
             yield (
                 Problem.of(item)
                 if isinstance(item, UtteranceError)
-                else _utterance(item, source.url)
+                else _utterance(item, source.url, need_text)
             )
 
 
-def _utterance(sample: RawSample, url: str) -> Utterance | Problem:
+def _utterance(sample: RawSample, url: str, need_text: bool) -> Utterance | Problem:
     id, where = sample.key, urls.shown(url)
     fields = {name: member.data or b"" for name, member in sample.fields.items()}
     sounds = sample.audio_fields()
@@ -79,7 +84,11 @@ def _utterance(sample: RawSample, url: str) -> Utterance | Problem:
     with contextlib.suppress(ValueError, TypeError):
         about = dict(json.loads(fields.get("json", b"{}")))
     try:
-        text = fields["txt"].decode() if "txt" in fields else about.get("text")
+        text = (
+            fields["txt"].decode()
+            if "txt" in fields
+            else about.get("text", None if need_text else "")
+        )
     except UnicodeDecodeError:
         return Problem(id, "unreadable transcript", f"{where}: it is not UTF-8. Pack it again.")
     if not isinstance(text, str):

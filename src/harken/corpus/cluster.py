@@ -1,0 +1,70 @@
+"""A Ray cluster in the place of the local process pool."""
+
+import logging
+import os
+import socket
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from harken.errors import ConfigError, HarkenError, import_extra
+
+_CONNECT_SECONDS, _RETRIES = 10, 5
+
+
+class Cluster(Executor):
+    """Ray runs a unit again if its worker or its machine dies.
+
+    Args:
+        shared: folders that every machine must see under the same names, as the working one.
+    """
+
+    def __init__(self, address: str, shared: Sequence[Path]) -> None:
+        self._ray = ray = import_extra("ray", "ray", "--ray")
+        self._is_ours = not ray.is_initialized()
+        if self._is_ours:
+            _connect(ray, address)
+        self._folders = [Path.cwd(), *shared]
+        self._task = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(_run)
+        self.size = max(1, round(ray.cluster_resources().get("CPU", 1)))
+
+    def submit(self, work: Callable[..., Any], /, *arguments: Any, **_: Any) -> Future[Any]:
+        result: Future[Any] = Future()
+
+        def finish(done: Future[Any]) -> None:
+            if not (error := done.exception()):
+                result.set_result(done.result())
+            elif isinstance(cause := getattr(error, "cause", None), Exception):
+                result.set_exception(cause)
+            else:
+                result.set_exception(HarkenError(f"Ray gave up: {error} Repeat the command."))
+
+        self._task.remote(self._folders, work, *arguments).future().add_done_callback(finish)
+        return result
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        if self._is_ours:
+            self._ray.shutdown()
+
+
+def _connect(ray: Any, address: str) -> None:
+    try:
+        if address not in ("auto", "local"):  # Ray itself would try for many minutes
+            place = urlsplit(address if "://" in address else f"//{address}")
+            socket.create_connection((place.hostname, place.port or 0), _CONNECT_SECONDS).close()
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ConfigError(
+            f"Ray does not answer at {address} ({error}). Give the HOST:PORT that `ray start "
+            "--head` printed, or auto."
+        ) from None
+
+
+def _run(folders: list[Path], work: Callable[..., Any], *arguments: Any) -> Any:
+    """A machine without the files would count them all as missing."""
+    if lacking := [folder for folder in folders if not folder.exists()]:
+        raise HarkenError(f"{socket.gethostname()} has no {lacking[0]}. Mount it on every machine.")
+    os.chdir(folders[0])
+    return work(*arguments)

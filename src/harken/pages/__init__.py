@@ -1,0 +1,21 @@
+"""Self-contained HTML pages, with their charts, sound and pictures."""
+
+from pathlib import Path
+from typing import Any
+
+from harken import files
+from harken.pages import charts
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    import jinja2  # slow to load
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    templates.globals["box"] = charts.WIDTH, charts.HEIGHT
+    page = templates.get_template(template).render(**values)
+    files.write_bytes(path, page.encode(errors="backslashreplace"))  # a file's name may be no text

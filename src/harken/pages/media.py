@@ -1,0 +1,48 @@
+"""Recordings as data URLs, to hear and to see."""
+
+import base64
+import io
+import struct
+import zlib
+
+import numpy as np
+import soundfile
+
+from harken import audio, features
+
+_RATE, _MOST_SECONDS = 16000, 120
+_BINS, _MOST_COLUMNS, _RANGE = 64, 1000, 14  # the range is in natural logarithms: 60 dB
+_COLOURS = (0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)
+
+
+def _start_of(samples: np.ndarray, rate: int) -> np.ndarray:
+    return audio.resample(samples[: _MOST_SECONDS * rate], rate, _RATE)
+
+
+def _url(kind: str, data: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def sound(samples: np.ndarray, rate: int) -> str:
+    """Of (samples,) float32, as MP3, which is small and which every browser plays."""
+    soundfile.write(stream := io.BytesIO(), _start_of(samples, rate), _RATE, format="MP3")
+    return _url("audio/mpeg", stream.getvalue())
+
+
+def spectrogram(samples: np.ndarray, rate: int) -> str:
+    """On the mel scale up to 8 kHz, as PNG."""
+    padded = np.pad(_start_of(samples, rate), _RATE // 50)  # so that there is always a frame
+    energies = features.fbank(padded, _RATE, num_mel_bins=_BINS)
+    energies = energies[:: -(-len(energies) // _MOST_COLUMNS)].T[::-1]
+    levels = (energies - max(energies.max(), _RANGE)) / _RANGE + 1
+    rows = np.pad((255 * levels.clip(0, 1)).astype(np.uint8), ((0, 0), (1, 0)))  # filter 0
+    steps = np.linspace(0, len(_COLOURS) - 1, 256)
+    palette = [np.interp(steps, range(len(_COLOURS)), each) for each in zip(*_COLOURS, strict=True)]
+    chunks = (
+        b"IHDR" + struct.pack(">IIBBxxx", *energies.shape[::-1], 8, 3),
+        b"PLTE" + np.array(palette, np.uint8).T.tobytes(),
+        b"IDAT" + zlib.compress(rows.tobytes()),
+        b"IEND",
+    )
+    framed = ((len(each) - 4).to_bytes(4) + each + zlib.crc32(each).to_bytes(4) for each in chunks)
+    return _url("image/png", b"\x89PNG\r\n\x1a\n" + b"".join(framed))
