@@ -37,7 +37,11 @@ def start(*arguments, **options):
 
 
 def wait_for(process, path):
-    while process.poll() is None and not path.exists():
+    deadline = time.monotonic() + 120
+    while not path.exists():
+        assert process.poll() is None, process.stderr.read()
+        if time.monotonic() > deadline:
+            process.kill()
         time.sleep(0.002)
     return time.monotonic()
 
@@ -110,9 +114,8 @@ def test_finished_units_are_not_done_again_unless_their_files_changed(
 
 def test_sigterm_leaves_no_half_written_file_and_the_rerun_goes_on(harken_cli, tmp_path):
     write_corpus(tmp_path, 1)
-    os.mkfifo(tmp_path / "gate")
     (tmp_path / "wav.scp").write_text(
-        f"a u0.wav\nb test -p {tmp_path}/gate && cat {tmp_path}/gate; cat {tmp_path}/u0.wav |\n"
+        f"a u0.wav\nb mkdir {tmp_path}/once && sleep 60; cat {tmp_path}/u0.wav |\n"
     )
     (tmp_path / "text").write_text("a do\nb do\n")
     command = (
@@ -125,10 +128,10 @@ def test_sigterm_leaves_no_half_written_file_and_the_rerun_goes_on(harken_cli, t
         1,
         "--allow-commands",
     )
-    with start(*command) as process, (tmp_path / "gate").open("w"):
+    with start(*command) as process:
+        wait_for(process, tmp_path / "once")
         os.killpg(process.pid, signal.SIGTERM)
         assert "Traceback" not in process.communicate()[1] and process.returncode == 130
-    (tmp_path / "gate").unlink()
     assert not list(tmp_path.rglob("*.partial")) and (tmp_path / "out/shard-000000.tar").exists()
     assert "2 used" in harken_cli(*command).out
 

@@ -1,6 +1,7 @@
 """A head without cores and its workers, all on loopback."""
 
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import sys
 import pytest
 
 from tests.corpus.test_packing import contents
+from tests.test_faults import wait_for
 from tests.tones import read_manifest, write_corpus
 
 CLUSTER = """
@@ -29,7 +31,8 @@ cluster.shutdown()
 LOOPBACK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_AUTH_MODE": "disabled",
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(),
     "RAY_health_check_initial_delay_ms": "0",
     "RAY_health_check_period_ms": "500",
     "no_proxy": "127.0.0.1",
@@ -54,7 +57,7 @@ def start(cluster, folder, *arguments):
 
 
 def finish(process, status=0):
-    messages = process.communicate(timeout=300)[1]
+    messages = process.communicate(timeout=120)[1]
     assert process.returncode == status and "Traceback" not in messages, messages
     return messages
 
@@ -63,18 +66,16 @@ def test_a_worker_is_killed_and_the_bytes_are_those_of_the_local_pool(
     cluster, harken_cli, tmp_path
 ):
     records = read_manifest(write_corpus(tmp_path / "wav", 12))
-    os.mkfifo(tmp_path / "gate")
     lines = {each["id"]: f"cat {tmp_path}/wav/{each['audio_filepath']} |" for each in records}
-    lines["u7"] = f"test -p {tmp_path}/gate && cat {tmp_path}/gate; {lines['u7']}"
+    lines["u7"] = f"mkdir {tmp_path}/once && sleep 60; {lines['u7']}"
     (tmp_path / "wav.scp").write_text("".join(f"{id} {line}\n" for id, line in lines.items()))
     (tmp_path / "text").write_text("".join(f"{each['id']} {each['text']}\n" for each in records))
     flags = "--shard-size", 3, "--allow-commands"
     process = start(cluster, tmp_path, "prepare", ".", "far", *flags)
-    with (tmp_path / "gate").open("w"):  # opens when the worker is in the middle of a unit
-        (tmp_path / "gate").unlink()
-        print("kill", file=cluster.stdin, flush=True)
-        assert cluster.stdout.readline() == "replaced\n"
-        finish(process)
+    wait_for(process, tmp_path / "once")
+    print("kill", file=cluster.stdin, flush=True)
+    assert cluster.stdout.readline() == "replaced\n"
+    finish(process)
     harken_cli("prepare", tmp_path, tmp_path / "near", *flags)
     assert contents(tmp_path / "far") == contents(tmp_path / "near")
     assert not list((tmp_path / "far").glob(".*partial"))
@@ -115,6 +116,6 @@ def test_no_cluster_and_no_extra_are_named(tones, harken_cli, tmp_path, monkeypa
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         command = "prepare", tones.dev, tmp_path, "--ray", f"127.0.0.1:{silent.getsockname()[1]}"
-        assert "does not answer" in harken_cli(*command, status=1).err
+        assert "Cannot join Ray" in harken_cli(*command, status=1).err
         monkeypatch.setitem(sys.modules, "ray", None)
         assert "harken[ray]" in harken_cli(*command, status=1).err

@@ -51,13 +51,13 @@ class Cluster(Executor):
 
 def _connect(ray: Any, address: str) -> None:
     try:
-        if address not in ("auto", "local"):  # Ray itself would try for many minutes
+        if address != "auto":  # Ray itself would try for many minutes
             place = urlsplit(address if "://" in address else f"//{address}")
             socket.create_connection((place.hostname, place.port or 0), _CONNECT_SECONDS).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise ConfigError(
-            f"Ray does not answer at {address} ({error}). Give the HOST:PORT that `ray start "
+            f"Cannot join Ray at {address} ({error}). Give the HOST:PORT that `ray start "
             "--head` printed, or auto."
         ) from None
 
