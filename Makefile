@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test test-full lint bench
 
@@ -9,11 +10,11 @@ demo: .venv/harken.installed
 	$(BIN)/harken demo
 
 test: lint
-	$(BIN)/pytest -m "not full"
+	$(PYTEST) -m "not full"
 
 # HARKEN_TEST_DATA names the folder with AN4 and the Kaldi and WeNet fixtures.
 test-full: lint
-	$(BIN)/pytest
+	$(PYTEST)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -25,6 +26,7 @@ bench: .venv/dev.installed
 	$(BIN)/python -m benchmarks.fbank
 	$(BIN)/python -m benchmarks.loading
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.transducer
 	$(BIN)/python -m benchmarks.kaldi_tools
 	$(BIN)/python -m benchmarks.decoding

@@ -8,6 +8,8 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import names
+
 import harken
 from benchmarks.timing import data_folder
 from harken import evaluation, text
@@ -29,6 +31,13 @@ def row(title: str, recognizer: harken.Recognizer, corpus: Path, rare: set[str])
     )
 
 
+def spelt_names() -> list[str]:
+    """The commonest of the 1990 US census, letter by letter, as AN4's speakers give their own."""
+    counts = {"last": 5000, "first:male": 1200, "first:female": 1200}
+    lists = (Path(names.FILES[kind]).read_text().splitlines()[: counts[kind]] for kind in counts)
+    return [" ".join(line.split()[0]) for lines in lists for line in lines]
+
+
 def main(run: str, name: str, scratch: Path) -> None:
     an4 = data_folder() / "data/an4"
     lines = [each.text for each in harken.corpus.read(an4 / "train.jsonl")]
@@ -36,6 +45,7 @@ def main(run: str, name: str, scratch: Path) -> None:
     rare = {word for word in read_lexicon(an4 / "lexicon.txt") if counts[word] < RARE_BELOW}
     (hotwords := scratch / "rare.txt").write_text("\n".join(sorted(rare)))
     text.write_arpa(text.estimate_ngrams(lines, 3), lm := scratch / "lm.arpa")
+    text.write_arpa(text.estimate_ngrams(3 * lines + spelt_names(), 4), wider := scratch / "4.arpa")
     print(f"| {name} set | WER, % | Rare words found | WER of the others, % |\n|---|--:|--:|--:|")
     for title, options in (
         ("Alone", {}),
@@ -43,6 +53,7 @@ def main(run: str, name: str, scratch: Path) -> None:
         ("3-gram", {"lm": lm}),
         ("3-gram and hotwords", {"lm": lm, "hotwords": hotwords}),
         ("3-gram in a graph", {"lm": lm, "method": "graph_search"}),
+        ("4-gram with spelt names", {"lm": wider}),
     ):
         recognizer = harken.load(run, options=harken.DecodeOptions(**options))
         if "lm" in options and "hotwords" not in options:

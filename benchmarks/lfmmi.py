@@ -37,7 +37,7 @@ def time_share(scratch: str) -> None:
         seconds["loss"] += time.process_time() - start
         return losses.lfmmi_terms(outputs, *others, **options)
 
-    class Timed(tasks.LfmmiTrainer):
+    class Timed(tasks.Trainer):
         def _step(self, *arguments: object) -> dict[str, float]:
             start, before = time.process_time(), seconds["loss"]
             with mock.patch.object(network, "lfmmi_terms", timed):

@@ -239,7 +239,7 @@ def test_running_out_of_memory_shows_the_batch(tones, tmp_path):
         def train_batch(self, batch):
             raise torch.OutOfMemoryError
 
-    with pytest.raises(TrainingError, match=r"shape \[\d+, \d+, 80\].*'u\d+'.*batch_seconds"):
+    with pytest.raises(TrainingError, match=r"shape \[\d+, \d+, 40\].*'u\d+'.*batch_seconds"):
         trainer(tones, tmp_path, kind=Greedy).run()
 
 

@@ -2,13 +2,16 @@ import hashlib
 import json
 import tarfile
 
+import numpy as np
 import pytest
+import soundfile
 import webdataset
 
 from harken import corpus, files
+from harken.corpus.clips import ClipLoader
 from harken.errors import DataError
 from tests.archives import archive, members
-from tests.tones import read_manifest, write_corpus, write_manifest
+from tests.tones import read_manifest, say, write_corpus, write_manifest
 
 AWKWARD_IDS = ["a.b.c", "a.b", "with space", "../up/over", "__meta__", "naïve%2E", "long" * 60]
 
@@ -131,3 +134,22 @@ def test_a_damaged_or_newer_index_is_refused(tmp_path, tones, name, text, messag
     (tmp_path / name).write_text(text)
     with pytest.raises(DataError, match=message):
         list(corpus.read(tmp_path))
+
+
+def test_a_shard_has_the_bytes_that_tarfile_writes(tmp_path, tones):
+    corpus.prepare(tones.dev, tmp_path)
+    with tarfile.open(path := tmp_path / "shard-000000.tar") as ours:
+        for member in ours:
+            assert path.read_bytes()[member.offset : member.offset_data] == member.tobuf()
+
+
+def test_flac_that_is_damaged_anywhere_is_packed_right_or_not_at_all(tmp_path):
+    samples, random = (20000 * say("do re")).astype(np.int16), np.random.default_rng(0)
+    soundfile.write(path := tmp_path / "a.flac", samples, 8000)
+    good, refused = path.read_bytes(), 0
+    for at in [None, *random.integers(42, len(good), 40)]:
+        path.write_bytes(good if at is None else good[:at] + bytes([good[at] ^ 4]) + good[at + 1 :])
+        clip = ClipLoader().load(corpus.Utterance(id="a", text="", source=path))
+        refused += isinstance(clip, corpus.Problem)
+        assert isinstance(clip, corpus.Problem) or np.array_equal(clip.samples[:, 0], samples)
+    assert 30 < refused < 41

@@ -1,9 +1,10 @@
-"""A quick decoder for 16-bit mono FLAC (RFC 9639), for bytes that are known to be sound.
+"""A quick decoder for 16-bit mono FLAC (RFC 9639).
 
-It checks no CRC, so it is only for a file that libsndfile once decoded and whose checksum has just
-been compared. Whatever the bytes are, it stays inside its arrays.
+It checks no CRC, so the bytes or the samples need a checksum of their own. Whatever the bytes are,
+it stays inside its arrays.
 """
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -175,7 +176,7 @@ def _decode_frames(data: ndarray, start: int, out: ndarray) -> bool:
 
 
 def decode_sound_flac(data: bytes) -> tuple[np.ndarray, int] | None:
-    """(samples,) float32 and their rate; None for any other kind of file."""
+    """(samples,) float32 and their rate, of bytes known to be sound; None for another kind."""
     facts = int.from_bytes(data[18:26])
     rate, channels, bits, count = (
         facts >> 44,
@@ -192,3 +193,13 @@ def decode_sound_flac(data: bytes) -> tuple[np.ndarray, int] | None:
     samples = np.empty(count, np.float32)
     padded = np.frombuffer(data + b"\xff" * 8, np.uint8)
     return (samples, rate) if _decode_frames(padded, start, samples) else None
+
+
+def decode_checked_flac(data: bytes) -> tuple[np.ndarray, int] | None:
+    """(samples,) int16 and their rate, if they have the MD5 sum that the header gives."""
+    if not any(data[26:42]) or not (found := decode_sound_flac(data)):
+        return None
+    with np.errstate(invalid="ignore"):
+        samples = (found[0] * 32768).astype("<i2")
+    is_right = hashlib.md5(samples.data, usedforsecurity=False).digest() == data[26:42]
+    return (samples, found[1]) if is_right else None

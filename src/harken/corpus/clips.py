@@ -128,6 +128,12 @@ def _open(source: Source, name: str) -> Clip:
         data = source.data
     else:
         data = decoding.read_file(source)
+    if data[:4] == b"fLaC":
+        from harken.audio.flac_kernel import decode_checked_flac  # loads Numba
+
+        found = decode_checked_flac(data)
+        if found and decoding.LOWEST_RATE <= found[1] <= decoding.HIGHEST_RATE:
+            return Clip(found[0][:, None], found[1], ("flac", data))
     samples, rate, suffix = decoding.decode(data, name)
     return Clip(samples, rate, (suffix, data) if suffix else None)
 

@@ -49,13 +49,13 @@ def tune(
                     batch, decoder.decode(encoded, options, guide, timed), strict=True
                 ):
                     own[index] = transcript
-        references = [_spaced(each.utterance.text) for each in group]
+        references = [each.utterance.text for each in group]
         for place, own in enumerate(found):
-            said = [_spaced(each.text) for each in transcripts_of(group, own)]
+            said = [each.text for each in transcripts_of(group, own)]
             errors[place] += sum(
                 each.total for each in text.score(references, said, normalize).words
             )
-        words += sum(len(each.split()) for each in references)
+        words += sum(len(split_words(each)) for each in references)
         if on_progress:
             on_progress(tally.read)
     tally.check(corpus, max_skipped, "--max-skipped")
@@ -72,10 +72,6 @@ def tune(
     except OSError as error:
         log.warning("The weights are not stored (%s). Give them each time.", error.strerror)
     return weights
-
-
-def _spaced(sentence: str) -> str:
-    return " ".join(split_words(sentence))
 
 
 def steadiest(errors: np.ndarray) -> tuple[int, int]:

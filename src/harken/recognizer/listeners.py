@@ -78,16 +78,15 @@ class CachingListener:
         self._frames.append(frames)
         return frames
 
-    def close(self, flush: bool) -> tuple[Encoded | None, np.ndarray]:
-        """All of the utterance, and the features that are left for the next."""
+    def close(self, flush: bool) -> Encoded | None:
+        """All of the utterance."""
         shape, chunk = self._stepping.subsampling, self._options.chunk or 1
         while flush:
             spare = self._padding + len(self._held) + shape.padding[1] - shape.context
             if flush := spare >= 0:
                 self._step(min(chunk, spare // shape.factor + 1), shape.padding[1])
                 flush = len(self._held) > 0
-        whole = self._backend.encoded(np.concatenate(self._frames)) if self._frames else None
-        return whole, self._held[shape.padding[0] - self._padding :]
+        return self._backend.encoded(np.concatenate(self._frames)) if self._frames else None
 
 
 class WindowListener:
@@ -113,8 +112,6 @@ class WindowListener:
         own, self.taken = slice((self.taken - first) // factor, (end - first) // factor), end
         return FrameScores(scores[:, own], np.array([own.stop - own.start]))
 
-    def close(self, flush: bool) -> tuple[Encoded | None, np.ndarray]:
-        own, rest = np.split(self._held, [len(self._held) if flush else self.taken])
-        return (
-            self._backend.encode(self._backend.adapt([own]), self._options) if len(own) else None
-        ), rest
+    def close(self, flush: bool) -> Encoded | None:
+        own = self._held if flush else self._held[: self.taken]
+        return self._backend.encode(self._backend.adapt([own]), self._options) if len(own) else None

@@ -1,6 +1,7 @@
 """Recognising samples as they arrive."""
 
 import copy
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from harken.recognizer.decoder import Decoder
 
 USUAL_CHUNK = 16
+_SHARE_HEARD_AGAIN = 0.7  # of the pause that ends an utterance
 _EMPTY_SECONDS = 5  # of an utterance without words, after which it starts afresh
 _SHORT_PAUSE_SECONDS, _OVERTIME_SECONDS = 0.5, 10  # for ending one that has grown long
 
@@ -99,10 +101,12 @@ class Stream:
             else WindowListener(backend, self._decoder.subsampling, options, bins)
         )
         self._listener.accept(features)
+        self._heard = [features]
         self._partial.reset()
 
     def _take(self, features: np.ndarray) -> None:
         self._listener.accept(features)
+        self._heard += [features] * bool(len(features))
         while (encoded := self._listener.advance()) is not None:
             self._partial.advance(encoded)
             if self._has_ended():
@@ -121,14 +125,20 @@ class Stream:
         return self._endpointing and pause >= wait
 
     def _end_utterance(self, flush: bool) -> None:
-        (encoded, rest), decoder = self._listener.close(flush), self._decoder
-        start, self._start = self._seconds(self._start), self._start + self._listener.taken
+        encoded, decoder = self._listener.close(flush), self._decoder
+        # A token comes after its sound, so the next word may have begun. The cut goes before it.
+        again = 0 if flush else int(_SHARE_HEARD_AGAIN * self._partial.quiet_frames)
+        taken = self._listener.taken - again * decoder.subsampling
+        start, self._start = self._seconds(self._start), self._start + taken
         if encoded is not None:
             (said,) = decoder.decode(encoded, self._options, decoder.guide, timed=True)
+            if again and said.words and said.words[-1].start >= self._seconds(taken):
+                words = tuple(word for word in said.words if word.start < self._seconds(taken))
+                said = replace(said, text=join_words(word.text for word in words), words=words)
             end = self._samples / self._rate if flush else self._seconds(self._start)
             if said.text:
                 self._ended.append(placed(said, start, end))
-        self._begin(rest)
+        self._begin(np.concatenate(self._heard)[taken:])
 
 
 def _feature_stream(features: object) -> FeatureStream:

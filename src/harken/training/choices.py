@@ -46,7 +46,7 @@ def choose(
     usual_rate = statistics.median(entry.sample_rate for entry in entries)
     words = count_words(texts())
     typical_seconds = statistics.median(entry.duration for entry in entries)
-    long_seconds = sorted(entry.duration for entry in entries)[int(0.99 * len(entries))]
+    long_seconds = sorted(entry.duration for entry in entries)[int(0.95 * len(entries))]
     batch_seconds = max(seconds / _BATCHES_PER_EPOCH, 2 * typical_seconds, _SHORTEST_BATCH_SECONDS)
     config = fill(
         recipe.config,
