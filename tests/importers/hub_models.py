@@ -37,7 +37,7 @@ def write_ctc(folder, kind="wav2vec2", spread=0.2, **changes):
     return folder
 
 
-def write_whisper(folder, spread=0.3):
+def write_whisper(folder, spread=0.3, banned=250):
     """Its window is two seconds."""
     pieces = tokenizers.ByteLevelBPETokenizer()
     pieces.train_from_iterator([" do re mi fa"] * 3, show_progress=False)
@@ -63,8 +63,8 @@ def write_whisper(folder, spread=0.3):
         lang_to_id={f"<|{name}|>": ids[name] for name in ("en", "es")},
         task_to_id={name: ids[name] for name in ("translate", "transcribe")},
         no_timestamps_token_id=ids["notimestamps"],
-        suppress_tokens=[*range(0, 250, 2), *list(ids.values())[1:]],
-        begin_suppress_tokens=[*range(100), ids["endoftext"]],
+        suppress_tokens=[*range(0, banned, 2), *list(ids.values())[1:]],
+        begin_suppress_tokens=[*range(min(banned, 100)), ids["endoftext"]],
     )
     model.save_pretrained(folder, max_shard_size="60KB")
     pieces.save(str(folder / "tokenizer.json"))

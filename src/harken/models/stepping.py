@@ -4,7 +4,7 @@ from typing import Any
 
 from harken.errors import ConfigError
 from harken.models.description import Stepping
-from harken.models.layers.config import EncoderConfig
+from harken.models.layers.config import POSITION_COLUMNS, EncoderConfig
 
 
 def stepping_of(encoder: Any) -> Stepping:
@@ -20,7 +20,7 @@ def stepping_of(encoder: Any) -> Stepping:
     if not encoder.dynamic_chunks:
         raise _cannot("dynamic_chunks=true")
     front, size = (encoder.blocks, 1, encoder.heads, 0), encoder.width // encoder.heads
-    shapes = [(*front, size * (1 + (encoder.positions == "key"))), (*front, size)]
+    shapes = [(*front, size + POSITION_COLUMNS * (encoder.positions == "key")), (*front, size)]
     if is_conformer and encoder.conv_kernel > 1:
         return Stepping(
             encoder.subsampling, [*shapes, (*front[:2], encoder.conv_kernel - 1, encoder.width)], 2

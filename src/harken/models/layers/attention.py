@@ -2,8 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 
+from harken.models.layers.config import POSITION_COLUMNS
 from harken.models.layers.positions import rotate
 
 KeysAndValues = tuple[Tensor, Tensor]  # each (batch, heads, time, head_size)
@@ -56,14 +57,22 @@ class SelfAttention(nn.Module):
         if table is not None and self.positions == "rotary":
             query, key = rotate(query, table), rotate(key, table)
         elif table is not None and self.positions == "key":
-            # (q + u).k + (q + v).p is one dot product of joined vectors.
-            (position,) = _split_heads(self.project_position(table[None]), 1, self.heads)
-            query = torch.cat([query + self.content_bias, query + self.position_bias], -1)
-            key = torch.cat([key, position.expand_as(key)], -1)
+            query, key = self._with_positions(query, key, table)
         if past is not None:
             key, value = torch.cat([past[0], key], 2), torch.cat([past[1], value], 2)
-        attended = scaled_dot_product_attention(query, key, value, mask, scale=scale)
+        size, extra = value.shape[-1], key.shape[-1] - value.shape[-1]
+        # The fused kernels take only values as wide as the keys. A stream's chunk needs none.
+        wide = pad(value, (0, extra)) if extra and past is None else value
+        attended = scaled_dot_product_attention(query, key, wide, mask, scale=scale)[..., :size]
         return self.out(_join_heads(attended)), (key, value)
+
+    def _with_positions(self, query: Tensor, key: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
+        """(q + u).k + (q + v).p is (q + u).(k + p) + (v - u).p, and so one dot product."""
+        (position,) = _split_heads(self.project_position(table[None]), 1, self.heads)
+        own = ((self.position_bias - self.content_bias) * position).sum(-1, keepdim=True)
+        extra = pad(own.to(key.dtype), (0, POSITION_COLUMNS - 1)).expand(*key.shape[:3], -1)
+        query = pad(query + self.content_bias.to(query.dtype), (0, POSITION_COLUMNS), value=1)
+        return query, torch.cat([key + position, extra], -1)
 
 
 class SourceAttention(nn.Module):

@@ -10,6 +10,9 @@ Count = TypeVar("Count")  # an int, or an array or tensor of them
 # For each factor, the kernel and the stride in time of the convolutions after the first.
 _LATER_CONVOLUTIONS = {2: ((3, 1),), 4: ((3, 2),), 6: ((5, 3),), 8: ((3, 2), (3, 2))}
 
+# What `key` positions add to a head's keys. One would do, but a GPU wants a multiple of 8.
+POSITION_COLUMNS = 8
+
 
 class SubsamplingConfig(Settings):
     """Convolutions that lower the frame rate. The first is 3x3, and halves it."""

@@ -8,6 +8,12 @@ from harken.errors import ConfigError
 from harken.models.layers.config import EncoderConfig, SubsamplingConfig
 
 _NAMES = "first", "second", "third"
+_MANY_CHANNELS = 128
+
+
+def _has_slow_gradients(image: Tensor) -> bool:
+    """With channels last, a CPU takes twice as long over them in single precision."""
+    return image.requires_grad and image.is_cpu and image.dtype == torch.float32
 
 
 class Subsampling(nn.Module):
@@ -39,6 +45,8 @@ class Subsampling(nn.Module):
         # With channels last from the start, no layer has to reorder the large first image.
         image = features[..., None].permute(0, 3, 1, 2)
         for name in _NAMES[: len(self.config.convolutions)]:
+            if image.shape[1] >= _MANY_CHANNELS and _has_slow_gradients(image):
+                image = image.contiguous()
             image = getattr(self, name)(image).relu_()
         return self.out(image.transpose(1, 2).flatten(2))
 

@@ -84,6 +84,7 @@ class Decoder(nn.Module):
         source: Source,
         past: list[KeysAndValues] | None = None,
         places: Tensor | None = None,
+        tree: Tensor | None = None,
     ) -> tuple[Tensor, list[KeysAndValues]]:
         """Predict the token after each token.
 
@@ -91,15 +92,19 @@ class Decoder(nn.Module):
             tokens: (batch * hypotheses, length), padded on the right with any valid id.
             past: what the call for the tokens before these returned.
             places: if only these of the tokens' predictions are wanted.
+            tree: if the tokens are no sequence, (rows, length, length): each one's path to it.
 
         Returns:
             (batch * hypotheses, length, vocabulary) logits, and the next call's `past`.
         """
         start, length = past[0][0].shape[2] if past else 0, tokens.shape[1]
         table = positions.sinusoids(start, length, self.width, tokens.device)
+        if tree is None:
+            mask = torch.ones(length, start + length, dtype=torch.bool, device=tokens.device)
+            mask = mask.tril(start)
+        else:
+            mask, table = tree[:, None], table[tree.sum(-1) - 1]
         hidden = self.dropout(self.embedding(tokens) * self.width**0.5 + table)
-        mask = torch.ones(length, start + length, dtype=torch.bool, device=tokens.device)
-        mask = mask.tril(start)
         present = []
         for index, block in enumerate(self.blocks):
             block_past = past[index] if past else None

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harken.collate import collate_tokens
 from harken.models.layers.attention import KeysAndValues
-from harken.models.layers.decoder import Decoder, Source, teacher_forcing
+from harken.models.layers.decoder import Decoder, Source
 from harken.search.interfaces import Candidates
 from harken.search.pruning import best_tokens
+
+_TREE_HYPOTHESES = 10  # attention over a tree costs the square of its size
 
 
 def best_candidates(log_probs: Tensor, count: int) -> Candidates:
@@ -57,16 +58,46 @@ class DecoderScorer:
 
     @torch.inference_mode()
     def score(self, sequences: Sequence[Sequence[Sequence[int]]]) -> list[np.ndarray]:
+        """The hypotheses of a list start alike, so each prefix goes through the decoder once."""
         most = max(map(len, sequences))
-        rows = [row for found in sequences for row in (*found, *[()] * (most - len(found)))]
-        labels = collate_tokens([torch.tensor(row, dtype=torch.int64) for row in rows], -1)
-        inputs, targets = teacher_forcing(labels.to(self._device), self.end_id)
-        logits = self._decoder(inputs, self._source)[0]
-        log_probs = logits.gather(-1, targets.clamp(min=0)[..., None])[..., 0] - logits.logsumexp(
-            -1
+        trees = [
+            _tree_of(found[at : at + _TREE_HYPOTHESES], self.end_id)
+            for found in sequences
+            for at in range(0, most, _TREE_HYPOTHESES)
+        ]
+        size = max(len(nodes) for nodes, _ in trees)
+        tokens, sees = (
+            np.zeros((len(trees), size), np.int64),
+            np.zeros((len(trees), size, size), bool),
         )
-        totals = log_probs.masked_fill(targets < 0, 0).sum(-1).view(-1, most).cpu().numpy()
-        return [row[: len(found)] for row, found in zip(totals, sequences, strict=True)]
+        sees[:, range(size), range(size)] = True
+        steps = []  # the row, the node, and the token after it
+        for row, (nodes, paths) in enumerate(trees):
+            for (parent, token), node in nodes.items():
+                tokens[row, node] = token
+                sees[row, node, :node] = sees[row, parent, :node]
+            steps += [(row, *step) for path in paths for step in path]
+        inputs, tree, places = (
+            torch.as_tensor(each, device=self._device) for each in (tokens, sees, np.array(steps).T)
+        )
+        logits = self._decoder(inputs, self._source, tree=tree)[0]
+        log_probs = logits[tuple(places)] - logits.logsumexp(-1)[tuple(places[:2])]
+        ends = np.cumsum([len(path) for _, paths in trees for path in paths])
+        totals = np.add.reduceat(log_probs.cpu().numpy(), np.append(0, ends[:-1]))
+        return np.split(totals, np.cumsum([len(found) for found in sequences])[:-1])
+
+
+def _tree_of(
+    sequences: Sequence[Sequence[int]], end_id: int
+) -> tuple[dict[tuple[int, int], int], list[list[tuple[int, int]]]]:
+    """Each node by its parent and its token; and each sequence's nodes, with their next tokens."""
+    nodes, paths = {(-1, end_id): 0}, []
+    for tokens in sequences:
+        own = [0]
+        for token in tokens:
+            own.append(nodes.setdefault((own[-1], token), len(nodes)))
+        paths.append(list(zip(own, [*tokens, end_id], strict=True)))
+    return nodes, paths
 
 
 def _rows_of(blocks: list[KeysAndValues], rows: Tensor) -> list[KeysAndValues]:
