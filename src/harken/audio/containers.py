@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from harken.audio.damage import damaged
 from harken.audio.parts import after_tag
 from harken.errors import ConfigError, UtteranceError, import_extra
 
@@ -47,11 +48,11 @@ def open_container(
     except ConfigError as error:
         raise UtteranceError("unreadable audio", str(error)) from None
     if format == "matroska" and _matroska_size(data[:_START_BYTES]) > len(data):
-        raise _damaged(name, "it is cut short")
+        raise damaged(name, "it is cut short")
     try:
         container = av.open(stream, "r", format, metadata_errors="ignore")
     except (av.FFmpegError, OSError, ValueError) as error:
-        raise _damaged(name, error) from None
+        raise damaged(name, error) from None
     if not container.streams.audio or not (track := container.streams.audio[0]).codec_context:
         container.close()
         raise UtteranceError("unreadable audio", f"{name} has no sound. Check the file.")
@@ -83,9 +84,9 @@ def _blocks(
                 count += each.samples
                 yield each.to_ndarray().reshape(each.samples, -1)
     except (av.FFmpegError, OSError, ValueError) as error:
-        raise _damaged(name, error) from None
+        raise damaged(name, error) from None
     if count / rate < (seconds or 0) - _SLACK_SECONDS:
-        raise _damaged(name, f"it is cut short, at {count / rate:.2f} s")
+        raise damaged(name, f"it is cut short, at {count / rate:.2f} s")
 
 
 def _with_silence(av: Any, frames: Iterator[Any], reached: float) -> Iterator[Any]:
@@ -115,8 +116,3 @@ def _converted(av: Any, frames: Iterator[Any], rate: int) -> Iterator[Any]:
         converter = av.AudioResampler("flt", layout, rate, _BLOCK_FRAMES)
         for frame in chain(run, [None]):  # None empties the converter
             yield from converter.resample(frame)
-
-
-def _damaged(name: str, cause: object) -> UtteranceError:
-    cause = getattr(cause, "strerror", None) or cause
-    return UtteranceError("damaged audio", f"{name}: {cause}. Copy or convert it again.")

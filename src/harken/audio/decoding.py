@@ -12,6 +12,7 @@ import numpy as np
 import soundfile
 
 from harken.audio import containers, parts
+from harken.audio.damage import damaged
 from harken.audio.wav import WavLayout, wav_layout, with_true_size
 from harken.errors import UtteranceError
 
@@ -102,7 +103,7 @@ def open_blocks(stream: BinaryIO, data: Any, name: str) -> Blocks:
 def _open_parts(stream: BinaryIO, data: Any, name: str) -> Iterator[soundfile.SoundFile]:
     whole, found = _open_with_libsndfile(stream, data, name), None
     if whole.format == "OGG" and not (found := parts.ogg_parts(data)):
-        raise _damaged(name, "it is cut short")
+        raise damaged(name, "it is cut short")
     if whole.subtype == "MPEG_LAYER_III" and whole.format == "MP3":
         found = parts.mp3_parts(data)
     if not found or (len(found) == 1 and not found[0].head):
@@ -120,20 +121,20 @@ def _joined(
     yield from _blocks(first, data, name)
     for file in others:
         if (file.samplerate, file.channels) != kind:
-            raise _damaged(name, "it joins recordings of different rates or channels")
+            raise damaged(name, "it joins recordings of different rates or channels")
         yield from _blocks(file, data, name)
 
 
 def _checked(rate: int, name: str) -> int:
     if not LOWEST_RATE <= rate <= HIGHEST_RATE:
-        raise _damaged(name, f"its header gives a rate of {rate} Hz")
+        raise damaged(name, f"its header gives a rate of {rate} Hz")
     return rate
 
 
 def _finite(blocks: Iterator[np.ndarray], name: str) -> Iterator[np.ndarray]:
     for block in blocks:
         if block.dtype.kind == "f" and not np.isfinite(block).all():
-            raise _damaged(name, "some samples are NaN or infinite")
+            raise damaged(name, "some samples are NaN or infinite")
         yield block
 
 
@@ -143,10 +144,6 @@ def _pcm16_blocks(stream: BinaryIO, layout: WavLayout) -> Iterator[np.ndarray]:
     for at in range(0, frames, block):
         data = stream.read(2 * layout.channels * min(block, frames - at))
         yield np.frombuffer(data, "<i2").reshape(-1, layout.channels)
-
-
-def _damaged(name: str, cause: str) -> UtteranceError:
-    return UtteranceError("damaged audio", f"{name}: {cause}. Copy or convert it again.")
 
 
 class _ForwardFile(soundfile.SoundFile):
@@ -187,13 +184,11 @@ def _blocks(file: soundfile.SoundFile, data: bytes, name: str) -> Iterator[np.nd
             try:
                 block = file.read(size, dtype, always_2d=True)
             except soundfile.LibsndfileError as error:
-                raise _damaged(
-                    name, f"decoding failed ({error.error_string.rstrip('.')})"
-                ) from None
+                raise damaged(name, f"decoding failed ({error.error_string.rstrip('.')})") from None
             count, is_full = count + len(block), len(block) == size
             yield block
         if _is_cut_short(file, data, count):
-            raise _damaged(name, f"it is cut short, at {count / file.samplerate:.2f} s")
+            raise damaged(name, f"it is cut short, at {count / file.samplerate:.2f} s")
 
 
 def _is_cut_short(file: soundfile.SoundFile, data: bytes, decoded: int) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from harken.errors import ConfigError, DataError
 from harken.features.analysis import analysis_for, window
 from harken.features.options import EPSILON
-from harken.features.spectral import FULL_SCALE
+from harken.features.signals import FULL_SCALE
 
 
 class BatchedFeatures(nn.Module):

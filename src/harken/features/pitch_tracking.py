@@ -10,8 +10,8 @@ from pydantic import Field, NonNegativeInt, model_validator
 from harken.errors import ConfigError, DataError
 from harken.features.cmvn import window_sums
 from harken.features.context import add_deltas, as_frames
+from harken.features.signals import Seed, check_finite, one_channel
 from harken.features.sinc import resample_like_kaldi, windowed_sinc
-from harken.features.spectral import Seed, check_finite, one_channel
 from harken.settings import Settings
 
 

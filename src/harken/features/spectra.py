@@ -4,7 +4,7 @@ import numpy as np
 
 from harken.features import spectra_kernel
 from harken.features.analysis import Analysis, window
-from harken.features.spectral import Seed, check_finite
+from harken.features.signals import Seed, check_finite
 from harken.simd import LANES
 
 # Dither is read from this many Gaussian numbers at a random place for each group of frames.

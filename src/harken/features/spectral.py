@@ -6,16 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harken.errors import ConfigError, DataError
+from harken.errors import ConfigError
 from harken.features.analysis import analysis_for
 from harken.features.options import FrameOptions
+from harken.features.signals import Seed, one_channel
 from harken.features.sinc import resample_like_kaldi
 
 if TYPE_CHECKING:
     from harken.features.spectra import Spectra
-
-FULL_SCALE = 32768
-Seed = int | np.random.Generator | None
 
 
 def fbank(
@@ -69,24 +67,6 @@ def prepare(kind: str, /, **options: Any) -> "Spectra":
     from harken.features.spectra import Spectra
 
     return Spectra(analysis_for(kind, options))
-
-
-def one_channel(samples: ArrayLike) -> tuple[np.ndarray, int]:
-    """The samples along one axis, and the factor that brings them to the 16-bit scale."""
-    signal = np.asarray(samples)
-    if signal.ndim == 2 and 1 in signal.shape:
-        signal = signal.reshape(-1)
-    if signal.ndim != 1 or signal.dtype.kind not in "iuf":
-        raise DataError(
-            f"Features take one channel of numbers, not {signal.dtype} of shape {signal.shape}. "
-            "harken.audio.read gives that."
-        )
-    return signal, FULL_SCALE if signal.dtype.kind == "f" else 1
-
-
-def check_finite(values: np.ndarray) -> None:
-    if not np.isfinite(values).all():
-        raise DataError("The samples hold NaN, infinity or huge values. Check what made them.")
 
 
 def _resample(signal: np.ndarray, rate: float, settings: FrameOptions) -> np.ndarray:

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from harken.errors import ConfigError, DataError
-from harken.features.spectral import Seed, check_finite, one_channel, prepare
+from harken.features.signals import Seed, check_finite, one_channel
+from harken.features.spectral import prepare
 
 
 class FeatureStream:

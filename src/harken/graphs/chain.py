@@ -16,10 +16,10 @@ import numpy as np
 from harken import files
 from harken.errors import DataError
 from harken.graphs.operations import compose, from_rows
-from harken.graphs.words import Pause, Spellings, unit_label, word_graph
+from harken.graphs.words import Pause, Spellings, columns_and_roles, unit_label, word_graph
 from harken.kaldi.fst import Fst
 from harken.kaldi.mapped_fst import map_fst
-from harken.search.graph import INSIDE_WORD, PAUSE, WORD_START, DecodingGraph
+from harken.search.graph import PAUSE, DecodingGraph
 from harken.text import NgramModel
 
 SILENCE, _EDGE = 0, -1  # the second stands before an utterance's phones and after them
@@ -145,8 +145,7 @@ class PhoneModel:
             for phone, sound in enumerate(self.sounds[left].tolist())
             for starts in (False, True)
         ]
-        labels = np.arange(unit_label(self.num_pdfs, False))
-        columns, roles = (labels - 1) // 2, np.where(labels % 2, INSIDE_WORD, WORD_START)
+        columns, roles = columns_and_roles(self.num_pdfs)
         roles[columns // 2 == self.sounds[SILENCE, SILENCE]] = PAUSE
         fst = map_fst(compose(from_rows(np.zeros(len(lefts)), rows), words))
         return DecodingGraph(fst, columns, roles, ["", *model.words])

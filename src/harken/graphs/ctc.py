@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from harken.graphs.operations import compose, from_rows
-from harken.graphs.words import Pause, Spellings, unit_label, word_graph
+from harken.graphs.words import Pause, Spellings, columns_and_roles, unit_label, word_graph
 from harken.kaldi.fst import Fst
 from harken.kaldi.mapped_fst import map_fst
-from harken.search.graph import INSIDE_WORD, PAUSE, WORD_START, DecodingGraph
+from harken.search.graph import PAUSE, DecodingGraph
 from harken.search.interfaces import BLANK_ID
 from harken.text import Tokenizer, read_arpa
 from harken.text.lexicon import read_lexicon
@@ -26,9 +26,7 @@ def ctc_graph(tokenizer: Tokenizer, lm: Path, lexicon: Path | None = None) -> De
     space = tokenizer.ids.get(SPACE)
     words = word_graph(model, spellings, len(tokenizer), Pause(space) if space else None)
     labels = np.setdiff1d(words.arcs["ilabel"], [0])
-    every = np.arange(unit_label(len(tokenizer), False))
-    columns = (every - 1) // 2
-    roles = np.where(every % 2, INSIDE_WORD, WORD_START)
+    columns, roles = columns_and_roles(len(tokenizer))
     roles[np.isin(columns, [BLANK_ID, space or BLANK_ID])] = PAUSE
     return DecodingGraph(
         map_fst(compose(topology(labels), words)), columns, roles, ["", *model.words]

@@ -12,11 +12,11 @@ import numpy as np
 
 from harken.graphs.operations import compose, from_rows
 from harken.kaldi.fst import Fst
+from harken.search.graph import INSIDE_WORD, WORD_START
 from harken.text.ngrams import END, NEVER, START, NgramModel
 
-Spellings = Mapping[
-    str, Mapping[tuple[int, ...], float]
-]  # for each word, its units and their costs
+# For each word, its units and their costs.
+Spellings = Mapping[str, Mapping[tuple[int, ...], float]]
 
 
 class Pause(NamedTuple):
@@ -29,6 +29,12 @@ class Pause(NamedTuple):
 
 def unit_label(unit: int, starts_word: bool) -> int:
     return 2 * unit + 1 + starts_word
+
+
+def columns_and_roles(units: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each label: its unit, and whether it is a `WORD_START` or `INSIDE_WORD`."""
+    labels = np.arange(unit_label(units, False))
+    return (labels - 1) // 2, np.where(labels % 2, INSIDE_WORD, WORD_START)
 
 
 def word_graph(model: NgramModel, spellings: Spellings, units: int, pause: Pause | None) -> Fst:

@@ -23,9 +23,8 @@ def read_alignments(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
         raise DataError(
             f"{folder} lacks ali.*.gz or final.mdl. Give the folder of steps/align_si.sh."
         )
-    if (path := folder / "frame_subsampling_factor").exists() and files.read_text(
-        path
-    ).strip() != "1":
+    factor_file = folder / "frame_subsampling_factor"
+    if factor_file.exists() and files.read_text(factor_file).strip() != "1":
         raise DataError(f"{folder} is subsampled. Give alignments with a label for every frame.")
     pdfs = read_transition_model(folder / "final.mdl").pdfs
     for archive in archives:

@@ -1,7 +1,7 @@
 """Lattice-free maximum mutual information (Povey and others, 2016), with Kaldi's arithmetic."""
 
 import logging
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch import Tensor
 from harken.collate.chain_graphs import ChainGraph, ChainGraphBatch
 from harken.errors import ConfigError, DataError
 from harken.losses import lfmmi_torch
+from harken.losses.reduction import Reduction, check_reduction
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def lfmmi_loss(
     leaky_hmm_coefficient: float = 0.1,
     l2_regularize: float = 0,
     xent_regularize: float = 0.1,
-    reduction: Literal["mean", "sum", "none"] = "mean",
+    reduction: Reduction = "mean",
 ) -> Tensor:
     """Minus Kaldi's objective, with its regularisers. `mean` is over the frames that count.
 
@@ -45,8 +46,7 @@ def lfmmi_loss(
         lengths: (batch,). Padding may hold anything.
         xent_outputs: the same shape: a second head's logits, which learn the numerator's occupancy.
     """
-    if reduction not in ("mean", "sum", "none"):
-        raise ConfigError(f"reduction is {reduction!r}. Choose mean, sum or none.")
+    check_reduction(reduction)
     loss, _, _, has_path = lfmmi_terms(
         *(outputs, lengths, numerators, denominator),
         xent_outputs=xent_outputs,
@@ -88,9 +88,8 @@ def lfmmi_terms(
         raise ConfigError("The leak and the regularisers cannot be negative.")
     _check(outputs, lengths, numerators, shared, xent_outputs)
     lengths = lengths.to(outputs.device, torch.int64)
-    is_padding = (torch.arange(outputs.shape[1], device=outputs.device) >= lengths[:, None])[
-        ..., None
-    ]
+    times = torch.arange(outputs.shape[1], device=outputs.device)
+    is_padding = (times >= lengths[:, None])[..., None]
     scores = outputs.to(torch.promote_types(outputs.dtype, torch.float32)).masked_fill(
         is_padding, 0
     )

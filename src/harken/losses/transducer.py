@@ -6,15 +6,15 @@ softmax is never stored, and the joint network can be run piece by piece.
 
 import importlib.util
 import math
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harken.errors import ConfigError, DataError
+from harken.errors import DataError
+from harken.losses.reduction import Reduction, check_reduction
 
-Reduction = Literal["mean", "sum", "none"]
 PIECE_VALUES = 2**22  # of the joint tensor at once on a CPU; a GPU takes 32 times as many
 
 
@@ -66,10 +66,8 @@ def piecewise_transducer_loss(
     shape = (*frames.shape[:2], predictions.shape[1], output.out_features)
     labels = _labels(shape, targets, frame_lengths, target_lengths, 0, frames.device)
     bias = output.weight.new_zeros(shape[3]) if output.bias is None else output.bias
-    inputs, budget = (
-        (frames, predictions, output.weight, bias),
-        PIECE_VALUES * (32 if frames.is_cuda else 1),
-    )
+    inputs = frames, predictions, output.weight, bias
+    budget = PIECE_VALUES * (32 if frames.is_cuda else 1)
     if math.prod(shape) <= budget:
         edges = _joint_edges(*inputs, labels)
     else:
@@ -100,9 +98,8 @@ def _labels(
 ) -> Tensor:
     """(batch, length + 1): the label that leaves each place, or the blank. Checks every index."""
     batch, time, places, tokens = shape
-    if targets.shape != (batch, places - 1) or not lengths.shape == target_lengths.shape == (
-        batch,
-    ):
+    has_lengths = lengths.shape == target_lengths.shape == (batch,)
+    if targets.shape != (batch, places - 1) or not has_lengths:
         raise DataError(
             f"Logits of shape {tuple(shape)} need targets of shape {(batch, places - 1)} and "
             f"{batch} lengths of each kind, not {tuple(targets.shape)}, {tuple(lengths.shape)} and "
@@ -124,8 +121,7 @@ def _labels(
 
 
 def _reduce(losses: Tensor, reduction: Reduction) -> Tensor:
-    if reduction not in ("mean", "sum", "none"):
-        raise ConfigError(f"reduction is {reduction!r}. Choose mean, sum or none.")
+    check_reduction(reduction)
     return losses if reduction == "none" else getattr(losses, reduction)()
 
 

@@ -52,11 +52,8 @@ class GraphDecoder:
         self._cost, self._is_stuck = 0.0, False
         while True:
             trellis = self._trellis
-            trellis.states[0], trellis.costs[0], trellis.sizes[:] = (
-                self.graph.fst.start,
-                0,
-                (0, 1, 0),
-            )
+            trellis.states[0], trellis.costs[0] = self.graph.fst.start, 0
+            trellis.sizes[:] = 0, 1, 0
             trellis.slots.fill(-1)
             status = kernel.follow_epsilons(self._arrays, self._limits, trellis, np.float32(np.inf))
             if status == kernel.FED:
@@ -94,10 +91,8 @@ class GraphDecoder:
         is_same = (room, slots) == (len(old.states), len(old.slots))
         self._trellis = new = old if is_same else _empty_trellis(room, slots)
         new.states[: len(tokens)], new.costs[: len(tokens)] = old.states[tokens], old.costs[tokens]
-        new.links[: len(links)], new.sizes[:] = (
-            links,
-            (len(tokens) - newest, len(tokens), len(links)),
-        )
+        new.links[: len(links)] = links
+        new.sizes[:] = len(tokens) - newest, len(tokens), len(links)
         new.slots.fill(-1)
 
     def lattice(self, has_ended: bool = True) -> Lattice:

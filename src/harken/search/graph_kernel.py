@@ -3,7 +3,7 @@
 A token is a state of the graph at a frame, with the least cost of getting there. A frame's costs
 count from the best token of the frame before, so that single precision lasts. A link is a way into
 a token: its `TOTAL` is the cost by that way, and its `ARC` a place in the graph's cells, inverted
-for an epsilon. `GraphSearch` builds and checks the arguments.
+for an epsilon. `GraphDecoder` builds and checks the arguments.
 """
 
 from typing import Any, NamedTuple

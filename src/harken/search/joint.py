@@ -26,9 +26,8 @@ class JointScorer:
     def __init__(
         self, decoder: StepScorer, log_probs: np.ndarray, lengths: np.ndarray, weight: float
     ) -> None:
-        if not 0 < lengths.min() <= lengths.max() <= log_probs.shape[1] or len(lengths) != len(
-            log_probs
-        ):
+        is_within = 0 < lengths.min() <= lengths.max() <= log_probs.shape[1]
+        if not is_within or len(lengths) != len(log_probs):
             raise ValueError(f"the lengths {lengths} do not fit scores of shape {log_probs.shape}")
         self.end_id = decoder.end_id
         self._decoder, self._weight = decoder, weight

@@ -26,12 +26,11 @@ class NgramScorer:
     def __init__(self, model: NgramModel, tokenizer: Tokenizer, words: Sequence[str]) -> None:
         self.end_id, self._alpha, self._beta = tokenizer.end_id, 1.0, 0.0
         self._known, spellings = set(words), tokenizer.spellings
-        self._is_by_character = tokenizer.units != "words" and set(map(len, model.real_words)) == {
-            1
-        }
+        is_spelt = tokenizer.units != "words"
+        self._is_by_character = is_spelt and set(map(len, model.real_words)) == {1}
         if self._is_by_character:
             spellings = [" ".join(spelling) + " " for spelling in spellings]
-        self._letter_cost = math.log(len(set("".join(words))) + 1) * (tokenizer.units != "words")
+        self._letter_cost = math.log(len(set("".join(words))) + 1) * is_spelt
         self._start = 1 + model.ids[START]
         size = len(model.words)
         self._ngrams = ngram_kernel.Ngrams(

@@ -71,9 +71,9 @@ class _Parser:
                     "text, run `harken lm`."
                 )
         counts: list[int] = []
-        while (found := _COUNT.fullmatch(line := self._next())) and int(found[1]) == len(
-            counts
-        ) + 1:
+        while found := _COUNT.fullmatch(line := self._next()):
+            if int(found[1]) != len(counts) + 1:
+                break
             counts.append(int(found[2]))
         self._line = line
         if not 0 < len(counts) <= MAX_ORDER:

@@ -131,11 +131,9 @@ class Combination(Descriptor):
         self.function = function
         self.constants = constants
 
-    def combine(self, operands: list[Tensor]) -> Tensor:
-        return self.function(*operands, **self.constants)
-
     def read(self, frames: Frames, span: Span) -> Tensor:
-        return self.combine([source.read(frames, span) for source in self.sources])
+        operands = [source.read(frames, span) for source in self.sources]
+        return self.function(*operands, **self.constants)
 
 
 class Failover(Combination):

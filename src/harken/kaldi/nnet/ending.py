@@ -13,6 +13,7 @@ from harken.kaldi.nnet.options import NnetOptions
 from harken.kaldi.tables import read_object
 from harken.settings import suggestion
 
+_GIVE_PROBABILITIES = (operations.softmax, operations.block_softmax, operations.sum_groups)
 # nnet1 rules out a class that training never saw, by giving it this log prior.
 _UNSEEN_SHARE, _UNSEEN_LOG_PRIOR = 1e-10, np.sqrt(np.finfo(np.float32).max)
 
@@ -28,9 +29,7 @@ def add_ending(graph: Graph, options: NnetOptions, where: str) -> str:
     function = layer.function if layer else None
     if options.no_softmax and function in (operations.softmax, operations.log_softmax):
         graph.nodes[last], function = graph.nodes[last]._replace(layer=None), None
-    gives_probabilities = function in (operations.softmax, operations.block_softmax) or (
-        function is operations.sum_groups
-    )
+    gives_probabilities = function in _GIVE_PROBABILITIES
     if (options.apply_log or options.divide_by_priors) and not (
         gives_probabilities or function is sigmoid
     ):

@@ -121,8 +121,8 @@ class Fields:
             raise GraphError(f"<{tag}> is {number}, not an integer from {least:,} to {most:,}")
         return int(number)
 
-    def flag(self, tag: str, default: bool = False) -> bool:
-        return bool(self._get(tag, bool, "T or F", default))
+    def flag(self, tag: str) -> bool:
+        return bool(self._get(tag, bool, "T or F", False))
 
     def integers(self, tag: str) -> np.ndarray:
         values = self._get(tag, np.ndarray, "integers")

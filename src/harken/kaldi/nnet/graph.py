@@ -47,9 +47,16 @@ class Graph:
     transition_model: TransitionModel | None = None
     priors: np.ndarray | None = None
 
-    def add(self, name: str, layer: Layer | None, source: Descriptor, text: str = "") -> Named:
+    def _check_is_new(self, name: str) -> None:
         if name in self.nodes or name in self.inputs:
             raise GraphError(f"two nodes are called {name!r}")
+
+    def add_input(self, name: str, dim: int) -> None:
+        self._check_is_new(name)
+        self.inputs[name] = dim
+
+    def add(self, name: str, layer: Layer | None, source: Descriptor, text: str = "") -> Named:
+        self._check_is_new(name)
         if len(self.nodes) >= MAX_NODES or source.dim > MAX_DIM:
             raise GraphError(f"it has over {MAX_NODES:,} nodes or {MAX_DIM:,} values in a frame")
         text = text or ", ".join(dict.fromkeys(source.names()))

@@ -61,9 +61,8 @@ def _lstm(c: _Component, delay: int = -1) -> Descriptor:
     inputs, recurrent, bias = c.matrix(), c.matrix(), c.vector()
     peepholes, projection = [c.vector() for _ in range(3)], c.matrix()
     cells = c.size("CellDim")
-    if {len(inputs), len(recurrent), len(bias), *(4 * len(row) for row in peepholes)} != {
-        4 * cells
-    }:
+    sizes = {len(inputs), len(recurrent), len(bias), *(4 * len(row) for row in peepholes)}
+    if sizes != {4 * cells}:
         raise GraphError("its arrays do not fit its <CellDim>")
     order = torch.arange(4 * cells).view(4, cells)[[1, 2, 0, 3]].flatten()  # g, i, f, o before
     weight = torch.cat([inputs, recurrent], 1)

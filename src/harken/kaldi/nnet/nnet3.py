@@ -80,9 +80,7 @@ def _read_lines(reader: Reader) -> list[_Line]:
 def _add_node(graph: Graph, line: _Line, layers: dict[str, Layer], dims: dict[str, int]) -> None:
     name, text = line.values["name"], line.values.get("input", "")
     if line.kind == "input-node":
-        if name in graph.inputs or name in graph.nodes:
-            raise GraphError(f"two nodes are called {name!r}")
-        graph.inputs[name] = dims[name]
+        graph.add_input(name, dims[name])
     elif line.kind == "dim-range-node":
         whole, start = line.values["input-node"], line.size("dim-offset", 0)
         part = descriptors.columns(parse_descriptor(whole, dims), start, dims[name])

@@ -150,9 +150,8 @@ class Plan:
             span = span.union(other)
         first, last, stride = span.first, span.last, math.gcd(span.stride, group.step)
         for name, _ in group.delays:
-            if (
-                reach := self.reach[name]
-            ).is_endless or reach.last - reach.first > 100 * MAX_OFFSET:
+            reach = self.reach[name]
+            if reach.is_endless or reach.last - reach.first > 100 * MAX_OFFSET:
                 raise GraphError(f"the recurrence of {name!r} has no first frame")
             if group.step > 0:
                 first = min(first, reach.first + (span.first - reach.first) % stride)
