@@ -1,8 +1,6 @@
 """A folder of the Hugging Face hub as a `wav2vec2` or a `whisper` model."""
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -72,14 +70,8 @@ def read_hub_folder(folder: Path) -> ModelSpec:
     family = family_of(folder, folder)
     if not (weights := _find_weights(folder)):
         raise DataError(f"{folder} lacks model.safetensors or pytorch_model.bin. Copy it there.")
-    with _as_damage(folder):
-        return (_whisper if family == "whisper" else _wav2vec2)(folder, weights)
-
-
-@contextlib.contextmanager
-def _as_damage(folder: Path) -> Iterator[None]:
     try:
-        yield
+        return (_whisper if family == "whisper" else _wav2vec2)(folder, weights)
     except HarkenError:
         raise
     except (KeyError, ValueError, TypeError, AttributeError) as error:

@@ -8,7 +8,14 @@ from harken import settings
 from harken.errors import ConfigError
 from harken.importers import companions
 from harken.importers.translation import Translation
-from harken.importers.u2_keys import AS_PLANNED, FROM_THE_DATA, translate_optimiser, translate_u2
+from harken.importers.u2_keys import (
+    AS_PLANNED,
+    FROM_THE_DATA,
+    MOST_SECONDS,
+    NO_FILTERS,
+    translate_optimiser,
+    translate_u2,
+)
 
 PROCESS = "preprocess_config"
 _UNITS = {"char": "characters", "word": "words", "spm": "sentencepiece"}
@@ -159,18 +166,20 @@ def _translate_data(keys: Translation) -> None:
     keys.ignore(FROM_THE_DATA, *made)
     keys.overlook("cmvn_file_type", "input_dim")
     keys.ignore("give --train and --dev", "train_manifest", "dev_manifest", "test_manifest")
-    keys.take("data.max_seconds", "max_input_len", kind=lambda seconds: min(float(seconds), 300))
+    keys.take(
+        "data.max_seconds", "max_input_len", kind=lambda seconds: min(float(seconds), MOST_SECONDS)
+    )
     size = keys.take("data.batch_utterances", "batch_size", 16, int)
     frames = keys.get("maxlen_in", 512, float)
     if _streams_shards(keys):  # then it is a filter
-        keys.put("data.max_seconds", min(frames / 100, 300), "maxlen_in")
+        keys.put("data.max_seconds", min(frames / 100, MOST_SECONDS), "maxlen_in")
     # A batch shrinks when its utterances are longer than that. A few recipes give it in seconds.
     keys.put("data.batch_seconds", size * (frames if frames < 100 else frames / 100), "maxlen_in")
     limits = [
         f"{end}_{name}" for end in ("min", "max") for name in ("output_len", "output_input_ratio")
     ]
     limits += "min_input_len", "minlen_in", "minlen_out", "maxlen_out"
-    keys.ignore("only what cannot be learnt is skipped", *limits, unless=(0, float("inf")))
+    keys.ignore(NO_FILTERS, *limits, unless=(0, float("inf")))
     batching = [
         "sortagrad",
         "minibatches",

@@ -4,6 +4,8 @@ from harken.importers.translation import Translation
 
 FROM_THE_DATA = "tokens and statistics are made from the training set"
 AS_PLANNED = "each epoch is shuffled, and batched by duration"
+NO_FILTERS = "only what cannot be learnt is skipped"
+MOST_SECONDS = 300  # that `data.max_seconds` may be
 _SUBSAMPLING = {"conv2d": 4, "conv2d6": 6, "conv2d8": 8}
 _ONE_DROPOUT = "dropout_rate serves positions too, and attention has none"
 _AS_HERE = {

@@ -4,14 +4,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from harken.importers.translation import Translation
-from harken.importers.u2_keys import AS_PLANNED, FROM_THE_DATA, translate_optimiser, translate_u2
-
-_MOST_SECONDS = 300
+from harken.importers.u2_keys import (
+    AS_PLANNED,
+    FROM_THE_DATA,
+    MOST_SECONDS,
+    NO_FILTERS,
+    translate_optimiser,
+    translate_u2,
+)
 
 
 def is_wenet(values: Mapping[str, Any]) -> bool:
+    """PaddleSpeech's files have an `encoder_conf` too, so ask `is_paddle` first."""
     marks = {"dataset_conf", "collate_conf", "max_epoch", "tokenizer_conf", "is_json_cmvn"}
-    return not marks.isdisjoint(values)
+    return "encoder_conf" in values or not marks.isdisjoint(values)
 
 
 def translate(values: Mapping[str, Any], where: object) -> Translation:
@@ -75,11 +81,11 @@ def _translate_data(keys: Translation) -> None:
         "data.max_seconds",
         of("filter_conf.max_length"),
         60,
-        lambda n: min(seconds(n), _MOST_SECONDS),
+        lambda n: min(seconds(n), MOST_SECONDS),
     )
     filters = (key for key in keys.theirs if key.startswith(of("filter_conf.")))
     keys.ignore(
-        "only what cannot be learnt is skipped",
+        NO_FILTERS,
         *(key for key in filters if key != of("filter_conf.max_length")),
         unless=(0,),
     )

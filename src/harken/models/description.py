@@ -125,6 +125,10 @@ class Description(Settings):
             "This model takes whole utterances. See docs/using.md for those that stream."
         )
 
+    def window_context(self) -> tuple[int, int]:
+        """That `context`, where the settings alone fix it. An export has no network to ask."""
+        raise NotImplementedError
+
     def is_aligned(self, target: str) -> bool:
         """Whether this target's tokens must fit the frames, as `frames_needed` says."""
         return True

@@ -1,15 +1,13 @@
 """The state with which each kind of encoder takes a stream."""
 
-from typing import Any
-
 from harken.errors import ConfigError
 from harken.models.description import Stepping
-from harken.models.layers.config import POSITION_COLUMNS, EncoderConfig
+from harken.models.layers.config import POSITION_COLUMNS, EncoderConfig, RecurrentConfig
 
 
-def stepping_of(encoder: Any) -> Stepping:
-    """Of an `EncoderConfig` or a `RecurrentConfig`; see the `step` of each encoder."""
-    if not isinstance(encoder, EncoderConfig):
+def stepping_of(encoder: EncoderConfig | RecurrentConfig) -> Stepping:
+    """See the `step` of each encoder."""
+    if isinstance(encoder, RecurrentConfig):
         if encoder.bidirectional:
             raise _cannot("bidirectional=false")
         shape = (encoder.layers, 1, encoder.width)

@@ -1,34 +1,17 @@
 """Running a network over the features of one utterance as they arrive."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from harken.models.description import Stepping
 from harken.models.frame_scores import FrameScores
+from harken.recognizer.backend import Backend
 from harken.search import DecodeOptions
 from harken.search.interfaces import Encoded
 
 _WINDOW_FRAMES = 30  # of features, between two partial results of a network without a cache
 _ADAPTING_FRAMES = 600
-
-
-class Backend(Protocol):
-    """A `harken.models.network.Network`, or the same in ONNX Runtime."""
-
-    def adapt(self, features: Sequence[np.ndarray]) -> list[np.ndarray]: ...
-
-    def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> Encoded: ...
-
-    def step(
-        self, features: np.ndarray, real: np.ndarray, offset: int, state: Sequence[Any]
-    ) -> tuple[np.ndarray, list[Any]]: ...
-
-    def encoded(self, frames: np.ndarray) -> Encoded: ...
-
-    @property
-    def context(self) -> tuple[int, int]: ...
 
 
 class CachingListener:

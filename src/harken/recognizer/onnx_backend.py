@@ -90,8 +90,7 @@ class OnnxNetwork:
 
     @property
     def context(self) -> tuple[int, int]:
-        description: Any = self.spec.description
-        return (description.tdnnf.context,) * 2
+        return self.spec.description.window_context()
 
     def encoded(self, frames: np.ndarray) -> "OnnxEncoded":
         return OnnxEncoded(self, frames[None], np.array([len(frames)]))
@@ -152,10 +151,8 @@ class _Scorer:
     def step(self, state: Any, tokens: np.ndarray, count: int) -> tuple[Candidates, Any]:
         utterances, earlier = state
         history = np.concatenate([earlier, tokens.reshape(len(earlier), -1, 1)], 2)
-        return _best(self._predict(utterances, history, earlier.shape[2])[:, 0], count), (
-            utterances,
-            history,
-        )
+        log_probs = self._predict(utterances, history, earlier.shape[2])[:, 0]
+        return _best(log_probs, count), (utterances, history)
 
     def select(self, state: Any, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         utterances, history = state
@@ -168,10 +165,8 @@ class _Scorer:
         is_real = np.zeros((*tokens.shape[:2], sizes[1] + 1), bool)
         for item, found in enumerate(sequences):
             for row, each in enumerate(found):
-                tokens[item, row, 1 : len(each) + 1], is_real[item, row, : len(each) + 1] = (
-                    each,
-                    True,
-                )
+                tokens[item, row, 1 : len(each) + 1] = each
+                is_real[item, row, : len(each) + 1] = True
         log_probs = self._predict(slice(None), tokens[..., :-1], 0).reshape(*is_real.shape, -1)
         totals = (np.take_along_axis(log_probs, tokens[..., 1:, None], 3)[..., 0] * is_real).sum(2)
         return [row[: len(found)] for row, found in zip(totals, sequences, strict=True)]

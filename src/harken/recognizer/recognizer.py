@@ -20,8 +20,8 @@ from harken.features.options import FbankOptions, StoredOptions
 from harken.importers.opening import open_model
 from harken.models.folder import ModelSpec
 from harken.recognizer.aligning import Alignment, align_scores
+from harken.recognizer.backend import Backend
 from harken.recognizer.decoder import Decoder
-from harken.recognizer.listeners import Backend
 from harken.recognizer.onnx_backend import OnnxNetwork
 from harken.recognizer.stitching import stitch
 from harken.recognizer.stream import Stream

@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,13 +13,12 @@ from harken.errors import ConfigError, DataError
 from harken.features import FeatureStream
 from harken.features.front_end import FrontEnd
 from harken.features.options import FbankOptions
-from harken.recognizer.listeners import Backend, CachingListener, WindowListener
+from harken.recognizer.backend import Backend
+from harken.recognizer.decoder import Decoder
+from harken.recognizer.listeners import CachingListener, WindowListener
 from harken.recognizer.transcript import Transcript, joined, placed
 from harken.search.partial import CtcPartial, GraphPartial
 from harken.text.scripts import join_words
-
-if TYPE_CHECKING:
-    from harken.recognizer.decoder import Decoder
 
 USUAL_CHUNK = 16
 _SHARE_HEARD_AGAIN = 0.7  # of the pause that ends an utterance
@@ -32,7 +30,7 @@ class Stream:
     """`Recognizer.stream` makes one. It serves one source of audio, and one thread at a time."""
 
     def __init__(
-        self, decoder: "Decoder", backend: Backend, sample_rate: float, endpointing: bool
+        self, decoder: Decoder, backend: Backend, sample_rate: float, endpointing: bool
     ) -> None:
         self._spec = spec = decoder.spec
         self._stepping = spec.description.stepping()
@@ -45,10 +43,8 @@ class Stream:
         if self._stepping and not decoder.options.chunk:
             self._decoder.options = decoder.options.changed({"chunk": USUAL_CHUNK})
         self._options = options = self._decoder.options
-        self._resampler, self._rate = (
-            Resampler(sample_rate, spec.features.sample_frequency),
-            sample_rate,
-        )
+        self._resampler = Resampler(sample_rate, spec.features.sample_frequency)
+        self._rate = sample_rate
         self._longest = options.piece_seconds if endpointing else decoder.whole_seconds
         self._partial = (
             GraphPartial(options, decoder.guide)

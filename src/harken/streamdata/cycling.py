@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils.data import IterableDataset
 
 from harken.errors import DataError
-from harken.streamdata.seeds import WorkerCounter, this_worker
+from harken.streamdata.places import WorkerCounter, this_worker
 from harken.streamdata.stage import Epochs, Stages
 
 

@@ -24,7 +24,7 @@ from harken.streamdata import (
 )
 from harken.streamdata.handlers import Handler, reraise_exception
 from harken.streamdata.pipeline import DataPipeline
-from harken.streamdata.seeds import this_rank
+from harken.streamdata.places import this_rank
 from harken.streamdata.stage import Epochs, Stage
 
 _SHARD_BUFFER = 100

@@ -20,7 +20,7 @@ from harken.shards.urls import Location
 from harken.streamdata import plan
 from harken.streamdata.audio_stages import audio_padding
 from harken.streamdata.batching import BatchLimits
-from harken.streamdata.seeds import Place, this_rank
+from harken.streamdata.places import Place, this_rank
 from harken.streamdata.stage import Stage
 from harken.streamdata.workers import BatchMaker, Task, leave_interrupts_to_parent, make_task
 

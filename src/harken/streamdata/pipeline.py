@@ -8,7 +8,7 @@ from typing import Any, Self
 from torch.utils.data import IterableDataset, get_worker_info
 
 from harken.errors import ConfigError
-from harken.streamdata import cycling, seeds
+from harken.streamdata import cycling, places
 from harken.streamdata.shard_lists import check_split_by_worker
 from harken.streamdata.stage import Epochs, PipelineStage, Stages
 
@@ -96,7 +96,7 @@ class DataPipeline(Epochs, IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         if get_worker_info() and hasattr(self, "_parents_rank"):
-            seeds.inherit_rank(self._parents_rank)
+            places.inherit_rank(self._parents_rank)
         check_split_by_worker(self.pipeline)
         epoch, skip, self._skip = self._epochs.advance(), self._skip, 0
         first, *rest = self.pipeline or Stages([()])
@@ -121,7 +121,7 @@ class DataPipeline(Epochs, IterableDataset[Any]):
         self._skip = state["position"]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_parents_rank": seeds.this_rank()}
+        return vars(self) | {"_parents_rank": places.this_rank()}
 
 
 def _is_stage(value: object) -> bool:

@@ -15,7 +15,7 @@ from harken import settings
 from harken.errors import ConfigError, DataError
 from harken.shards import urls as url_names
 from harken.shards.urls import Location
-from harken.streamdata.seeds import this_rank, this_worker
+from harken.streamdata.places import this_rank, this_worker
 from harken.streamdata.stage import Epochs, PipelineStage
 
 Urls = Location | Iterable[Location]

@@ -8,7 +8,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self
 
 import numpy as np
 
-from harken.streamdata.seeds import WorkerCounter, random_stream, this_rank, this_worker
+from harken.streamdata.places import WorkerCounter, this_rank, this_worker
+from harken.streamdata.seeds import random_stream
 
 Stage = Callable[[Iterable[Any]], Iterator[Any]]
 Options = ParamSpec("Options")

@@ -1,4 +1,4 @@
-"""Each family's trainer and tester. All that differs between them is in `harken.models`."""
+"""Each family's trainer and tester. Its settings and network are in `harken.models`."""
 
 from harken.tasks.tester import Tester
 from harken.training.text_trainer import TextTrainer

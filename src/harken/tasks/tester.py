@@ -31,10 +31,8 @@ class Tester(Trainer):
             self.setup()
         evaluation = self.test(corpus)
         if self.args.result_file:
-            pairs, path = (
-                zip(evaluation.utterances, evaluation.hypotheses, strict=True),
-                Path(self.args.result_file),
-            )
+            path = Path(self.args.result_file)
+            pairs = zip(evaluation.utterances, evaluation.hypotheses, strict=True)
             records = (self.record(each.id, each.text, hypothesis) for each, hypothesis in pairs)
             files.write_text(
                 path, "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in records)

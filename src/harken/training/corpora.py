@@ -150,12 +150,17 @@ def open_split(
     return Split(", ".join(map(urls.shown, corpora)), shards, problems)
 
 
+def dev_size(total: int) -> int:
+    """How many of so many utterances, or sentences, to hold out."""
+    return max(1, min(round(_DEV_SHARE * total), _MOST_DEV_UTTERANCES))
+
+
 def hold_out(everything: Split) -> tuple[Split, Split]:
     """Training and dev sets. The dev set is whole speakers where there are enough of them."""
     total = everything.tally.used
     if total < 2:
         raise DataError(f"{everything.name} has too little to hold a part out. Give --dev.")
-    wanted = max(1, min(round(_DEV_SHARE * total), _MOST_DEV_UTTERANCES))
+    wanted = dev_size(total)
     by_speaker = defaultdict(list)
     for number, entry in enumerate(everything.entries()):
         by_speaker[entry.speaker].append(number)

@@ -135,8 +135,8 @@ def prepare_run(
         return fits(entry)
 
     train, dev = train.select(can_be_learnt), dev.select(fits)
-    alignments = Alignments(Path(config.data.alignments)) if config.data.alignments else None
-    if alignments:
+    if config.data.alignments:
+        alignments = Alignments(Path(config.data.alignments))
         train = train.select(
             lambda each: alignments.fit(each.id, input_path.feature_frames(each, config)).size > 0
         )

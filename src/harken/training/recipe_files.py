@@ -75,7 +75,7 @@ def _for_model(
 def _translated(values: dict[str, Any], path: Path) -> dict[str, Any]:
     if paddle_keys.is_paddle(values):
         keys = paddle_keys.translate(values, path)
-    elif wenet_keys.is_wenet(values) or "encoder_conf" in values:
+    elif wenet_keys.is_wenet(values):
         keys = wenet_keys.translate(values, path)
     else:
         return values

@@ -16,6 +16,7 @@ from harken.streamdata.seeds import random_stream
 from harken.text import Tokenizer
 from harken.text.vocabulary import build_tokenizer, choose_units, count_words
 from harken.training.config import Config
+from harken.training.corpora import dev_size
 from harken.training.final_model import Measure
 from harken.training.preparation import corpora_of
 from harken.training.text_loader import TextLoader
@@ -24,7 +25,7 @@ from harken.training.trainer import Trainer
 log = logging.getLogger(__name__)
 
 MAX_TOKENS = 1000  # a longer line is cut into pieces
-_DEV_SHARE, _MOST_DEV_SENTENCES, _WARMUP_SHARE = 0.05, 2000, 0.05
+_WARMUP_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ def _fingerprint(lines: list[str]) -> str:
 def _hold_out(lines: list[str]) -> tuple[list[str], list[str]]:
     if len(lines) < 2:
         raise DataError("The text has too little to hold a part out. Give --dev.")
-    count = max(1, min(round(_DEV_SHARE * len(lines)), _MOST_DEV_SENTENCES))
+    count = dev_size(len(lines))
     shuffled = [lines[index] for index in random_stream("hold out").permutation(len(lines))]
     return shuffled[count:], shuffled[:count]
 

@@ -1,4 +1,4 @@
-"""The shapes of the shared encoder and decoder. The defaults are the published U2++'s."""
+"""The shapes of the shared encoders and decoder. The defaults are those of published models."""
 
 from typing import ClassVar, Literal, Self, TypeVar
 
@@ -81,6 +81,19 @@ class EncoderConfig(Settings):
         if self.kind == "conformer" and not self.causal and self.conv_kernel % 2 == 0:
             raise ValueError("conv_kernel must be odd unless causal is true")
         return self
+
+
+class RecurrentConfig(Settings):
+    """The defaults are those of PaddleSpeech's model for LibriSpeech."""
+
+    kind: Literal["lstm", "gru"] = Field("lstm", description="The recurrent layers' type.")
+    width: PositiveInt = Field(1024, description="Units of a layer, in each direction.")
+    layers: PositiveInt = Field(5, description="Each is followed by a layer norm.")
+    bidirectional: bool = Field(True, description="If false, it can carry its state over chunks.")
+    dense: tuple[PositiveInt, ...] = Field((), description="The sizes of ReLU layers after them.")
+    dropout: float = Field(0, ge=0, lt=1, description="Dropout rate.")
+    feature_floor: float | None = Field(None, description="Lower features are raised to this.")
+    subsampling: SubsamplingConfig = SubsamplingConfig(channels=32)
 
 
 class TdnnfConfig(Settings):

@@ -7,10 +7,9 @@ from pydantic import Field, PositiveFloat, field_validator
 
 from harken.errors import ConfigError
 from harken.models.description import Description, Sources, Stepping
-from harken.models.ds2.description import RecurrentConfig
 from harken.models.folder import ModelSpec
 from harken.models.kaldi import graph as kaldi
-from harken.models.layers.config import EncoderConfig, TdnnfConfig
+from harken.models.layers.config import EncoderConfig, RecurrentConfig, TdnnfConfig
 from harken.models.lfmmi import flat_start, from_alignments
 from harken.models.stepping import stepping_of
 from harken.search import DecodeOptions
@@ -86,6 +85,9 @@ class LfmmiDescription(Description):
 
     def stepping(self) -> Stepping | None:
         return stepping_of(self.encoder) if self.encoder else None
+
+    def window_context(self) -> tuple[int, int]:
+        return self.tdnnf.context, self.tdnnf.context
 
     def can_continue(self, model: ModelSpec, alignments: str | None) -> bool:
         if not alignments or kaldi.MODEL not in model.files:

@@ -12,11 +12,11 @@ from harken.graphs.chain import PhoneModel
 from harken.graphs.operations import from_rows
 from harken.kaldi import read_object
 from harken.losses.lfmmi import LIMIT, lfmmi_terms
-from harken.models.ds2.description import RecurrentConfig
-from harken.models.ds2.network import RecurrentEncoder
 from harken.models.folder import ModelSpec
 from harken.models.frame_scores import FrameScores
+from harken.models.layers.config import RecurrentConfig
 from harken.models.layers.encoder import Encoder
+from harken.models.layers.recurrent_encoder import RecurrentEncoder
 from harken.models.layers.tdnnf import SemiOrthogonal, Tdnnf
 from harken.models.lfmmi import flat_start
 from harken.models.lfmmi.description import LfmmiDescription
@@ -134,4 +134,4 @@ class LfmmiNetwork(Network):
 
     @property
     def context(self) -> tuple[int, int]:
-        return (self._config.tdnnf.context,) * 2
+        return self._config.window_context()

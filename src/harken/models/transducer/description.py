@@ -3,10 +3,9 @@ from typing import ClassVar, Literal
 
 from pydantic import Field, PositiveInt
 
+from harken.models.ctc_searches import CTC_SEARCHES
 from harken.models.encoder_description import EncoderDescription
 from harken.models.layers.config import EncoderConfig
-from harken.search.ctc import ctc_greedy_search, ctc_prefix_beam_search
-from harken.search.graph_search import graph_search
 from harken.search.interfaces import Search
 from harken.search.transducer import transducer_beam_search, transducer_greedy_search
 from harken.settings import Settings
@@ -26,9 +25,7 @@ class TransducerDescription(EncoderDescription):
     network: ClassVar[str] = "harken.models.transducer.network:TransducerNetwork"
     searches: ClassVar[Mapping[str, Search]] = {
         "transducer_beam_search": transducer_beam_search,
-        "ctc_prefix_beam_search": ctc_prefix_beam_search,
-        "graph_search": graph_search,
-        "ctc_greedy_search": ctc_greedy_search,
+        **CTC_SEARCHES,
         "transducer_greedy_search": transducer_greedy_search,
     }
 

@@ -3,11 +3,10 @@ from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from harken.models.ctc_searches import CTC_SEARCHES
 from harken.models.encoder_description import EncoderDescription
 from harken.models.layers.config import DecoderConfig, EncoderConfig
 from harken.search.attention import attention, attention_rescoring, joint_ctc_attention
-from harken.search.ctc import ctc_greedy_search, ctc_prefix_beam_search
-from harken.search.graph_search import graph_search
 from harken.search.interfaces import Search
 
 
@@ -17,9 +16,7 @@ class U2Description(EncoderDescription):
         "attention_rescoring": attention_rescoring,
         "joint_ctc_attention": joint_ctc_attention,
         "attention": attention,
-        "ctc_prefix_beam_search": ctc_prefix_beam_search,
-        "graph_search": graph_search,
-        "ctc_greedy_search": ctc_greedy_search,
+        **CTC_SEARCHES,
     }
 
     encoder: EncoderConfig = EncoderConfig()

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from harken.models.ds2.description import DeepSpeech2Description
+from harken.models.ctc_searches import CTC_SEARCHES
 from harken.models.hub import HubDescription
 from harken.search.interfaces import Search
 from harken.settings import Settings
@@ -35,7 +35,7 @@ class Samples(Settings):
 
 class Wav2Vec2Description(HubDescription):
     network: ClassVar[str] = "harken.models.wav2vec2.network:Wav2Vec2Network"
-    searches: ClassVar[Mapping[str, Search]] = DeepSpeech2Description.searches
+    searches: ClassVar[Mapping[str, Search]] = CTC_SEARCHES
     features: ClassVar[Any] = Samples
     model_types: ClassVar[tuple[str, ...]] = (
         *("wav2vec2", "hubert", "wavlm", "data2vec-audio"),

@@ -1,0 +1,26 @@
+"""What a recogniser asks of whatever runs its network."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from harken.search import DecodeOptions
+from harken.search.interfaces import Encoded
+
+
+class Backend(Protocol):
+    """A `harken.models.network.Network`, or the same in ONNX Runtime."""
+
+    def adapt(self, features: Sequence[np.ndarray]) -> list[np.ndarray]: ...
+
+    def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> Encoded: ...
+
+    def step(
+        self, features: np.ndarray, real: np.ndarray, offset: int, state: Sequence[Any]
+    ) -> tuple[np.ndarray, list[Any]]: ...
+
+    def encoded(self, frames: np.ndarray) -> Encoded: ...
+
+    @property
+    def context(self) -> tuple[int, int]: ...
