@@ -23,15 +23,7 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports
 
 bench: .venv/dev.installed
-	$(BIN)/python -m benchmarks.fbank
-	$(BIN)/python -m benchmarks.loading
-	$(BIN)/python -m benchmarks.scale
-	$(BIN)/python -m benchmarks.packing
-	$(BIN)/python -m benchmarks.transducer
-	$(BIN)/python -m benchmarks.kaldi_tools
-	$(BIN)/python -m benchmarks.decoding
-	$(BIN)/python -m benchmarks.lfmmi
-	$(BIN)/python -m benchmarks.streaming
+	$(BIN)/python -m benchmarks
 
 # PyTorch goes in first and alone, so that pip takes a local or CPU-only build where one is offered.
 .venv/harken.installed: pyproject.toml constraints.txt

@@ -92,9 +92,7 @@ def show(title: str, jobs: dict[str, Callable[[], Any]], rounds: int = ROUNDS) -
 def main() -> None:
     ours, features = make()
     seconds = sum(FRAMES) / 100
-    print(
-        f"| A batch of {seconds:.0f} s, on one core | Harken, s | Plain, s | Ratio |\n|---|--:|--:|--:|"
-    )
+    print(f"| {seconds:.0f} s of audio | Harken, s | Plain, s | Ratio |\n|---|--:|--:|--:|")
     for precision in ["float32", *["bfloat16"] * has_fast_bfloat16(ours.device)]:
         show(f"A training step in {precision}", steps(ours, features, precision))
     for name, jobs in searches(ours, features).items():

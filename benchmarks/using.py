@@ -61,7 +61,7 @@ def main(run: str, name: str, scratch: Path) -> None:
         found = evaluation.evaluate(harken.load(scratch / title), corpus)
         same = sum(a == b for a, b in zip(found.hypotheses, plain.hypotheses, strict=True))
         show(f"{title}: {same} of {len(clips)} hypotheses are PyTorch's", found.score.wer)
-    print(f"An utterance is handed over {np.median(waits):.2f} s after its last token")
+    print(f"\n- An utterance is handed over {np.median(waits):.2f} s after its last token")
 
     random, same = np.random.default_rng(0), 0
     for clip, offline in zip(clips, chunked.hypotheses, strict=True):
@@ -69,19 +69,19 @@ def main(run: str, name: str, scratch: Path) -> None:
         for piece in np.split(clip, np.sort(random.integers(0, len(clip), 10))):
             stream.accept(piece)
         same += stream.finish().text == offline
-    print(f"Streamed in random pieces, {same} of {len(clips)} have the words of `test`")
+    print(f"- Streamed in random pieces, {same} of {len(clips)} have the words of `test`")
 
     ends = np.cumsum([len(clip) for clip in clips]) / RATE
     owners = np.repeat(np.arange(len(clips)), [len(each.text.split()) for each in utterances])
     times = np.array([word[1:3] for word in recognizer.align(whole, reference, RATE).words])
     inside = (times[:, 0] >= np.append(0, ends)[owners]) & (times[:, 1] <= ends[owners])
-    print(f"Aligned as one recording, {inside.sum()} of {len(inside)} words lie in their own clip")
+    print(f"- Aligned as a whole, {inside.sum()} of {len(inside)} words lie in their own clip")
     texts, chosen = [each.text for each in utterances], random.permutation(len(clips))[:SWAPPED]
     for at, other in zip(chosen, np.roll(chosen, 1), strict=True):
         texts[at] = utterances[other].text
     scores = [recognizer.align(*pair, RATE).score for pair in zip(clips, texts, strict=True)]
     caught = len(set(np.argsort(scores)[:SWAPPED]) & set(chosen))
-    print(f"{caught} of {SWAPPED} swapped transcripts have the {SWAPPED} worst scores")
+    print(f"- {caught} of {SWAPPED} swapped transcripts have the {SWAPPED} worst scores")
 
     for times_over in (0, 1, 10):
         soundfile.write(
@@ -91,7 +91,7 @@ def main(run: str, name: str, scratch: Path) -> None:
         )
         seconds, memory = cost_of("transcribe", run, path)
         print(
-            f"{soundfile.info(path).duration:.0f} s of audio: {seconds:.1f} s and {memory:.0f} MB"
+            f"- {soundfile.info(path).duration:.0f} s of audio: {seconds:.1f} s and {memory:.0f} MB"
         )
 
 

@@ -18,7 +18,7 @@ from tests.kaldi.shapes import MADE
 from tests.tones import TINY, read_manifest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "recipes/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*ROOT.glob("*.md"), ROOT / "recipes/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):

@@ -16,7 +16,9 @@ from harken.errors import DataError
 
 Row = tuple[int, list[str]]  # its line, and its cells
 
-SEPARATORS = "\t|;,"
+SEPARATORS = "\t|;,: "
+_AFTER_A_NAME = ": "  # these part only a line's first cell from the rest
+COMMENTS = "#", ";"
 _NAMES_AUDIO = re.compile(rf"\w\.({'|'.join(AUDIO_SUFFIXES)})\b", re.I)
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _MOST_LINES_OF_A_ROW, _MOST_COLUMNS, _MOST_ROWS = 1000, 1000, 2**20
@@ -32,7 +34,9 @@ def text_rows(path: Path, separator: str, has_quoting: bool = True) -> Iterator[
     while first := held.popleft() if held else next(lines, None):
         number, line = first
         cells = line.split(separator)
-        if '"' in line and has_quoting:
+        if separator in _AFTER_A_NAME:
+            cells = [line] if line.startswith(COMMENTS) else line.strip().split(separator, 1)
+        elif '"' in line and has_quoting:
             cells = _quoted_row(line, separator, held, lines) or cells
         elif '""' in line:
             found = ((cell, '""' in cell and _QUOTED.fullmatch(cell)) for cell in cells)

@@ -86,7 +86,7 @@ def _read(
 ) -> Items:
     places, width = columns.places, columns.width
     for number, cells in way():
-        if number < columns.first or (len(cells) == 1 and cells[0].startswith("#")):
+        if number < columns.first or (len(cells) == 1 and cells[0].startswith(rows.COMMENTS)):
             continue
         where = f"{place} {number}"
         if separator and need_text and len(cells) > width and width_of(cells) > width:

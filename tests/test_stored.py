@@ -1,0 +1,71 @@
+"""What users stored with a release opens in every later one, with the same results."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import harken
+from harken.corpus import Tally
+from harken.evaluation.inputs import inputs_of, read_groups
+from tests.tones import read_manifest
+
+VERSIONS = sorted(Path(__file__).parent.glob("stored/*"))
+RUN = [
+    "train",
+    "u2-small",
+    "--train",
+    "corpus",
+    "--dev",
+    "corpus",
+    "--out",
+    "run",
+    "--device",
+    "cpu",
+]
+RUN += ["model.encoder.width=8", "model.encoder.heads=1", "model.encoder.blocks=1"]
+RUN += ["model.encoder.feed_forward=8", "model.encoder.subsampling.channels=2"]
+RUN += ["model.decoder.feed_forward=8", "model.decoder.reverse_blocks=0"]
+RUN += ["train.epochs=6", "train.log_every=1", "train.keep_best=1", "train.precision=float32"]
+RUN += ["data.workers=0"]
+
+
+def results_of(model, lm=None):
+    """The transcripts; and times and confidences, which show changes too small to alter those."""
+    options = harken.DecodeOptions(**{"lm": lm, "alpha": 8} if lm else {})
+    recognizer = harken.load(model, "cpu", options)
+    corpus = model.parents[1] / ("features" if model.name == "u2_kaldi" else "corpus")
+    (group,) = read_groups(recognizer, corpus, Tally(), False)
+    found = recognizer.transcribe_features(*inputs_of(group)[:2], timed=True)
+    numbers = [
+        round(number, 4) for each in found for word in each.words or () for number in word[1:]
+    ]
+    return [each.text for each in found], numbers
+
+
+def expected(version):
+    return json.loads((version / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+class TestEachVersion:
+    def test_its_corpora_are_whole(self, version):
+        for name in ("corpus", "features"):
+            facts = harken.corpus.inspect(version / name, jobs=1)
+            assert (facts["utterances"], facts["speakers"], facts["problems"]) == (4, 4, [])
+
+    def test_its_models_say_the_same(self, version):
+        found = {each.name: results_of(each) for each in (version / "models").iterdir()}
+        found["lm"] = results_of(version / "models/u2", version / "lm")
+        assert found.keys() == expected(version).keys() - {"losses"}
+        for name, (texts, numbers) in found.items():
+            assert texts == expected(version)[name][0] and any(texts), name
+            np.testing.assert_allclose(numbers, expected(version)[name][1], atol=5e-3, err_msg=name)
+
+    def test_its_run_goes_on_as_it_would_have(self, version, harken_cli, tmp_path, monkeypatch):
+        monkeypatch.chdir(shutil.copytree(version, tmp_path / "copy"))
+        assert "Resuming after step 3" in harken_cli(*RUN).err
+        losses = [each["loss"] for each in read_manifest(Path("run/metrics.jsonl"))]
+        assert losses == pytest.approx(expected(version)["losses"], rel=0.01)
