@@ -1,21 +1,27 @@
 import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
 import pytest
+import soundfile
 import torch
+from typer.main import get_command
 
 import harken
 from harken import collate, features, kaldi, streamdata
+from harken.cli import app
+from harken.cli.train_command import spread_corpora
 from harken.kaldi.nnet.options import NnetOptions
 from harken.models.folder import ModelSpec
 from harken.models.network import build_network
 from harken.text import make_tokenizer
 from harken.training.config import Recipe
 from scripts import document_settings
+from tests.importers.hub_models import write_whisper
 from tests.kaldi.shapes import MADE
-from tests.tones import TINY, read_manifest
+from tests.tones import TINY, read_manifest, say
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("*.md"), ROOT / "recipes/README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -45,6 +51,42 @@ def test_the_decoding_example_runs(trained_run, tones, tmp_path, monkeypatch, ca
     exec(blocks("docs/language.md", "python")[0], {})
     exec(blocks("docs/using.md", "python")[0], {})
     assert capsys.readouterr().out.endswith(f"final {read_manifest(tones.test)[0]['text']}\n")
+
+
+def commands_of(page):
+    for block in blocks(page, "sh"):
+        for line in block.replace("\\\n", " ").splitlines():
+            if found := re.search(r"(?:^|\| |-m )harken (.*?)(?: > .*)?$", line):
+                yield shlex.split(found[1], comments=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_of_the_manual_parses(page):
+    for name, *words in commands_of(page):
+        get_command(app).commands[name].make_context(name, spread_corpora(words))
+
+
+def test_the_readme_runs_from_top_to_bottom(tones, harken_cli, tmp_path, monkeypatch, capsys):
+    """On tones, with tiny networks. The server has tests of its own."""
+    monkeypatch.chdir(tmp_path)
+    for name, manifest in {"my-data": tones.train, "my-test-data": tones.test}.items():
+        shutil.copytree(manifest.parent, name)
+    soundfile.write("recording.mp3", say("do fa"), 8000)
+    write_whisper(tmp_path / "openai/whisper-tiny")
+    quick = {
+        "u2-small": [*TINY, "train.epochs=12"],
+        "finetune": ["train.max_steps=1", "data.workers=0"],
+    }
+    for words in commands_of("README.md"):
+        if words[0] != "serve":
+            harken_cli(*words, *quick.get(words[1], ()))
+    exec(blocks("README.md", "python")[0], {})
+    assert capsys.readouterr().out == "do fa\n" and Path("report/report.html").exists()
+    example = blocks("docs/training.md", "python")[0].replace(
+        '["train.epochs=30"]', repr([*TINY, "train.max_steps=1"])
+    )
+    exec(re.sub(r'"\w+\.jsonl"', repr(str(tones.dev)), example.replace('"run"', '"other"')), {})
+    assert harken.load("other").spec.family == "u2"
 
 
 def test_ten_lines_lead_from_a_folder_to_batches(tones, tmp_path, monkeypatch, capsys):

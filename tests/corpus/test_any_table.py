@@ -111,7 +111,11 @@ def test_a_table_typed_by_hand(folder):
 @pytest.mark.parametrize("gap", [" ", ": "])
 def test_a_name_and_then_its_words(gap, folder):
     lines = "; Our prompts", f'clips/b{gap}"one": two, three', f"c.wav{gap}four"
-    assert listed(write(folder / "t.txt", *lines), "text") == [('"one": two, three',), ("four",)]
+    assert (
+        listed(write(folder / "t.txt", *lines), "text")
+        == listed(folder, "text")
+        == [('"one": two, three',), ("four",)]
+    )
 
 
 def test_times_in_each_form_and_tables_that_were_joined(folder):

@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Option
 from harken.cli import flags
 from harken.cli.output import progress, result, result_json
 
-_SHOWN_CHARACTERS = 120
+_SHOWN_CHARACTERS, _SHOWN_PROBLEMS = 120, 20
 
 
 def inspect(
@@ -89,12 +89,13 @@ def _describe_corpus(facts: dict[str, Any]) -> str:
         or "none",
         "problems": len(problems) or "none",
     }
-    parts = [_table(rows), describe_problems(problems, len(problems))]
+    parts = [_table(rows), describe_problems(problems, _SHOWN_PROBLEMS)]
     if warnings := [Problem(**each) for each in facts["warnings"]]:
         parts += [
             _table({"warnings": f"{len(warnings):,}, which are kept"}),
             describe_problems(warnings),
         ]
+    parts += ["--json lists them all."] * (len(problems) > _SHOWN_PROBLEMS)
     return "\n".join(filter(None, parts))
 
 

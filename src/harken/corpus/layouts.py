@@ -1,7 +1,9 @@
 """Telling the layouts apart, and the checks that all of them share."""
 
 import dataclasses
+import functools
 import itertools
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -35,6 +37,8 @@ from harken.text.cleaning import clean
 
 Corpus = urls.Location
 
+_warn_once = functools.cache(logging.getLogger(__name__).warning)
+
 # The particular before the general.
 _READERS = (
     kaldi_folder,
@@ -49,7 +53,7 @@ _READERS = (
     manifest,
     table,
 )
-_LISTS = (".jsonl", ".jsonl.gz", ".json", ".list", *table.SUFFIXES)
+_LISTS = (".jsonl", ".jsonl.gz", ".json", ".list", ".txt", ".txt.gz", *table.SUFFIXES)
 
 
 def read(
@@ -121,7 +125,7 @@ def is_listed(name: str) -> bool:
         return any((path / each).exists() for each in marks) or (
             has_shards and not any(recordings(path))
         )
-    return urls.is_tar(name) or name.lower().endswith((*_LISTS, ".txt", "fileids"))
+    return urls.is_tar(name) or name.lower().endswith((*_LISTS, "fileids"))
 
 
 def checked(
@@ -197,6 +201,7 @@ def _by_its_list(path: Path, request: Request) -> Items:
     if len(lists) > 1:
         raise DataError(f"{path} has several lists. Name one: {', '.join(map(str, lists[:5]))}.")
     if lists and (items := _recognised(lists[0], request)):
+        _warn_once(f"{path} is read by its {lists[0].name}")
         return items
     if not any(recordings(path)):
         raise DataError(f"{path} holds no recordings, and no list of them. See docs/data.md.")
@@ -212,7 +217,7 @@ def _is_list(path: Path) -> bool:
         first = itertools.islice(_recognised(path, Request(need_text=False)) or (), 10)
         return any(isinstance(each, Utterance) for each in first)
     except DataError:
-        return path.suffix != ".json" and mentions_audio(path)
+        return path.suffix not in (".json", ".txt") and mentions_audio(path)
 
 
 def _no_features(path: Path) -> DataError:

@@ -1,0 +1,30 @@
+format: 1
+family: lm
+features: {}
+model:
+  width: 8
+  layers: 1
+  dropout: 0.3
+decode:
+  method: null
+  language: null
+  beam: 10
+  chunk: null
+  left_chunks: null
+  ctc_weight: 0.5
+  reverse_weight: 0.3
+  word_reward: 0.0
+  maxlenratio: 0.5
+  frame_tokens: 3
+  lm: null
+  alpha: null
+  beta: null
+  hotwords: null
+  hotword_weight: 3.0
+  lexicon: null
+  max_active: 7000
+  min_active: 200
+  lattice_beam: 8.0
+  piece_seconds: 20.0
+  endpoint_seconds: 0.8
+  nbest: 1

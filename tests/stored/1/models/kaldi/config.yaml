@@ -1,0 +1,80 @@
+format: 1
+family: kaldi
+features:
+  mfcc: null
+  fbank:
+    sample_frequency: 8000.0
+    frame_length: 25
+    frame_shift: 10
+    dither: 1.0
+    preemphasis_coefficient: 0.97
+    remove_dc_offset: true
+    window_type: povey
+    blackman_coeff: 0.42
+    round_to_power_of_two: true
+    snip_edges: true
+    allow_downsample: false
+    allow_upsample: false
+    energy_floor: 0
+    raw_energy: true
+    subtract_mean: false
+    num_mel_bins: 23
+    low_freq: 20
+    high_freq: 0
+    vtln_warp: 1
+    vtln_low: 100
+    vtln_high: -500
+    use_energy: false
+    htk_compat: false
+    use_log_fbank: true
+    use_power: true
+  pitch: null
+  process_pitch:
+    pitch_scale: 2
+    pov_scale: 2
+    pov_offset: 0
+    delta_pitch_scale: 10
+    delta_pitch_noise_stddev: 0
+    normalization_left_context: 75
+    normalization_right_context: 75
+    delta_window: 2
+    delay: 0
+    add_pov_feature: true
+    add_normalized_log_pitch: true
+    add_delta_pitch: true
+    add_raw_log_pitch: false
+model:
+  frame_subsampling_factor: 3
+  acoustic_scale: 1.0
+  frames_per_chunk: null
+  extra_left_context: 0
+  extra_right_context: 0
+  extra_left_context_initial: -1
+  extra_right_context_final: -1
+  norm_means: false
+  norm_vars: false
+  online_cmvn: null
+  ivector: null
+decode:
+  method: null
+  language: null
+  beam: 15
+  chunk: null
+  left_chunks: null
+  ctc_weight: 0.5
+  reverse_weight: 0.3
+  word_reward: 0
+  maxlenratio: 0.5
+  frame_tokens: 3
+  lm: null
+  alpha: null
+  beta: null
+  hotwords: null
+  hotword_weight: 3
+  lexicon: null
+  max_active: 7000
+  min_active: 200
+  lattice_beam: 8.0
+  piece_seconds: 60.0
+  endpoint_seconds: 0.8
+  nbest: 1
