@@ -101,6 +101,10 @@ def test_finished_units_are_not_done_again_unless_their_files_changed(
 
     monkeypatch.setattr(ClipLoader, "load", counted)
     harken_cli(*command(tmp_path / "out"), status=130)
+    harken_cli(
+        *(f"{each}x.jsonl" if each == manifest else each for each in command(tmp_path / "out")),
+        status=1,
+    )
     shutil.copy(tmp_path / "wav/u0.wav", tmp_path / "wav/u250.wav")
     before = len(loaded)
     harken_cli(*command(tmp_path / "out"))

@@ -123,6 +123,13 @@ def test_what_cannot_be_read_says_why(tmp_path):
         audio.read(encode(np.full(10, np.nan), subtype="FLOAT"))
 
 
+def test_an_ogg_download_that_stopped_in_its_room_is_refused():
+    data = encode(tone(seconds=30), "OGG", "VORBIS")
+    with pytest.raises(UtteranceError, match="cut short"):
+        audio.read(data[: len(data) // 2].ljust(len(data), b"\0"))
+    assert len(audio.read(data + b"TAG".ljust(128))[0]) == 480_000
+
+
 def without_length(mp3):
     """As an encoder writes to a pipe: no Xing frame."""
     assert b"Xing" in mp3[:50]

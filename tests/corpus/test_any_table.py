@@ -118,6 +118,43 @@ def test_a_name_and_then_its_words(gap, folder):
     )
 
 
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (['b|"One', "c|two", 'd|three"'], ['"One', "two", 'three"']),
+        (["file,utterance,words", "b.wav,one two,2"], ["one two"]),
+        (["Transcripts", "Datei;Satz", "b.wav;one"], ["one"]),
+        (["Transcripts;March", "Datei;Satz", "b.wav;one"], ["one"]),
+        (["Our own transcripts", "b.wav | one two"], ["one two"]),
+        (["file,text", "b.wav,#NAME?", "c.wav,#1"], ["#1"]),
+        (["file,gender,label", "b.wav,f,1 2 3"], None),
+        (["file,gender,digit", "b.wav,f,1"], None),
+    ],
+)
+def test_what_could_be_misread(lines, expected, folder):
+    path = write(folder / "t.csv", *lines)
+    if expected:
+        assert listed(path, "text") == [(each,) for each in expected]
+    else:
+        with pytest.raises(DataError, match="not clear which column is the text"):
+            listed(path)
+
+
+def test_times_under_other_names_are_read_or_warned_of(folder, harken_cli):
+    for header in ("segment_start,segment_end", "from,to"):
+        assert listed(
+            write(folder / "t.csv", f"file,{header},text", "b.wav,1,3,a"), "duration"
+        ) == [(2,)]
+    path = write(
+        folder / "m.jsonl", '{"audio_filepath": "clips/b.wav", "start": 1, "end": 2.5, "text": "a"}'
+    )
+    assert listed(path, "start", "duration") == [(1, 1.5)]
+    with pytest.raises(DataError, match="no key 'spk'"):
+        listed(path, columns={"speaker": "spk"})
+    write(folder / "t.csv", "id,file,von,bis,text", "1,b.wav,0,1,a", "2,b.wav,1,2,b")
+    assert "one whole file several transcripts" in harken_cli("inspect", folder / "t.csv").err
+
+
 def test_times_in_each_form_and_tables_that_were_joined(folder):
     header = "file;start;end;text"
     path = write(

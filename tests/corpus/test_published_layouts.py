@@ -255,6 +255,19 @@ def test_subtitles_cut_a_long_recording(name, text, tmp_path):
     assert listed(tmp_path, "text") == [("my own",)]
 
 
+def test_a_real_repetition_stays_and_a_sound_on_two_lines_goes(tmp_path):
+    cues = (
+        "00:01 -> 00:01.5",
+        "no <00:01.200>way",
+        "",
+        "00:02 --> 00:03",
+        "no<br>way [door",
+        "slams]",
+    )
+    write(lay_out(tmp_path, ["a.wav"]) / "a.vtt", "WEBVTT", "", *cues)
+    assert listed(tmp_path, "text") == [("no way",)] * 2
+
+
 def test_subtitles_in_two_languages_are_not_guessed(tmp_path):
     for language in ("en", "fr"):
         write(lay_out(tmp_path, ["talk.wav"]) / f"talk.{language}.vtt", VTT)
@@ -274,7 +287,9 @@ def test_textgrids_as_praat_writes_them(form, tmp_path):
         return path
 
     first, second = (0.5, 1.25, 'Say "é" = 3 !'), (1.5, 2.5, "no")
-    assert listed(save(Ann=[first], Bob=[second]), "speaker", "text", "start") == [
+    assert listed(
+        save(Ann=[first], Bob=[second], comments=[second]), "speaker", "text", "start"
+    ) == [
         ("Ann", first[2], 0.5),
         ("Bob", "no", 1.5),
     ]

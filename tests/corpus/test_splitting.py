@@ -5,7 +5,9 @@ import pytest
 from harken import corpus
 from harken.corpus import Utterance
 from harken.corpus.splitting import assign, shares_of
+from harken.errors import DataError
 from tests.corpus.test_packing import contents
+from tests.tones import write_corpus
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -43,3 +45,14 @@ def test_the_command_writes_three_corpora_and_can_be_repeated(tones, harken_cli,
         in harken_cli("prepare", tmp_path / "dev", tmp_path / "x", "--split", "1,1,0", status=1).err
     )
     assert contents(tmp_path / "dev") == before
+
+
+def test_the_share_of_faults_is_that_of_the_whole_and_no_part_is_added_later(tmp_path):
+    manifest = write_corpus(tmp_path / "wav", 60)
+    corpus.prepare(manifest, tmp_path / "first", split=(90, 0, 10))
+    with pytest.raises(DataError, match="prepared already"):
+        corpus.prepare(manifest, tmp_path / "first", split=(90, 5, 5))
+    assert not (tmp_path / "first/dev").exists()
+    for each in list(corpus.read(tmp_path / "first/test"))[:3]:
+        (tmp_path / f"wav/{each.id}.wav").unlink()
+    assert corpus.prepare(manifest, tmp_path / "second", split=(90, 0, 10)).used == 57

@@ -17,7 +17,7 @@ _KILOBITS = {
 _RATES, _DIVISORS = (44100, 48000, 32000), {3: 1, 2: 2, 0: 4}
 _MP3_SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
 _FRAMES_THAT_PROVE_SYNC = 4
-_FIRST_OGG_PAGE = 2
+_FIRST_OGG_PAGE, _LAST_OGG_PAGE = 2, 4
 
 
 class Part(NamedTuple):
@@ -57,16 +57,17 @@ def after_tag(data: Any, at: int = 0) -> int:
 
 
 def ogg_parts(data: Any) -> list[Part] | None:
-    """None if the file ends inside a page."""
-    starts, at, was_first = [0], 0, True
+    """None if the file ends inside a page, or goes on with something else before its last."""
+    starts, at, was_first, is_last = [0], 0, True, False
     while data[at : at + 4] == b"OggS":
         if (lacing := at + 27) > len(data):
             return None
         is_first = bool(data[at + 5] & _FIRST_OGG_PAGE)
+        is_last = bool(data[at + 5] & _LAST_OGG_PAGE)
         starts += [at] * (is_first and not was_first)
         body = lacing + data[lacing - 1]
         at, was_first = body + sum(data[lacing:body]), is_first
-    if at > len(data):
+    if at > len(data) or (at < len(data) and not is_last):
         return None
     return [Part(b"", *span) for span in zip(starts, [*starts[1:], len(data)], strict=True)]
 

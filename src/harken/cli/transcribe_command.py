@@ -107,6 +107,7 @@ def _corpus(transcriber: "Transcriber", corpus: str, format: Format, target: Pat
                 stream.write(text.encode())
             elif text:
                 result(text.removesuffix("\n"))
+        tally.check(corpus, 1, "")
     note(f"{tally.counts()}\n{describe_problems(tally.problems, len(tally.problems))}".rstrip())
     return int(bool(tally.problems))
 

@@ -27,7 +27,7 @@ def stamp(path: str | Path) -> tuple[str, int, int] | str:
         status = os.stat(path)  # noqa: PTH116 (quicker)
     except (OSError, ValueError):
         return str(path)
-    return str(path), status.st_size, status.st_mtime_ns
+    return os.path.abspath(path), status.st_size, status.st_mtime_ns  # noqa: PTH100
 
 
 def _stamp_of(source: Source) -> object:
@@ -54,7 +54,7 @@ def key_of(items: Iterable[Utterance | Problem], *settings: object) -> str:
             _stamp_of(each.source),
         )
         if isinstance(each, Utterance)
-        else each
+        else (each.id.rpartition("/")[2], each.reason)  # however the corpus's path is spelt
         for each in items
     ]
     return xxhash.xxh3_128_hexdigest(ascii((harken.__version__, settings, facts)).encode())
@@ -87,17 +87,18 @@ class Journal(NamedTuple):
 
 @contextlib.contextmanager
 def journal_beside(output: Path | None) -> Iterator[Journal]:
-    """It stays if the block is cut off, but not if it ends, or if the input is at fault."""
+    """It stays if the block is cut off, but not if it ends, or if a first try finds bad input."""
     if not output:
         yield Journal(None)
         return
     output = output.resolve()
     with files.locked(folder := output.with_name(f".{output.name}.units")):
         files.remove_partial(output.parent, output.name)
+        is_first = files.is_empty(folder)
         try:
             yield Journal(folder)
         except DataError as error:
-            if not isinstance(error, UnreachableError):
+            if is_first and not isinstance(error, UnreachableError):
                 shutil.rmtree(folder, ignore_errors=True)
             raise
         shutil.rmtree(folder, ignore_errors=True)

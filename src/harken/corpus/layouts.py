@@ -125,7 +125,9 @@ def is_listed(name: str) -> bool:
         return any((path / each).exists() for each in marks) or (
             has_shards and not any(recordings(path))
         )
-    return urls.is_tar(name) or name.lower().endswith((*_LISTS, "fileids"))
+    return urls.is_tar(name) or name.lower().endswith(
+        (*_LISTS, "fileids", "transcription", *audio_folder.TIMED)
+    )
 
 
 def checked(
@@ -134,8 +136,14 @@ def checked(
     need_text: bool = True,
 ) -> Iterator[Utterance | Problem]:
     """Clean each text, and turn empty ones and repeated ids into problems."""
-    seen = set()
+    seen, last = set(), None
     for item in items:
+        if isinstance(item, Utterance):
+            if last and _claim_one_file(last, item):
+                _warn_once(
+                    f"{corpus} gives one whole file several transcripts. Give their start and end."
+                )
+            last = item
         if isinstance(item, Problem):
             yield item
         elif item.id in seen:
@@ -152,6 +160,11 @@ def checked(
             )
         else:
             yield Problem(item.id, "empty transcript", f"{corpus} gives it no words. Add them.")
+
+
+def _claim_one_file(one: Utterance, other: Utterance) -> bool:
+    is_whole = one.start is None and other.start is None and one.channel == other.channel
+    return is_whole and one.text != other.text and one.source == other.source
 
 
 def _open(name: str, request: Request, lenient: bool, features: bool) -> Items:

@@ -49,7 +49,7 @@ class OutputFolder:
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[Journal]:
-        """If the input is at fault, a local folder is left as it was before any try."""
+        """If a first try finds bad input, a local folder is left as it was. Else its work stays."""
         path = self._path
         with files.locked(path) if path else contextlib.nullcontext():
             if index.is_prepared(self.location):
@@ -68,7 +68,7 @@ class OutputFolder:
             try:
                 yield Journal(path.absolute() / _JOURNAL)
             except DataError as error:
-                if not isinstance(error, UnreachableError):
+                if not (self._tried_before or isinstance(error, UnreachableError)):
                     self._remove_all_but(path, ())
                     self._tidy(path)
                 raise

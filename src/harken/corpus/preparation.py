@@ -21,6 +21,7 @@ from harken.errors import DataError
 from harken.shards import index, urls
 
 SHARD_UTTERANCES = 500
+_SWITCH = "--max-skipped (in training, data.max_skipped)"
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +82,7 @@ def prepare(
         return tally
 
     def check(tally: Tally) -> None:
-        tally.check(corpus, max_skipped, "--max-skipped (in training, data.max_skipped)")
+        tally.check(corpus, 1 if split and tally is not total else max_skipped, _SWITCH)
 
     if not split:
         return write(folder, read())
@@ -89,9 +90,11 @@ def prepare(
     if (path := urls.local_path(folder)) and path.is_dir() and not files.is_empty(path, shares):
         raise DataError(f"{path} is not empty. Choose another folder.")
     part_of = splitting.assign(read(), shares, corpus)
-    for part in shares:
+    # The finished parts come first: if they are of another split, nothing is added to them.
+    for part in sorted(shares, key=lambda part: not index.is_prepared(urls.join(folder, part))):
         tally = write(urls.join(folder, part), (each for each in read() if part_of(each) == part))
         log.info("%s: %s", urls.shown(urls.join(folder, part)), tally.counts())
+    check(total)
     return total
 
 

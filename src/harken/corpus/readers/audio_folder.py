@@ -1,5 +1,7 @@
 """A folder of recordings, each beside a transcript or subtitles of the same name."""
 
+import functools
+import logging
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,15 +12,17 @@ from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
 from harken.errors import DataError
 
-_TIMED = {".srt": subtitles.cues, ".vtt": subtitles.cues, ".textgrid": textgrid.cues}
-_KINDS = (".txt", ".lab", *_TIMED)  # the first that a recording has is its transcript
+TIMED = {".srt": subtitles.cues, ".vtt": subtitles.cues, ".textgrid": textgrid.cues}
+_KINDS = (".txt", ".lab", *TIMED)  # the first that a recording has is its transcript
+_LISTS = ".csv", ".tsv", ".xlsx", ".jsonl"
+_warn_once = functools.cache(logging.getLogger(__name__).warning)
 _NOT_TRANSCRIPTS = {"readme", "license", "licence", "notes", "copying"}
 
 
 def read(path: Path, request: Request) -> Items | None:
     if path.is_dir():
         return every_recording(path, request) if has_transcribed_audio(path) else None
-    if path.suffix.lower() not in _TIMED:
+    if path.suffix.lower() not in TIMED:
         return None
     recordings = [each for each in files_of(path.parent) if is_audio(each)]
     owners = [audio for audio, own in _pairs([path, *recordings])[0] if own]
@@ -33,6 +37,11 @@ def has_transcribed_audio(root: Path) -> bool:
 
 def every_recording(root: Path, request: Request) -> Items:
     """An id is the path below `root` without its ending; the speaker is its first folder."""
+    if request.need_text and has_transcribed_audio(root):
+        for other in (each for each in files_of(root) if each.suffix.lower() in _LISTS):
+            _warn_once(
+                f"{root} is read by the transcripts beside its recordings, not by {other.name}"
+            )
     for paths in walk(root):
         pairs, unpaired = _pairs(paths)
         for audio, transcripts in pairs:
@@ -53,7 +62,7 @@ def _pairs(paths: list[Path]) -> tuple[list[tuple[Path, list[Path]]], list[Path]
             stem = id_of(Path(path.name))
             shorter, _, last = stem.rpartition(".")
             # As in talk.en.srt, talk.wav.txt and LibriTTS's talk.normalized.txt.
-            may_shorten = kind in _TIMED or is_audio(stem) or last == "normalized"
+            may_shorten = kind in TIMED or is_audio(stem) or last == "normalized"
             owner = stem if stem in exact else names.get(files.loosely(stem))
             if owner := owner or (may_shorten and names.get(files.loosely(shorter))) or None:
                 found[owner].append(((_KINDS.index(kind), len(stem) > len(owner)), path))
@@ -77,7 +86,7 @@ def _utterances(id: str, audio: Path, transcripts: list[Path], request: Request)
         yield Problem(id, "several transcripts", detail)
     else:
         try:
-            if not (read_cues := _TIMED.get(transcripts[0].suffix.lower())):
+            if not (read_cues := TIMED.get(transcripts[0].suffix.lower())):
                 text = files.read_text(transcripts[0])
                 yield Utterance(id=id, text=text, source=audio, speaker=speaker)
                 return

@@ -8,19 +8,22 @@ from harken import files
 from harken.corpus.folders import is_audio
 from harken.corpus.readers.rows import Row
 from harken.errors import ConfigError, DataError
+from harken.text.scripts import split_words
 
+_OF_A_PART, _MILLISECONDS = "(segment|seg|utterance|utt|clip)?", "(ms|msecs?|millis|milliseconds)"
+_UNIT = f"(time)?(in)?(s|secs?|seconds|{_MILLISECONDS})?"
 _NAMES = {
     "audio": r"(audio|wav|file|clip|recording)?(file)?(name|path)|(audio|wav)(file)?|file|clip",
-    "text": r"(raw|normalized)?(text|transcript|transcription|sentence)s?|txt|wrd|words",
+    "text": r"(raw|normalized)?(text|transcript|transcription|sentence)s?|txt|wrd",
     "speaker": r"(speaker|spk|client)(id|name)?",
     "id": r"(utt|utterance|segment)?id|key",
-    "start": r"(start|begin|offset)(time)?(s|secs?|seconds|ms)?",
-    "end": r"(end|stop)(time)?(s|secs?|seconds|ms)?",
-    "duration": r"(duration|length)(s|secs?|seconds|ms)?",
+    "start": f"{_OF_A_PART}(start|begin|offset|onset|from){_UNIT}",
+    "end": f"{_OF_A_PART}(end|stop|to){_UNIT}",
+    "duration": f"{_OF_A_PART}(duration|dur|length){_UNIT}",
     "channel": r"channel",
     "translation": r"translation",
 }
-_NUMBER = re.compile(r"[-+\d\s.,:/]*")
+_NUMBER = re.compile(r"[-+\d.,:/]*")
 
 
 class Columns(NamedTuple):
@@ -38,7 +41,9 @@ class Columns(NamedTuple):
     width: int
 
     def is_in_milliseconds(self, role: str) -> bool:
-        return bool(self.header) and _plain(self.header[self.places[role]]).endswith("ms")
+        return bool(
+            self.header and re.search(f"{_MILLISECONDS}$", _plain(self.header[self.places[role]]))
+        )
 
 
 def _plain(name: str) -> str:
@@ -101,7 +106,9 @@ def find_columns(
     )
     for role in [*_NAMES][2:]:
         choose(role, _named(role, header)[:1])
+    # Beside a column of numbers, single words may be labels, and the numbers the text.
     wordy = [at for at, own in enumerate(columns) if not all(map(_NUMBER.fullmatch, own))]
+    wordy *= any(len(split_words(cell)) > 1 for at in wordy for cell in columns[at])
     others = [at for at, own in enumerate(columns) if any(own)]
     if need_text or len(_named("text", header)) == 1:
         exact = [at for at, cell in enumerate(header) if _plain(cell) == "text"]
@@ -129,19 +136,19 @@ def _split_header(
     )
     above = sample[: (first := next(found, len(sample)))]
     wanted = {_plain(name) for name in given.values() if not name.isdecimal()}
-    known = [
-        (
-            sum(bool(_named(role, cells)) for role in _NAMES) + len(wanted & {*map(_plain, cells)}),
-            at,
-        )
-        for at, (_, cells) in enumerate(above)
-    ]
     wide = [at for at, (_, cells) in enumerate(above) if sum(map(bool, cells)) > 1]
-    if known and max(known)[0]:
-        at = max(known)[1]
-    elif wide and first < len(sample) and _heads(sample[wide[-1]][1], sample[first][1]):
-        at = wide[-1]
-    else:
+    is_narrow = all(width_of(cells) < 2 for _, cells in sample)
+
+    def merit(at: int) -> int:
+        names = sum(bool(_named(role, above[at][1])) for role in _NAMES)
+        return names + len(wanted & {*map(_plain, above[at][1])})
+
+    known, at = max(
+        ((merit(at), at) for at in (range(first) if is_narrow else wide)), default=(0, 0)
+    )
+    if known < 2 and wide and first < len(sample) and _heads(sample[wide[-1]][1], sample[first][1]):
+        at = wide[-1]  # a title may have one known word
+    elif not known:
         return [], sample[wide[0] if wide else first :]
     return [cell.strip() for cell in sample[at][1]], sample[at + 1 :]
 

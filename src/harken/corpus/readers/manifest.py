@@ -9,7 +9,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr, ValidationError
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictInt,
+    StrictStr,
+    ValidationError,
+)
 
 from harken import files
 from harken.corpus.folders import is_audio
@@ -34,7 +42,8 @@ class _Recording(BaseModel):
     id: str | None = None
     speaker: str | None = None
     duration: _Seconds | None = None
-    offset: _Seconds | None = None
+    offset: _Seconds | None = Field(None, validation_alias=AliasChoices("offset", "start"))
+    end: _Seconds | None = None
     channel: int | None = Field(None, ge=0)
 
 
@@ -48,7 +57,11 @@ def read(path: Path, request: Request) -> Items | None:
     first = next((line.strip() for _, line in files.read_lines(path) if line.strip()), "{}")
     if first.startswith("[{") or first in ("{", "["):
         raise DataError(f"{path}: not a manifest. Write one object a line, as in {_EXAMPLE}.")
-    return _read(path, request) if first.startswith("{") else None
+    if not first.startswith("{"):
+        return None
+    if lacking := [key for key in request.columns.values() if f'"{key}"' not in first]:
+        raise DataError(f"{path} has no key {lacking[0]!r} in its first line. Check --column.")
+    return _read(path, request)
 
 
 def default_id(name: str, start: float | None, channel: int | None) -> str:
@@ -72,6 +85,13 @@ def _read(path: Path, request: Request) -> Items:
         except ValidationError as error:
             yield _explain(line, where, error)
             continue
+        if record.end is not None:
+            record.offset = record.offset or 0
+            record.duration = round(record.end - record.offset, 6)
+            if record.duration <= 0:
+                detail = "it does not end after it starts. Correct the times."
+                yield Problem(where, "malformed line", detail)
+                continue
         source: Source = find(record.audio_filepath)
         if _IN_ARCHIVE.search(name := record.audio_filepath):
             source = Stored(locations.anchor(name, find), None, _USUAL_FRAME_RATE)

@@ -7,7 +7,7 @@ import re
 import warnings
 import zipfile
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from harken import files
@@ -17,7 +17,7 @@ from harken.errors import DataError
 Row = tuple[int, list[str]]  # its line, and its cells
 
 SEPARATORS = "\t|;,: "
-_AFTER_A_NAME = ": "  # these part only a line's first cell from the rest
+AFTER_A_NAME = ": "  # these part only a line's first cell from the rest
 COMMENTS = "#", ";"
 _NAMES_AUDIO = re.compile(rf"\w\.({'|'.join(AUDIO_SUFFIXES)})\b", re.I)
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
@@ -25,19 +25,30 @@ _MOST_LINES_OF_A_ROW, _MOST_COLUMNS, _MOST_ROWS = 1000, 1000, 2**20
 _MOST_WORKBOOK_BYTES = 2**30
 
 
-def text_rows(path: Path, separator: str, has_quoting: bool = True) -> Iterator[Row]:
+def text_rows(
+    path: Path,
+    separator: str,
+    has_quoting: bool = True,
+    exists: Callable[[str], bool] | None = None,
+) -> Iterator[Row]:
     """Those that are not empty. A stray quotation mark is text, and swallows no later row.
 
     Without `has_quoting`, a cell loses its marks only if it doubles those inside it.
+    `exists` tells the cells that lead to a recording, of which a row has its own.
     """
+
+    def names_audio(line: str) -> bool:
+        cells = (cell.strip(' "') for cell in line.split(separator))
+        return bool(_NAMES_AUDIO.search(line) or (exists and any(map(exists, cells))))
+
     lines, held = files.read_lines(path), deque[tuple[int, str]]()
     while first := held.popleft() if held else next(lines, None):
         number, line = first
         cells = line.split(separator)
-        if separator in _AFTER_A_NAME:
+        if separator in AFTER_A_NAME:
             cells = [line] if line.startswith(COMMENTS) else line.strip().split(separator, 1)
         elif '"' in line and has_quoting:
-            cells = _quoted_row(line, separator, held, lines) or cells
+            cells = _quoted_row(line, separator, held, lines, names_audio) or cells
         elif '""' in line:
             found = ((cell, '""' in cell and _QUOTED.fullmatch(cell)) for cell in cells)
             cells = [own[1].replace('""', '"') if own else cell for cell, own in found]
@@ -46,7 +57,11 @@ def text_rows(path: Path, separator: str, has_quoting: bool = True) -> Iterator[
 
 
 def _quoted_row(
-    line: str, separator: str, held: deque[tuple[int, str]], lines: Iterator[tuple[int, str]]
+    line: str,
+    separator: str,
+    held: deque[tuple[int, str]],
+    lines: Iterator[tuple[int, str]],
+    names_audio: Callable[[str], bool],
 ) -> list[str] | None:
     """It takes further lines out of `held` only if they complete it."""
     used = 0
@@ -54,13 +69,13 @@ def _quoted_row(
     def own_lines() -> Iterator[str]:
         nonlocal used
         yield f"{line}\n"
-        has_audio = bool(_NAMES_AUDIO.search(line))
+        has_audio = names_audio(line)
         while used < _MOST_LINES_OF_A_ROW:
             if used == len(held):
                 if not (following := next(lines, None)):
                     return
                 held.append(following)
-            if _NAMES_AUDIO.search(text := held[used][1]):
+            if names_audio(text := held[used][1]):
                 if has_audio:
                     return
                 has_audio = True

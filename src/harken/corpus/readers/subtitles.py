@@ -12,11 +12,12 @@ from harken.text.scripts import join_words
 
 _CLOCK = r"(?:(\d{1,4}):)?(\d{1,4}):(\d{1,2}(?:[.,]\d{1,9})?)"
 _TIMES = re.compile(rf"{_CLOCK}\s*-+>\s*{_CLOCK}(\s.*)?")
-_LIKE_TIMES = re.compile(r"[\d:.,\s-]*-->|\d+:\d\d:\d\d[.,]\d+\s*\S{1,3}\s*\d+:\d\d")
+_LIKE_TIMES = re.compile(r"[\d:.,\s-]*-->|\d+:\d\d(:\d\d[.,]\d+\s*\S{1,3}|[\d:.,]*\s*-?>)\s*\d+:\d")
 _VOICE = re.compile(r"<v(?:\.\S+)?\s+([^<>]+)>")
 _WORD_TIME = re.compile(r"<\d[\d:.]+>")
 _MARKUP = re.compile(r"<rt>[^<]*|</?(?:[ibucv]|font|lang|ruby|rt|span)\b[^<>]*>|\{\\[^{}]*\}", re.I)
-_NOT_SPEECH = re.compile(r"\[[^\[\]]*\]|[♪♫]|^(?:>>|[-–—](?!\d))")
+_NOT_SPEECH = re.compile(r"\[[^\[\]]*\]|[♪♫]|^ *(?:>>|[-–—](?!\d))", re.M)
+_BREAK, _FLASH_SECONDS = re.compile(r"\\N|<br ?/?>"), 0.02
 _NOT_CUES = re.compile(r"(NOTE|STYLE|REGION)\b")
 
 
@@ -44,22 +45,25 @@ def cues(path: Path, _: Request) -> list[Cue]:
     """Those with words. Markup and [sounds] are not words."""
     lines = files.read_text(path).split("\n")
     is_vtt = lines[0].startswith("WEBVTT")
-    is_rolling = any(map(_WORD_TIME.search, lines))  # each line is shown in several cues
     starts = [at for at, line in enumerate(lines) if _LIKE_TIMES.match(line.strip())]
-    found, shown = [], list[str]()
-    for at, following in zip(starts, [*starts[1:], len(lines)], strict=False):
+    spans = [_span(lines[at].strip()) for at in starts]
+    # Rolling captions show each line in several cues, with a flash of a cue between them.
+    is_rolling = any(span and 0 < span[1] - span[0] < _FLASH_SECONDS for span in spans)
+    found, shown, reached = [], list[str](), 0.0
+    for at, following, span in zip(starts, [*starts[1:], len(lines)], spans, strict=False):
         own, place = (
             _body(lines[at + 1 : following], following < len(lines), is_vtt),
             f"line {at + 1}",
         )
-        if not (times := _TIMES.fullmatch(lines[at].strip())):
+        if not span:
             found.append(Cue("", 0, 0, place, fault="expected 00:00:01,000 --> 00:00:02,500"))
             continue
         voices = {html.unescape(name).strip() for line in own for name in _VOICE.findall(line)}
-        said = [words for line in own if (words := _words(line))]
-        is_repeat, shown = is_rolling and said[:1] == shown[-1:], said
+        said = _words(own)
+        goes_on = len(said) > 1 or span[0] - reached < _FLASH_SECONDS
+        is_repeat = is_rolling and goes_on and said[:1] == shown[-1:]
+        shown, reached = said, span[1]
         if text := join_words(said[is_repeat:]):
-            span = _seconds(*times.groups()[:3]), _seconds(*times.groups()[3:6])
             found.append(Cue(text, *span, place, voices.pop() if len(voices) == 1 else None))
     if not found:
         raise DataError(f"{path} has no cue with words. Give SRT or WebVTT.")
@@ -78,6 +82,13 @@ def _body(lines: list[str], has_next: bool, is_vtt: bool) -> list[str]:
     return lines
 
 
-def _words(line: str) -> str:
-    plain = html.unescape(_MARKUP.sub("", _WORD_TIME.sub("", line)).replace("\\N", " ")).strip()
-    return " ".join(_NOT_SPEECH.sub(" ", plain).split())
+def _span(line: str) -> tuple[float, float] | None:
+    times = _TIMES.fullmatch(line)
+    return (_seconds(*times.groups()[:3]), _seconds(*times.groups()[3:6])) if times else None
+
+
+def _words(lines: list[str]) -> list[str]:
+    """Of each line that has any."""
+    plain = _MARKUP.sub("", _WORD_TIME.sub("", _BREAK.sub("\n", "\n".join(lines))))
+    spoken = _NOT_SPEECH.sub(" ", html.unescape(plain)).split("\n")
+    return [" ".join(words) for line in spoken if (words := line.split())]

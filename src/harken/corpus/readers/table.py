@@ -21,6 +21,7 @@ _AUDIO_FOLDERS = "clips", "wavs", "wav", "audio"
 _ENDINGS = ".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".sph"
 _SAMPLE_ROWS, _LONGEST_NAME = 50, 1000
 _SECONDS = re.compile(r"\d{1,9}([.,]\d*)?([eE]-\d+)?|[.,]\d+")
+_SPOILT = re.compile(r"#(NAME\?|N/A|(VALUE|REF|DIV/0|NUM|NULL|SPILL)!)|\d{4}-\d\d-\d\d 00:00:00")
 
 Rows = Callable[[], Iterator[rows.Row]]
 
@@ -47,11 +48,13 @@ def read(path: Path, request: Request, has_quoting: bool = True) -> Items | None
         }
     else:
         ways = {
-            each: functools.partial(rows.text_rows, path, each, has_quoting)
+            each: functools.partial(rows.text_rows, path, each, has_quoting, exists)
             for each in rows.SEPARATORS
         }
     samples = {key: list(itertools.islice(way(), _SAMPLE_ROWS)) for key, way in ways.items()}
     merits = {key: _merit(sample, exists) for key, sample in samples.items()}
+    if not is_workbook:  # any title has spaces
+        merits |= {key: (*merits[key][:2], 0) for key in rows.AFTER_A_NAME}
     best = max(merits, key=lambda key: merits[key], default="")
     if not best or not (any(merits[best][:2]) or path.suffix.lower() in SUFFIXES):
         return None
@@ -110,6 +113,8 @@ def _read(
             start, duration = _span(values, columns)
             if not re.fullmatch(r"\d{0,4}", channel := values.get("channel", "")):
                 raise DataError(f"its channel is {channel[:40]!r}. Write a number from 0")
+            if need_text and _SPOILT.fullmatch(values["text"]):
+                raise DataError(f"a spreadsheet made {values['text']} of its text. Type it again")
         except DataError as error:
             yield Problem(values.get("id") or where, "malformed line", f"{where}: {error}.")
             continue

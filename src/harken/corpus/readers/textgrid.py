@@ -16,7 +16,9 @@ from harken.text.scripts import join_words
 _VALUE = re.compile(r'"((?:[^"]|"")*+)"|(?<![^\s=])(-?[\d.]+(?:[eE][-+]?\d+)?)(?!\S)|!.*')
 _UTTERANCES = re.compile(r"(utterance|sentence|transcript|transcription|text|ortho)s?", re.I)
 _WORDS = re.compile(r"(?:(.*) - )?words?", re.I)
-_SOUNDS = re.compile(r"(.* - )?(phone|phoneme|token|syllable)s?", re.I)
+_NOT_SPEECH = re.compile(
+    r"(.*[\W_])?(phone|phoneme|token|syllable|translation|comment|note|gloss|tone|event)s?", re.I
+)
 _PAUSES = {"", "sil", "sp", "<sil>", "<eps>", "<p:>"}
 _PAUSE_SECONDS, _LONGEST_SECONDS = 0.5, 20
 
@@ -33,7 +35,7 @@ def cues(path: Path, request: Request) -> list[Cue]:
     if wanted := request.columns.get("text"):
         tiers = [tier for tier in tiers if files.loosely(tier[0]) == files.loosely(wanted)]
     else:
-        spoken = [tier for tier in tiers if not _SOUNDS.fullmatch(tier[0])]
+        spoken = [tier for tier in tiers if not _NOT_SPEECH.fullmatch(tier[0])]
         tiers = (
             [tier for tier in spoken if _UTTERANCES.fullmatch(tier[0])]
             or [tier for tier in spoken if _WORDS.fullmatch(tier[0])]
