@@ -1,6 +1,8 @@
 """The exceptions. Each message says where the fault is, what it is, and what to do."""
 
+import functools
 import importlib
+import logging
 from types import ModuleType
 
 
@@ -53,3 +55,9 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError:
         raise ConfigError(f"{purpose} needs {module}. Run: pip install 'harken[{extra}]'") from None
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    """For what is noticed each time that something is opened."""
+    logging.getLogger("harken").warning("%s", message)

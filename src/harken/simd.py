@@ -5,7 +5,6 @@ delete the `__pycache__` folders.
 """
 
 import functools
-import logging
 import math
 import operator
 from collections.abc import Callable
@@ -19,6 +18,8 @@ from numba.core.codegen import get_host_cpu_features
 from numba.core.types.containers import UniTuple
 from numba.extending import intrinsic, models, overload, register_model
 
+from harken.errors import warn_once
+
 # A kernel on disk is keyed by the CPU that it was compiled for, so the lanes must follow that too.
 _FOR_THIS_CPU = numba.config.CPU_NAME is None and numba.config.CPU_FEATURES is None
 LANES = 16 if _FOR_THIS_CPU and "+avx512f" in get_host_cpu_features() else 8
@@ -31,16 +32,13 @@ _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INDICES = ir.VectorType(cgutils.int32_t, LANES)
 
 
-_warn_once = functools.cache(logging.getLogger(__name__).warning)
-
-
 def kernel(function: Function) -> Function:
     """Compile on first use, keep the result on disk, and release the GIL."""
     compiled = functools.partial(numba.njit, function, nogil=True, error_model="numpy")
     try:
         return cast(Function, compiled(cache=True))
     except RuntimeError:  # Numba can write neither beside the source nor in the home folder
-        _warn_once("Kernels are compiled at each start. Set NUMBA_CACHE_DIR to a writable folder.")
+        warn_once("Kernels are compiled at each start. Set NUMBA_CACHE_DIR to a writable folder.")
         return cast(Function, compiled())
 
 

@@ -58,3 +58,8 @@ def test_a_webm_file_that_is_cut_short_is_refused(tmp_path):
     data = write(tmp_path / "a.webm", "libopus", range(4))
     with pytest.raises(UtteranceError, match="cut short"):
         audio.read(data[: len(data) // 2])
+
+
+def test_a_tag_that_is_not_utf_8_does_no_harm(tmp_path):
+    data = write(tmp_path / "a.mka", "libopus")
+    assert loud_seconds(data.replace(b"Lavf", b"L\xe9v\xff")) == [0]

@@ -49,8 +49,10 @@ def open_container(
         raise UtteranceError("unreadable audio", str(error)) from None
     if format == "matroska" and _matroska_size(data[:_START_BYTES]) > len(data):
         raise damaged(name, "it is cut short")
+    # Before version 19, a title that is not UTF-8 would be an error.
+    lenient = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
-        container = av.open(stream, "r", format, metadata_errors="ignore")
+        container = av.open(stream, "r", format, **lenient)
     except (av.FFmpegError, OSError, ValueError) as error:
         raise damaged(name, error) from None
     if not container.streams.audio or not (track := container.streams.audio[0]).codec_context:

@@ -1,13 +1,12 @@
-"""Telling the layouts apart, and the checks that all of them share."""
+"""Telling the layouts apart."""
 
 import dataclasses
-import functools
 import itertools
-import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+from harken.corpus.checks import checked
 from harken.corpus.clips import ClipLoader
 from harken.corpus.folders import files_of, is_audio, recordings
 from harken.corpus.readers import (
@@ -30,14 +29,12 @@ from harken.corpus.readers.tar_shards import find_shards, read_shard
 from harken.corpus.stored_features import read_feature_folder
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Packed, Stored, Utterance
-from harken.errors import DataError, ShardError, UtteranceError
+from harken.errors import DataError, ShardError, UtteranceError, warn_once
 from harken.kaldi.specifiers import is_specifier
 from harken.shards import index, storage, urls
-from harken.text.cleaning import clean
 
 Corpus = urls.Location
 
-_warn_once = functools.cache(logging.getLogger(__name__).warning)
 
 # The particular before the general.
 _READERS = (
@@ -130,43 +127,6 @@ def is_listed(name: str) -> bool:
     )
 
 
-def checked(
-    items: Iterator[Utterance | Problem],
-    corpus: Corpus,
-    need_text: bool = True,
-) -> Iterator[Utterance | Problem]:
-    """Clean each text, and turn empty ones and repeated ids into problems."""
-    seen, last = set(), None
-    for item in items:
-        if isinstance(item, Utterance):
-            if last and _claim_one_file(last, item):
-                _warn_once(
-                    f"{corpus} gives one whole file several transcripts. Give their start and end."
-                )
-            last = item
-        if isinstance(item, Problem):
-            yield item
-        elif item.id in seen:
-            yield Problem(item.id, "duplicate id", f"{corpus} has this id already. Rename one.")
-        elif "\ufffd" in item.text and need_text:
-            detail = f"{corpus} has U+FFFD in it, where a conversion lost a letter. Correct it."
-            yield Problem(item.id, "unreadable transcript", detail)
-        elif (text := clean(item.text)) or not need_text:
-            seen.add(item.id)
-            translation = clean(item.translation) or None if item.translation else None
-            is_clean = (text, translation) == (item.text, item.translation)
-            yield (
-                item if is_clean else dataclasses.replace(item, text=text, translation=translation)
-            )
-        else:
-            yield Problem(item.id, "empty transcript", f"{corpus} gives it no words. Add them.")
-
-
-def _claim_one_file(one: Utterance, other: Utterance) -> bool:
-    is_whole = one.start is None and other.start is None and one.channel == other.channel
-    return is_whole and one.text != other.text and one.source == other.source
-
-
 def _open(name: str, request: Request, lenient: bool, features: bool) -> Items:
     path, allow_commands = urls.local_path(name), request.allow_commands
     if index.is_prepared(name):
@@ -214,7 +174,7 @@ def _by_its_list(path: Path, request: Request) -> Items:
     if len(lists) > 1:
         raise DataError(f"{path} has several lists. Name one: {', '.join(map(str, lists[:5]))}.")
     if lists and (items := _recognised(lists[0], request)):
-        _warn_once(f"{path} is read by its {lists[0].name}")
+        warn_once(f"{path} is read by its {lists[0].name}")
         return items
     if not any(recordings(path)):
         raise DataError(f"{path} holds no recordings, and no list of them. See docs/data.md.")

@@ -5,9 +5,9 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+from harken.corpus.checks import checked
 from harken.corpus.clips import Clip, ClipLoader, by_recording
 from harken.corpus.journal import Journal, key_of, stamp
-from harken.corpus.layouts import checked
 from harken.corpus.readers.tar_shards import read_shard
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Streamed, Utterance

@@ -1,7 +1,5 @@
 """A folder of recordings, each beside a transcript or subtitles of the same name."""
 
-import functools
-import logging
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,12 +8,11 @@ from harken.corpus.folders import files_of, id_of, is_audio, walk
 from harken.corpus.readers import Items, Request, subtitles, textgrid
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
-from harken.errors import DataError
+from harken.errors import DataError, warn_once
 
 TIMED = {".srt": subtitles.cues, ".vtt": subtitles.cues, ".textgrid": textgrid.cues}
 _KINDS = (".txt", ".lab", *TIMED)  # the first that a recording has is its transcript
 _LISTS = ".csv", ".tsv", ".xlsx", ".jsonl"
-_warn_once = functools.cache(logging.getLogger(__name__).warning)
 _NOT_TRANSCRIPTS = {"readme", "license", "licence", "notes", "copying"}
 
 
@@ -39,7 +36,7 @@ def every_recording(root: Path, request: Request) -> Items:
     """An id is the path below `root` without its ending; the speaker is its first folder."""
     if request.need_text and has_transcribed_audio(root):
         for other in (each for each in files_of(root) if each.suffix.lower() in _LISTS):
-            _warn_once(
+            warn_once(
                 f"{root} is read by the transcripts beside its recordings, not by {other.name}"
             )
     for paths in walk(root):

@@ -1,13 +1,11 @@
 """Common Voice: `clips/`, and a TSV file for each split with `client_id`, `path` and `sentence`."""
 
-import functools
-import logging
 from pathlib import Path
 
 from harken import files
 from harken.corpus.readers import Items, Request, rows, table
+from harken.errors import warn_once
 
-_warn_once = functools.cache(logging.getLogger(__name__).warning)
 _ALL_SPLITS = "validated.tsv"
 
 
@@ -19,6 +17,6 @@ def read(path: Path, request: Request) -> Items | None:
     if not next(files.read_lines(own), (0, ""))[1].startswith("client_id\tpath\t"):
         return None
     if path.is_dir():
-        _warn_once(f"{path} is read by its {_ALL_SPLITS}, which includes the dev and test sets")
+        warn_once(f"{path} is read by its {_ALL_SPLITS}, which includes the dev and test sets")
     columns = {"text": "sentence"} | dict(request.columns)
     return table.read(own, request._replace(columns=columns), has_quoting=False)

@@ -1,9 +1,7 @@
 """Tar shards that have no index, as WebDataset and WeNet write them."""
 
 import contextlib
-import functools
 import json
-import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,12 +11,10 @@ from harken.corpus.readers.audio_folder import has_transcribed_audio
 from harken.corpus.readers.rows import is_workbook
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Streamed, Utterance
-from harken.errors import DataError, UtteranceError
+from harken.errors import DataError, UtteranceError, warn_once
 from harken.shards import index, urls
 from harken.shards.grouping import RawSample, read_samples
 from harken.shards.storage import Unpacked
-
-_warn_once = functools.cache(logging.getLogger(__name__).warning)
 
 
 def find_shards(corpus: urls.Location, allow_commands: bool) -> list[str] | None:
@@ -33,9 +29,7 @@ def find_shards(corpus: urls.Location, allow_commands: bool) -> list[str] | None
             raise DataError(f"{path} was not packed to the end. Repeat its `harken prepare`.")
         shards = [str(each) for each in sorted(path.glob("[!.]*")) if urls.is_tar(each.name)]
         if shards and has_transcribed_audio(path):
-            _warn_once(
-                f"{path} is read as a folder of recordings, without {shards[0]} and its like"
-            )
+            warn_once(f"{path} is read as a folder of recordings, without {shards[0]} and its like")
             return None
         return shards or None
     if name.startswith(urls.PIPE) or urls.is_tar(name):
