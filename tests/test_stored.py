@@ -13,18 +13,8 @@ from harken.evaluation.inputs import inputs_of, read_groups
 from tests.tones import read_manifest
 
 VERSIONS = sorted(Path(__file__).parent.glob("stored/*"))
-RUN = [
-    "train",
-    "u2-small",
-    "--train",
-    "corpus",
-    "--dev",
-    "corpus",
-    "--out",
-    "run",
-    "--device",
-    "cpu",
-]
+RUN = ["train", "u2-small", "--train", "corpus", "--dev", "corpus", "--out", "run"]
+RUN += ["--device", "cpu"]
 RUN += ["model.encoder.width=8", "model.encoder.heads=1", "model.encoder.blocks=1"]
 RUN += ["model.encoder.feed_forward=8", "model.encoder.subsampling.channels=2"]
 RUN += ["model.decoder.feed_forward=8", "model.decoder.reverse_blocks=0"]
@@ -34,7 +24,7 @@ RUN += ["data.workers=0"]
 
 def results_of(model, lm=None):
     """The transcripts; and times and confidences, which show changes too small to alter those."""
-    options = harken.DecodeOptions(**{"lm": lm, "alpha": 8} if lm else {})
+    options = harken.DecodeOptions(**{"lm": lm, "alpha": 4, "beta": 6} if lm else {})
     recognizer = harken.load(model, "cpu", options)
     corpus = model.parents[1] / ("features" if model.name == "u2_kaldi" else "corpus")
     (group,) = read_groups(recognizer, corpus, Tally(), False)

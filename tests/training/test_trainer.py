@@ -166,11 +166,15 @@ def test_another_run_cannot_take_over_the_folder(tones, unbroken, tmp_path):
     assert weights(tmp_path / "run") == weights(unbroken)
 
 
+def best_epochs(run, leave_out=0):
+    epochs = [line for line in metrics(run) if "dev_wer" in line]
+    best = sorted(epochs[: -leave_out or None], key=lambda at: (at["dev_wer"], at["dev_loss"]))[:3]
+    return {run / f"checkpoints/epoch-{round(line['epoch']):04}.safetensors" for line in best}
+
+
 def test_the_best_epochs_are_kept_and_the_better_model_is_written(trained_run):
-    epochs = [line for line in metrics(trained_run) if "dev_wer" in line]
-    best = sorted(epochs, key=lambda line: (line["dev_wer"], line["dev_loss"]))[:3]
-    paths = sorted((trained_run / "checkpoints").glob("epoch-*"))
-    assert [int(path.stem[6:]) for path in paths] == sorted(round(line["epoch"]) for line in best)
+    paths, for_the_checkpoint_before = best_epochs(trained_run), best_epochs(trained_run, 1)
+    assert {*(trained_run / "checkpoints").glob("epoch-*")} == paths | for_the_checkpoint_before
     mean = torch.stack([load_file(path)["ctc.weight"] for path in paths]).mean(0)
     last = load_file(trained_run / "checkpoints/latest.safetensors")["network.ctc.weight"]
     final = load_file(trained_run / "model/model.safetensors")["ctc.weight"]
@@ -183,7 +187,7 @@ def test_the_mean_is_written_when_the_last_weights_are_worse(tones, trained_run,
     run.setup()
     run.model.ctc.reset_parameters()
     run.run()
-    kept = [load_file(path)["ctc.weight"] for path in (tmp_path / "checkpoints").glob("epoch-*")]
+    kept = [load_file(path)["ctc.weight"] for path in best_epochs(tmp_path)]
     final = load_file(tmp_path / "model/model.safetensors")["ctc.weight"]
     torch.testing.assert_close(final, torch.stack(kept).mean(0))
 
