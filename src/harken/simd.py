@@ -102,7 +102,7 @@ def store(_: Any, array: Any, start: Any, values: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Ask for an item of any contiguous array to be brought into the cache."""
+    """Ask for an item of a contiguous array to be brought into the cache. Any index is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, args[0]).data

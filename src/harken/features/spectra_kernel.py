@@ -23,6 +23,7 @@ from harken.simd import (
     kernel,
     load,
     maximum,
+    prefetch,
     splat,
     split_exponent,
     sqrt,
@@ -32,6 +33,7 @@ from harken.simd import (
 
 _LOG_2 = math.log(2)
 PAIR = 2 * LANES
+_CACHE_LINE = 16  # in floats
 TILE = 64  # frames transposed at once; few enough to stay in the cache
 
 
@@ -154,9 +156,14 @@ def _butterfly(work: ndarray, at: int, step: int) -> tuple[Any, ...]:
 
 
 @inline
-def _pass_of_four(work: ndarray, span: int, roots: ndarray) -> None:
+def _pass_of_four(work: ndarray, span: int, roots: ndarray, samples: ndarray, ahead: int) -> int:
+    """Also fetches `samples` from `ahead` on, and gives how far it got.
+
+    The wait for memory then hides behind arithmetic; asking for many lines at once gains nothing.
+    """
     step, stride = span // 4 * PAIR, len(roots) // span
     for block in range(0, len(work), span * PAIR):
+        prefetch(samples, ahead)
         real1, imag1, real2, imag2, real3, imag3 = _butterfly(work, block, step)
         store(work, block + step, real1)
         store(work, block + step + LANES, imag1)
@@ -165,11 +172,14 @@ def _pass_of_four(work: ndarray, span: int, roots: ndarray) -> None:
         store(work, block + 3 * step, real3)
         store(work, block + 3 * step + LANES, imag3)
         for offset in range(1, span // 4):
+            prefetch(samples, ahead + offset * _CACHE_LINE)
             at, turn = block + offset * PAIR, offset * stride
             real1, imag1, real2, imag2, real3, imag3 = _butterfly(work, at, step)
             _store_turned(work, at + step, real1, imag1, roots[uint64(turn)])
             _store_turned(work, at + 2 * step, real2, imag2, roots[uint64(2 * turn)])
             _store_turned(work, at + 3 * step, real3, imag3, roots[uint64(3 * turn)])
+        ahead += span // 4 * _CACHE_LINE
+    return ahead
 
 
 @inline
@@ -314,11 +324,11 @@ def filter_frames(
         if energies.size:
             store(lane_energies, 0, _energy(source, column, size, mean) * splat(scale * scale))
             store(lane_energies, LANES, _energy(work.reshape(-1, LANES), 0, size, splat(0)))
-        span = half
+        span, ahead = half, (first + hops) * hop
         for index in range(len(radices)):
             radix = radices[index]
             if radix == 4:
-                _pass_of_four(work, span, roots)
+                ahead = _pass_of_four(work, span, roots, samples, ahead)
             elif radix == 2:
                 _pass_of_two(work, span, roots)
             else:
