@@ -7,6 +7,8 @@ import torch
 from harken.features import FbankOptions
 from harken.losses import ctc_loss, smoothed_cross_entropy
 from harken.models.folder import ModelSpec
+from harken.models.layers.config import SubsamplingConfig
+from harken.models.layers.convolution import Subsampling
 from harken.models.layers.decoder import teacher_forcing
 from harken.models.layers.feed_forward import Dropout
 from harken.models.layers.masks import attention_mask, draw_chunks
@@ -168,3 +170,19 @@ def test_every_parameter_gets_a_finite_gradient(encoder):
         )
         losses["loss"].backward()
     assert all(each.grad.isfinite().all() and each.grad.any() for each in network.parameters())
+
+
+@pytest.mark.parametrize("factor", [2, 4, 6, 8])
+def test_wide_subsampling_has_the_values_and_gradients_of_plain_convolutions(factor):
+    torch.manual_seed(0)
+    layer = Subsampling(SubsamplingConfig(factor=factor, channels=128), 23, 8).double()
+    features = torch.randn(2, 30, 23, dtype=torch.float64, requires_grad=True)
+    image = features[:, None]
+    for convolution in list(layer.children())[:-1]:
+        image = convolution(image).relu()
+    plain, ours = layer.out(image.transpose(1, 2).flatten(2)), layer(features)
+    torch.testing.assert_close(ours, plain)
+    inputs = [features, *layer.parameters()]
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each.square().sum(), inputs) for each in (ours, plain))
+    )

@@ -1,5 +1,7 @@
 """The Conformer's convolution and the subsampling before the first block."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,9 +13,33 @@ _NAMES = "first", "second", "third"
 _MANY_CHANNELS = 128
 
 
-def _has_slow_gradients(image: Tensor) -> bool:
-    """With channels last, a CPU takes twice as long over them in single precision."""
-    return image.requires_grad and image.is_cpu and image.dtype == torch.float32
+def _has_slow_gradients(layer: nn.Conv2d) -> bool:
+    """In single precision, a CPU finds a wide layer's several times slower than a product's."""
+    learns = layer.weight.requires_grad and torch.is_grad_enabled()
+    is_single = layer.weight.is_cpu and not torch.is_autocast_enabled("cpu")
+    return learns and is_single and layer.in_channels >= _MANY_CHANNELS
+
+
+def _windows(image: Tensor, layer: nn.Conv2d) -> Tensor:
+    """(batch, time, bins, channels) to (batch, time', bins', the values that `layer` sees)."""
+    for axis, kernel, stride in zip((1, 2), layer.kernel_size, layer.stride, strict=True):
+        image = image.unfold(axis, kernel, stride)
+    return image.movedim(3, -1).flatten(3)
+
+
+def _as_products(features: Tensor, first: nn.Conv2d, second: nn.Conv2d) -> Tensor:
+    """Both layers and their ReLUs: (batch, time, bins) to (batch, channels, time', bins').
+
+    The first is computed anew for each window of the second, so no gradient is scattered back.
+    """
+    # A column of ones carries the bias, which saves two passes over the largest tensor.
+    windows = functional.pad(_windows(features[..., None], first), (0, 1), value=1)
+    weight = torch.cat([first.weight.flatten(1), cast(Tensor, first.bias)[:, None]], 1)
+    nested = _windows(windows, second)
+    hidden = functional.linear(nested.reshape(-1, weight.shape[1]), weight).relu_()
+    weight = second.weight.movedim(1, -1).flatten(1)
+    image = functional.linear(hidden.view(*nested.shape[:3], -1), weight, second.bias)
+    return image.relu().movedim(-1, 1)
 
 
 class Subsampling(nn.Module):
@@ -42,12 +68,13 @@ class Subsampling(nn.Module):
         A chunk of a stream comes with its padding.
         """
         features = functional.pad(features, (0, 0, *self.config.padding)) if pad else features
+        layers = [getattr(self, name) for name in _NAMES[: len(self.config.convolutions)]]
         # With channels last from the start, no layer has to reorder the large first image.
         image = features[..., None].permute(0, 3, 1, 2)
-        for name in _NAMES[: len(self.config.convolutions)]:
-            if image.shape[1] >= _MANY_CHANNELS and _has_slow_gradients(image):
-                image = image.contiguous()
-            image = getattr(self, name)(image).relu_()
+        if _has_slow_gradients(layers[1]):
+            image, layers = _as_products(features, *layers[:2]), layers[2:]
+        for layer in layers:
+            image = layer(image).relu_()
         return self.out(image.transpose(1, 2).flatten(2))
 
 
