@@ -22,7 +22,7 @@ OTHERS = {
 QUICK = {"gru", "transducer", "tdnnf", "ds2"}
 
 
-def assert_same_hypotheses(source, exported, tmp_path):
+def assert_same_hypotheses(source, exported, tmp_path, **margin):
     harken.text.write_arpa(harken.text.estimate_ngrams(["do re mi fa"]), lm := tmp_path / "lm")
     description = harken.load(source).spec.description
     try:
@@ -42,7 +42,7 @@ def assert_same_hypotheses(source, exported, tmp_path):
             assert said[0] == said[1], method
     if chunks:
         last = streamed(ours, CLIPS[1], 8000, np.random.default_rng(0))[-1]
-        assert_same(last, theirs.transcribe(CLIPS[1], 8000))
+        assert_same(last, theirs.transcribe(CLIPS[1], 8000), **margin)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,8 @@ def test_every_search_and_the_stream_give_pytorchs_hypotheses(name, tmp_path):
 def test_an_int8_folder_works_without_pytorch(trained_run, tones, harken_cli, tmp_path):
     folder = tmp_path / "int8"
     assert "% of PyTorch" in harken_cli("export", trained_run, folder, "--int8").out
-    assert_same_hypotheses(trained_run, folder, tmp_path)
+    # Rounding can move a word's edge by one frame of 0.04 s.
+    assert_same_hypotheses(trained_run, folder, tmp_path, tolerance=0.041)
     code = "import sys; sys.modules['torch'] = None; from harken.cli import main; main()"
     for command in (["align", "--out", tmp_path / "aligned"], ["test", "--json"]):
         said = subprocess.check_output([sys.executable, "-c", code, *command, folder, tones.test])

@@ -29,10 +29,10 @@ def streamed(recognizer, samples, rate, random, endpointing=False, pieces=12):
     return [*map(stream.accept, np.split(samples, cuts)), stream.finish()]
 
 
-def assert_same(streamed, whole):
+def assert_same(streamed, whole, tolerance=2e-3):
     assert streamed.text == whole.text
     np.testing.assert_allclose(
-        [each[1:] for each in streamed.words], [each[1:] for each in whole.words], atol=2e-3
+        [each[1:] for each in streamed.words], [each[1:] for each in whole.words], atol=tolerance
     )
 
 
