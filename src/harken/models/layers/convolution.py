@@ -34,9 +34,10 @@ def _as_products(features: Tensor, first: nn.Conv2d, second: nn.Conv2d) -> Tenso
     """
     # A column of ones carries the bias, which saves two passes over the largest tensor.
     windows = functional.pad(_windows(features[..., None], first), (0, 1), value=1)
-    weight = torch.cat([first.weight.flatten(1), cast(Tensor, first.bias)[:, None]], 1)
+    # Inputs by rows: the other way round, MKL takes 15 times as long for the gradient on AMD.
+    weight = torch.cat([first.weight.flatten(1).T, cast(Tensor, first.bias)[None]])
     nested = _windows(windows, second)
-    hidden = functional.linear(nested.reshape(-1, weight.shape[1]), weight).relu_()
+    hidden = (nested.reshape(-1, len(weight)) @ weight).relu_()
     weight = second.weight.movedim(1, -1).flatten(1)
     image = functional.linear(hidden.view(*nested.shape[:3], -1), weight, second.bias)
     return image.relu().movedim(-1, 1)
