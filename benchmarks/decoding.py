@@ -156,6 +156,7 @@ def time_ctc(frames: int = 300, tokens: int = 5000, beam: int = 10) -> None:
             f"| {name} | {1000 * seconds / len(batch):.2f} | "
             f"{taken['flashlight-text'] / seconds:.1f} |"
         )
+    print()
 
 
 if __name__ == "__main__":
