@@ -25,6 +25,12 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def default_start_method() -> str:
+    """Python's own, but for a fork server, whose workers miss later changes to the environment."""
+    method = multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
+    return "spawn" if method == "forkserver" else method
+
+
 def in_groups(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     iterator = iter(items)
     return iter(lambda: list(itertools.islice(iterator, size)), [])
@@ -72,7 +78,8 @@ def map_in_order(
         if count <= 1:
             yield from map(work, units)
             return
-        pool = ProcessPoolExecutor(count, multiprocessing.get_context(start_method), _follow_parent)
+        context = multiprocessing.get_context(start_method or default_start_method())
+        pool = ProcessPoolExecutor(count, context, _follow_parent)
     pending: deque[Future[Result]] = deque()
     try:
         for unit in units:

@@ -9,6 +9,7 @@ import torch
 from torch import distributed
 from torch.utils.data import DataLoader, IterableDataset, default_collate, default_convert
 
+from harken.corpus.pool import default_start_method
 from harken.errors import ConfigError, DataError
 from harken.shards.urls import Location
 from harken.streamdata import (
@@ -218,6 +219,8 @@ class WebLoader(FluidWrapper):
 
     def __init__(self, *args: Any, equal_steps: bool | None = None, **options: Any) -> None:
         loader = DataLoader(*args, **options)
+        if loader.num_workers and not loader.multiprocessing_context:
+            loader.multiprocessing_context = default_start_method()
         if loader.collate_fn in (default_convert, default_collate):
             loader.collate_fn = _convert if loader.collate_fn is default_convert else _collate
         dataset, workers = loader.dataset, loader.num_workers

@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from harken import files
+from harken.corpus.pool import default_start_method
 from harken.corpus.tally import Problem, Tally
 from harken.errors import ConfigError, HarkenError
 from harken.shards import access
@@ -108,6 +109,7 @@ class ShardLoader:
         self._window_shards, self._shuffle, self._seed = window_shards, shuffle, seed
         if workers:
             options.setdefault("prefetch_factor", _BATCHES_AHEAD)
+            options.setdefault("multiprocessing_context", default_start_method())
         self._results = DataLoader(
             BatchMaker(stages, collate or audio_padding()),
             sampler=self._tasks,
