@@ -1,6 +1,8 @@
 import itertools
 import json
 import random
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -181,3 +183,26 @@ def test_spawned_workers_give_the_same_batches(shards):
         shards, AUGMENTED, batch_seconds=3, workers=1, multiprocessing_context="spawn"
     )
     assert_same(list(spawned), list(streamdata.ShardLoader(shards, AUGMENTED, batch_seconds=3)))
+
+
+SIGNALLED_PROGRAM = """
+import signal, subprocess, sys, time
+from harken import streamdata as sd
+
+loader = sd.ShardLoader(
+    sys.argv[1], [sd.audio_compute_fbank(23)], workers=1, multiprocessing_context=sys.argv[2]
+)
+list(loader)
+if sys.argv[2] != "forkserver":  # which the signal would end
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    subprocess.run(["sh", "-c", "kill -TERM 0"])
+    time.sleep(0.5)
+assert len(list(loader)) == len(loader) > 0
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who sent a signal")
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_workers_outlive_a_signal_to_the_group_and_end_with_the_program(shards, method):
+    command = [sys.executable, "-c", SIGNALLED_PROGRAM, shards, method]
+    subprocess.run(command, start_new_session=True, timeout=120, check=True)

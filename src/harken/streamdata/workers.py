@@ -1,11 +1,13 @@
 """What a loader's worker does with a planned batch: read, decode, run the stages, pad."""
 
+import multiprocessing
 import os
 import signal
 import sys
 import threading
 from collections.abc import Iterable, Sequence
-from typing import Any
+from multiprocessing.process import BaseProcess
+from typing import Any, cast
 
 import torch
 from torch.utils.data import Dataset, get_worker_info
@@ -106,7 +108,7 @@ def leave_interrupts_to_parent(_: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform != "linux":
         return
-    parent = os.getppid()
+    parent = cast(BaseProcess, multiprocessing.parent_process()).pid  # not a fork server's
 
     def obey_parent_alone() -> None:
         while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent:
