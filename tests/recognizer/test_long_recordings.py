@@ -124,9 +124,7 @@ def encode(path, samples, codec, with_video=False):
         ("a.aac", "aac", False),
     ],
 )
-def test_containers_need_the_extra_and_give_the_words(
-    name, codec, with_video, recognizer, tmp_path, monkeypatch
-):
+def test_containers_give_the_words(name, codec, with_video, recognizer, tmp_path):
     path = encode(tmp_path / name, say("mi do fa", 48000), codec, with_video)
     assert recognizer.transcribe(path).text == "mi do fa"
     assert (
@@ -134,9 +132,6 @@ def test_containers_need_the_extra_and_give_the_words(
     )
     with pytest.raises(harken.HarkenError, match=r"no sound|convert it"):
         recognizer.transcribe(path.read_bytes()[:40])
-    monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(harken.HarkenError, match=r"harken\[video\]"):
-        recognizer.transcribe(path)
 
 
 def test_folders_channels_and_a_bad_file(trained_run, harken_cli, tmp_path):

@@ -13,13 +13,16 @@ from typing import BinaryIO
 import numpy as np
 import soxr
 
-from harken.audio.decoding import Blocks, Source, open_blocks, read_file
+from harken.audio.decoding import Source, open_blocks, read_file
+from harken.audio.recording import Blocks
 from harken.audio.samples import pick_channel, to_mono
 from harken.errors import ConfigError
 
 
 @contextlib.contextmanager
-def opened(source: Source | BinaryIO, name: str | None = None) -> Iterator[Blocks]:
+def opened(
+    source: Source | BinaryIO, name: str | None = None, track: int | None = None
+) -> Iterator[Blocks]:
     """A path, a file's bytes, or an open file. Damage shows when it is reached."""
     with contextlib.ExitStack() as stack:
         if isinstance(source, str | os.PathLike):
@@ -31,11 +34,11 @@ def opened(source: Source | BinaryIO, name: str | None = None) -> Iterator[Block
         if not isinstance(source, bytes) and not source.seek(0, io.SEEK_END):
             source = b""
         if isinstance(source, bytes):
-            yield open_blocks(io.BytesIO(source), source, name or "the audio")
+            yield open_blocks(io.BytesIO(source), source, name or "the audio", track)
         else:
             source.seek(0)
             view = stack.enter_context(mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ))
-            yield open_blocks(source, view, name or "the audio")
+            yield open_blocks(source, view, name or "the audio", track)
 
 
 @contextlib.contextmanager
@@ -50,7 +53,7 @@ def on_disk(stream: BinaryIO) -> Iterator[BinaryIO]:
 
 
 def mono(recording: Blocks, channel: int | None) -> Iterator[np.ndarray]:
-    """(frames,) float32 in [-1, 1]. None takes the mean of all channels."""
+    """(frames,) float32 in [-1, 1]. None mixes all channels."""
     return (to_mono(pick_channel(each, channel, recording.name)) for each in recording.blocks)
 
 

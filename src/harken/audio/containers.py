@@ -1,114 +1,178 @@
-"""The sound of m4a, webm and video files, through PyAV."""
+"""Compressed sound and the sound of videos, through PyAV, on the recording's own timeline."""
 
-import re
+import math
 from collections.abc import Iterator
 from itertools import chain, groupby
 from typing import Any, BinaryIO
 
+import av
 import numpy as np
 
-from harken.audio.damage import damaged
-from harken.audio.parts import after_tag
-from harken.errors import ConfigError, UtteranceError, import_extra
+from harken.audio import headers
+from harken.audio.recording import Blocks, check_track, damaged, nameless, not_audio
+from harken.errors import UtteranceError
 
-SUFFIXES = frozenset(
-    {"m4a", "m4b", "aac", "mp4", "m4v", "mov", "3gp", "webm", "mkv", "mka", "avi", "wma", "wmv"}
-    | {"amr", "flv", "mpg", "mpeg", "ts", "mts", "m2ts", "ogv", "spx"}
+# FFmpeg finds the format among these alone: some of its others are lists of files or URLs to open.
+_FORMATS = (
+    "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dss,dts,eac3,flac,flv,ircam,loas,matroska,mov,mp3,mpeg,"
+    "mpegts,mxf,ogg,rm,tta,voc,w64,wav,wv"
 )
-# FFmpeg is told the format, and never guesses: some of its others are lists of files to open.
-_FORMATS = {
-    rb"....(ftyp|moov|mdat|wide)": "mov",
-    rb"\x1a\x45\xdf\xa3": "matroska",
-    rb"RIFF....AVI ": "avi",
-    rb"\x30\x26\xb2\x75": "asf",
-    rb"\xff[\xf0\xf1\xf8\xf9]": "aac",
-    rb"#!AMR": "amr",
-    rb"FLV\x01": "flv",
-    rb"\x00\x00\x01\xba": "mpeg",
-    rb"(G.{187}){3}G|(....G.{187}){3}": "mpegts",
-    rb"OggS.{24}(\x7fFLAC|Speex|\x80theora|fishead)": "ogg",
-}
-_START_BYTES, _BLOCK_FRAMES = 1024, 2**16
-_SLACK_SECONDS = 1
-# Smaller gaps in the timestamps are jitter. Past the sum, they are a clock that was set anew.
-_LEAST_GAP_SECONDS, _MOST_GAPS_SECONDS = 0.2, 600
+_SUFFIXES = {("mp3", "mp3"): "mp3", ("ogg", "vorbis"): "ogg", ("ogg", "opus"): "opus"}
+_OPUS_RATES = 8000, 12000, 16000, 24000, 48000
+_BLOCK_FRAMES = 2**16
+_MOST_HEADER_BYTES, _MOST_TRAILING_SHARE = 512, 0.01  # of what holds no sound in a sound file
+_FAULTS = av.FFmpegError, OSError, ValueError
+_SLACK_SECONDS = {"mp3": 0.3, "mov": 1, "caf": 0.25}
+# A player passes over a bad packet. With more than this lost, too many words would be.
+_MOST_LOST_SECONDS, _MOST_LOST_SHARE = 0.5, 0.01
+# Beyond these, a jump in the timestamps is a clock that was set anew.
+_MOST_GAP_SECONDS, _MOST_OVERLAP_SECONDS = 600, 0.2
+_LEAST_GAP_SECONDS = 0.015
 
 
-def format_of(data: Any) -> str | None:
-    start = data[(at := after_tag(data)) : at + _START_BYTES]
-    return next((name for mark, name in _FORMATS.items() if re.match(mark, start, re.DOTALL)), None)
-
-
-def open_container(
-    stream: BinaryIO, data: Any, format: str, name: str
-) -> tuple[int, float | None, Iterator[np.ndarray]]:
-    """The first sound track's rate, stated seconds, and (frames, channels) blocks."""
-    try:
-        av = import_extra("av", "video", f"Reading {name}")
-    except ConfigError as error:
-        raise UtteranceError("unreadable audio", str(error)) from None
-    if format == "matroska" and _matroska_size(data[:_START_BYTES]) > len(data):
-        raise damaged(name, "it is cut short")
+def open_container(stream: BinaryIO, data: Any, name: str, track: int | None) -> Blocks:
+    """`track` counts audio tracks from 0. None takes the one that a player would."""
     # Before version 19, a title that is not UTF-8 would be an error.
-    lenient = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+    lenient: Any = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
-        container = av.open(stream, "r", format, **lenient)
-    except (av.FFmpegError, OSError, ValueError) as error:
-        raise damaged(name, error) from None
-    if not container.streams.audio or not (track := container.streams.audio[0]).codec_context:
+        stream.seek(0)
+        options = {"format_whitelist": _FORMATS}
+        container = av.open(nameless(stream), "r", container_options=options, **lenient)
+    except _FAULTS:
+        raise not_audio(name, data) from None
+    try:
+        format, sound = container.format.name.split(",")[0], _choose(container, track, name)
+        if headers.is_cut_short(format, data):
+            raise damaged(name, "it is cut short")
+    except UtteranceError:
         container.close()
+        raise
+    seconds = _stated_seconds(format, sound, data)
+    is_alone = len(container.streams.audio) == 1 and (
+        format == "mp3" or not container.streams.video
+    )
+    suffix = _SUFFIXES.get((format, sound.codec_context.codec.canonical_name)) if is_alone else None
+    rate, least = _rate(sound), (seconds or 0) - _SLACK_SECONDS.get(format, 0)
+    blocks = _blocks(container, sound, rate, least, name)
+    return Blocks(name, rate, sound.codec_context.channels, suffix, seconds, blocks)
+
+
+def _choose(container: Any, number: int | None, name: str) -> Any:
+    tracks = list(container.streams.audio)
+    if not tracks:
         raise UtteranceError("unreadable audio", f"{name} has no sound. Check the file.")
-    # Other formats only estimate it.
-    is_stated = format == "mov" and track.duration
-    seconds = float(track.duration * track.time_base) if is_stated else None
-    return track.rate, seconds, _blocks(av, container, track, seconds, name)
+    if number is None:
+        track = max(tracks, key=lambda each: bool(each.disposition & av.stream.Disposition.default))
+    else:
+        check_track(number, len(tracks), name)
+        track = tracks[number]
+    if not track.codec_context:
+        raise UtteranceError("unreadable audio", f"{name} has an unknown codec. Convert it.")
+    return track
 
 
-def _matroska_size(start: bytes) -> int:
-    """Where the header says that the segment ends; 0 if a live recorder left that open."""
-    at = start.find(b"\x18\x53\x80\x67") + 4
-    if not 4 <= at < len(start):
-        return 0
-    width = 9 - start[at].bit_length()
-    unknown = 2 ** (7 * width) - 1
-    size = int.from_bytes(start[at : at + width]) & unknown
-    return 0 if size == unknown else at + width + size
+def _stated_seconds(format: str, track: Any, data: Any) -> float | None:
+    """For other formats, and for MP3 files that were joined, FFmpeg only estimates it."""
+    seconds = float(track.duration * track.time_base) if track.duration else None
+    if format == "mp3" and seconds and (frames := headers.mp3_frames(data)):
+        return min(seconds, frames * (1152 if track.rate >= 32000 else 576) / (track.rate or 1))
+    return seconds if format in ("mov", "caf") else None
+
+
+def _rate(track: Any) -> int:
+    """FFmpeg gives all Opus at 48 kHz, but the header tells at which rate it was recorded."""
+    head = track.codec_context.extradata or b""
+    if head.startswith(b"OpusHead") and (recorded := int.from_bytes(head[12:16], "little")):
+        return next((rate for rate in _OPUS_RATES if rate >= recorded), _OPUS_RATES[-1])
+    return int(track.rate)
 
 
 def _blocks(
-    av: Any, container: Any, track: Any, seconds: float | None, name: str
+    container: Any, track: Any, rate: int, least_seconds: float, name: str
 ) -> Iterator[np.ndarray]:
-    rate, count = track.rate, 0
+    count = 0
     try:
         with container:
-            frames = _with_silence(av, container.decode(track), (container.start_time or 0) / 1e6)
-            for each in _converted(av, frames, rate):
+            start = (container.start_time or 0) / av.time_base
+            for each in _converted(_with_silence(_frames(container, track, name), start), rate):
                 count += each.samples
                 yield each.to_ndarray().reshape(each.samples, -1)
-    except (av.FFmpegError, OSError, ValueError) as error:
+    except UtteranceError:
+        raise
+    except av.error.PatchWelcomeError:
+        raise damaged(
+            name, "it joins recordings of different kinds, or uses a rare feature"
+        ) from None
+    except _FAULTS as error:
         raise damaged(name, error) from None
-    if count / rate < (seconds or 0) - _SLACK_SECONDS:
+    if count / rate < least_seconds:
         raise damaged(name, f"it is cut short, at {count / rate:.2f} s")
 
 
-def _with_silence(av: Any, frames: Iterator[Any], reached: float) -> Iterator[Any]:
-    """Where the sound starts late or pauses, so that subtitles keep time with the picture."""
-    filled = 0.0
-    for frame in frames:
+def _packets(container: Any, track: Any) -> Iterator[tuple[Any, float]]:
+    """Each with the seconds before it that FFmpeg has passed over as rubbish without a word.
+
+    Those are a gap in time where bytes are missing too. A gap that was recorded as such has none.
+    """
+    if not container.format.name.startswith(("matroska", "ogg")):
+        yield from ((packet, 0) for packet in container.demux(track))
+        return
+    place, size, has_skipped, ends = math.inf, 0, False, dict[int, float]()
+    for packet in container.demux():
+        if packet.pos is not None and packet.pos != place:  # a page's packets share one place
+            has_skipped = packet.pos - place - size > _MOST_HEADER_BYTES
+            place, size = packet.pos, 0
+        size, gap = size + packet.size, 0.0
+        if not packet.size and packet.pts is None:  # the end: early, if nothing follows the rubbish
+            has_skipped = container.size - place - size > _MOST_TRAILING_SHARE * container.size
+            gap = (container.duration or 0) / av.time_base - max(ends.values(), default=0)
+        elif packet.pts is not None:
+            time = float(packet.pts * packet.time_base)
+            gap = time - ends.get(packet.stream.index, time)
+            ends[packet.stream.index] = time + float((packet.duration or 0) * packet.time_base)
+        if packet.stream.index == track.index:
+            yield packet, max(gap, 0) * has_skipped
+
+
+def _frames(container: Any, track: Any, name: str) -> Iterator[Any]:
+    """Those of the packets that can be decoded."""
+    kept, lost, seconds, fault = 0.0, 0.0, 0.0, None
+    for packet, skipped in _packets(container, track):
+        lost += skipped
+        try:
+            frames = packet.decode()
+        except av.FFmpegError as error:
+            lost, fault = lost + seconds, error
+            continue
+        for frame in frames:
+            kept += (seconds := frame.samples / frame.rate)
+            yield frame
+    if fault and not kept:
+        raise damaged(name, fault)
+    if lost > max(_MOST_LOST_SECONDS, _MOST_LOST_SHARE * (kept + lost)):
+        raise damaged(name, f"{lost:.2f} s of it cannot be decoded")
+
+
+def _with_silence(frames: Iterator[Any], reached: float) -> Iterator[Any]:
+    """Where the sound starts late or has a gap, so that each word keeps its time."""
+    least = _LEAST_GAP_SECONDS
+    for number, frame in enumerate(frames):
+        seconds = frame.samples / frame.rate
+        least = max(least, 0.9 * seconds)  # less than a frame is jitter
         gap = 0 if frame.time is None else frame.time - reached
-        if _LEAST_GAP_SECONDS < gap < _MOST_GAPS_SECONDS - filled:
-            filled += gap
+        if least < gap < _MOST_GAP_SECONDS:
             for left in range(round(gap * frame.rate), 0, -_BLOCK_FRAMES):
                 zeros = np.zeros((frame.layout.nb_channels, min(left, _BLOCK_FRAMES)), np.float32)
                 silence = av.AudioFrame.from_ndarray(zeros, "fltp", frame.layout)
                 silence.rate = frame.rate
                 yield silence
-        reached += gap * (abs(gap) > _LEAST_GAP_SECONDS) + frame.samples / frame.rate
+        is_jitter = number > 0 and -_MOST_OVERLAP_SECONDS < gap <= least
+        reached += seconds + (0 if is_jitter else gap)
         frame.pts = None
         yield frame
 
 
-def _converted(av: Any, frames: Iterator[Any], rate: int) -> Iterator[Any]:
+def _converted(frames: Iterator[Any], rate: int) -> Iterator[Any]:
     """To interleaved floats with the first frame's channels, which a broadcast may change."""
     layout = None
     for (_, own, _), run in groupby(

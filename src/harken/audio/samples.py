@@ -11,23 +11,30 @@ from harken.errors import ConfigError, DataError, UtteranceError
 
 # Mixing and filtering overshoot a little; floats on the 16-bit scale are far beyond this.
 _LOUDEST_FLOAT = 8
+_OPPOSED = -0.7  # the correlation below which two channels are one sound, in opposite phase
 
 
 def read(
-    source: Source, sample_rate: int | None = None, channel: int | None = None
+    source: Source,
+    sample_rate: int | None = None,
+    channel: int | None = None,
+    track: int | None = None,
 ) -> tuple[np.ndarray, int]:
-    """Read WAV, FLAC, Ogg, Opus, MP3 or SPHERE; with the `video` extra, m4a, webm and video.
+    """Read an audio file of any usual format, or the sound of a video.
 
     Args:
         source: a path, or the bytes of a file.
         sample_rate: resample to this rate; None keeps the file's.
-        channel: counted from 0; None takes the mean of all.
+        channel: counted from 0; None mixes all.
+        track: of a video's audio tracks, counted from 0; None takes the one that plays.
 
     Returns:
         (samples,) float32 in [-1, 1], and their rate.
     """
     name = "the audio" if isinstance(source, bytes) else str(source)
-    recording = decode(source if isinstance(source, bytes) else read_file(Path(source)), name)
+    recording = decode(
+        source if isinstance(source, bytes) else read_file(Path(source)), name, track
+    )
     samples = to_mono(pick_channel(recording.samples, channel, name))
     if sample_rate is None or sample_rate == recording.rate:
         return samples, recording.rate
@@ -55,13 +62,26 @@ def pick_channel(samples: np.ndarray, channel: int | None, name: str) -> np.ndar
 
 def to_mono(samples: np.ndarray) -> np.ndarray:
     """(frames, channels) of 16-bit integers or floats to (frames,) float32 in [-1, 1]."""
-    mono = samples[:, 0] if samples.shape[1] == 1 else samples.mean(axis=1, dtype=np.float32)
+    mono = samples[:, 0] if samples.shape[1] == 1 else _mixed(samples)
     if samples.dtype.kind == "f":
         # Lossy codecs overshoot a little.
         return mono.clip(-1, 1).astype(np.float32, copy=False)
     scaled = mono.astype(np.float32)
     scaled *= 1 / 32768
     return scaled
+
+
+def _mixed(samples: np.ndarray) -> np.ndarray:
+    """The mean of (frames, channels), after turning over any that is opposed in phase."""
+    floats = samples.astype(np.float32, copy=False)
+    varying = floats - floats.mean(axis=0) if len(floats) else floats
+    products = (varying.T @ varying).astype(np.float64)
+    energy, loudest = products.diagonal(), products.diagonal().argmax()
+    is_opposed = products[loudest] < _OPPOSED * np.sqrt(energy * energy[loudest])
+    if is_opposed.any():
+        # The first channel keeps its sign, whichever is the loudest in a block.
+        floats = floats * np.where(is_opposed == is_opposed[0], 1, -1).astype(np.float32)
+    return np.asarray(floats.mean(axis=1))
 
 
 def from_array(array: ArrayLike) -> np.ndarray:

@@ -8,10 +8,12 @@ from harken.errors import UtteranceError
 # Programs that write to a pipe cannot know the length, and put 0 or about 2 or 4 GiB.
 _LEAST_PLACEHOLDER = 0x7FFF0000
 _PCM, _EXTENSIBLE = 1, 0xFFFE
+_PLAIN = _PCM, 3, 6, 7  # with floats, A-law and mu-law
 
 
 class WavLayout(NamedTuple):
     is_pcm16: bool
+    is_plain: bool
     channels: int
     rate: int
     start: int
@@ -35,7 +37,8 @@ def wav_layout(data: bytes, name: str) -> WavLayout | None:
             encoding, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", data, position)
             if encoding == _EXTENSIBLE and size >= 26:
                 (encoding,) = struct.unpack_from("<H", data, position + 24)
-            description = (encoding == _PCM and bits == 16 and channels > 0, channels, rate)
+            is_pcm16 = encoding == _PCM and bits == 16 and channels > 0
+            description = is_pcm16, encoding in _PLAIN, channels, rate
         elif kind == b"data" and description:
             only_tags_follow = data[position : position + 4] in (b"LIST", b"id3 ")
             if (size == 0 and not only_tags_follow) or size >= max(present, _LEAST_PLACEHOLDER):

@@ -83,6 +83,7 @@ class Recognizer:
         sample_rate: int | None = None,
         *,
         channel: int | None = None,
+        track: int | None = None,
         hotwords: Hotwords | None = None,
     ) -> Transcript:
         """Transcribe a path, a file's bytes, an open file, or an array at `sample_rate`.
@@ -91,10 +92,11 @@ class Recognizer:
 
         Args:
             channel: of a file, counted from 0; None mixes all.
+            track: of a video's audio tracks, counted from 0; None takes the one that plays.
             hotwords: for this call, besides those of the options: phrases, phrases with weights,
                 or a file.
         """
-        with self._opened(audio, sample_rate, channel) as (samples, rate):
+        with self._opened(audio, sample_rate, channel, track) as (samples, rate):
             return joined(self.transcribe_blocks(samples, rate, hotwords=hotwords))
 
     def transcribe_blocks(
@@ -143,28 +145,30 @@ class Recognizer:
 
     @contextlib.contextmanager
     def _opened(
-        self, audio: Audio, sample_rate: int | None, channel: int | None
+        self, audio: Audio, sample_rate: int | None, channel: int | None, track: int | None = None
     ) -> Iterator[tuple[Iterable[np.ndarray], int]]:
         if isinstance(audio, io.BytesIO):
             audio = audio.getvalue()
         if isinstance(audio, str | bytes | os.PathLike) or hasattr(audio, "read"):
-            with opened(cast(Source, audio)) as recording:
+            with opened(cast(Source, audio), track=track) as recording:
                 yield mono(recording, channel), recording.rate
         elif sample_rate is None:
             raise ConfigError("An array does not tell its rate. Pass sample_rate.")
-        elif channel is not None:
-            raise ConfigError("channel is for files. Pass that channel of the array alone.")
+        elif channel is not None or track is not None:
+            raise ConfigError("channel and track are for files. Pass that part of the array alone.")
         else:
             yield [from_array(audio)], sample_rate
 
     def features(self, audio: Audio, sample_rate: int | None = None) -> np.ndarray:
         """The model's (frames, bins) features of what `transcribe` takes, up to five minutes."""
         with self._opened(audio, sample_rate, None) as (blocks, rate):
-            samples = np.concatenate(list(Resampler(rate, self.sample_rate).through(blocks)))
-        if (seconds := len(samples) / self.sample_rate) > MAX_SECONDS:
-            detail = f"it lasts {seconds:.0f} s and the limit is {MAX_SECONDS}. Cut it at pauses."
-            raise UtteranceError("too long", detail)
-        return self._compute(samples)
+            held, room = [], MAX_SECONDS * self.sample_rate
+            for block in Resampler(rate, self.sample_rate).through(blocks):
+                held.append(block)
+                if (room := room - len(block)) < 0:
+                    detail = f"it lasts over {MAX_SECONDS} s, which is the limit. Cut it at pauses."
+                    raise UtteranceError("too long", detail)
+        return self._compute(np.concatenate(held))
 
     def _compute(self, samples: np.ndarray) -> np.ndarray:
         if not isinstance(self.spec.features, FbankOptions):
