@@ -112,11 +112,8 @@ def features(
     """
     from harken.corpus import write_features
     from harken.corpus.tally import describe_problems
-    from harken.kaldi import specifiers
     from harken.settings import parse_flat_overrides
 
-    if specifiers.is_specifier(out):
-        flags.check_new(specifiers.written_files(out), overwrite)
     with progress("Computing") as advance:
         tally = write_features(
             corpus,
@@ -126,6 +123,7 @@ def features(
             options=parse_flat_overrides(settings or []),
             add_pitch=add_pitch,
             compress=compress,
+            overwrite=overwrite,
             allow_commands=allow_commands,
             on_progress=advance,
             **flags.given(jobs=jobs, ray=ray, max_skipped=max_skipped),

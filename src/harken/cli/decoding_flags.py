@@ -81,6 +81,13 @@ def options_of(decoding: dict[str, Any] | None) -> "harken.DecodeOptions":
     return harken.DecodeOptions.parse(values, "the decoding flags")
 
 
+def files_of(decoding: dict[str, Any] | None) -> list[str | Path]:
+    """The files that the flags name."""
+    return [
+        decoding[name] for name in ("lm", "hotwords", "lexicon") if decoding and name in decoding
+    ]
+
+
 def load(
     model: Path, device: str | None, allow_commands: bool, decoding: dict[str, Any] | None
 ) -> "harken.Recognizer":

@@ -10,6 +10,7 @@ from typing import Annotated
 from typer import Option
 
 import harken
+from harken import files
 from harken.cli import flags
 from harken.cli.output import describe_score, note, result
 from harken.cli.train_command import run_training
@@ -33,14 +34,18 @@ def demo(
 
     Example: harken demo --out my-first-run
     """
-    from harken.evaluation import evaluate, write_results
+    from harken.evaluation import evaluate, report, write_results
 
+    for name in report.FILES:
+        files.Outputs("test", overwrite=True).check(out / "test" / name)
     corpus = Path(str(resources.files("harken"))) / "demo_corpus"
     note("Training on synthetic speech. This takes about two minutes on two cores.")
     train, dev = str(corpus / "train.jsonl"), str(corpus / "dev.jsonl")
     run_training(str(corpus / "recipe.yaml"), [], out, [train], dev, device)
-    evaluation = evaluate(harken.load(out, device), corpus / "test.jsonl")
-    write_results(evaluation, out, out / "test")
+    with files.Outputs("test", overwrite=True) as outputs:
+        outputs.folder(out / "test", report.FILES)
+        evaluation = evaluate(harken.load(out, device), corpus / "test.jsonl")
+        write_results(evaluation, out, out / "test")
     result("\nOn synthetic voices that the model has not heard:\n")
     pairs = list(zip(evaluation.utterances, evaluation.hypotheses, strict=True))
     for utterance, hypothesis in pairs[:: len(pairs) // _EXAMPLES][:_EXAMPLES]:

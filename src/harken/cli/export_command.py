@@ -24,6 +24,7 @@ def export(
     with_lengths: Annotated[
         bool, Option("--with-lengths", help="For a Kaldi network: an input for a batch's lengths.")
     ] = False,
+    overwrite: flags.Overwrite = False,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
     """Write a model as ONNX, for any batch size and length, and check it against PyTorch.
@@ -54,5 +55,5 @@ def export(
         and model.with_name("frame_subsampling_factor").exists()
     ):
         note("This is a chain model: for Kaldi's decoding rate, add frame_subsampling_factor=3.")
-    gap = export_nnet(model, out, with_lengths=with_lengths, **options)
+    gap = export_nnet(model, out, with_lengths=with_lengths, overwrite=overwrite, **options)
     result(f"{out}: ONNX Runtime is within {gap:.1e} of PyTorch on other batch sizes and lengths.")

@@ -1,12 +1,9 @@
 """Arguments and flags that several commands share."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
-
-from harken.errors import DataError
 
 Corpus = Annotated[
     str,
@@ -34,7 +31,9 @@ Columns = Annotated[
         help="Of a table, by name or number; as in text=Satz or audio=2.",
     ),
 ]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace outputs that exist.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace what this command wrote before, and nothing else.")
+]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. [default: CUDA if there is one]")]
 AllowCommands = Annotated[
     bool,
@@ -67,11 +66,3 @@ def columns_of(given: list[str] | None) -> dict[str, str]:
         role.strip().lower(): name.strip()
         for role, _, name in (each.partition("=") for each in given or ())
     }
-
-
-def check_new(outputs: Iterable[Path], overwrite: bool) -> None:
-    """Before the work, not after it."""
-    for path in outputs:
-        if path.is_dir() or (path.exists() and not overwrite):
-            raise DataError(f"{path} exists already. Choose another name, or pass --overwrite.")
-        path.parent.mkdir(parents=True, exist_ok=True)

@@ -50,11 +50,11 @@ def inspect(
         facts = describe_nnet(path)
         text = _describe_nnet(facts)
     else:
-        flags.check_new([html] if html else [], overwrite)
         with progress("Reading") as advance:
             facts = corpus.inspect(
                 path,
                 html=html,
+                overwrite=overwrite,
                 columns=flags.columns_of(column),
                 jobs=jobs,
                 allow_commands=allow_commands,

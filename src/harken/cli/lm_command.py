@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from harken import files
 from harken.cli import flags
 from harken.cli.output import result
 
@@ -26,9 +27,10 @@ def lm(
     from harken.corpus.sentences import read_sentences
     from harken.text import estimate_ngrams, write_arpa
 
-    flags.check_new([out], overwrite)
-    sentences = read_sentences(text, allow_commands)
-    model = estimate_ngrams(map(" ".join, sentences) if characters else sentences, order)
-    write_arpa(model, out)
+    with files.Outputs("lm", [text], overwrite) as outputs:
+        outputs.file(out)
+        sentences = read_sentences(text, allow_commands)
+        model = estimate_ngrams(map(" ".join, sentences) if characters else sentences, order)
+        write_arpa(model, out)
     sizes = enumerate(zip(model.ends, model.ends[1:], strict=False), 1)
     result(f"{out}: " + ", ".join(f"{end - first:,} {n}-grams" for n, (first, end) in sizes))

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from harken import files
 from harken.cli import flags
-from harken.cli.decoding_flags import load, with_decoding_flags
+from harken.cli.decoding_flags import files_of, load, with_decoding_flags
 from harken.cli.output import (
     PARTIAL,
     describe_comparison,
@@ -45,18 +46,23 @@ def test(
     """
     from harken.evaluation import evaluate, report, tuning, write_results
 
-    flags.check_new([out / name for name in report.FILES] if out else [], overwrite)
-    recognizer = load(model, device, allow_commands, decoding)
-    limits = flags.given(
-        normalize=normalize, max_skipped=max_skipped, allow_commands=allow_commands
-    )
-    if tune:
-        if Path(tune).resolve() == Path(corpus).resolve():
-            note("The weights are tuned on the test set itself, so its error rate will flatter.")
-        with progress("Tuning") as advance:
-            tuning.tune(recognizer, tune, on_progress=advance, **limits)
-    with progress("Testing") as advance:
-        evaluation = evaluate(recognizer, corpus, on_progress=advance, **limits)
+    inputs = [corpus, tune, *files_of(decoding)]
+    with files.Outputs("test", inputs, overwrite) as outputs:
+        if out:
+            outputs.folder(out, report.FILES)
+        recognizer = load(model, device, allow_commands, decoding)
+        limits = flags.given(
+            normalize=normalize, max_skipped=max_skipped, allow_commands=allow_commands
+        )
+        if tune:
+            if Path(tune).resolve() == Path(corpus).resolve():
+                note("The weights are tuned on the test set itself, so its WER will flatter.")
+            with progress("Tuning") as advance:
+                tuning.tune(recognizer, tune, on_progress=advance, **limits)
+        with progress("Testing") as advance:
+            evaluation = evaluate(recognizer, corpus, on_progress=advance, **limits)
+        if out:
+            write_results(evaluation, model, out)
     note(evaluation.tally.describe())
     if partial := evaluation.partial:
         note(f"In {len(partial):,} utterances, such as {partial[0]!r}, {PARTIAL}")
@@ -66,7 +72,6 @@ def test(
     else:
         result(f"{describe_score(summary)}\nreal-time factor {summary['rtf']:.4f}")
     if out:
-        write_results(evaluation, model, out)
         note(f"Open {out / 'report.html'} in a browser.")
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -10,8 +11,9 @@ from typer import Argument, Option
 
 from harken import files
 from harken.cli import flags
-from harken.cli.decoding_flags import options_of, with_decoding_flags
+from harken.cli.decoding_flags import files_of, options_of, with_decoding_flags
 from harken.cli.output import PARTIAL, note, result
+from harken.cli.transcript_files import TranscriptFiles, ids_of, names_of
 from harken.errors import ConfigError, DataError
 
 if TYPE_CHECKING:
@@ -49,6 +51,10 @@ def transcribe(
     channel: Annotated[
         str | None, Option(metavar="N|each", help="Counted from 0. [default: all, mixed]")
     ] = None,
+    track: Annotated[
+        int | None,
+        Option(min=0, help="Of a video's audio tracks, from 0. [default: the one that plays]"),
+    ] = None,
     jobs: Annotated[
         int | None, Option(min=1, help="Processes, each with a copy of the model. [default: 1]")
     ] = None,
@@ -70,15 +76,29 @@ def transcribe(
     if "-" in audio and (ray or (jobs or 1) > 1):
         raise typer.BadParameter("Standard input takes neither --jobs nor --ray.")
     options = options_of((decoding or {}) | flags.given(nbest=nbest))
-    transcriber = Transcriber(model, device, options, allow_commands, jobs, ray)
+    transcriber = Transcriber(model, device, options, allow_commands, jobs, ray, track)
     if len(audio) > 1 or not is_listed(audio[0]):
-        paths = [Path(each) for each in audio]
-        raise typer.Exit(_recordings(transcriber, paths, format, channel, out, overwrite))
-    if channel or format not in _CORPUS_FILES:
-        raise typer.BadParameter("A corpus takes no --channel, and gives text, json or ctm.")
-    if target := out and out / _CORPUS_FILES[format]:
-        flags.check_new([target], overwrite)
-    raise typer.Exit(_corpus(transcriber, audio[0], format, target))
+        names = names_of([Path(each) for each in audio])
+        if format in ("srt", "vtt") and not out and (len(names) > 1 or channel == "each"):
+            raise typer.BadParameter(
+                "Subtitles of several recordings or channels need --out FOLDER."
+            )
+        if not out:
+            is_several = len(names) > 1 or any(Path(each).is_dir() for each in audio)
+            raise typer.Exit(_print(transcriber, names, format, channel, is_several))
+        # Its own files of an unfinished recording are replaced; `to_do` guards the finished ones.
+        with files.Outputs("transcribe", [*names, *files_of(decoding)], True) as outputs:
+            outputs.folder(out)
+            status = _write(transcriber, names, format, channel, out, overwrite, outputs)
+        raise typer.Exit(status)
+    if channel or track is not None or format not in _CORPUS_FILES:
+        raise typer.BadParameter(
+            "A corpus takes neither --channel nor --track, and gives text, json or ctm."
+        )
+    with files.Outputs("transcribe", [*audio, *files_of(decoding)], overwrite) as outputs:
+        work = outputs.folder(out, [_CORPUS_FILES[format]]) if out else None
+        status = _corpus(transcriber, audio[0], format, out and out / _CORPUS_FILES[format], work)
+    raise typer.Exit(status)
 
 
 def _check_format(transcriber: "Transcriber", format: Format) -> None:
@@ -86,22 +106,24 @@ def _check_format(transcriber: "Transcriber", format: Format) -> None:
         raise ConfigError("This model has no word times. Choose another --format.")
 
 
-def _corpus(transcriber: "Transcriber", corpus: str, format: Format, target: Path | None) -> int:
-    from harken.corpus.journal import journal_beside
+def _corpus(
+    transcriber: "Transcriber", corpus: str, format: Format, target: Path | None, work: Path | None
+) -> int:
+    from harken.corpus.journal import journal_in
     from harken.corpus.tally import Problem, Tally, describe_problems
     from harken.evaluation.transcripts import as_line
 
     _check_format(transcriber, format)
     tally = Tally()
     writing = files.atomic_write(target) if target else contextlib.nullcontext()
-    with journal_beside(target) as journal, writing as stream:
+    with journal_in(work) as journal, writing as stream:
         for item in transcriber.corpus(corpus, journal):
             if isinstance(item, Problem):
                 tally.problems.append(item)
                 continue
             id, channel, transcript = item
             tally.used += 1
-            text = _render(transcript, format, {"id": id}, as_line(id, ""), channel)
+            text = _render(transcript, format, {"id": id}, id, channel)
             text = f"{as_line(id, transcript.text)}\n" if format == "text" else text
             if stream:
                 stream.write(text.encode())
@@ -112,82 +134,71 @@ def _corpus(transcriber: "Transcriber", corpus: str, format: Format, target: Pat
     return int(bool(tally.problems))
 
 
-def _recordings(
+def _texts(
     transcriber: "Transcriber",
     paths: list[Path],
+    names: dict[Path, Path],
     format: Format,
     channel: str | None,
-    out: Path | None,
-    overwrite: bool,
-) -> int:
-    names, is_each = _names(paths), channel == "each"
-    is_several = len(names) > 1 or any(path.is_dir() for path in paths)
-    if format in ("srt", "vtt") and not out and (len(names) > 1 or is_each):
-        raise typer.BadParameter("Subtitles of several recordings or channels need --out FOLDER.")
-    stems, failed = _stems(names, out) if out else {}, False
+) -> Iterator[tuple[Path, dict[int | None, str]]]:
+    """Each usable recording's text by channel. The others' faults are printed."""
     _check_format(transcriber, format)
-
-    def target(path: Path, number: int | None) -> Path:
-        return Path(
-            f"{stems[path]}{f'.{number}' * is_each}.{'txt' if format == 'text' else format}"
-        )
-
-    def is_kept(path: Path, number: int | None) -> bool:
-        return bool(out) and not overwrite and target(path, number).exists()
-
-    wanted = [path for path in names if not is_kept(path, 0)]
-    if kept := len(names) - len(wanted):
-        note(f"{out} has {kept:,} of the files already. They are kept; --overwrite replaces them.")
-    choice = int(channel) if channel and not is_each else channel
-    for path, found in zip(wanted, transcriber.recordings(wanted, choice), strict=True):
+    ids, choice = ids_of(names), int(channel) if channel and channel != "each" else channel
+    for path, found in zip(paths, transcriber.recordings(paths, choice), strict=True):
         if isinstance(found, str):
             note(f"error: {found}")
-            failed = True
             continue
-        # The first channel's file marks a recording as done, so it is written last.
-        for number, transcript in reversed(found) if out else found:
-            if not transcript.is_complete:
-                note(f"{path}: {PARTIAL}")
-            text = _render(transcript, format, {"file": str(path)}, names[path].stem, number)
-            if not out and text:
-                labels = [path] * is_several + [number] * is_each
+        if not all(transcript.is_complete for _, transcript in found):
+            note(f"{path}: {PARTIAL}")
+        about = {"file": str(path)}
+        yield path, {at: _render(said, format, about, ids[path], at) for at, said in found}
+
+
+def _print(
+    transcriber: "Transcriber",
+    names: dict[Path, Path],
+    format: Format,
+    channel: str | None,
+    is_several: bool,
+) -> int:
+    done = 0
+    for path, texts in _texts(transcriber, list(names), names, format, channel):
+        done += 1
+        for number, text in texts.items():
+            labels = [path] * is_several + [number] * (channel == "each")
+            if text:
                 result(_label(labels) * (format == "text") + text.removesuffix("\n"))
-            elif out and not is_kept(path, number):
-                try:
-                    files.write_text(target(path, number), text)
-                except (IsADirectoryError, FileExistsError, PermissionError) as error:
-                    note(f"error: {target(path, number)}: {error.strerror}. Move it away.")
-                    failed = True
-    return int(failed)
+    return int(done < len(names))
+
+
+def _write(
+    transcriber: "Transcriber",
+    names: dict[Path, Path],
+    format: Format,
+    channel: str | None,
+    out: Path,
+    overwrite: bool,
+    outputs: files.Outputs,
+) -> int:
+    suffix, settings = f".{'txt' if format == 'text' else format}", transcriber.key(channel)
+    targets = TranscriptFiles(names, out, suffix, channel == "each", settings, outputs)
+    wanted, done = targets.to_do(overwrite), 0
+    if kept := len(names) - len(wanted):
+        note(f"{out} has {kept:,} of the files already. They are kept; --overwrite replaces them.")
+    for path, texts in _texts(transcriber, wanted, names, format, channel):
+        try:
+            targets.write(path, texts)
+            done += 1
+        except DataError as error:
+            note(f"error: {error}")
+        except (NotADirectoryError, FileExistsError, PermissionError) as error:
+            note(f"error: {error.filename}: {error.strerror}. Move it away.")
+    note(f"Wrote {done:,} of {len(wanted):,} transcripts to {out}.")
+    return int(done < len(wanted))
 
 
 def _label(labels: list[Any]) -> str:
     return "".join(str(each).replace("\t", " ").replace("\n", " ") + "\t" for each in labels)
-
-
-def _names(paths: list[Path]) -> dict[Path, Path]:
-    """Each recording's name below the folder that was given. An empty folder stands as it is."""
-    from harken.corpus.folders import recordings
-
-    found: dict[Path, Path] = {}
-    for path in paths:
-        inside = (
-            {each: each.relative_to(path) for each in recordings(path)} if path.is_dir() else {}
-        )
-        found |= inside or {
-            path: Path("stdin" if path == Path("-") else path.name.strip(".") or "_")
-        }
-    return found
-
-
-def _stems(names: dict[Path, Path], out: Path) -> dict[Path, Path]:
-    owners: dict[Path, Path] = {}
-    for path, name in names.items():
-        stem = out / name.with_suffix("")
-        if (other := owners.setdefault(stem, path)) != path:
-            raise DataError(f"{other} and {path} would both write {stem}. Rename one.")
-    out.mkdir(parents=True, exist_ok=True)  # fail before the work, not after it
-    return {path: stem for stem, path in owners.items()}
 
 
 def _render(

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from harken import files
 from harken.corpus.clips import ClipLoader
 from harken.corpus.extraction import Extracted, Extractor
-from harken.corpus.journal import journal_beside
+from harken.corpus.journal import journal_in
 from harken.corpus.kaldi_output import FolderWriter, as_key
 from harken.corpus.layouts import Corpus, scan
 from harken.corpus.pool import in_groups, map_in_order
@@ -34,6 +35,7 @@ def write_features(
     options: Mapping[str, Any] | None = None,
     add_pitch: bool = False,
     compress: bool = False,
+    overwrite: bool = True,
     jobs: int | None = None,
     ray: str | None = None,
     max_skipped: float = MAX_SKIPPED,
@@ -49,6 +51,7 @@ def write_features(
             `cmvn.scp`. It is new, or the corpus itself.
         kind: fbank, mfcc, spectrogram or pitch. None: the one in the name of `config`, or fbank.
         config: a Kaldi `.conf` file. `options` go over it.
+        overwrite: whether a wspecifier's files may replace those that an earlier call wrote.
         on_progress: is given the number of utterances read so far.
     """
     out, method = os.fspath(out), _AUTOMATIC_COMPRESSION if compress else None
@@ -62,28 +65,32 @@ def write_features(
     extractor = Extractor.configure(
         kind, Path(config) if config else None, options or {}, add_pitch
     )
-    items = scan(corpus, allow_commands, need_text=False)
-    rate, items = _first_rate(items)
-    extractor = extractor.at_rate(rate)
-    is_folder = Path(corpus, "wav.scp").is_file()
-    warps = _warps(Path(corpus)) if is_folder else {}
-    if warps and "vtln_warp" in extractor.options:
-        raise ConfigError(f"{corpus} has its own spk2warp or utt2warp. Remove that, or vtln_warp.")
-    _log.info("Computing %s", extractor.describe())
-    units = (
-        (number, group, {item.id: warps[item.id] for item in group if item.id in warps})
-        for number, group in enumerate(in_groups(items, _UNIT_UTTERANCES))
-    )
+    is_table, is_folder = specifiers.is_specifier(out), Path(corpus, "wav.scp").is_file()
     tally, keys = Tally(), set()
-    with contextlib.ExitStack() as stack:
-        journal = stack.enter_context(journal_beside(_place_of(out, corpus)))
-        if specifiers.is_specifier(out):
+    with files.Outputs("features", [corpus, config], overwrite or not is_table) as stack:
+        if is_table:
+            work = _claim_table(out, stack)
+        else:
+            original = DataFolder.read(corpus, strict=False) if is_folder else None
+            folder = FolderWriter(Path(out), original, extractor.kind, stack)
+            work = folder.work
+        rate, items = _first_rate(scan(corpus, allow_commands, need_text=False))
+        extractor = extractor.at_rate(rate)
+        warps = _warps(Path(corpus)) if is_folder else {}
+        if warps and "vtln_warp" in extractor.options:
+            raise ConfigError(
+                f"{corpus} has its own spk2warp or utt2warp. Remove that, or vtln_warp."
+            )
+        _log.info("Computing %s", extractor.describe())
+        units = (
+            (number, group, {item.id: warps[item.id] for item in group if item.id in warps})
+            for number, group in enumerate(in_groups(items, _UNIT_UTTERANCES))
+        )
+        journal = stack.enter_context(journal_in(work))
+        if is_table:
             table = TableWriter(out, compression_method=method, allow_commands=allow_commands)
             writer: TableWriter | FolderWriter = stack.enter_context(table)
         else:
-            folder = FolderWriter(
-                Path(out), DataFolder.read(corpus, strict=False) if is_folder else None
-            )
             writer = stack.enter_context(folder.writing(extractor, method))
         results = map_in_order(
             functools.partial(extractor.extract_all, journal),
@@ -110,11 +117,24 @@ def write_features(
     return tally
 
 
-def _place_of(out: str, corpus: Corpus) -> Path | None:
-    """What the finished units are kept beside."""
-    if specifiers.is_specifier(out):
-        return next(iter(specifiers.written_files(out)), None)
-    return Path(out, "feats") if Path(out).resolve() == Path(corpus).resolve() else Path(out)
+def _claim_table(wspecifier: str, outputs: files.Outputs) -> Path | None:
+    """Gives a work folder, unless the table goes to a pipe."""
+    archive, script, *_ = specifiers.parse(wspecifier, writing=True)
+    if archive is not None:
+        works = [outputs.file(Path(name)) for name in (archive, script) if _is_path(name) and name]
+        return next(filter(None, works), None)
+    # A script alone is read: it names a file for each utterance.
+    if not (_is_path(script) and script and Path(script).is_file()):
+        raise ConfigError(f"{wspecifier} needs a file that lists the targets. Or write to ark,scp.")
+    work = outputs.lock(Path(script), is_folder=False)
+    for _, _, target in files.read_keyed_lines(Path(script)):
+        if _is_path(target):
+            outputs.claim(Path(target))
+    return work
+
+
+def _is_path(name: str | None) -> bool:
+    return name not in (None, "", "-") and not str(name).startswith("|")
 
 
 def _write(writer: TableWriter | FolderWriter, key: str, extracted: Extracted) -> None:

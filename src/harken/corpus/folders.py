@@ -5,12 +5,12 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from harken.audio import containers, decoding
+from harken.audio import decoding
 from harken.errors import DataError
 
 # Recordings that cannot be decoded must be reported, not overlooked.
 _UNSUPPORTED = {"gsm", "pcm", "raw"}
-AUDIO_SUFFIXES = decoding.SUFFIXES | containers.SUFFIXES | _UNSUPPORTED
+AUDIO_SUFFIXES = decoding.SUFFIXES | decoding.OTHER_SUFFIXES | _UNSUPPORTED
 
 
 def is_audio(path: Path | str) -> bool:

@@ -2,12 +2,13 @@
 
 import contextlib
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from harken import files
 from harken.audio.samples import to_mono
 from harken.corpus.clips import ClipLoader, by_recording
 from harken.corpus.layouts import Corpus, scan
@@ -25,6 +26,7 @@ def inspect(
     corpus: Corpus,
     *,
     html: str | Path | None = None,
+    overwrite: bool = True,
     columns: Mapping[str, str] | None = None,
     jobs: int | None = None,
     allow_commands: bool = False,
@@ -34,11 +36,31 @@ def inspect(
 
     Args:
         html: a file for a page with the same, and with charts and samples.
+        overwrite: whether that may replace a page that an earlier call wrote.
         columns: of a table, as for `read`.
         on_progress: is given the number of utterances read so far.
     """
+    with files.Outputs("inspect", [corpus], overwrite) as outputs:
+        if html:
+            outputs.file(Path(html))
+        items = scan(corpus, allow_commands, lenient=True, columns=columns)
+        survey, read = _survey(items, jobs, on_progress)
+        if index.is_prepared(corpus):
+            shard_files = [shard.file for shard in index.read_index(corpus)]
+            survey.problems += filter(None, map_in_order(_verify, shard_files, jobs))
+        facts = survey.facts(read)
+        if html:
+            _write_page(Path(html), urls.shown(str(corpus)), survey, facts)
+    return facts
+
+
+def _survey(
+    items: Iterable[Utterance | Problem],
+    jobs: int | None,
+    on_progress: Callable[[int], object] | None,
+) -> tuple[Survey, int]:
+    """With the number of utterances read."""
     survey, read = Survey(), 0
-    items = scan(corpus, allow_commands, lenient=True, columns=columns)
     waiting = deque[list[Utterance | Problem]]()
 
     def sent(unit: list[Utterance | Problem]) -> list[Utterance | Problem]:
@@ -54,13 +76,7 @@ def inspect(
         read += len(results)
         if on_progress:
             on_progress(read)
-    if index.is_prepared(corpus):
-        shard_files = [shard.file for shard in index.read_index(corpus)]
-        survey.problems += filter(None, map_in_order(_verify, shard_files, jobs))
-    facts = survey.facts(read)
-    if html:
-        _write_page(Path(html), urls.shown(str(corpus)), survey, facts)
-    return facts
+    return survey, read
 
 
 def _measure(items: list[Utterance | Problem]) -> list[Measures | Problem]:

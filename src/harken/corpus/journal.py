@@ -86,22 +86,24 @@ class Journal(NamedTuple):
 
 
 @contextlib.contextmanager
-def journal_beside(output: Path | None) -> Iterator[Journal]:
-    """It stays if the block is cut off, but not if it ends, or if a first try finds bad input."""
-    if not output:
+def journal_in(work: Path | None) -> Iterator[Journal]:
+    """A journal in an output's work folder.
+
+    It stays if the block is cut off, but not if it ends, or if a first try finds bad input.
+    """
+    if not work:
         yield Journal(None)
         return
-    output = output.resolve()
-    with files.locked(folder := output.with_name(f".{output.name}.units")):
-        files.remove_partial(output.parent, output.name)
-        is_first = files.is_empty(folder)
-        try:
-            yield Journal(folder)
-        except DataError as error:
-            if is_first and not isinstance(error, UnreachableError):
-                shutil.rmtree(folder, ignore_errors=True)
-            raise
-        shutil.rmtree(folder, ignore_errors=True)
+    (folder := work / "units").mkdir(exist_ok=True)
+    is_first = files.is_empty(folder)
+    try:
+        yield Journal(folder)
+    except BaseException as error:
+        is_bad_input = isinstance(error, DataError) and not isinstance(error, UnreachableError)
+        if files.is_empty(folder) or (is_first and is_bad_input):
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _encode(result: Any, key: str) -> bytes:

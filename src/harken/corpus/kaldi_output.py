@@ -1,26 +1,24 @@
 """Any corpus and its features as a Kaldi data directory."""
 
 import contextlib
-import hashlib
 import logging
 import shlex
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import xxhash
 
 from harken import files
 from harken.corpus.extraction import Extracted, Extractor
 from harken.corpus.utterance import Source, Utterance
-from harken.errors import DataError
 from harken.features import cmvn_stats
 from harken.kaldi import DataFolder, TableWriter
 from harken.kaldi.conf import write_conf
 
 _log = logging.getLogger(__name__)
 _CONF_PREFIX = "harken_"
+# Another program's utt2dur stays true, but these would describe other features.
+_OF_THE_FEATURES = "feats.scp", "cmvn.scp", "utt2num_frames", "frame_shift"
 
 
 def as_key(name: str) -> str:
@@ -33,13 +31,19 @@ class FolderWriter:
 
     Args:
         original: the corpus, if it is a data directory itself. Its tables are carried over.
+
+    Attributes:
+        work: the output's work folder.
     """
 
-    def __init__(self, out: Path, original: DataFolder | None) -> None:
-        self._out, self._original = out.resolve(), original
-        self._in_place = original is not None and original.path.resolve() == self._out
-        if not self._in_place and out.exists() and (not out.is_dir() or any(out.iterdir())):
-            raise DataError(f"{out} is in use. Name a new folder, or remove this one.")
+    def __init__(
+        self, out: Path, original: DataFolder | None, kind: str, outputs: files.Outputs
+    ) -> None:
+        self._out, self._original, self._outputs = out.resolve(), original, outputs
+        self._in_place = original is not None and out.exists() and original.path.samefile(out)
+        self.work = outputs.folder(out) if self._in_place else outputs.new_folder(out)
+        for name in (*_OF_THE_FEATURES, f"conf/{_CONF_PREFIX}{kind}.conf"):
+            outputs.check(out / name)
         self._tables: dict[str, dict[str, str]] = {"utt2num_frames": {}, "utt2dur": {}}
         self._offsets: dict[str, int] = {}
         self._statistics: dict[str, np.ndarray] = {}
@@ -47,11 +51,9 @@ class FolderWriter:
 
     @contextlib.contextmanager
     def writing(self, extractor: Extractor, method: int | None) -> Iterator["FolderWriter"]:
-        place = (
-            contextlib.nullcontext(self._out) if self._in_place else files.atomic_folder(self._out)
-        )
-        with place as folder, tempfile.TemporaryDirectory(".partial", ".", folder) as scratch:
-            features, statistics = Path(scratch, "feats"), Path(scratch, "cmvn")
+        staging = self._outputs.staged(self._out, self.work, ["feats.scp"], recorded=True)
+        with staging as folder:
+            features, statistics = folder / "feats", folder / "cmvn"
             with TableWriter(f"ark:{features}", compression_method=method) as self._archive:
                 yield self
             with TableWriter(f"ark:{statistics}") as archive:
@@ -63,21 +65,23 @@ class FolderWriter:
             self._keep(statistics, speakers, folder)
             self._write_tables(folder)
             self._record(extractor, folder)
+        for earlier in self._out.glob(f"conf/{_CONF_PREFIX}*.conf"):
+            if earlier.stem != _CONF_PREFIX + extractor.kind and self._outputs.is_own(earlier):
+                earlier.unlink()
 
     def _keep(self, archive: Path, offsets: dict[str, int], folder: Path) -> None:
         """Named by its content, so that no script of an earlier run points into other data."""
-        with archive.open("rb") as stream:
-            digest = hashlib.file_digest(stream, xxhash.xxh3_64).hexdigest()[:10]
-        name, script = f"{archive.name}.{digest}.ark", folder / f"{archive.name}.scp"
+        name, script = f"{archive.name}.{files.checksum(archive)[:10]}.ark", f"{archive.name}.scp"
         archive.replace(folder / name)
-        self._tables[script.name] = {key: f"{self._out / name}:{offsets[key]}" for key in offsets}
-        if script.exists():  # as Kaldi's scripts do
-            files.write_bytes(folder / ".backup" / script.name, script.read_bytes())
+        self._tables[script] = {key: f"{self._out / name}:{offsets[key]}" for key in offsets}
+        if (self._out / script).exists() and self._is_free(f".backup/{script}"):  # as Kaldi does
+            files.write_bytes(folder / ".backup" / script, (self._out / script).read_bytes())
+
+    def _is_free(self, name: str) -> bool:
+        return not (self._out / name).exists() or self._outputs.is_own(self._out / name)
 
     def _record(self, extractor: Extractor, folder: Path) -> None:
         files.write_text(folder / "frame_shift", f"{extractor.settings().frame_shift / 1000:g}\n")
-        for earlier in folder.glob(f"conf/{_CONF_PREFIX}*.conf"):
-            earlier.unlink()
         # Kaldi would dither unless told not to.
         options = ({} if extractor.kind == "pitch" else {"dither": 0}) | dict(extractor.options)
         remark = "Three pitch features follow these (--add-pitch)." if extractor.add_pitch else ""
@@ -104,8 +108,9 @@ class FolderWriter:
             )
         if self._in_place:  # the user's own files stay as they are
             kept = {"utt2spk": data.tables.get("utt2spk", {})}
-            missing = {name for name in ("utt2spk", "spk2utt") if not (folder / name).exists()}
-            DataFolder(kept | self._tables, folder).write(folder, only={*self._tables, *missing})
+            missing = {name for name in ("utt2spk", "spk2utt") if not (self._out / name).exists()}
+            names = {*filter(self._is_free, self._tables), *missing}
+            DataFolder(kept | self._tables, folder).write(folder, only=names)
         else:
             DataFolder(data.tables | self._tables, data.path).write(folder)
         speakers = [data.speaker(id) for id in data.utterances]

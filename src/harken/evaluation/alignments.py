@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Literal, get_args
 from urllib.parse import quote
 
-import xxhash
-
 from harken import files
 from harken.corpus.layouts import Corpus
 from harken.corpus.tally import MAX_SKIPPED, SKIPPED_FILE, Problem, Tally
@@ -22,7 +20,6 @@ from harken.recognizer.formats import as_ctm
 
 Format = Literal["ctm", "textgrid", "json"]
 SCORES_FILE = "scores.txt"
-_LONGEST_NAME = 200
 
 
 def align_corpus(
@@ -39,9 +36,11 @@ def align_corpus(
     if not set(formats) <= set(get_args(Format)):
         raise ConfigError(f"formats is {formats!r}. Give a list of: {', '.join(get_args(Format))}.")
     recognizer.spec.description.check_aligns()
-    files.check_free(Path(out))
     tally, scores = Tally(), []
-    with files.atomic_folder(Path(out)) as folder, contextlib.ExitStack() as stack:
+    with (
+        files.new_folder(Path(out), "align", [SCORES_FILE]) as folder,
+        contextlib.ExitStack() as stack,
+    ):
         stream = functools.cache(lambda name: stack.enter_context((folder / name).open("wb")))
         for utterance, alignment in _alignments(recognizer, corpus, tally, allow_commands):
             id, channel = utterance.id, utterance.channel or 0
@@ -52,9 +51,7 @@ def align_corpus(
                 line = json.dumps({"id": id, **alignment.as_dict()}, ensure_ascii=False)
                 stream("alignments.jsonl").write(f"{line}\n".encode())
             for tier in ("words", "tokens") * ("ctm" in formats):
-                stream(f"{tier}.ctm").write(
-                    as_ctm(getattr(alignment, tier), as_line(id, ""), channel).encode()
-                )
+                stream(f"{tier}.ctm").write(as_ctm(getattr(alignment, tier), id, channel).encode())
             if on_progress:
                 on_progress(len(scores))
         tally.check(corpus, max_skipped, "--max-skipped")
@@ -79,12 +76,7 @@ def _alignments(
 
 def _file_name(id: str) -> str:
     """An id may have slashes and dots, and must not choose a folder."""
-    name = quote(id, safe=" ").replace(".", "%2E", id.startswith("."))
-    return (
-        name
-        if len(name) <= _LONGEST_NAME
-        else f"{name[:180]}-{xxhash.xxh3_64_hexdigest(name.encode())}"
-    )
+    return files.shortened(quote(id, safe=" ").replace(".", "%2E", id.startswith(".")))
 
 
 def as_textgrid(alignment: Alignment) -> str:

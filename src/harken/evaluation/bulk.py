@@ -9,8 +9,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
+from harken import files
 from harken.audio.blocks import on_disk, opened
-from harken.corpus.journal import Journal, key_of, stamp
+from harken.corpus.journal import Journal, key_of
 from harken.corpus.layouts import Corpus, scan
 from harken.corpus.pool import in_groups, map_in_order
 from harken.corpus.tally import Problem, Tally
@@ -18,6 +21,7 @@ from harken.corpus.utterance import Utterance
 from harken.errors import DataError
 from harken.evaluation.inputs import groups_of, inputs_of, transcripts_of
 from harken.features.options import StoredOptions
+from harken.models.folder import WEIGHTS_FILE, find_model
 from harken.recognizer import Recognizer, Transcript, load
 from harken.search import DecodeOptions
 
@@ -37,11 +41,27 @@ class Transcriber:
     allow_commands: bool
     jobs: int | None
     ray: str | None
+    track: int | None = None
     _identity: uuid.UUID = field(default_factory=uuid.uuid4)
 
     @property
     def recognizer(self) -> Recognizer:
         return _load(self)
+
+    def key(self, *more: object) -> str:
+        """Changes with the model's content and the settings, and not when the model is moved."""
+        recognizer, named = self.recognizer, ("lm", "hotwords", "lexicon")
+        spec, options = recognizer.spec, recognizer.options
+        used = [Path(path) for name in named if (path := getattr(options, name))]
+        used = [find_model(path) / WEIGHTS_FILE if path.is_dir() else path for path in used]
+        weights = spec.folder.glob("*.onnx") if spec.folder and spec.is_exported else ()
+        used += [*(sorted(weights) or [spec.weights_file]), *spec.files.values()]
+        facts = (
+            [files.checksum(path) for path in used if path.is_file()],
+            (spec.description, spec.features, options.model_dump(exclude=set(named))),
+            (self.track, more),
+        )
+        return xxhash.xxh3_64_hexdigest(ascii(facts).encode())
 
     def recordings(self, paths: list[Path], channel: int | str | None) -> Iterator[Channels | str]:
         """For each, its channels' transcripts or what is wrong with it. `channel` may be `each`."""
@@ -54,10 +74,7 @@ class Transcriber:
         spec = self.recognizer.spec
         is_stored = isinstance(spec.features, StoredOptions)
         items = scan(corpus, self.allow_commands, need_text=False, features=is_stored)
-        used = [self.model, self.options.lm, self.options.hotwords, self.options.lexicon]
-        paths = [Path(each) for each in (*used, spec.folder) if each]
-        stamps = [stamp(each) for path in paths for each in (sorted(path.glob("[!.]*")) or [path])]
-        work = functools.partial(self._utterances, journal, (self.options, stamps))
+        work = functools.partial(self._utterances, journal, self.key())
         units = enumerate(in_groups(items, _UNIT_UTTERANCES))
         for found, problems in self._map(work, units, corpus):
             yield from (Problem(*each) for each in problems)
@@ -76,9 +93,10 @@ class Transcriber:
             with _rereadable(path) as source:
                 numbers: Any = [channel]
                 if channel == "each":
-                    with opened(source, str(path)) as recording:
-                        numbers = range(next((each.shape[1] for each in recording.blocks), 1))
-                return [(at, recognizer.transcribe(source, channel=at)) for at in numbers]
+                    with opened(source, str(path), self.track) as recording:
+                        numbers = range(recording.channels)
+                transcribe = functools.partial(recognizer.transcribe, source, track=self.track)
+                return [(at, transcribe(channel=at)) for at in numbers]
         except DataError as error:
             return str(error) if str(path) in str(error) else f"{path}: {error}"
 

@@ -1,13 +1,12 @@
 """Files of `id words…` lines, as Kaldi writes them."""
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from harken import files, text
 from harken.errors import DataError
+from harken.recognizer.formats import as_field
 from harken.text.normalisation import Normalization
 from harken.text.scoring import lenient
 
@@ -15,9 +14,7 @@ _NAMED_IDS = 5
 
 
 def as_line(id: str, words: str) -> str:
-    """White space in the id is percent-encoded, so that the id stays one field."""
-    key = re.sub(r"[\s\x00-\x1f\x7f]|%(?=[0-9A-F]{2})", lambda found: quote(found[0]), id)
-    return f"{key} {words}".rstrip()
+    return f"{as_field(id)} {words}".rstrip()
 
 
 def write_transcripts(path: Path, transcripts: Iterable[tuple[str, str]]) -> None:

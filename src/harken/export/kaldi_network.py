@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from harken import kaldi
+from harken import files, kaldi
 from harken.errors import DataError
 from harken.export.onnx_files import Inputs, require_extra, write_checked
 
@@ -19,11 +19,13 @@ def export_nnet(
     out: str | os.PathLike[str],
     *,
     with_lengths: bool = False,
+    overwrite: bool = True,
     **options: Any,
 ) -> float:
     """Write what `load_nnet(model, **options)` computes, for any batch size and length.
 
     The inputs are `features`, `ivector` if the network takes one, and `lengths` if asked for.
+    With `overwrite`, the file may replace one that an earlier export wrote.
 
     Returns:
         The largest difference between ONNX Runtime and PyTorch, on sizes that were not traced.
@@ -32,7 +34,13 @@ def export_nnet(
     out = Path(out)
     if out.is_dir() or out.suffix.lower() != ".onnx":
         raise DataError(f"{out} is no .onnx file. After the model, name one such as model.onnx.")
-    network, random = kaldi.load_nnet(model, **options), torch.Generator().manual_seed(0)
+    with files.Outputs("export", [model], overwrite) as outputs:
+        outputs.file(out)
+        return _write(kaldi.load_nnet(model, **options), out, with_lengths)
+
+
+def _write(network: Any, out: Path, with_lengths: bool) -> float:
+    random = torch.Generator().manual_seed(0)
     period = network.options.online_ivector_period
 
     def inputs(batch: int, more_frames: int) -> Inputs:

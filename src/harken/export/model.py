@@ -12,6 +12,8 @@ from harken.errors import ConfigError
 from harken.export import onnx_files
 from harken.export.parts import parts_of
 from harken.importers.opening import open_model
+from harken.models import checksums
+from harken.models.folder import CONFIG_FILE, ModelSpec
 from harken.models.network import load_network
 from harken.recognizer import tuned_weights
 
@@ -33,15 +35,18 @@ def export_model(
         `int8`, that is the root of the mean squared difference, as a share of the outputs' own.
     """
     onnx_files.require_extra()
-    files.check_free(target := Path(out))
-    spec, gaps = open_model(model, allow_commands, family), {}
+    with files.new_folder(Path(out), "export", [CONFIG_FILE]) as folder:
+        return _write(open_model(model, allow_commands, family), folder, int8)
+
+
+def _write(spec: ModelSpec, folder: Path, int8: bool) -> dict[str, float]:
     if not spec.description.exports:
         raise ConfigError(
             f"A {spec.family} model cannot be exported as a folder. docs/using.md lists those that "
             "can; of a Kaldi model, give the final.mdl."
         )
-    network = load_network(spec, "cpu").requires_grad_(False)
-    with files.atomic_folder(target) as folder, torch.random.fork_rng(devices=[]):
+    network, gaps = load_network(spec, "cpu").requires_grad_(False), {}
+    with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         spec.save(folder)
         for name, module, inputs, free_axes, outputs in parts_of(network, spec):
@@ -52,4 +57,5 @@ def export_model(
             )
         if spec.folder and (tuned := spec.folder / tuned_weights.FILE).exists():
             shutil.copyfile(tuned, folder / tuned.name)
+    checksums.write(folder)
     return gaps

@@ -1,6 +1,8 @@
 """Opening what users give us, and writing safely."""
 
 from harken.files.finding import is_file, locate, loosely, open_binary
+from harken.files.locks import locked
+from harken.files.outputs import Outputs, new_folder
 from harken.files.text import (
     ENCODING_VARIABLE,
     GZIP_MARK,
@@ -11,13 +13,17 @@ from harken.files.text import (
     read_text,
 )
 from harken.files.writing import (
-    atomic_folder,
+    MAX_NAME_BYTES,
     atomic_write,
     check_format,
-    check_free,
+    checksum,
+    files_below,
     is_empty,
-    locked,
+    is_stream,
+    move_into,
+    partial_beside,
     remove_partial,
+    shortened,
     write_bytes,
     write_text,
 )

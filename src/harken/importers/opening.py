@@ -9,6 +9,7 @@ from harken import files
 from harken.errors import ConfigError, DataError
 from harken.importers import hub, hub_download, paddle, wenet
 from harken.importers.kaldi_layout import is_experiment
+from harken.models import checksums
 from harken.models.folder import (
     CONFIG_FILE,
     RUN_FILE,
@@ -84,8 +85,22 @@ def import_model(
     """
     from harken.models.network import load_network, write_tensors
 
-    files.check_free(target := Path(out))
-    path = _fetched(Path(source))
+    paths = {"config": config, "graph": graph, "features": features, "extractor": extractor}
+    given: dict[str, Any] = {name: Path(each) for name, each in paths.items() if each}
+    with files.new_folder(Path(out), "import", [CONFIG_FILE]) as folder:
+        spec = _to_import(
+            _fetched(Path(source)), given | ({"settings": settings} if settings else {})
+        )
+        network = load_network(spec, "cpu")
+        if not spec.foreign:
+            spec.description.graph(spec, spec.decode)
+        spec.save(folder)
+        if spec.foreign:
+            write_tensors(folder / WEIGHTS_FILE, network.state_dict())
+        checksums.write(folder)
+
+
+def _to_import(path: Path, given: dict[str, Any]) -> ModelSpec:
     if not (toolkit := toolkit_of(path)) and is_model(path):
         raise DataError(f"{path} is a Harken model already. Use it as it is.")
     if not toolkit and not (path / "final.nnet").exists():
@@ -94,15 +109,4 @@ def import_model(
             f"{path} {fault}. Give a hub model, or the folder of Kaldi's final.mdl, WeNet's "
             "train.yaml or PaddleSpeech's model.yaml."
         )
-    paths = {"config": config, "graph": graph, "features": features, "extractor": extractor}
-    given: dict[str, Any] = {name: Path(each) for name, each in paths.items() if each}
-    spec = _read_foreign(
-        toolkit or "Kaldi", path, given | ({"settings": settings} if settings else {})
-    )
-    network = load_network(spec, "cpu")
-    if not spec.foreign:
-        spec.description.graph(spec, spec.decode)
-    with files.atomic_folder(target) as temporary:
-        spec.save(temporary)
-        if spec.foreign:
-            write_tensors(temporary / WEIGHTS_FILE, network.state_dict())
+    return _read_foreign(toolkit or "Kaldi", path, given)

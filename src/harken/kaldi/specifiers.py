@@ -1,8 +1,6 @@
 """Kaldi's names for tables, such as `ark,t:-` and `ark,scp:feats.ark,feats.scp`."""
 
 import os
-import re
-from pathlib import Path
 from typing import NamedTuple
 
 from harken.errors import ConfigError
@@ -57,17 +55,3 @@ def parse(specifier: str, *, writing: bool) -> Specifier:
         return [off, *(option for option in options if option in (on, off))][-1] == on
 
     return Specifier(*names, last("t", "b"), last("f", "nf"), last("p", "np"))
-
-
-def written_files(wspecifier: str) -> list[Path]:
-    """Without pipes and devices."""
-    archive, script, *_ = parse(wspecifier, writing=True)
-    names = (
-        each for each in (archive, archive and script) if each and each != "-" and each[0] != "|"
-    )
-    return [
-        path
-        for path in map(Path, names)
-        if not re.match(r"/dev/(std|fd/)|/proc/", str(path))
-        and (path.is_file() or not path.exists())
-    ]

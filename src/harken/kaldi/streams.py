@@ -80,12 +80,8 @@ def open_output(name: str) -> Iterator[IO[bytes]]:
     elif name.startswith("|"):
         with _command(name[1:].strip(), reading=False) as stream:
             yield stream
-    elif (path := Path(name)).exists() and (name.startswith("/dev/") or not path.is_file()):
-        with path.open("wb") as stream:
-            yield stream
     else:
-        # Kaldi's recipes spread archives over disks through links that they make beforehand.
-        with files.atomic_write(path.resolve()) as stream:
+        with files.atomic_write(Path(name)) as stream:
             yield stream
 
 

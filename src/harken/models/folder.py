@@ -1,4 +1,4 @@
-"""The model folder: `config.yaml`, `model.safetensors` and the tokenizer."""
+"""The model folder: `config.yaml`, `model.safetensors`, the tokenizer and their checksums."""
 
 import contextlib
 import math
@@ -13,6 +13,7 @@ import safetensors
 
 from harken import files, settings
 from harken.errors import DataError
+from harken.models import checksums
 from harken.models.description import Description, find_family
 from harken.search import DecodeOptions
 from harken.text.tokenizer import TOKENS_FILE, Tokenizer
@@ -97,6 +98,7 @@ class ModelSpec:
         family = find_family(
             config.get("family"), where, allow_commands or config.get("family") == trusted
         )
+        checksums.verify(folder)
         description = family.parse(config.get("model"), where, "model.")
         decode = DecodeOptions.parse(config.get("decode"), where, "decode.")
         named = {key: folder / name for key in _NAMED_BY_OPTIONS if (name := getattr(decode, key))}

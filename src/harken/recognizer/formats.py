@@ -1,8 +1,10 @@
 """A transcript as subtitles, or as CTM."""
 
 import html
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from urllib.parse import quote
 
 from harken.recognizer.transcript import Segment, Transcript, Word
 from harken.text.scripts import join_words
@@ -11,9 +13,14 @@ _LINE_CHARACTERS, _CUE_SECONDS, _PAUSE_SECONDS, _LINGER_SECONDS = 42, 7, 1, 0.5
 _SENTENCE_ENDS = tuple(".?!。？！")
 
 
+def as_field(id: str) -> str:
+    """Percent-encoded where it would split a line's first field, or make the line a comment."""
+    return re.sub(r"[\s\x00-\x1f\x7f]|%(?=[0-9A-F]{2})|^;(?=;)", lambda found: quote(found[0]), id)
+
+
 def as_ctm(words: Sequence[Word], name: str, channel: int = 0) -> str:
     """For each word: the recording, the channel from 1, start, length, word and confidence."""
-    head = f"{'%20'.join(name.split())} {channel + 1}"
+    head = f"{as_field(name)} {channel + 1}"
     return "".join(
         f"{head} {start:.2f} {end - start:.2f} {text} {confidence:.2f}\n"
         for text, start, end, confidence in words

@@ -54,8 +54,8 @@ def lru_cleanup(
     keyfn: Callable[[str], float] = os.path.getctime,
     verbose: bool = False,
 ) -> None:
-    """Delete the oldest files below `cache_dir`, hidden ones apart, until it is within the size."""
-    paths = (path for path in Path(cache_dir).rglob("[!.]*") if path.is_file())
+    """Delete the oldest cached shards below `cache_dir` until they fit. Other files stay."""
+    paths = (path for path in Path(cache_dir).rglob(_ENTRIES) if path.is_file())
     for path in _trim(paths, cache_size, lambda path: keyfn(str(path))):
         if verbose:
             print(f"deleted {path}", file=sys.stderr)

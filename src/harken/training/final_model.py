@@ -1,6 +1,7 @@
 """Choosing the weights for a run's model folder, and writing it."""
 
 import logging
+import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -8,8 +9,10 @@ from typing import NamedTuple
 from torch import Tensor
 
 from harken import files
-from harken.models.folder import WEIGHTS_FILE, ModelSpec
+from harken.models import checksums
+from harken.models.folder import CONFIG_FILE, WEIGHTS_FILE, ModelSpec
 from harken.models.network import Network, write_tensors
+from harken.recognizer import tuned_weights
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +48,20 @@ def write_best(
     network.load_state_dict(last)
     best, _, name = min(results)
     if folder:
-        with files.atomic_folder(folder) as temporary:
-            spec.save(temporary)
-            write_tensors(temporary / WEIGHTS_FILE, candidates[name])
+        _write(spec, candidates[name], folder)
         log.info("Wrote %s from %s: %s", folder, name, measure.shown.format(best))
     return best
+
+
+def _write(spec: ModelSpec, weights: Weights, folder: Path) -> None:
+    """What the user keeps beside the model stays. What describes the earlier weights goes."""
+    (staged := files.partial_beside(folder)).mkdir()
+    try:
+        spec.save(staged)
+        write_tensors(staged / WEIGHTS_FILE, weights)
+        checksums.write(staged)
+        for name in (checksums.FILE, tuned_weights.FILE):
+            (folder / name).unlink(missing_ok=True)
+        files.move_into(folder, staged, [checksums.FILE, CONFIG_FILE])
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)

@@ -1,0 +1,177 @@
+"""The one rule for outputs.
+
+A command replaces only what it made itself, only when asked to, and never one of its inputs. Of two
+runs with one output, the second is refused. A file is checked before the work, and again when the
+result is about to take its place.
+"""
+
+import contextlib
+import functools
+import os
+import shutil
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from harken.errors import DataError
+from harken.files import writing
+from harken.files.ledger import Ledger, Record
+from harken.files.locks import work_folder
+from harken.files.writing import checksum, files_below, is_stream, real
+
+Location = str | os.PathLike[str]
+_STAGED, _FINISHED = "staged", "finished"
+
+
+def _identity(path: Location) -> tuple[int, int] | None:
+    try:
+        status = Path(path).stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+class Outputs(contextlib.ExitStack):
+    """A `with` block in which `atomic_write` keeps to the rule for each file that is claimed.
+
+    Args:
+        command: under which the files are recorded.
+        inputs: what the command was told to read. Files that those name in turn need no listing,
+            since the command did not make them.
+    """
+
+    def __init__(
+        self, command: str, inputs: Iterable[Location | None] = (), overwrite: bool = False
+    ) -> None:
+        super().__init__()
+        self._command, self._overwrite = command, overwrite
+        self._inputs = {found: each for each in inputs if each and (found := _identity(each))}
+        self._ledger = functools.cache(Ledger)
+        self._partial_files = functools.cache(writing.partial_files)
+
+    def file(self, path: Path) -> Path | None:
+        """Lock and claim a file that the user named. Gives its work folder, unless it is a pipe."""
+        self._check_not_read(path)
+        if is_stream(path):
+            return None
+        work = self.lock(path, is_folder=False)
+        self.claim(path, may_be_empty=True)
+        return work
+
+    def folder(self, path: Path, names: Iterable[str] = ()) -> Path:
+        """Lock a folder, and claim these files in it. Gives its work folder."""
+        work = self.lock(path, is_folder=True)
+        if (work / _FINISHED).exists():  # a run was killed while it moved its results in
+            for left in files_below(work / _FINISHED):
+                if os.path.lexists(path / left):
+                    (work / _FINISHED / left).unlink()
+            writing.move_into(path, work / _FINISHED)
+        for name in names:
+            self.claim(path / name)
+        return work
+
+    def new_folder(self, path: Path) -> Path:
+        """Lock a folder that is missing or empty. Gives its work folder."""
+        work = self.folder(path)
+        if not writing.is_empty(path):
+            raise DataError(f"{path} exists already and is not empty. Choose another folder.")
+        return work
+
+    def lock(self, path: Path, is_folder: bool) -> Path:
+        return self.enter_context(work_folder(path, is_folder))
+
+    def claim(self, path: Path, origin: str = "", may_be_empty: bool = False) -> None:
+        """For a file under one of this block's locks.
+
+        Args:
+            origin: a key of what it is made from, for `origin_of`.
+            may_be_empty: it may replace anybody's empty file, such as `mktemp` leaves.
+        """
+        self.check(path, may_be_empty)
+        target = real(path)
+        for leftover in self._partial_files(target.parent).pop(writing.shortened(target.name), ()):
+            leftover.unlink(missing_ok=True)
+
+        def admit(finished: Path) -> None:
+            self.check(path, may_be_empty)
+            record = Record(target.name, self._command, checksum(finished), origin)
+            self._ledger(target.parent).add(record)
+
+        writing.guards[target] = admit
+        self.callback(writing.guards.pop, target, None)
+
+    def check(self, path: Path, may_be_empty: bool = False) -> None:
+        """Raise unless the command may write this file."""
+        self._check_not_read(path)
+        if not path.exists() or is_stream(path):
+            return
+        if not (self.is_own(path) or (may_be_empty and path.is_file() and not path.stat().st_size)):
+            raise DataError(
+                f"{path} exists already, and it is not as `harken {self._command}` wrote it, so it "
+                "is never replaced. Move it away, or choose another name for the output."
+            )
+        if not self._overwrite:
+            raise DataError(f"{path} exists already. Choose another name, or pass --overwrite.")
+
+    def _check_not_read(self, path: Path) -> None:
+        if (found := _identity(path)) in self._inputs and not path.is_char_device():
+            raise DataError(
+                f"{path} is the input {self._inputs[found]}, so it is never replaced. Choose "
+                "another name for the output."
+            )
+
+    def _records(self, path: Path) -> list[Record]:
+        target = real(path)
+        records = self._ledger(target.parent).records(target.name, self._command)
+        return records if path.is_file() else []
+
+    def is_own(self, path: Path) -> bool:
+        """Whether this command wrote the file, nobody has changed it, and it is no input."""
+        records = self._records(path) if _identity(path) not in self._inputs else []
+        return bool(records) and checksum(path) in {each.checksum for each in records}
+
+    def origin_of(self, path: Path) -> str | None:
+        """What this command made the file from, even if a person has corrected it since."""
+        if not (records := self._records(path)):
+            return None
+        found = checksum(path)
+        return ([each for each in records if each.checksum == found] or records)[-1].origin
+
+    @contextlib.contextmanager
+    def staged(
+        self, folder: Path, work: Path, last: Collection[str] = (), recorded: bool = False
+    ) -> Iterator[Path]:
+        """A place for files that move into a locked `folder` when the block ends well.
+
+        Args:
+            last: the files by which a reader knows that the folder is complete.
+            recorded: a later run may replace them.
+        """
+        shutil.rmtree(staged := work / _STAGED, ignore_errors=True)
+        staged.mkdir()
+        try:
+            yield staged
+        except BaseException:
+            shutil.rmtree(staged, ignore_errors=True)
+            raise
+        names = files_below(staged)
+        try:
+            for name in names:
+                there = folder / name
+                if not (there.is_file() and checksum(there) == checksum(staged / name)):
+                    self.check(there)
+        except DataError as error:
+            raise DataError(f"{error} Until the next run, the results are in {staged}.") from None
+        for name in names if recorded else ():
+            record = Record(name.name, self._command, checksum(staged / name))
+            self._ledger(real((folder / name).parent)).add(record)
+        writing.move_into(folder, staged.rename(work / _FINISHED), last)
+
+
+@contextlib.contextmanager
+def new_folder(path: Path, command: str, last: Collection[str] = ()) -> Iterator[Path]:
+    """A place for the files of a missing or empty folder, which move there if all goes well."""
+    with (
+        Outputs(command) as outputs,
+        outputs.staged(path, outputs.new_folder(path), last) as staged,
+    ):
+        yield staged
