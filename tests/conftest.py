@@ -9,10 +9,21 @@ from types import SimpleNamespace
 import pytest
 
 from harken.cli import main
-from harken.shards import remote
+from harken.shards import http_client
+from tests.guard import sitecustomize as guard
 from tests.kaldi import programs
 from tests.servers import FlakyServer
 from tests.tones import TINY, write_corpus
+
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(guard.__file__).parent), os.environ.get("PYTHONPATH")])
+)
+
+
+@pytest.fixture(autouse=True)
+def _downloads(request, monkeypatch):
+    if request.node.get_closest_marker("downloads"):
+        monkeypatch.setenv(guard.LIFTED, "1")
 
 
 @pytest.fixture(scope="session")
@@ -77,9 +88,8 @@ def own_cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("HARKEN_RETRIES", "2")
-    monkeypatch.setattr(remote, "_FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(http_client, "_BACKOFF_SECONDS", 0.001)
     flaky = FlakyServer()
     yield flaky
     flaky.stop()

@@ -4,10 +4,19 @@ import functools
 import importlib
 import logging
 from types import ModuleType
+from typing import Self
+
+from harken.redaction import redacted
 
 
 class HarkenError(Exception):
-    """The input or the machine is at fault. Commands print the message and exit with 1."""
+    """The input or the machine is at fault. Commands print the message and exit with 1.
+
+    Credentials are taken out of the message, so it may name any URL.
+    """
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(redacted(each) if isinstance(each, str) else each for each in args))
 
 
 class ConfigError(HarkenError, ValueError):
@@ -30,11 +39,13 @@ class UtteranceError(DataError):
     def __init__(self, reason: str, detail: str, id: str | None = None) -> None:
         super().__init__(reason, detail, id)
         self.reason = reason
-        self.detail = detail
+        self.detail = redacted(detail)
         self.id = id
 
     def __str__(self) -> str:
-        return self.detail if self.id is None else f"utterance {self.id!r}: {self.detail}"
+        if self.id is None:
+            return self.detail
+        return f"utterance {redacted(self.id)!r}: {self.detail}"
 
 
 class TrainingError(HarkenError):
@@ -45,8 +56,28 @@ class ShardError(DataError):
     """A shard is missing, cut short or damaged, so that what follows in it cannot be read."""
 
 
+class MissingError(ShardError):
+    """There is no such file."""
+
+
 class UnreachableError(ShardError):
-    """A server did not answer in any of the tries. It may later."""
+    """A server did not give a file. It may later, so the file does not count as bad data."""
+
+
+class DeniedError(UnreachableError):
+    """A server refused a request."""
+
+    @classmethod
+    def of(cls, url: str, answer: object) -> Self:
+        return cls(
+            f"{url}: the server refused ({answer}). Renew your credentials, check your rights and "
+            "the name, and repeat the command. S3 also refuses a file that does not exist."
+        )
+
+
+def install_advice(extra: str) -> str:
+    """Harken is not on PyPI, where its name may lead to a stranger's package."""
+    return f"In your clone of Harken, run: pip install '.[{extra}]'"
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
@@ -54,10 +85,10 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise ConfigError(f"{purpose} needs {module}. Run: pip install 'harken[{extra}]'") from None
+        raise ConfigError(f"{purpose} needs {module}. {install_advice(extra)}") from None
 
 
 @functools.cache
 def warn_once(message: str) -> None:
     """For what is noticed each time that something is opened."""
-    logging.getLogger("harken").warning("%s", message)
+    logging.getLogger("harken").warning("%s", redacted(message))

@@ -1,6 +1,7 @@
 """Typed settings: read from YAML, changed by KEY=VALUE, checked once."""
 
 import difflib
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, get_args
@@ -174,3 +175,13 @@ def _load_yaml(text: str, where: str) -> Any:
     raise ConfigError(
         f"{where}: over {_DEEPEST} deep or {_MOST_VALUES:,} values. Check its aliases."
     )
+
+
+def number_from_environment(name: str, default: float) -> float:
+    text = os.environ.get(name) or str(default)
+    try:
+        if 0 <= float(text) < float("inf"):
+            return float(text)
+    except ValueError:
+        pass
+    raise ConfigError(f"{name} is {text!r}. Set it to a number, such as {default:g}.")

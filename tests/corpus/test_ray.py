@@ -29,13 +29,10 @@ for _ in sys.stdin:
 cluster.shutdown()
 """
 LOOPBACK = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(),
     "RAY_health_check_initial_delay_ms": "0",
     "RAY_health_check_period_ms": "500",
-    "no_proxy": "127.0.0.1",
 }
 
 
@@ -118,4 +115,4 @@ def test_no_cluster_and_no_extra_are_named(tones, harken_cli, tmp_path, monkeypa
         command = "prepare", tones.dev, tmp_path, "--ray", f"127.0.0.1:{silent.getsockname()[1]}"
         assert "Cannot join Ray" in harken_cli(*command, status=1).err
         monkeypatch.setitem(sys.modules, "ray", None)
-        assert "harken[ray]" in harken_cli(*command, status=1).err
+        assert "pip install '.[ray]'" in harken_cli(*command, status=1).err

@@ -79,4 +79,4 @@ def test_refusals(harken_cli, tmp_path, monkeypatch):
     assert "unknown key" in harken_cli("export", model, "m.onnx", "with_lengths=1", status=1).err
     assert "holds no config.yaml" in harken_cli("export", tmp_path, "m.onnx", status=1).err
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    assert "harken[onnx]" in harken_cli("export", model, tmp_path / "m.onnx", status=1).err
+    assert "pip install '.[onnx]'" in harken_cli("export", model, tmp_path / "m.onnx", status=1).err

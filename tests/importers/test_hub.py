@@ -178,41 +178,26 @@ def test_a_configuration_cannot_choose_code(ctc, tmp_path):
 def test_a_missing_extra_is_named(ctc, harken_cli, tmp_path, monkeypatch):
     for name in ("transformers", "huggingface_hub"):
         monkeypatch.setitem(sys.modules, name, None)
-    for model in (ctc, "some/model"):
-        assert (
-            "pip install 'harken[hub]'"
-            in harken_cli("import", model, tmp_path / "out", status=1).err
-        )
+    for model in (ctc, "some/ctc"):
+        assert "pip install '.[hub]'" in harken_cli("import", model, tmp_path / "out", status=1).err
 
 
 def test_an_id_is_fetched_once_and_faults_of_the_hub_get_one_line(ctc, tmp_path):
     class Hub(http.server.BaseHTTPRequestHandler):
+        """A mirror that lists no files, with a model that has no tokenizer_config.json."""
+
         def do_HEAD(self):
-            path = self.path.partition("?")[0]
-            listed = [
-                {
-                    "type": "file",
-                    "path": each.name,
-                    "rfilename": each.name,
-                    "size": each.stat().st_size,
-                    "oid": "0",
-                }
-                for each in ctc.iterdir()
-            ]
-            data = json.dumps(
-                listed
-                if "/tree/" in path
-                else {"id": "our/model", "sha": "a" * 40, "siblings": listed}
-            ).encode()
-            if "/resolve/" in path:
-                data = (ctc / path.rpartition("/")[2]).read_bytes()
-            self.send_response(200 if "our/model" in path else 404)
+            path = ctc / self.path.rpartition("/")[2]
+            is_there = path.is_file() and path.name != "tokenizer_config.json"
+            fault = "EntryNotFound" if "our/ctc/resolve/" in self.path else "RepoNotFound"
+            data = path.read_bytes() if is_there else b""
+            self.send_response(200 if is_there and fault != "RepoNotFound" else 404)
             headers = {
                 "X-Repo-Commit": "a" * 40,
                 "ETag": f'"{abs(hash(data))}"',
                 "Content-Length": len(data),
             }
-            for name, value in (headers | {"X-Error-Code": "RepoNotFound"}).items():
+            for name, value in (headers | {"X-Error-Code": fault}).items():
                 self.send_header(name, str(value))
             self.end_headers()
             return data
@@ -222,7 +207,6 @@ def test_an_id_is_fetched_once_and_faults_of_the_hub_get_one_line(ctc, tmp_path)
 
     def run(id):
         own = {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
-        own |= {"no_proxy": "127.0.0.1", "HF_HUB_DISABLE_TELEMETRY": "1"}
         command = "from harken.importers.opening import *; import harken\n"
         command += (
             f"try: print(open_model({id!r}).family)\nexcept harken.HarkenError as e: print(e)"
@@ -239,14 +223,15 @@ def test_an_id_is_fetched_once_and_faults_of_the_hub_get_one_line(ctc, tmp_path)
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        assert run("our/model") == "wav2vec2\n"
-        assert "neither a folder here nor" in run("no/model")
+        assert run("our/ctc") == "wav2vec2\n"
+        assert "neither a folder here nor" in run("no/ctc")
         server.shutdown()
-    assert run("our/model") == "wav2vec2\n"
+    assert run("our/ctc") == "wav2vec2\n"
     assert "Check the name and the network" in run("our/other")
 
 
 @pytest.mark.full
+@pytest.mark.downloads
 @pytest.mark.parametrize("id", ["facebook/wav2vec2-base-960h", "openai/whisper-tiny"])
 @torch.no_grad()
 def test_published_models_give_the_transcripts_of_transformers(id):

@@ -8,10 +8,8 @@ from harken.serve import Limits, make_server
 
 
 @pytest.fixture
-def serve(trained_run, monkeypatch):
+def serve(trained_run):
     """Starts a server on loopback, and gives its `host:port`."""
-    for name in ("no_proxy", "NO_PROXY"):
-        monkeypatch.setenv(name, "127.0.0.1")
     with contextlib.ExitStack() as stack:
 
         def start(model=trained_run, api_key=None, **limits):

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -21,6 +22,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import harken
+from harken.recognizer import Stream
 from harken.serve import make_app
 from tests.importers.hub_models import write_whisper
 from tests.recognizer.test_long_recordings import talk
@@ -252,3 +254,23 @@ def test_the_key_holds_where_the_application_is_mounted(trained_run):
     assert [client.get(f"/speech/{each}").status_code for each in ("", "health")] == [200, 200]
     key = {"Authorization": "Bearer secret"}
     assert client.post(f"/speech{ROUTE}", files=file, headers=key).json() == {"text": "do"}
+
+
+def test_decoding_stops_when_a_streams_client_has_gone(serve, monkeypatch):
+    gone, calls, accept = threading.Event(), [], Stream.accept
+
+    def slowly(self, samples):
+        calls.append(gone.wait(60))
+        time.sleep(0.01)
+        return accept(self, samples)
+
+    monkeypatch.setattr(Stream, "accept", slowly)
+    address = serve(connections=1)
+    with connect(f"ws://{address}/v1/stream") as stream:
+        for _ in range(1000):
+            stream.send(bytes(640))  # silence, to which the server answers nothing
+    gone.set()
+    while fetch(address, "/metrics")[1].count(b"harken_connections 1"):
+        time.sleep(0.01)
+    time.sleep(0.3)
+    assert len(calls) <= 2

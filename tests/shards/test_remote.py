@@ -1,6 +1,8 @@
 import multiprocessing
 import os
+import shutil
 import time
+from urllib.parse import quote
 
 import boto3
 import pytest
@@ -10,6 +12,7 @@ from moto.server import ThreadedMotoServer
 from harken import corpus
 from harken import streamdata as sd
 from harken.errors import ConfigError, DataError, ShardError, UnreachableError
+from harken.shards import storage
 from tests.archives import archive, keys_of, members, write_shards
 from tests.tones import TINY
 
@@ -135,12 +138,13 @@ def test_processes_share_the_cache_even_while_it_evicts(server, tmp_path, size):
     assert len(server.requests) == 4 if size < 0 else len(list(tmp_path.glob("*.shard"))) <= 1
 
 
-def test_lru_cleanup_deletes_the_oldest_until_the_rest_fit(tmp_path):
-    for age, name in enumerate("bca"):
+def test_lru_cleanup_deletes_the_oldest_of_its_own_until_the_rest_fit(tmp_path):
+    names = ["mine.shard", *(f"{digit * 32}-{digit * 16}.shard" for digit in "bca")]
+    for age, name in enumerate(names):
         (tmp_path / name).write_bytes(bytes(10))
         os.utime(tmp_path / name, (age, age))
     sd.lru_cleanup(tmp_path, 19, os.path.getmtime)
-    assert [path.name for path in tmp_path.iterdir()] == ["a"]
+    assert {path.name for path in tmp_path.iterdir()} == {names[0], names[-1]}
     assert sd.pipe_cleaner("pipe:curl -s 'https://h/a.tar' | cat") == "https://h/a.tar"
     assert sd.pipe_cleaner("a.tar") == "a.tar"
 
@@ -165,7 +169,9 @@ def test_a_wrong_remote_shard_is_skipped_by_name_and_a_dead_server_stops(
 ):
     corpus.prepare(tones.test, server.url, shard_size=10, jobs=1)
     server.files["/shard-000001.tar"] = server.files["/shard-000000.tar"]
-    loader = sd.ShardLoader(server.url, FBANK)
+    with pytest.raises(DataError, match="More than 20% .* max_skipped"):
+        list(sd.ShardLoader(server.url, FBANK))
+    loader = sd.ShardLoader(server.url, FBANK, max_skipped=0.5)
     assert len(ids_of(loader)) == len(loader.tally.problems) == 10
     assert "shard-000001.tar differs from its index" in loader.tally.problems[0].detail
     assert corpus.inspect(server.url, jobs=1)["problems"][-1]["id"] == "shard-000001.tar"
@@ -196,6 +202,71 @@ def test_an_upload_is_tried_again(server):
     assert keys_of(sd.WebDataset(f"{server.url}/up.tgz")) == ["a"]
 
 
+def test_an_upload_follows_a_307_and_is_not_lost_to_a_303(server):
+    server.faults, server.fault_headers = [307], {"Location": "/there"}
+    storage.write_bytes(f"{server.url}/here", SHARD)
+    assert server.files == {"/there": SHARD}
+    server.faults = [303]
+    with pytest.raises(ShardError, match="nothing was stored"):
+        storage.write_bytes(f"{server.url}/here", b"other")
+
+
+def test_retry_after_is_obeyed(server, url, monkeypatch):
+    monkeypatch.setattr(time, "sleep", (pauses := []).append)
+    server.faults, server.fault_headers = [429], {"Retry-After": "7"}
+    assert storage.read_bytes(url) == SHARD and 7 in pauses
+
+
+@pytest.mark.parametrize("count", [3000, len(SHARD)])
+def test_a_chunked_download_goes_on_where_it_broke(server, url, count):
+    server.chunks, server.always = True, ("drop", count)
+    assert storage.read_bytes(url) == SHARD
+    assert server.requests[1] == ("/a.tar", count)
+
+
+def test_the_names_in_an_index_are_percent_encoded(server, tones, tmp_path):
+    corpus.prepare(tones.dev, tmp_path / "ours", jobs=1)
+    (folder := tmp_path / "theirs").mkdir()
+    (tmp_path / "ours/shard-000000.tar").rename(folder / "é #1? 100%.tar")
+    corpus.prepare(folder, folder, jobs=1)
+    server.files = {quote(f"/my set/{each.name}"): each.read_bytes() for each in folder.iterdir()}
+    assert len(ids_of(sd.ShardLoader(f"{server.url}/my set", FBANK))) == 12
+
+
+def test_403_may_mean_missing_when_writing_but_never_means_bad_data(server, tones):
+    server.missing = 403  # as S3 answers whoever may not list the bucket
+    assert corpus.prepare(tones.dev, f"{server.url}/set", shard_size=2, jobs=1).used == 12
+    server.files["/set/shard-000003.tar"] = 403
+    with pytest.raises(UnreachableError, match="credentials"):
+        list(sd.ShardLoader(f"{server.url}/set", FBANK))
+    with pytest.raises(UnreachableError, match="credentials"):
+        list(corpus.read(f"{server.url}/absent"))
+    before, server.always = server.files["/set/shard-000000.tar"], 403
+    with pytest.raises(UnreachableError):
+        corpus.prepare(tones.test, f"{server.url}/set", jobs=1)
+    assert server.files["/set/shard-000000.tar"] == before
+
+
+@pytest.mark.parametrize("name", ["set", "set/shard-00000{0..2}.tar"])
+def test_a_run_whose_signature_expired_resumes_with_a_new_one(
+    name, server, tones, harken_cli, tmp_path, own_cache
+):
+    def train(signature, steps, status=0):
+        shutil.rmtree(own_cache, ignore_errors=True)
+        corpora = "--train", f"{server.url}/{name}?sig={signature}", "--dev", tones.dev
+        settings = *TINY, f"train.max_steps={steps}"
+        return harken_cli(
+            "train", "u2-small", *corpora, "--out", tmp_path, *settings, status=status
+        )
+
+    corpus.prepare(tones.test, f"{server.url}/set", shard_size=7, jobs=1)
+    server.wants_query = "sig=old"
+    train("old", 1)
+    server.wants_query = "sig=new"
+    assert "Renew your credentials" in train("old", 3, status=1).err
+    assert "Resuming after step 1" in train("new", 3).err
+
+
 @pytest.fixture
 def bucket(monkeypatch):
     moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
@@ -205,8 +276,6 @@ def bucket(monkeypatch):
         "AWS_ACCESS_KEY_ID": "testing",
         "AWS_SECRET_ACCESS_KEY": "testing",
         "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "no_proxy": "127.0.0.1",
     }.items():
         monkeypatch.setenv(name, value)
     s3fs.S3FileSystem.clear_instance_cache()
@@ -220,7 +289,7 @@ def test_s3_serves_preparing_streaming_training_and_testing(bucket, tones, tmp_p
     pattern = bucket + "/set/shard-00000{0..2}.tar"
     loader = sd.WebLoader(sd.WebDataset(pattern), batch_size=None, num_workers=2)
     assert sorted(keys_of(loader)) == sorted(f"u{number}" for number in range(20))
-    corpora = ["--train", f"{bucket}/set", "--dev", pattern]
+    corpora = ["--train", f"{bucket}/set", "--dev", pattern, "data.duplicates=keep"]
     done = harken_cli(
         "train", "u2-small", *corpora, "--out", tmp_path, *TINY, "train.epochs=2", "data.workers=2"
     )

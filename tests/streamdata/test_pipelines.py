@@ -277,3 +277,18 @@ def test_three_shards_on_two_real_ranks_finish_together(tmp_path, harken_cli, mo
     assert (len(second["streamed"]), first["repeated"], second["repeated"]) == (7, 0, 5)
     assert len(first["indexed"]) == len(second["indexed"])
     assert sorted(id for batch in first["indexed"] + second["indexed"] for id in batch) == keys
+
+
+def test_ranks_do_not_read_the_same_shards_unless_told_to(tmp_path, monkeypatch):
+    pattern, keys = write_shards(tmp_path, [1, 1])
+    monkeypatch.setenv("WORLD_SIZE", "2")
+
+    def read(*stages):
+        return keys_of(
+            sd.DataPipeline(sd.SimpleShardList(pattern), *stages, sd.tarfile_to_samples())
+        )
+
+    with pytest.raises(ConfigError, match="All 2 ranks .* split_by_node"):
+        read(sd.split_by_worker)
+    assert read(sd.split_by_node) == keys[:1]
+    assert read(sd.same_on_every_node) == keys_of(sd.WebDataset(pattern, nodesplitter=None)) == keys

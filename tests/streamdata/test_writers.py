@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 import tarfile
 import time
 
@@ -113,3 +115,16 @@ def test_loud_audio_is_not_clipped_and_a_forgotten_writer_warns(tmp_path):
         assert soundfile.read(tar.extractfile("a.wav"))[0].tolist() == [1.5] * 50
     with pytest.warns(UserWarning, match="never closed"):
         sd.TarWriter(tmp_path / "b.tar").write({"__key__": "a", "txt": "a"})
+
+
+def test_a_writer_that_is_never_closed_keeps_its_last_shard(tmp_path):
+    code = """
+from harken import streamdata as sd
+shards = sd.ShardWriter("%d.tar", maxcount=2, post=print)
+for key in "abc":
+    shards.write({"__key__": key, "txt": "hi"})
+sd.TarWriter("dropped.tgz").write({"__key__": "d", "txt": "hi"})
+"""
+    said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert said.split() == ["0.tar", "1.tar"]
+    assert keys_of(sd.WebDataset(sorted(tmp_path.iterdir()))) == list("abcd")

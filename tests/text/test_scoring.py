@@ -92,3 +92,21 @@ def test_each_character_is_a_word_where_none_are_spaced(reference, hypothesis, e
     tokenizer = make_tokenizer([reference])
     assert tokenizer.units == "characters"
     assert tokenizer.decode(tokenizer.encode(reference)) == reference
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_long_talk_has_jiwers_count_and_an_alignment_that_shows_it(seed):
+    draw = random.Random(seed)
+    said = [str(draw.randrange(draw.choice([3, 500]))) for _ in range(draw.randrange(300, 3000))]
+    heard = list(said)
+    for _ in range(draw.randrange(200)):
+        at, most = draw.randrange(len(heard) + 1), draw.choice([2, 2, 2, 2, 2, 400])
+        heard[at : at + draw.randrange(most)] = draw.choices(
+            ["0", "x", "y"], k=draw.randrange(most)
+        )
+    errors, theirs = count_errors(said, heard), jiwer.process_words(" ".join(said), " ".join(heard))
+    assert errors.total == theirs.substitutions + theirs.deletions + theirs.insertions
+    pairs = align(said, heard)
+    assert [[word for word in side if word] for side in zip(*pairs, strict=True)] == [said, heard]
+    assert sum(bool(one and other and one != other) for one, other in pairs) == errors.substitutions
+    assert sum(one != other for one, other in pairs) == errors.total

@@ -10,10 +10,14 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
+from torch.distributed import HashStore
 
 from harken.models.network import read_tensors
+from harken.training import ranks
+from harken.training.interrupts import deferred_interrupts
 from tests.tones import TINY, read_manifest, write_corpus
 
 ENVIRONMENT = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else os.environ
@@ -208,3 +212,35 @@ def test_a_run_on_two_nodes_survives_the_loss_of_one(tones, tmp_path):
     assert log.read_text().count("120 read = 120 used + 0 skipped; ") >= 8
     steps = [json.loads(line)["step"] for line in (run / "metrics.jsonl").read_text().splitlines()]
     assert steps == list(range(1, len(steps) + 1)) and (run / "model/model.safetensors").exists()
+
+
+def test_sigterm_to_every_process_still_saves(tones, tmp_path):
+    """Slurm signals them all, and torchrun then signals its ranks again."""
+    settings = "train.epochs=999", "train.log_every=1", "train.checkpoint_every=9999"
+    arguments = training(tones.train, tones.dev, tmp_path, *settings, "data.workers=1")
+    command = [*torchrun(free_port(), "--nproc-per-node=2"), "-m", "harken", *map(str, arguments)]
+    with subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True) as process:
+        while not any(path.stat().st_size for path in tmp_path.glob("metrics.jsonl")):
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.01)
+        launcher = psutil.Process(process.pid)
+        for each in (*launcher.children(recursive=True), launcher):
+            each.terminate()
+        assert "Saved after step" in process.communicate(timeout=120)[1]
+
+
+def test_only_a_second_ctrl_c_interrupts_at_once():
+    with deferred_interrupts() as requested:
+        for number in (signal.SIGTERM, signal.SIGTERM, signal.SIGINT):
+            signal.raise_signal(number)
+        assert requested.is_set()
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+
+
+def test_the_gradients_group_waits_as_long_as_the_manual_says(monkeypatch):
+    given = {}
+    monkeypatch.setattr(ranks.distributed, "rendezvous", lambda _: iter([(HashStore(), 0, 2)]))
+    monkeypatch.setattr(ranks.distributed, "init_process_group", lambda _, **own: given.update(own))
+    ranks._join("nccl", 2)
+    assert given["timeout"].total_seconds() == 30 * 60

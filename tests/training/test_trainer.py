@@ -284,3 +284,42 @@ def test_a_gpu_learns_the_tones_and_the_cpu_agrees_with_it(tones, tmp_path):
         for device in ("cuda", "cpu")
     )
     assert on_gpu.score.wer < 5 and on_gpu.hypotheses == on_cpu.hypotheses
+
+
+def test_resuming_notices_a_recording_that_changed_but_kept_its_size(tones, tmp_path):
+    train, run = write_corpus(tmp_path / "data", 20, seed=7), tmp_path / "run"
+    trainer(tones, run, "train.max_steps=1", train=[train]).run()
+    moved = shutil.copytree(train.parent, tmp_path / "moved") / train.name
+    trainer(tones, run, "train.max_steps=2", train=[moved]).run()
+    path = moved.with_name("u5.wav")
+    data, status = path.read_bytes(), path.stat()
+    path.write_bytes(data[:-2] + bytes([data[-2] ^ 1, data[-1]]))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    with pytest.raises(DataError, match=r"u5\.wav has changed"):
+        trainer(tones, run, "train.max_steps=3", train=[moved]).run()
+
+
+@pytest.mark.parametrize(
+    ("fault", "message", "dropped"),
+    [("dev", "'copy', are in the dev set", 1), ("text", "'u0' and 'copy' are the same", 2)],
+)
+def test_a_recording_in_the_dev_set_or_with_two_transcripts_stops_a_run(
+    fault, message, dropped, tones, tmp_path
+):
+    records = read_manifest(train := write_corpus(tmp_path / "data", 20, seed=7))
+    shutil.copy((tones.dev if fault == "dev" else train).with_name("u0.wav"), tmp_path / "copy.wav")
+    write_manifest(train, [*records, {"id": "copy", "audio_filepath": "../copy.wav", "text": "x"}])
+    with pytest.raises(DataError, match=message):
+        trainer(tones, tmp_path / "run", train=[train]).setup()
+    (dropping := trainer(tones, tmp_path / "run", "data.duplicates=drop", train=[train])).setup()
+    assert len(dropping.data.train.problems) == dropped
+    assert "copy" not in [entry.id for entry in dropping.data.train.entries()]
+
+
+def test_a_held_out_recording_takes_its_copies_along(tones, tmp_path):
+    records = read_manifest(train := write_corpus(tmp_path / "data", 30, seed=7))
+    copies = [each | {"id": f"copy-{each['id']}", "speaker": None} for each in records]
+    write_manifest(train, records + copies)
+    (run := trainer(tones, tmp_path / "run", train=[train], dev=None)).setup()
+    train, dev = ({each.xxh3 for each in own.entries()} for own in (run.data.train, run.data.dev))
+    assert dev and not train & dev

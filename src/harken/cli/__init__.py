@@ -1,11 +1,9 @@
 """The `harken` command. Each command imports what it needs when it runs, so help is instant."""
 
-import contextlib
 import logging
 import os
 import signal
 import sys
-from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -26,6 +24,7 @@ from harken.cli import (
     transcribe_command,
 )
 from harken.cli.output import LogHandler, note
+from harken.cli.signals import handling_signals
 
 app = typer.Typer(
     help="From recordings and transcripts to a tested speech recogniser. Start with `harken demo`.",
@@ -72,23 +71,14 @@ def _options(
         os.environ[files.ENCODING_VARIABLE] = encoding  # so that workers know it too
 
 
-@contextlib.contextmanager
-def _terminating_as_ctrl_c() -> Iterator[None]:
-    """So that a scheduler's SIGTERM leaves no half-written file."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
-
-
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when done, 1 if the input or the machine is at fault, 2 for a wrong call."""
     log = logging.getLogger("harken")
     log.handlers, log.propagate = [LogHandler()], False
     log.setLevel(logging.INFO)
     try:
-        with _terminating_as_ctrl_c():
+        # So that a scheduler's SIGTERM, like Ctrl-C, leaves no half-written file.
+        with handling_signals(signal.default_int_handler, signal.SIGTERM):
             app(
                 train_command.spread_corpora(sys.argv[1:] if arguments is None else arguments),
                 prog_name="harken",

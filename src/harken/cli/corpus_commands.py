@@ -8,6 +8,7 @@ from typer import Argument, BadParameter, Option
 
 from harken.cli import flags
 from harken.cli.output import note, progress, result
+from harken.redaction import redacted
 
 
 class Kind(enum.StrEnum):
@@ -71,8 +72,8 @@ def prepare(
             on_progress=advance,
             **options,
         )
-    result(f"{out}: {tally.counts()}")
-    place = f"{out}/{'*/' * bool(split)}{SKIPPED_FILE}"
+    result(f"{redacted(out)}: {tally.counts()}")
+    place = f"{redacted(out)}/{'*/' * bool(split)}{SKIPPED_FILE}"
     if tally.problems:
         note(f"{describe_problems(tally.problems)}\nAll of them are listed in {place}.")
 

@@ -11,7 +11,7 @@ from harken.errors import ConfigError
 
 
 def export(
-    model: Annotated[Path, Argument(help="A model, or a Kaldi network such as final.mdl.")],
+    model: Annotated[str, Argument(help="A model, or a Kaldi network such as final.mdl.")],
     out: Annotated[Path, Argument(help="The folder to make; for a Kaldi network, the ONNX file.")],
     settings: Annotated[
         list[str] | None,
@@ -35,10 +35,11 @@ def export(
     from harken.kaldi.nnet.options import NnetOptions
     from harken.settings import parse_flat_overrides
 
+    path = Path(model)
     if (
-        model.is_dir()
-        or model.suffix in (".pt", ".pdparams")
-        or (out.suffix.lower() != ".onnx" and not model.exists())
+        path.is_dir()
+        or path.suffix in (".pt", ".pdparams")
+        or (out.suffix.lower() != ".onnx" and not path.exists())
     ):
         if settings or with_lengths:
             raise ConfigError(f"{model} is no Kaldi network's file. Give the final.mdl itself.")
@@ -52,7 +53,7 @@ def export(
     NnetOptions.parse(options, "KEY=VALUE")
     if (
         "frame_subsampling_factor" not in options
-        and model.with_name("frame_subsampling_factor").exists()
+        and path.with_name("frame_subsampling_factor").exists()
     ):
         note("This is a chain model: for Kaldi's decoding rate, add frame_subsampling_factor=3.")
     gap = export_nnet(model, out, with_lengths=with_lengths, overwrite=overwrite, **options)

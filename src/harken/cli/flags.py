@@ -1,6 +1,5 @@
 """Arguments and flags that several commands share."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
@@ -12,8 +11,9 @@ Corpus = Annotated[
         "or shards."
     ),
 ]
+# Not a Path, which would drop the ./ that tells a folder from a hub id.
 Model = Annotated[
-    Path,
+    str,
     Argument(
         help="A model folder, a finished run, a hub id, or a Kaldi, WeNet or PaddleSpeech model."
     ),

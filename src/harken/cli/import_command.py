@@ -11,7 +11,7 @@ from harken.cli.output import result
 
 def import_(
     source: Annotated[
-        Path, Argument(help="A model of Kaldi, Vosk, WeNet or PaddleSpeech, or a hub id.")
+        str, Argument(help="A model of Kaldi, Vosk, WeNet or PaddleSpeech, or a hub id.")
     ],
     out: Annotated[Path, Argument(help="The model folder to make.")],
     settings: Annotated[

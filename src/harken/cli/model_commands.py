@@ -1,5 +1,6 @@
 """`test` and `score`."""
 
+import signal
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,7 @@ from harken.cli.output import (
     result,
     result_json,
 )
+from harken.cli.signals import handling_signals
 
 
 @with_decoding_flags
@@ -37,7 +39,10 @@ def test(
     overwrite: flags.Overwrite = False,
     json: flags.Json = False,
     device: flags.Device = None,
-    max_skipped: flags.MaxSkipped = None,
+    max_skipped: Annotated[
+        float | None,
+        Option(min=0, max=1, help="The share of bad utterances that may be left out. [default: 0]"),
+    ] = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
     """Transcribe a corpus and measure the error rates.
@@ -64,6 +69,11 @@ def test(
         if out:
             write_results(evaluation, model, out)
     note(evaluation.tally.describe())
+    if empty := [each.id for each in evaluation.utterances if not each.text]:
+        note(
+            f"{len(empty):,} references, such as {empty[0]!r}, are empty. Each word that was "
+            "heard there counts as inserted."
+        )
     if partial := evaluation.partial:
         note(f"In {len(partial):,} utterances, such as {partial[0]!r}, {PARTIAL}")
     summary = evaluation.summary()
@@ -91,7 +101,9 @@ def score(
     """
     from harken.evaluation import score_files
 
-    summary = score_files(ref, hyp, against=against, normalize=normalize)
+    # Python cannot interrupt the library's edit distance, and there is no file to leave whole.
+    with handling_signals(signal.SIG_DFL, signal.SIGINT, signal.SIGTERM):
+        summary = score_files(ref, hyp, against=against, normalize=normalize)
     for path, own in ((hyp, summary), (against, summary.get("against", {}))):
         if missing := own.get("missing"):
             note(

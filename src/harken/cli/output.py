@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TextIO
 
+from harken.redaction import redacted
+
 PARTIAL = "no path reached the graph's end. The best partial one is given; try a wider --beam."
 
 
@@ -27,7 +29,7 @@ def result_json(values: Mapping[str, Any]) -> None:
 
 
 def note(text: str) -> None:
-    _write(text, sys.stderr)
+    _write(redacted(text), sys.stderr)
 
 
 class LogHandler(logging.Handler):

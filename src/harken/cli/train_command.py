@@ -30,7 +30,7 @@ def train(
         str | None, Option(help="The corpus to validate on. [default: 5 % of --train]")
     ] = None,
     init: Annotated[
-        Path | None,
+        str | None,
         Option(help="A model or a hub id to start from: all of it, or another family's encoder."),
     ] = None,
     device: flags.Device = None,
@@ -70,7 +70,7 @@ def run_training(
     dev: str | None,
     device: str | None,
     allow_commands: bool = False,
-    init: Path | None = None,
+    init: str | None = None,
 ) -> bool:
     """Gives whether the result is a recogniser."""
     from harken.training.config import Recipe

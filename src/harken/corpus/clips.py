@@ -16,7 +16,7 @@ from harken.corpus.tally import Problem
 from harken.corpus.utterance import Archived, Command, Packed, Source, Stored, Streamed, Utterance
 from harken.errors import UtteranceError
 from harken.kaldi import Error, streams, waves
-from harken.shards import access, urls
+from harken.shards import access
 
 # How far listed times may be from the audio's. Kaldi allows segments the same.
 TOLERANCE_SECONDS = 0.5
@@ -106,7 +106,7 @@ def _name(source: Source) -> str:
         return f"the output of `{source.line}`"
     if isinstance(source, Path | Archived | Stored):
         return str(source if isinstance(source, Path) else source[0])
-    return urls.shown(source.shard.url if isinstance(source, Packed) else source.url)
+    return source.shard.url if isinstance(source, Packed) else source.url
 
 
 def _open(source: Source, name: str) -> Clip:
@@ -144,7 +144,7 @@ def _features(data: bytes, frame_rate: int) -> Clip:
 
 
 def _cut(whole: Clip, utterance: Utterance, name: str) -> Clip:
-    samples = pick_channel(whole.samples, utterance.channel, name)
+    samples = pick_channel(whole.samples, utterance.heard_channel, name)
     if utterance.start is not None:
         start, duration = utterance.start, utterance.duration
         end = whole.duration if duration is None else start + duration

@@ -17,7 +17,8 @@ from harken.corpus.survey import Measures, Survey, measure
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
 from harken.errors import ShardError
-from harken.shards import index, storage, urls
+from harken.redaction import redacted
+from harken.shards import index, storage
 
 _UNIT_UTTERANCES, _SHOWN = 250, 20
 
@@ -50,7 +51,7 @@ def inspect(
             survey.problems += filter(None, map_in_order(_verify, shard_files, jobs))
         facts = survey.facts(read)
         if html:
-            _write_page(Path(html), urls.shown(str(corpus)), survey, facts)
+            _write_page(Path(html), redacted(corpus), survey, facts)
     return facts
 
 
@@ -134,4 +135,4 @@ def _verify(file: index.ShardFile) -> Problem | None:
         detail = "its checksum is not the one in the index. Copy or prepare it again."
     except ShardError as error:
         detail = str(error)
-    return Problem(urls.shown(file.url).rpartition("/")[2], "damaged shard", detail)
+    return Problem(redacted(file.url).rpartition("/")[2], "damaged shard", detail)

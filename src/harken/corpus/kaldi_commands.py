@@ -38,6 +38,11 @@ def understand(line: str) -> tuple[str, int | None] | None:
     return None
 
 
+def mixes(line: str) -> bool:
+    """Whether a line of `wav.scp` asks sox or ffmpeg for mono."""
+    return bool(re.search(r"\b(sox\s.*\s(-c|channels)|ffmpeg\s.*\s-ac)\s+1\b.*\|", line))
+
+
 def run(command: Command) -> bytes:
     done = subprocess.run(command.line, shell=True, capture_output=True, stdin=subprocess.DEVNULL)
     if done.returncode:

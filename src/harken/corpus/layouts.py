@@ -29,7 +29,7 @@ from harken.corpus.readers.tar_shards import find_shards, read_shard
 from harken.corpus.stored_features import read_feature_folder
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Packed, Stored, Utterance
-from harken.errors import DataError, ShardError, UtteranceError, warn_once
+from harken.errors import DataError, DeniedError, ShardError, UtteranceError, warn_once
 from harken.kaldi.specifiers import is_specifier
 from harken.shards import index, storage, urls
 
@@ -93,6 +93,7 @@ def scan(
     lenient: bool = False,
     *,
     need_text: bool = True,
+    keep_empty: bool = False,
     features: bool = False,
     columns: Mapping[str, str] | None = None,
 ) -> Iterator[Utterance | Problem]:
@@ -100,13 +101,14 @@ def scan(
 
     A damaged shard that has no index hides how much was lost. It raises, unless `lenient`.
     Without `need_text`, a missing transcript is an empty one, and no problem.
+    With `keep_empty`, a transcript is needed but may have no words.
     With `features`, a data directory is read by its `feats.scp` even if it has a `wav.scp`.
     """
     item = None
     items = _open(
         os.fspath(corpus), Request(need_text, allow_commands, columns or {}), lenient, features
     )
-    for item in checked(items, corpus, need_text):
+    for item in checked(items, corpus, need_text, keep_empty):
         yield item
     if item is None:
         raise DataError(f"{corpus} lists no utterances. See docs/data.md for the layouts.")
@@ -146,7 +148,7 @@ def _open(name: str, request: Request, lenient: bool, features: bool) -> Items:
     if shards := find_shards(name, allow_commands):
         return _read_unindexed(shards, lenient, request.need_text)
     if not path:
-        raise DataError(f"{urls.shown(name)} has no index.json. A URL must lead to shards.")
+        return _read_indexed(name)  # which says why there is no index to read
     if not path.exists() and is_specifier(name):
         raise DataError(f"{name} is a table, not a corpus. Give the folder that has its wav.scp.")
     if not path.exists():
@@ -227,6 +229,6 @@ def _read_unindexed(shards: list[str], lenient: bool, need_text: bool) -> Items:
         try:
             yield from read_shard(storage.open_shard(url), need_text)
         except ShardError as error:
-            if not lenient:
+            if not lenient or isinstance(error, DeniedError):
                 raise
-            yield Problem(urls.shown(url), "damaged shard", str(error))
+            yield Problem(url, "damaged shard", str(error))

@@ -62,6 +62,8 @@ class OutputFolder:
             self._check_free()
             storage.write_bytes(self._marker, index.PACKING if self.packing else b"")
             if not path:
+                # Without the right to read, every name would seem to be free.
+                storage.read_bytes(self._marker)
                 yield Journal(None)
                 return
             (path / _JOURNAL).mkdir(exist_ok=True)
@@ -116,7 +118,7 @@ class OutputFolder:
         return False
 
     def prepared_already(self) -> DataError:
-        return DataError(f"{urls.shown(self.location)} is prepared already. Choose another folder.")
+        return DataError(f"{self.location} is prepared already. Choose another folder.")
 
     def _taken(self) -> DataError:
-        return DataError(f"{urls.shown(self.location)} is not empty. Choose another folder.")
+        return DataError(f"{self.location} is not empty. Choose another folder.")

@@ -18,6 +18,7 @@ from harken.corpus.readers.tar_shards import find_shards
 from harken.corpus.tally import MAX_SKIPPED, SKIPPED_FILE, Problem, Tally
 from harken.corpus.utterance import Utterance
 from harken.errors import DataError
+from harken.redaction import redacted
 from harken.shards import index, urls
 
 SHARD_UTTERANCES = 500
@@ -93,7 +94,7 @@ def prepare(
     # The finished parts come first: if they are of another split, nothing is added to them.
     for part in sorted(shares, key=lambda part: not index.is_prepared(urls.join(folder, part))):
         tally = write(urls.join(folder, part), (each for each in read() if part_of(each) == part))
-        log.info("%s: %s", urls.shown(urls.join(folder, part)), tally.counts())
+        log.info("%s: %s", redacted(urls.join(folder, part)), tally.counts())
     check(total)
     return total
 
@@ -110,7 +111,7 @@ def _write(
         if output.source:
             if output.source != key_of((), *(unit.key() for unit in units)):
                 raise output.prepared_already()
-            log.info("%s has these utterances already", output.location)
+            log.info("%s has these utterances already", redacted(output.location))
             used = sum(shard.utterances for shard in index.read_index(output.location))
             return Tally.load(urls.join(output.location, SKIPPED_FILE), used)
         with contextlib.closing(run(functools.partial(work_on, journal), units)) as results:
@@ -133,7 +134,7 @@ def _unique(results: Iterator[Contents]) -> Iterator[Contents]:
     """Shards that are indexed side by side do not know of each other's ids."""
     seen: set[str] = set()
     for key, file, entries, problems in results:
-        detail = f"{urls.shown(file.url)} repeats it from an earlier shard. Rename one."
+        detail = f"{file.url} repeats it from an earlier shard. Rename one."
         problems += [
             Problem(each.id, "duplicate id", detail) for each in entries if each.id in seen
         ]

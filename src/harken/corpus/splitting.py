@@ -11,6 +11,7 @@ import xxhash
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
 from harken.errors import ConfigError, DataError
+from harken.redaction import redacted
 
 PARTS = "train", "dev", "test"
 
@@ -43,7 +44,9 @@ def assign(
             "Ask for fewer, or leave the speakers out of the corpus."
         )
     if not all(group.startswith("speaker") for group in sizes):
-        log.warning("%s does not name every speaker, so one may be in several sets", where)
+        log.warning(
+            "%s does not name every speaker, so one may be in several sets", redacted(where)
+        )
     total, held = sizes.total(), dict[str, str]()
     free = sorted(sizes, key=lambda group: xxhash.xxh3_64_intdigest(ascii(group).encode()))
     for later, part in reversed([*enumerate(shares)][1:]):

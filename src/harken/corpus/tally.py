@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from harken.errors import DataError, UtteranceError
+from harken.redaction import redacted
 from harken.shards import storage
 
 MAX_SKIPPED = 0.2
@@ -15,12 +16,19 @@ SKIPPED_FILE = "skipped.jsonl"
 _NAMED_PER_REASON = 5
 
 
-class Problem(NamedTuple):
-    """Why an utterance is skipped: `reason` is a fixed phrase, `detail` gives cause and remedy."""
-
+class _Problem(NamedTuple):
     id: str
     reason: str
     detail: str
+
+
+class Problem(_Problem):
+    """Why an utterance is skipped: `reason` is a fixed phrase, `detail` gives cause and remedy."""
+
+    __slots__ = ()
+
+    def __new__(cls, id: str, reason: str, detail: str) -> Self:
+        return super().__new__(cls, redacted(id), reason, redacted(detail))
 
     @classmethod
     def of(cls, error: UtteranceError, id: str | None = None) -> Self:
@@ -72,8 +80,9 @@ class Tally:
         if not self.used:
             raise DataError(f"{where}: no utterance is usable. {self.describe()}")
         if len(self.problems) > max_skipped * self.read:
+            share = f"more than {max_skipped:.0%}" if max_skipped else "some utterances"
             raise DataError(
-                f"{where}: more than {max_skipped:.0%} would be skipped. Mend those utterances, "
+                f"{where}: {share} would be skipped. Mend those utterances, "
                 f"or raise {switch}; `harken inspect` lists them. {self.describe()}"
             )
 

@@ -52,7 +52,8 @@ class Utterance:
     Attributes:
         duration: in seconds, as the corpus lists it. For a segment, None means to the end.
         start: the second of the recording at which a segment starts; None for all of it.
-        channel: counted from 0; None mixes all.
+        channel: counted from 0. None mixes all, unless there is a `default_channel`.
+        default_channel: the layout's rule for a recording whose channel is not named.
     """
 
     id: str
@@ -63,3 +64,8 @@ class Utterance:
     start: float | None = None
     channel: int | None = None
     translation: str | None = None
+    default_channel: int | None = None
+
+    @property
+    def heard_channel(self) -> int | None:
+        return self.default_channel if self.channel is None else self.channel

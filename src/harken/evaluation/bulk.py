@@ -35,7 +35,7 @@ Channels = list[tuple[int | None, Transcript]]
 class Transcriber:
     """Each process that is sent one loads the model once."""
 
-    model: Path
+    model: str
     device: str | None
     options: DecodeOptions
     allow_commands: bool

@@ -36,7 +36,9 @@ def read_groups(
     recognizer: Recognizer, corpus: Corpus, tally: Tally, allow_commands: bool
 ) -> Iterator[list[Example]]:
     stored = isinstance(recognizer.spec.features, StoredOptions)
-    return groups_of(recognizer, scan(corpus, allow_commands, features=stored), tally)
+    # An empty reference says that nothing was said, so whatever is heard there is an error.
+    items = scan(corpus, allow_commands, keep_empty=True, features=stored)
+    return groups_of(recognizer, items, tally)
 
 
 def groups_of(

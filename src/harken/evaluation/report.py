@@ -1,18 +1,24 @@
 """What a test leaves in its folder: both sets of transcripts, and a self-contained page."""
 
+import contextlib
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from harken.audio import blocks
 from harken.audio.samples import to_mono
 from harken.corpus.clips import ClipLoader
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
+from harken.errors import UtteranceError
 from harken.evaluation import curves
 from harken.evaluation.testing import Evaluation
 from harken.evaluation.transcripts import write_transcripts
 from harken.models.folder import CONFIG_FILE, METRICS_IN_RUN
 from harken.pages import media, write_page
+from harken.redaction import redacted
 from harken.text.normalisation import IGNORED
 from harken.text.scoring import Errors, add_up, align, scored_words
 
@@ -30,7 +36,7 @@ def write_results(evaluation: Evaluation, model: str | Path, out: str | Path) ->
     write_page(
         page,
         "test.html",
-        model=str(model),
+        model=redacted(model),
         corpus=evaluation.corpus,
         summary=evaluation.summary(),
         ignored=IGNORED.get(evaluation.score.normalize),
@@ -73,6 +79,15 @@ def _analyse(evaluation: Evaluation) -> dict[str, Any]:
 
 
 def _playable(loader: ClipLoader, utterance: Utterance) -> str | None:
+    if isinstance(utterance.source, Path) and utterance.start is None:
+        with contextlib.suppress(UtteranceError), blocks.opened(utterance.source) as recording:
+            # The page plays only the start of a long talk.
+            wanted, taken = media.MOST_SECONDS * recording.rate, []
+            for block in blocks.mono(recording, utterance.heard_channel):
+                taken.append(block)
+                if (wanted := wanted - len(block)) <= 0:
+                    break
+            return media.sound(np.concatenate(taken), recording.rate)
     clip = loader.load(utterance)
     if isinstance(clip, Problem) or clip.feature_size:
         return None

@@ -13,6 +13,7 @@ from harken.errors import ConfigError
 from harken.evaluation.inputs import inputs_of, read_groups, transcripts_of
 from harken.recognizer import Recognizer
 from harken.recognizer.tuned_weights import TunedWeights
+from harken.redaction import redacted
 from harken.text.normalisation import Normalization
 from harken.text.scripts import split_words
 
@@ -63,7 +64,9 @@ def tune(
     best, weights = row * len(BETAS) + column, (ALPHAS[row], BETAS[column])
     decoder.options, decoder.guide = grid[best], guides[best]
     message = "Tuned on %s (%s): --alpha %g --beta %g, with %.2f %% of the words wrong"
-    log.info(message, corpus, tally.counts(), *weights, 100 * errors[best] / max(words, 1))
+    log.info(
+        message, redacted(corpus), tally.counts(), *weights, 100 * errors[best] / max(words, 1)
+    )
     if not recognizer.spec.folder:
         log.warning("The weights are not stored. Import the model first, or give them each time.")
         return weights

@@ -10,6 +10,7 @@ from harken.files.text import (
     check_unpacked,
     read_keyed_lines,
     read_lines,
+    read_start,
     read_text,
 )
 from harken.files.writing import (

@@ -81,19 +81,32 @@ def _encoding(path: Path, start: bytes, usual: str | None) -> str:
     return legacy
 
 
-def read_lines(path: Path, legacy: str | None = None) -> Iterator[tuple[int, str]]:
+@contextlib.contextmanager
+def _open_text(path: Path, legacy: str | None = None) -> Iterator[io.TextIOWrapper]:
+    with _unpacked(path) as buffered:
+        yield io.TextIOWrapper(buffered, _encoding(path, buffered.peek(4), legacy), _AS_ZERO)
+
+
+def read_start(path: Path) -> str:
+    """Enough of a file to tell its kind, from the first character that is no space."""
+    with _open_text(path) as text:
+        return text.read(2**12).lstrip("\ufeff").lstrip()
+
+
+def read_lines(
+    path: Path, legacy: str | None = None, longest: int = MAX_LINE_CHARACTERS
+) -> Iterator[tuple[int, str]]:
     """The numbered lines of a text file, gzipped or not, without their ends.
 
     It is UTF-8 unless a byte-order mark says otherwise. If it is not, it is in the `legacy`
     encoding or the one that the user names. None is guessed, which would change words in silence.
     """
-    with _unpacked(path) as buffered:
-        encoding = _encoding(path, buffered.peek(4), legacy)
-        text = io.TextIOWrapper(buffered, encoding, errors=_AS_ZERO)
-        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS), ""), 1):
-            if len(line) == MAX_LINE_CHARACTERS:
+    with _open_text(path, legacy) as text:
+        encoding = text.encoding
+        for number, line in enumerate(iter(lambda: text.readline(longest), ""), 1):
+            if len(line) == longest:
                 raise DataError(
-                    f"{path}, line {number}: longer than {MAX_LINE_CHARACTERS:,} characters. "
+                    f"{path}, line {number}: longer than {longest:,} characters. "
                     "Put one record on each line."
                 )
             if "\0" in line:
@@ -114,7 +127,7 @@ def read_keyed_lines(path: Path) -> Iterator[tuple[int, str, str]]:
 
 def read_text(path: Path, most: int = MAX_TEXT_CHARACTERS) -> str:
     lines, size = [], 0
-    for _, line in read_lines(path):
+    for _, line in read_lines(path, longest=max(most, MAX_LINE_CHARACTERS)):
         lines.append(line)
         if (size := size + len(line) + 1) > most:
             raise DataError(f"{path} is longer than {most:,} characters. Check the file.")

@@ -17,6 +17,10 @@ from harken.text.tokenizer import BLANK, END, SPACE, UNKNOWN
 
 CONFIG = "config.json"
 _FEWEST_MULTILINGUAL_TOKENS = 51865
+SETTINGS = [
+    *(f"{name}_config.json" for name in ("generation", "processor", "preprocessor", "tokenizer")),
+    *("tokenizer.json", "vocab.json", "merges.txt", "added_tokens.json"),
+]
 WEIGHTS = [
     f"{name}{index}"
     for name in ("model.safetensors", "pytorch_model.bin")
@@ -60,9 +64,10 @@ def weight_files(path: Path) -> list[str]:
 
 
 def is_whole(folder: Path) -> bool:
-    """Whether a download has ended. The weights come last."""
+    """Whether a download has ended. The weights come last, unless another program fetched them."""
     weights = _find_weights(folder)
-    names = [*weight_files(weights), "tokenizer_config.json"] if weights else []
+    has_tokens = any((folder / name).is_file() for name in ("tokenizer.json", "vocab.json"))
+    names = weight_files(weights) if weights and has_tokens else []
     return bool(names) and all((folder / name).is_file() for name in names)
 
 

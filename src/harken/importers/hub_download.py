@@ -4,18 +4,31 @@ import logging
 import re
 from pathlib import Path
 
+from rapidfuzz.distance import OSA
+
 from harken.errors import DataError, import_extra
 from harken.importers import hub
 
 log = logging.getLogger(__name__)
 
-_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_SETTINGS = ["*_config.json", "vocab.json", "merges.txt", "added_tokens.json", "tokenizer.json"]
+_ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)", re.ASCII)
+# What people call their own folders and files.
+_OWN_NAME = re.compile(
+    r"(my[-_]?)?(exp|experiment|run|model|out|output|result|checkpoint|ckpt|epoch|save|log|work|"
+    r"tmp|data|eg|train|final|best|tuned)s?[-_]?\d*|.*\.(pt|pdparams|mdl|onnx|safetensors|bin|ya?ml)",
+    re.I,
+)
 
 
-def is_id(path: Path) -> bool:
-    """A name that starts with a folder of this machine is a mistyped path."""
-    return bool(_ID.fullmatch(path.as_posix())) and not path.parent.exists()
+def is_id(name: str) -> bool:
+    """A mistyped path must not be sent to the hub, so whatever looks like one is no id."""
+    if not (parts := _ID.fullmatch(name)) or any(map(_OWN_NAME.fullmatch, parts.groups())):
+        return False
+    owner, model = parts.groups()
+    if Path(owner).exists() or any((above / name).exists() for above in Path.cwd().parents):
+        return False
+    similar = (each for each in Path().glob("*/") if OSA.distance(each.name, owner) <= 2)
+    return not any((folder / model).exists() for folder in similar)
 
 
 def download(id: str) -> Path:
@@ -23,21 +36,29 @@ def download(id: str) -> Path:
     purpose = f"{id} is no folder here, and a hub model"
     library = import_extra("huggingface_hub", "hub", purpose)
     errors = import_extra("huggingface_hub.errors", "hub", purpose)
+
+    def fetch(name: str) -> bool:
+        """Files are asked for by name, since a mirror may list none."""
+        try:
+            library.hf_hub_download(id, name, revision=folder.name)
+        except errors.RemoteEntryNotFoundError:
+            return False
+        return True
+
     try:
         cached = library.try_to_load_from_cache(id, hub.CONFIG)
         if isinstance(cached, str) and hub.is_whole(Path(cached).parent):
             return Path(cached).parent
         # A download would try again for half a minute where there is no network.
         library.get_hf_file_metadata(library.hf_hub_url(id, hub.CONFIG))
-        folder = Path(library.hf_hub_download(id, hub.CONFIG)).parent
+        folder = Path(library.hf_hub_download(id, hub.CONFIG)).parent  # named by its commit
         hub.family_of(folder, id)  # before gigabytes of weights
         log.info("Downloading %s from the Hugging Face hub", id)
-        library.snapshot_download(id, allow_patterns=_SETTINGS)
-        for name in hub.WEIGHTS:
-            folder = Path(library.snapshot_download(id, allow_patterns=[name]))
-            if (folder / name).exists():
-                library.snapshot_download(id, allow_patterns=hub.weight_files(folder / name))
-                break
+        for name in hub.SETTINGS:
+            fetch(name)
+        if weights := next(filter(fetch, hub.WEIGHTS), None):
+            for name in hub.weight_files(folder / weights):
+                fetch(name)
     except errors.GatedRepoError:
         raise DataError(f"{id} is gated. Accept its terms on the hub, and set HF_TOKEN.") from None
     except (

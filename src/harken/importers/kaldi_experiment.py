@@ -11,7 +11,7 @@ from harken.errors import ConfigError, DataError
 from harken.features.front_end import PITCH_SIZE, FrontEnd
 from harken.importers import kaldi_layout as layout
 from harken.importers.kaldi_layout import first_file, need_file
-from harken.kaldi import read_conf
+from harken.kaldi.conf import read_conf, read_options
 from harken.kaldi.ivectors import IvectorOptions
 from harken.kaldi.nnet.summary import describe_nnet
 from harken.models.folder import ModelSpec
@@ -142,7 +142,7 @@ def _cmvn(
     folder: Path, network: Path, stated: dict[str, Any]
 ) -> tuple[dict[str, Any], Path | None]:
     """How the network's input is normalised, and the statistics that this needs."""
-    options = _conf(folder, "cmvn_opts")
+    options = read_options(path) if (path := first_file(folder, "cmvn_opts")) else {}
     is_vosk = network.parent.name == "am" and (network.parent / kaldi.STATS).exists()
     if is_vosk or (folder / "online_cmvn").exists() or "global_cmvn_stats" in stated:
         if "config" in options or "cmvn_config" in stated:

@@ -39,14 +39,15 @@ def open_model(
     model: Location, allow_commands: bool = False, family: str | None = None
 ) -> ModelSpec:
     """A foreign model's files stay where they are."""
-    path = _fetched(Path(model))
+    path = _fetched(model)
     if toolkit := toolkit_of(path):
         return _read_foreign(toolkit, path, {})
     return ModelSpec.load(find_model(path), allow_commands, family)
 
 
-def _fetched(path: Path) -> Path:
-    return hub_download.download(path.as_posix()) if hub_download.is_id(path) else path
+def _fetched(model: Location) -> Path:
+    name = os.fspath(model).replace(os.sep, "/")
+    return hub_download.download(name) if hub_download.is_id(name) else Path(model)
 
 
 def _read_foreign(toolkit: str, path: Path, given: dict[str, Any]) -> ModelSpec:
@@ -88,9 +89,7 @@ def import_model(
     paths = {"config": config, "graph": graph, "features": features, "extractor": extractor}
     given: dict[str, Any] = {name: Path(each) for name, each in paths.items() if each}
     with files.new_folder(Path(out), "import", [CONFIG_FILE]) as folder:
-        spec = _to_import(
-            _fetched(Path(source)), given | ({"settings": settings} if settings else {})
-        )
+        spec = _to_import(_fetched(source), given | ({"settings": settings} if settings else {}))
         network = load_network(spec, "cpu")
         if not spec.foreign:
             spec.description.graph(spec, spec.decode)

@@ -10,13 +10,13 @@ import soundfile
 
 from harken import audio, features
 
-_RATE, _MOST_SECONDS = 16000, 120
+_RATE, MOST_SECONDS = 16000, 120
 _BINS, _MOST_COLUMNS, _RANGE = 64, 1000, 14  # the range is in natural logarithms: 60 dB
 _COLOURS = (0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)
 
 
 def _start_of(samples: np.ndarray, rate: int) -> np.ndarray:
-    return audio.resample(samples[: _MOST_SECONDS * rate], rate, _RATE)
+    return audio.resample(samples[: MOST_SECONDS * rate], rate, _RATE)
 
 
 def _url(kind: str, data: bytes) -> str:

@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from harken import settings
 from harken.errors import ConfigError, HarkenError, ShardError, UnreachableError, UtteranceError
-from harken.shards import remote, storage, urls
+from harken.shards import storage, urls
 from harken.shards.cache import ShardCache
 from harken.shards.index import Entry, ShardFile, checksum
 
@@ -20,7 +21,7 @@ _failures: dict[ShardFile, tuple[float, str]] = {}
 
 def default_cache() -> ShardCache:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    size = remote.number_from_environment("HARKEN_CACHE_SIZE", _CACHE_BYTES)
+    size = settings.number_from_environment("HARKEN_CACHE_SIZE", _CACHE_BYTES)
     return ShardCache(os.environ.get("HARKEN_CACHE") or home / "harken" / "shards", size)
 
 
@@ -59,9 +60,7 @@ def read_audio(file: ShardFile, entry: Entry) -> bytes:
         raise UtteranceError("unreadable shard", str(error), entry.id) from None
     if not sound:
         fault = "differs from its index" if len(data) == entry.size else "is cut short"
-        detail = (
-            f"{urls.shown(file.url)} {fault} at byte {entry.offset:,}. Copy or prepare it again."
-        )
+        detail = f"{file.url} {fault} at byte {entry.offset:,}. Copy or prepare it again."
         raise UtteranceError("damaged shard", detail, entry.id)
     return data
 

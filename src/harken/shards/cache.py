@@ -18,7 +18,7 @@ import filelock
 from harken.errors import ShardError
 from harken.shards import storage
 from harken.shards.tar_reader import read_members
-from harken.shards.urls import Location, shown
+from harken.shards.urls import Location
 
 _HEX = "[0-9a-f]"
 _KEY_DIGITS, _CONTENT_DIGITS = 32, 16
@@ -115,7 +115,7 @@ class ShardCache:
                         pass
                 found = source.sha256()
             if sha256 not in (None, found):
-                raise ShardError(f"{shown(url)} differs from its index. Copy or prepare it again.")
+                raise ShardError(f"{url} differs from its index. Copy or prepare it again.")
             entry, stream = self._entry(key, found), partial.open("rb")
             partial.replace(entry)
         finally:

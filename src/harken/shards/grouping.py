@@ -16,7 +16,6 @@ from harken.errors import ShardError, UtteranceError
 from harken.shards.storage import Unpacked, open_shard
 from harken.shards.tar import ESCAPED_GROUP, KEY_NOTE
 from harken.shards.tar_reader import MAX_MEMBER_BYTES, Member, read_members
-from harken.shards.urls import shown
 
 _MOST_WAITING = 64
 _ESCAPED = ESCAPED_GROUP.encode().ljust(32, b"\0")
@@ -99,7 +98,7 @@ def _by_stem(
             sample, refused = RawSample(key, {}, certain), None
         sample.fields[field] = member
         if member.data is None:
-            detail = f"{shown(url)}: {member.name} {member.fault}. Pack it again."
+            detail = f"{url}: {member.name} {member.fault}. Pack it again."
             yield UtteranceError("refused member", detail, key)
             sample, refused = RawSample("", {}), key
     if sample.fields:

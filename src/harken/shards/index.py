@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, Self
 import xxhash
 
 from harken import files
-from harken.errors import DataError
+from harken.errors import DataError, MissingError
+from harken.redaction import redacted
 from harken.shards import storage, urls
 
 FORMAT = 1
@@ -101,7 +102,7 @@ class Shard:
                 return entries
         except (ValueError, TypeError):
             pass
-        raise DataError(f"{urls.shown(self.table)} is damaged. Copy or prepare it again.")
+        raise DataError(f"{self.table} is damaged. Copy or prepare it again.")
 
     def write_table(self, entries: Iterable[Entry]) -> None:
         rows = (json.dumps(entry.as_row(), ensure_ascii=False) + "\n" for entry in entries)
@@ -126,7 +127,7 @@ def _relative(url: str, folder: str) -> str:
     path, base = urls.local_path(url), urls.local_path(folder)
     if path and base:
         return os.path.relpath(path.parent.resolve() / path.name, base.resolve())
-    name = urls.shown(url).rpartition("/")[2]
+    name = redacted(url).rpartition("/")[2]
     return name if urls.join(folder, name) == url else str(path.resolve()) if path else url
 
 
@@ -152,23 +153,23 @@ def write_index(folder: str, shards: Iterable[Shard]) -> None:
 def read_index(location: urls.Location) -> list[Shard]:
     folder = os.fspath(location)
     url = urls.join(folder, INDEX_FILE)
-    if not is_prepared(folder):
-        raise DataError(f"{urls.shown(url)} does not exist. Make it with `harken prepare`.")
 
     def shard(summary: dict[str, Any]) -> Shard:
-        name, table = (urls.join(folder, summary[key]) for key in ("name", "table"))
+        name, table = (urls.listed(folder, summary[key]) for key in ("name", "table"))
         file = ShardFile(name, summary["size"], summary["sha256"], summary["gzipped"])
         return Shard(
             file, table, summary["seconds"], summary["first_bin"], tuple(summary["bin_counts"])
         )
 
+    if folder.startswith(urls.PIPE) or urls.is_tar(folder):
+        raise DataError(f"{folder} is a shard, and has no index. Make one with `harken prepare`.")
     try:
         index = json.loads(storage.read_bytes(url))
-        files.check_format(urls.shown(url), index["format"], FORMAT)
+        files.check_format(url, index["format"], FORMAT)
         return [shard(summary) for summary in index["shards"]]
+    except MissingError:
+        raise DataError(f"{url} does not exist. Make it with `harken prepare`.") from None
     except DataError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise DataError(
-            f"{urls.shown(url)} is damaged or not an index. Prepare it again."
-        ) from None
+        raise DataError(f"{url} is damaged or not an index. Prepare it again.") from None

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import IO, Any, BinaryIO
 
 from harken import files
-from harken.errors import ConfigError, ShardError
+from harken.errors import ConfigError, DeniedError, MissingError, ShardError
 from harken.shards import remote, urls
 from harken.shards.pipes import PipeStream
 
@@ -24,7 +24,7 @@ def open_stream(url: str, read_ahead: bool = False) -> io.BufferedReader:
         try:
             return io.BufferedReader(io.FileIO(path), _BUFFER)
         except OSError as error:
-            fault = remote.MissingError if isinstance(error, FileNotFoundError) else ShardError
+            fault = MissingError if isinstance(error, FileNotFoundError) else ShardError
             raise fault(f"{path}: {error.strerror}. Check the path.") from None
     if url.startswith(urls.PIPE):
         return io.BufferedReader(PipeStream(url), _BUFFER)
@@ -40,12 +40,13 @@ def read_bytes(url: str) -> bytes:
 
 
 def exists(url: str) -> bool:
+    """S3 refuses, in place of "not found", whoever may not list the bucket. That counts as no."""
     if path := urls.local_path(url):
         return path.is_file()
     try:
         with open_stream(url) as stream:
             stream.read(1)
-    except remote.MissingError:
+    except (MissingError, DeniedError):
         return False
     return True
 
@@ -75,7 +76,7 @@ class Unpacked:
                 self._source = gzip.GzipFile(fileobj=self._stream) if self.gzipped else self._stream
             data: bytes = self._source.read(count)
         except (OSError, EOFError, zlib.error) as error:
-            raise ShardError(f"{urls.shown(self.url)}: {error}. Copy it again.") from None
+            raise ShardError(f"{self.url}: {error}. Copy it again.") from None
         self.position += len(data)
         if self._hashed:
             self._digest.update(data)

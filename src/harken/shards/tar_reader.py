@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from harken.errors import ShardError
 from harken.shards.storage import Unpacked
-from harken.shards.urls import shown
 
 MAX_MEMBER_BYTES = 2**30
 _MAX_EXTENSION_BYTES = 2**20
@@ -63,16 +62,12 @@ def _pax_records(data: bytes) -> dict[bytes, bytes]:
 def _take(source: Unpacked, count: int) -> bytes:
     data = source.read(count)
     if len(data) < count:
-        raise ShardError(
-            f"{shown(source.url)} is cut short at byte {source.position:,}. Copy it again."
-        )
+        raise ShardError(f"{source.url} is cut short at byte {source.position:,}. Copy it again.")
     return data
 
 
 def _damaged(source: Unpacked, what: str) -> ShardError:
-    return ShardError(
-        f"{shown(source.url)} has {what} before byte {source.position:,}. Copy it again."
-    )
+    return ShardError(f"{source.url} has {what} before byte {source.position:,}. Copy it again.")
 
 
 def read_members(source: Unpacked, max_bytes: int = MAX_MEMBER_BYTES) -> Iterator[Member]:

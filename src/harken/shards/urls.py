@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from braceexpand import braceexpand
 
@@ -18,6 +18,10 @@ _SCHEME = re.compile(r"[a-zA-Z][\w+.-]+://")
 
 def is_remote(url: str) -> bool:
     return bool(_SCHEME.match(url)) and not url.startswith("file:")
+
+
+def is_http(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
 
 
 def local_path(url: str) -> Path | None:
@@ -45,9 +49,11 @@ def join(folder: str, name: str) -> str:
     return f"{base.rstrip('/')}/{name}{mark}{query}"
 
 
-def shown(url: str) -> str:
-    """For messages: without the password and the query, which may hold a signature."""
-    return re.sub(r"(?<=://)[^/@]*@|\?.*", "", url) if is_remote(url) else url
+def listed(folder: str, name: str) -> str:
+    """Where the file is that an index in `folder` names. Escapes that it has already are kept."""
+    if is_http(folder) and not _SCHEME.match(name):
+        name = re.sub("%25([0-9A-Fa-f]{2})", r"%\1", quote(os.fsencode(name)))
+    return join(folder, name)
 
 
 def expand(patterns: Location | Iterable[Location]) -> list[str]:

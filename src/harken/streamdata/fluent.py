@@ -133,7 +133,8 @@ class WebDataset(FluidWrapper):
                 )
             if isinstance(shards, shard_lists.MultiShardSample) and shards is not urls:
                 shards.seed = seed
-            self.append_list([nodesplitter, shard_lists.split_by_worker])
+            by_node = nodesplitter or shard_lists.same_on_every_node
+            self.append_list([by_node, shard_lists.split_by_worker])
         elif nodesplitter is not shard_lists.single_node_only and not isinstance(
             shards, shard_lists.ResampledShards
         ):

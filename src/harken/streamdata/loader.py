@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader
 
 from harken import files
 from harken.corpus.pool import default_start_method
-from harken.corpus.tally import Problem, Tally
-from harken.errors import ConfigError, HarkenError
+from harken.corpus.tally import MAX_SKIPPED, Problem, Tally
+from harken.errors import ConfigError, DataError, HarkenError
 from harken.shards import access
 from harken.shards.index import Shard, read_index
 from harken.shards.urls import Location
@@ -23,7 +23,13 @@ from harken.streamdata.audio_stages import audio_padding
 from harken.streamdata.batching import BatchLimits
 from harken.streamdata.places import Place, this_rank
 from harken.streamdata.stage import Stage
-from harken.streamdata.workers import BatchMaker, Task, leave_interrupts_to_parent, make_task
+from harken.streamdata.workers import (
+    FILTERED,
+    BatchMaker,
+    Task,
+    leave_interrupts_to_parent,
+    make_task,
+)
 
 Corpus = Location | Sequence[Shard]
 _STATE_FORMAT = 1
@@ -43,6 +49,10 @@ class _Tasks:
 
 def _unchanged(value: Any) -> Any:
     return value
+
+
+def _count_bad(tally: Tally) -> int:
+    return sum(problem.reason != FILTERED for problem in tally.problems)
 
 
 def _weighted(
@@ -73,6 +83,8 @@ class ShardLoader:
         batch_seconds: the most audio in a batch, padding included, before any change of speed.
         window_shards: how many shards are shuffled together.
         shuffle: if false, every epoch has the same batches.
+        max_skipped: the share of a rank's epoch that may be bad before the loader raises.
+            What a stage drops without an error does not count.
         rank, world_size: by default the process group's, or else torchrun's.
 
     Attributes:
@@ -93,6 +105,7 @@ class ShardLoader:
         shuffle: bool = True,
         seed: int = 0,
         workers: int = 0,
+        max_skipped: float = MAX_SKIPPED,
         rank: int | None = None,
         world_size: int | None = None,
         **options: Any,
@@ -107,6 +120,7 @@ class ShardLoader:
         self._corpora, self._tasks = _weighted(corpora, weights), _Tasks()
         self._limits = BatchLimits(seconds=batch_seconds, utterances=batch_utterances)
         self._window_shards, self._shuffle, self._seed = window_shards, shuffle, seed
+        self._max_skipped = max_skipped
         if workers:
             options.setdefault("prefetch_factor", _BATCHES_AHEAD)
             options.setdefault("multiprocessing_context", default_start_method())
@@ -172,11 +186,23 @@ class ShardLoader:
         self._just_loaded = False
         seed = self._seed, self.epoch
         self._tasks.remaining = (make_task(seed, items) for items in self.planned_batches())
+        bad = _count_bad(self.tally)
+        allowed = (
+            self._max_skipped
+            * sum(weight * shard.utterances for shards, weight in self._corpora for shard in shards)
+            / self._place.total
+        )
         for result in self._results:
             if isinstance(result, HarkenError):
                 raise result
             self.position += 1
             self.tally.add(result[1])
+            bad += _count_bad(result[1])
+            if bad > allowed and self._max_skipped < 1:
+                raise DataError(
+                    f"More than {self._max_skipped:.0%} of the epoch's utterances are bad. Mend "
+                    f"them, or raise max_skipped. So far, {self.tally.describe()}"
+                )
             yield result[0]
 
     @functools.cached_property

@@ -9,7 +9,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from harken.errors import ConfigError
 from harken.streamdata import cycling, places
-from harken.streamdata.shard_lists import check_split_by_worker
+from harken.streamdata.shard_lists import check_splitting
 from harken.streamdata.stage import Epochs, PipelineStage, Stages
 
 
@@ -97,7 +97,7 @@ class DataPipeline(Epochs, IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         if get_worker_info() and hasattr(self, "_parents_rank"):
             places.inherit_rank(self._parents_rank)
-        check_split_by_worker(self.pipeline)
+        check_splitting(self.pipeline)
         epoch, skip, self._skip = self._epochs.advance(), self._skip, 0
         first, *rest = self.pipeline or Stages([()])
         items = iter(first if isinstance(first, Iterable) else first())

@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from harken import settings
 from harken.audio.decoding import decode
 from harken.audio.samples import to_mono
 from harken.errors import ShardError, UtteranceError
-from harken.shards import remote, storage, urls
+from harken.redaction import redacted
+from harken.shards import storage, urls
 from harken.shards.cache import ShardCache
 from harken.shards.grouping import RawSample, read_samples
 from harken.shards.storage import Unpacked
@@ -46,7 +48,7 @@ def add_audio(sample: Sample, data: bytes) -> Sample:
 
 
 def _decode(raw: RawSample, url: str) -> Sample:
-    sample: Sample = {"__key__": raw.key, "__url__": urls.shown(url), "fname": raw.key}
+    sample: Sample = {"__key__": raw.key, "__url__": redacted(url), "fname": raw.key}
     sample |= {field: member.data for field, member in raw.fields.items()}
     sounds = raw.audio_fields()
     try:
@@ -155,14 +157,14 @@ def cached_tarfile_samples(
         cache_dir: by default `WDS_CACHE`, or else `./_cache`.
         url_to_name: names a shard in `verbose` messages. An entry is keyed by the whole URL.
     """
-    size = cache_size if cache_size >= 0 else remote.number_from_environment("WDS_CACHE_SIZE", 0)
+    size = cache_size if cache_size >= 0 else settings.number_from_environment("WDS_CACHE_SIZE", 0)
     cache = ShardCache(cache_dir or os.environ.get("WDS_CACHE", "./_cache"), size or None)
 
     def open_shard(url: str) -> Unpacked:
         if urls.local_path(url) and not always:
             return storage.open_shard(url)
         if verbose:
-            print(f"{urls.shown(url_to_name(url))} through {cache.folder}", file=sys.stderr)
+            print(f"{redacted(url_to_name(url))} through {cache.folder}", file=sys.stderr)
         return Unpacked(cache.open(str(urls.resolved(url))), url)
 
     parse = functools.partial(read_samples, max_bytes=max_member_bytes, first_dot=first_dot)

@@ -183,22 +183,33 @@ def non_empty(src: Iterable[Any]) -> Iterator[Any]:
         raise DataError("The stream is empty. Check that there are more shards than workers.")
 
 
-def check_split_by_worker(stages: Sequence[Any]) -> None:
-    """Refuse a pipeline in which each worker would read every shard.
+def same_on_every_node(src: Iterable[Any]) -> Iterator[Any]:
+    """Says that each rank is meant to read every shard."""
+    yield from src
+
+
+def check_splitting(stages: Sequence[Any]) -> None:
+    """Refuse a pipeline in which each rank, or each worker, would read every shard.
 
     A stage of the user's own before the reader may be a splitter, and is trusted.
     """
-    workers = this_worker().total
-    if workers == 1 or not stages or not isinstance(stages[0], _ShardList | list | tuple):
+    if not stages or not isinstance(stages[0], _ShardList | list | tuple):
         return
     homes = [getattr(getattr(each, "factory", each), "__module__", "") for each in stages[1:]]
     if _READERS in homes:
         homes = homes[: homes.index(_READERS)]
     elif not isinstance(stages[0], _ShardList):
         return
-    splits = any(each is split_by_worker or isinstance(each, resampled) for each in stages)
-    if splits or not all(home.startswith("harken.") for home in homes):
+    if any(isinstance(each, resampled) for each in stages):
         return
-    raise ConfigError(
-        f"All {workers} workers would read every shard. Add the stage split_by_worker."
-    )
+    if not all(home.startswith("harken.") for home in homes):
+        return
+    for kind, place, splitters in (
+        ("ranks", this_rank(), (split_by_node, single_node_only, same_on_every_node)),
+        ("workers", this_worker(), (split_by_worker,)),
+    ):
+        if place.total > 1 and not any(each in splitters for each in stages[1:]):
+            raise ConfigError(
+                f"All {place.total} {kind} would read every shard. Add the stage "
+                f"{splitters[0].__name__}."
+            )

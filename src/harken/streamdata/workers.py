@@ -1,5 +1,6 @@
 """What a loader's worker does with a planned batch: read, decode, run the stages, pad."""
 
+import functools
 import multiprocessing
 import os
 import signal
@@ -17,7 +18,8 @@ from harken.corpus import stored_features
 from harken.corpus.tally import Problem, Tally
 from harken.corpus.utterance import Packed
 from harken.errors import ConfigError, HarkenError, UtteranceError
-from harken.shards import access, urls
+from harken.redaction import redacted
+from harken.shards import access
 from harken.shards.index import Entry, ShardFile
 from harken.streamdata.audio_stages import with_waveform
 from harken.streamdata.plan import Item
@@ -28,6 +30,8 @@ from harken.streamdata.transport import Courier
 
 # The seed and the epoch; and for each utterance of a batch its shard, its entry and its lap.
 Task = tuple[tuple[int, int], list[tuple[tuple[Any, ...], tuple[Any, ...], int]]]
+FILTERED = "filtered"
+_shown = functools.lru_cache(1024)(redacted)
 
 
 def make_task(seed: tuple[int, int], items: Iterable[Item]) -> Task:
@@ -54,7 +58,7 @@ def run_stages(item: Packed, stages: Sequence[Stage], seed: object, tally: Tally
     shard, entry = item
     sample: Sample = {
         "__key__": entry.id,
-        "__url__": urls.shown(shard.url),
+        "__url__": _shown(shard.url),
         "__seed__": seed,
         "fname": entry.id,
         "txt": entry.text,
@@ -70,7 +74,7 @@ def run_stages(item: Packed, stages: Sequence[Stage], seed: object, tally: Tally
         else:
             sample = _add_checked_audio(sample, data)
         if not (samples := _through(stages, sample)):
-            raise UtteranceError("filtered", "a stage dropped it.")
+            raise UtteranceError(FILTERED, "a stage dropped it.")
     except UtteranceError as error:
         tally.problems.append(Problem.of(error, entry.id))
         return []

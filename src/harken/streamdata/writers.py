@@ -1,11 +1,12 @@
 """Writing samples to tar shards: the same bytes every time, and never half a shard."""
 
 import contextlib
+import functools
 import gzip
 import io
 import os
-import warnings
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, Self
 
 import numpy as np
@@ -46,14 +47,26 @@ def _with_encoded_audio(sample: Sample) -> Sample:
     return sample
 
 
-class _Closing:
-    """A context manager that closes on success and leaves no output on failure."""
+def _close_in(process: int, opened: contextlib.ExitStack) -> None:
+    if os.getpid() == process:  # and not in a forked copy
+        opened.close()
 
-    _open: contextlib.ExitStack
+
+class _Closing:
+    """A context manager that closes on success and leaves no output on failure.
+
+    One that is never closed is closed when it is dropped, or when the program ends.
+    """
+
     _writer: Any
 
+    def __init__(self) -> None:
+        self._open = contextlib.ExitStack()
+        weakref.finalize(self, _close_in, os.getpid(), self._open)
+
     def close(self) -> None:
-        raise NotImplementedError
+        self._writer = None
+        self._open.close()
 
     def __enter__(self) -> Self:
         return self
@@ -65,9 +78,12 @@ class _Closing:
             self._writer = None
             self._open.__exit__(*failure)
 
-    def __del__(self) -> None:
-        if getattr(self, "_writer", None):
-            warnings.warn("A writer was never closed, so its last shard is lost.", stacklevel=2)
+
+@contextlib.contextmanager
+def _followed_by(action: Callable[[], object]) -> Iterator[None]:
+    """Unless the block fails."""
+    yield
+    action()
 
 
 class TarWriter(_Closing):
@@ -90,7 +106,8 @@ class TarWriter(_Closing):
         encoder: Encoder = True,
         keep_meta: bool = False,
     ) -> None:
-        self._open, self._encoder, self._keep_meta = contextlib.ExitStack(), encoder, keep_meta
+        super().__init__()
+        self._encoder, self._keep_meta = encoder, keep_meta
         stream: Any = fileobj
         if isinstance(fileobj, str | os.PathLike):
             compress = os.fspath(fileobj).endswith("gz") if compress is None else compress
@@ -98,6 +115,7 @@ class TarWriter(_Closing):
         if compress:
             stream = self._open.enter_context(gzip.GzipFile("", "wb", fileobj=stream, mtime=0))
         self._writer: SampleWriter | None = SampleWriter(stream, user, group, mode)
+        self._open.enter_context(_followed_by(self._writer.finish))
         self._last_key: str | None = None
 
     def write(self, sample: Sample) -> int:
@@ -139,12 +157,6 @@ class TarWriter(_Closing):
             raise ValueError("it has no field to store. Add one.")
         return fields
 
-    def close(self) -> None:
-        writer, self._writer = self._writer, None
-        with self._open:
-            if writer:
-                writer.finish()
-
 
 class ShardWriter(_Closing):
     """Writes `pattern % number`, going on to the next at `maxcount` samples or `maxsize` bytes.
@@ -168,7 +180,8 @@ class ShardWriter(_Closing):
             post,
         )
         self.shard, self.count, self.size, self.total = start_shard, 0, 0, 0
-        self._open, self._options = contextlib.ExitStack(), options
+        super().__init__()
+        self._options = options
         self._writer: TarWriter | None = None
         try:
             self.pattern % start_shard
@@ -179,9 +192,10 @@ class ShardWriter(_Closing):
 
     def write(self, sample: Sample) -> None:
         if self._writer is None:
-            self._writer = self._open.enter_context(
-                TarWriter(self.pattern % self.shard, **self._options)
-            )
+            writer = TarWriter(name := self.pattern % self.shard, **self._options)
+            if self.post:
+                self._open.enter_context(_followed_by(functools.partial(self.post, name)))
+            self._writer = self._open.enter_context(writer)
         self.size += self._writer.write(sample)
         self.count += 1
         self.total += 1
@@ -190,10 +204,6 @@ class ShardWriter(_Closing):
 
     def close(self) -> None:
         """Finish the shard that is open, if one is."""
-        if self._writer is None:
-            return
-        name = self.pattern % self.shard
-        self._writer, self.shard, self.count, self.size = None, self.shard + 1, 0, 0
-        self._open.close()
-        if self.post:
-            self.post(name)
+        if self._writer is not None:
+            self.shard, self.count, self.size = self.shard + 1, 0, 0
+            super().close()

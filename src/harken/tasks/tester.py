@@ -29,16 +29,20 @@ class Tester(Trainer):
             raise ConfigError("There is nothing to test on. Give a corpus, or set args.test.")
         if not hasattr(self, "recognizer"):
             self.setup()
-        evaluation = self.test(corpus)
-        if self.args.result_file:
-            path = Path(self.args.result_file)
+        if not self.args.result_file:
+            return self.test(corpus)
+        path = Path(self.args.result_file)
+        stem = path if path.suffix == self.summary_suffix else path.with_suffix("")
+        with files.Outputs("test", [corpus], overwrite=True) as outputs:
+            outputs.file(path)
+            outputs.file(summary := Path(f"{stem}{self.summary_suffix}"))
+            evaluation = self.test(corpus)
             pairs = zip(evaluation.utterances, evaluation.hypotheses, strict=True)
             records = (self.record(each.id, each.text, hypothesis) for each, hypothesis in pairs)
             files.write_text(
                 path, "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in records)
             )
-            stem = path if path.suffix == self.summary_suffix else path.with_suffix("")
-            files.write_text(Path(f"{stem}{self.summary_suffix}"), json.dumps(evaluation.summary()))
+            files.write_text(summary, json.dumps(evaluation.summary()))
         return evaluation
 
     def test(self, corpus: str | Path) -> Evaluation:

@@ -1,7 +1,6 @@
 """Word and character error rates."""
 
-import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,7 +11,9 @@ from harken.errors import DataError
 from harken.text.normalisation import Normalization, normalized
 from harken.text.scripts import split_words
 
+Items = Sequence[str]  # words, or the characters of a string
 _BOOTSTRAP_DRAWS = 1000
+_STRETCH, _ANCHOR = 128, 3
 
 
 class Errors(NamedTuple):
@@ -37,21 +38,50 @@ def add_up(errors: Iterable[Errors]) -> Errors:
     return Errors(*map(sum, zip((0, 0, 0, 0), *errors, strict=True)))
 
 
-def _cost(reference: Sequence[str], hypothesis: Sequence[str], unit: int) -> int:
+def _cost(reference: Items, hypothesis: Items, unit: int) -> int:
     """`unit` for each edit and 1 more for a substitution, which so only breaks ties."""
     return Levenshtein.distance(reference, hypothesis, weights=(unit, unit, unit + 1))
 
 
-def count_errors(reference: Sequence[str], hypothesis: Sequence[str]) -> Errors:
+def _stretches(reference: Items, hypothesis: Items) -> Iterator[tuple[Items, Items]]:
+    """Both sides, cut at points of a shortest alignment into pairs that `_cost` can afford.
+
+    The library's alignment is quick, but breaks ties in its own way, so that is done anew between
+    its runs of matches.
+    """
+    if len(reference) * len(hypothesis) <= _STRETCH**2:
+        yield reference, hypothesis
+        return
+    said = heard = 0  # where the open stretch starts
+    for block in Levenshtein.opcodes(reference, hypothesis, score_hint=_STRETCH):
+        end, other_end = block.src_end, block.dest_end
+        is_anchor = block.tag == "equal" and end - block.src_start >= _ANCHOR
+        if is_anchor or (end - said) * (other_end - heard) > _STRETCH**2:
+            yield reference[said : block.src_start], hypothesis[heard : block.dest_start]
+            said, heard = block.src_start, block.dest_start
+            while min(end - said, other_end - heard) > (0 if is_anchor else _STRETCH):
+                step = min(end - said, _STRETCH)
+                yield reference[said : said + step], hypothesis[heard : heard + step]
+                said, heard = said + step, heard + step
+    yield reference[said:], hypothesis[heard:]
+
+
+def count_errors(reference: Items, hypothesis: Items) -> Errors:
     """The fewest edits; of equally few, those with the fewest substitutions, as sclite picks."""
-    unit = len(reference) + 1
-    total, substitutions = divmod(_cost(reference, hypothesis, unit), unit)
+    total = substitutions = 0
+    for said, heard in _stretches(reference, hypothesis):
+        edits, substituted = divmod(_cost(said, heard, len(said) + 1), len(said) + 1)
+        total, substitutions = total + edits, substitutions + substituted
     deletions = (total - substitutions + len(reference) - len(hypothesis)) // 2
     return Errors(len(reference), substitutions, deletions, total - substitutions - deletions)
 
 
-def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[tuple[str, str]]:
+def align(reference: Items, hypothesis: Items) -> list[tuple[str, str]]:
     """The pairs of words that `count_errors` counts, with "" opposite a deletion or insertion."""
+    return [pair for sides in _stretches(reference, hypothesis) for pair in _align_stretch(*sides)]
+
+
+def _align_stretch(reference: Items, hypothesis: Items) -> list[tuple[str, str]]:
     said, heard, pairs = list(reference), list(hypothesis), []
     unit = len(said) + 1
     while said and heard:
@@ -157,7 +187,11 @@ def lenient(
     references: Iterable[str], hypotheses: Iterable[str], normalize: Normalization
 ) -> dict[str, float]:
     """If nothing was normalised, the `normalized_wer`: that without case and punctuation."""
-    with contextlib.suppress(DataError):  # the references may be nothing but punctuation
-        if normalize == "none":
-            return {"normalized_wer": score(references, hypotheses, "both").wer}
-    return {}
+    if normalize != "none":
+        return {}
+    errors = add_up(
+        count_errors(scored_words(reference, "both"), scored_words(hypothesis, "both"))
+        for reference, hypothesis in zip(references, hypotheses, strict=True)
+    )
+    # The references may be nothing but punctuation.
+    return {"normalized_wer": errors.rate} if errors.length else {}

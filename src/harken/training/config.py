@@ -68,6 +68,10 @@ class DataConfig(Settings):
     max_skipped: float = Field(
         MAX_SKIPPED, ge=0, le=1, description="The share of skipped utterances that stops a run."
     )
+    duplicates: Literal["refuse", "drop", "keep"] = Field(
+        "refuse",
+        description="For a recording that has two transcripts, or that is in the dev set too.",
+    )
     window_shards: PositiveInt = Field(16, description="Shards that are shuffled together.")
     workers: NonNegativeInt | Literal["auto"] = Field(
         "auto", description="Loader processes: one beside a CPU, up to 8 beside a GPU."

@@ -1,9 +1,9 @@
 """From the corpora that a user names to the shards that a run trains and validates on."""
 
-import functools
-import hashlib
+import dataclasses
 import itertools
 import logging
+import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import Self
 
 from harken.corpus import preparation
-from harken.corpus.layouts import scan
 from harken.corpus.readers.tar_shards import find_shards
 from harken.corpus.tally import SKIPPED_FILE, Problem, Tally
-from harken.corpus.utterance import Packed, Stored, Utterance
+from harken.corpus.utterance import Packed
 from harken.errors import DataError, UtteranceError
-from harken.kaldi import locations, streams
-from harken.shards import index, urls
+from harken.redaction import redacted
+from harken.shards import index
 from harken.shards.index import Entry, Shard
 from harken.streamdata.seeds import random_stream
+from harken.training.fingerprints import changed_files, local_files
 
 log = logging.getLogger(__name__)
 
@@ -27,50 +27,9 @@ _DEV_SHARE, _MOST_DEV_UTTERANCES = 0.05, 2000
 _FEWEST_SPEAKERS_TO_SPLIT = 10
 
 
-def fingerprint(corpus: str, allow_commands: bool, features: bool = False) -> str:
-    """Changes with the corpus's utterances, and not when it is moved. Opens no audio."""
-    digest = hashlib.sha256()
-    if index.is_prepared(corpus):
-        digest.update(" ".join(shard.file.sha256 for shard in index.read_index(corpus)).encode())
-        return digest.hexdigest()[:16]
-    if shards := find_shards(corpus, allow_commands):
-        # Their index says where they are, so these may not be moved.
-        found = [urls.resolved(url) for url in shards]
-        digest.update(repr([(str(place), _file_size(place)) for place in found]).encode())
-        return digest.hexdigest()[:16]
-    glimpse = functools.cache(_glimpse)
-    for item in scan(corpus, allow_commands, features=features):
-        if isinstance(item, Utterance):
-            size = _file_size(item.source)
-            part = (item.start, item.duration, item.channel)
-            digest.update(repr((item.id, item.text, item.speaker, part, size)).encode())
-            digest.update((item.translation or "").encode())
-            if isinstance(stored := item.source, Stored):
-                places = [_stored_place(each, glimpse) for each in stored[:2] if each]
-                digest.update(repr((places, stored.frame_rate)).encode())
-    return digest.hexdigest()[:16]
-
-
-def _stored_place(location: str, glimpse: Callable[[str], object]) -> object:
-    """Where in which archive, without the archive's path."""
-    path = streams.split_offset(locations.split_range(location)[0])[0]
-    return glimpse(path), location[len(path) :]
-
-
-def _glimpse(archive: str) -> object:
-    """Features computed anew have the same size, but not the same first values."""
-    try:
-        with Path(archive).open("rb") as stream:
-            return _file_size(Path(archive)), index.checksum(stream.read(2**16))
-    except (OSError, ValueError):
-        return archive
-
-
-def _file_size(source: object) -> int | None:
-    try:
-        return source.stat().st_size if isinstance(source, Path) else None
-    except (OSError, ValueError):
-        return None
+def recording_of(entry: Entry) -> int:
+    """The same for utterances whose audio is the same, byte for byte."""
+    return int(entry.xxh3, 16)
 
 
 @dataclass(frozen=True)
@@ -130,13 +89,27 @@ def open_split(
     max_skipped: float,
     allow_commands: bool,
     features: bool = False,
+    resuming: bool = False,
 ) -> Split:
     """The corpora's shards. What is not yet shards is packed into `store`, once."""
     shards, problems = [], []
     for corpus, name in zip(corpora, fingerprints, strict=True):
-        folder = corpus if index.is_prepared(corpus) else store / name
+        if index.is_prepared(corpus):
+            shards.append(index.read_index(corpus))
+            continue
+        folder, record = store / name, store / f"{name}.checksums.json"
+        paths = local_files(corpus, allow_commands, features)
+        if changed := changed_files(paths, record):
+            if resuming:
+                raise DataError(
+                    f"{changed[0]} has changed since {store.parent} was started. Restore it to "
+                    "resume, or choose another --out."
+                )
+            shutil.rmtree(folder, ignore_errors=True)
+            record.unlink()
+            changed_files(paths, record)
         if not index.is_prepared(folder):
-            log.info("Preparing %s", urls.shown(corpus))
+            log.info("Preparing %s", redacted(corpus))
             preparation.prepare(
                 corpus,
                 folder,
@@ -144,10 +117,24 @@ def open_split(
                 features=features,
                 allow_commands=allow_commands,
             )
-        if folder != corpus:
-            problems += Tally.load(store / name / SKIPPED_FILE, 0).problems
-        shards.append(index.read_index(folder))
-    return Split(", ".join(map(urls.shown, corpora)), shards, problems)
+        problems += Tally.load(folder / SKIPPED_FILE, 0).problems
+        shards.append(_with_credentials(folder, find_shards(corpus, allow_commands) or []))
+    return Split(", ".join(map(redacted, corpora)), shards, problems)
+
+
+def _with_credentials(folder: Path, given: Sequence[str]) -> list[Shard]:
+    """The shards under the URLs given now. The run keeps no signature, which would also expire."""
+
+    def moved(shard: Shard, url: str) -> Shard:
+        return dataclasses.replace(shard, file=shard.file._replace(url=url))
+
+    shards, signed = index.read_index(folder), {redacted(url): url for url in given}
+    if len(signed) < len(given):  # the query is what tells them apart
+        return shards
+    bare = [moved(shard, redacted(shard.file.url)) for shard in shards]
+    if bare != shards:
+        index.write_index(str(folder), bare)
+    return [moved(shard, signed.get(shard.file.url, shard.file.url)) for shard in bare]
 
 
 def dev_size(total: int) -> int:
@@ -155,15 +142,20 @@ def dev_size(total: int) -> int:
     return max(1, min(round(_DEV_SHARE * total), _MOST_DEV_UTTERANCES))
 
 
-def hold_out(everything: Split) -> tuple[Split, Split]:
-    """Training and dev sets. The dev set is whole speakers where there are enough of them."""
+def hold_out(everything: Split, with_copies: bool = True) -> tuple[Split, Split]:
+    """Training and dev sets. The dev set is whole speakers where there are enough of them.
+
+    Args:
+        with_copies: a recording that is held out takes its copies with it.
+    """
     total = everything.tally.used
     if total < 2:
         raise DataError(f"{everything.name} has too little to hold a part out. Give --dev.")
     wanted = dev_size(total)
-    by_speaker = defaultdict(list)
+    by_speaker, recordings = defaultdict(list), []
     for number, entry in enumerate(everything.entries()):
         by_speaker[entry.speaker].append(number)
+        recordings.append(recording_of(entry))
     groups = [each for speaker, each in by_speaker.items() if speaker and len(each) <= 3 * wanted]
     if len(by_speaker) < _FEWEST_SPEAKERS_TO_SPLIT or sum(map(len, groups)) < wanted:
         groups = [[number] for number in range(total)]
@@ -172,6 +164,9 @@ def hold_out(everything: Split) -> tuple[Split, Split]:
         if len(held) >= wanted:
             break
         held.update(groups[group])
+    if with_copies:
+        chosen = {recordings[number] for number in held}
+        held = {number for number, recording in enumerate(recordings) if recording in chosen}
     kind = "single utterances" if len(groups) == total else "whole speakers"
     log.info("Holding out %s as the dev set", kind)
 
@@ -181,11 +176,3 @@ def hold_out(everything: Split) -> tuple[Split, Split]:
         return split.select(lambda _: (next(numbers) in held) == is_dev)
 
     return part(everything, False), part(Split("the held-out dev set", everything.corpora), True)
-
-
-def warn_of_overlap(train: Split, dev: Split) -> None:
-    recordings = {(entry.size, entry.xxh3) for entry in dev.entries()}
-    shared = [entry.id for entry in train.entries() if (entry.size, entry.xxh3) in recordings]
-    if shared:
-        message = "%d training recordings, such as %r, are in the dev set too: its WER will flatter"
-        log.warning(message, len(shared), shared[0])

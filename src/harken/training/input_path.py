@@ -119,6 +119,7 @@ def loaders(
         batch_utterances=data.batch_utterances,
         window_shards=data.window_shards,
         seed=config.train.seed,
+        max_skipped=1,  # the trainer checks the sum over all ranks
         rank=ranks.number,
         world_size=ranks.total,
         workers=choose_workers(ranks.device, ranks.on_this_machine)
@@ -157,6 +158,7 @@ def plain_batches(
             rank=0,
             world_size=1,
             workers=0,
+            max_skipped=config.data.max_skipped,
         ),
     )
 

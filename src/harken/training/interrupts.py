@@ -1,6 +1,7 @@
 """Holding Ctrl-C and a scheduler's SIGTERM back until the run is saved."""
 
 import contextlib
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -8,12 +9,19 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def deferred_interrupts() -> Iterator[threading.Event]:
-    """The first signal only sets the event; a second one interrupts at once."""
-    requested = threading.Event()
+    """Signals only set the event, but a second Ctrl-C interrupts at once.
 
-    def request(*_: object) -> None:
-        if requested.is_set():
-            raise KeyboardInterrupt
+    SIGTERM never does: Slurm sends it to every process, and torchrun passes its own on too.
+    """
+    requested, has_had_ctrl_c = threading.Event(), False
+
+    def request(number: int, _: object) -> None:
+        nonlocal has_had_ctrl_c
+        if number == signal.SIGINT:
+            if has_had_ctrl_c:
+                raise KeyboardInterrupt
+            # Under torchrun one Ctrl-C comes twice, from the terminal and from it.
+            has_had_ctrl_c = "TORCHELASTIC_RUN_ID" not in os.environ
         requested.set()
 
     in_main_thread = threading.current_thread() is threading.main_thread()

@@ -14,7 +14,9 @@ from harken.shards.index import Entry
 from harken.text import Tokenizer
 from harken.training import choices, input_path
 from harken.training.config import Config, Recipe
-from harken.training.corpora import Split, fingerprint, hold_out, open_split, warn_of_overlap
+from harken.training.corpora import Split, hold_out, open_split
+from harken.training.duplicates import without_conflicts, without_dev_recordings
+from harken.training.fingerprints import fingerprint
 from harken.training.frame_labels import Alignments
 from harken.training.run_folder import RunFolder
 from harken.training.starting_point import StartingPoint
@@ -55,9 +57,9 @@ class Prepared:
     dev: Split
 
 
-def fingerprints(args: RunArguments, features: bool) -> dict[str, list[str]]:
+def fingerprints(args: RunArguments, store: Path, features: bool) -> dict[str, list[str]]:
     return {
-        role: [fingerprint(corpus, args.allow_commands, features) for corpus in corpora]
+        role: [fingerprint(corpus, store, args.allow_commands, features) for corpus in corpora]
         for role, corpora in corpora_of(args).items()
     }
 
@@ -90,23 +92,33 @@ def prepare_run(
     if needs_start and not (start or resuming):
         raise ConfigError("train.init and train.freeze concern a model. Name one with --init.")
     stored = isinstance(recipe.config.features, StoredOptions)
-    prints = fingerprints(args, stored) | ({"init": [start.fingerprint()]} if start else {})
+    prints = fingerprints(args, run.data, stored) | (
+        {"init": [start.fingerprint()]} if start else {}
+    )
     config = run.recall(recipe, prints) if resuming else recipe.config
 
     def checked(split: Split) -> Split:
         split.tally.check(split.name, config.data.max_skipped, "data.max_skipped")
         return split
 
-    train, dev = (
-        open_split(
-            corpora, prints[role], run.data, config.data.max_skipped, args.allow_commands, stored
+    def opened(role: str) -> Split:
+        split = open_split(
+            corpora_of(args)[role],
+            prints[role],
+            run.data,
+            config.data.max_skipped,
+            args.allow_commands,
+            stored,
+            resuming,
         ).select(lambda entry: input_path.check_entry(entry, config))
-        for role, corpora in corpora_of(args).items()
-    )
+        return checked(without_conflicts(split, config.data.duplicates))
+
+    train = opened("train")
     if args.dev:
-        warn_of_overlap(checked(train), checked(dev))
+        dev = opened("dev")
+        train = checked(without_dev_recordings(train, dev, config.data.duplicates))
     else:
-        train, dev = hold_out(checked(train))
+        train, dev = hold_out(train, with_copies=config.data.duplicates != "keep")
     if resuming:
         tokenizer = Tokenizer.load(run.path)
     else:

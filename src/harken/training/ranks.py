@@ -30,7 +30,9 @@ def _join(backend: str, on_this_machine: int) -> None:
     # count of restarts tells them apart; several machines need not agree on it.
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT") if total == on_this_machine else None
     store = distributed.PrefixStore(f"harken-{attempt}-{next(_joinings)}", store)
-    distributed.init_process_group(backend, store=store, rank=rank, world_size=total)
+    distributed.init_process_group(
+        backend, store=store, rank=rank, world_size=total, timeout=_WAIT_IN_TRAINING
+    )
 
 
 class Ranks:

@@ -66,13 +66,15 @@ class RunFolder:
                     f"{self.path} was started with other --{role} data. Give the same to resume, "
                     "or choose another --out."
                 )
+        # A run that was started before this setting existed has kept them.
+        record["config"].setdefault("data", {}).setdefault("duplicates", "keep")
         config = parse_config(record["config"], str(self.record))
         before = Recipe(config).requested()
         changes = {}
         for key, value in recipe.requested().items():
             may_change = key.startswith(_MAY_CHANGE)
             stays_chosen = key in recipe.automatic and (may_change or key in record["automatic"])
-            if value == before.get(key) or stays_chosen:
+            if value == before.get(key) or stays_chosen or key == "data.duplicates":
                 continue
             if not may_change:
                 raise ConfigError(

@@ -6,17 +6,28 @@ from harken import files
 from harken.corpus.readers import Items, Request, rows, table
 from harken.errors import warn_once
 
-_ALL_SPLITS = "validated.tsv"
+_TRAIN, _ALL_SPLITS, _HELD_OUT = "train.tsv", "validated.tsv", ("dev.tsv", "test.tsv")
 
 
 def read(path: Path, request: Request) -> Items | None:
-    """Quotation marks in its tables are part of the sentences."""
-    own = path / _ALL_SPLITS if path.is_dir() else path
-    if not own.is_file() or rows.is_workbook(own):
+    """Its folder stands for what may be trained on."""
+    if not path.is_dir():
+        return _read_table(path, request)
+    if items := _read_table(path / _TRAIN, request):
+        warn_once(f"{path} is read by its {_TRAIN}. For another set, give that file.")
+        return items
+    if not (items := _read_table(path / _ALL_SPLITS, request)):
         return None
-    if not next(files.read_lines(own), (0, ""))[1].startswith("client_id\tpath\t"):
+    held = {each.id for name in _HELD_OUT for each in _read_table(path / name, request) or ()}
+    warn_once(f"{path} is read by its {_ALL_SPLITS}, without the clips of its dev and test sets.")
+    return (each for each in items if each.id not in held)
+
+
+def _read_table(path: Path, request: Request) -> Items | None:
+    """Quotation marks in it are part of the sentences."""
+    if not path.is_file() or rows.is_workbook(path):
         return None
-    if path.is_dir():
-        warn_once(f"{path} is read by its {_ALL_SPLITS}, which includes the dev and test sets")
+    if not files.read_start(path).startswith("client_id\tpath\t"):
+        return None
     columns = {"text": "sentence"} | dict(request.columns)
-    return table.read(own, request._replace(columns=columns), has_quoting=False)
+    return table.read(path, request._replace(columns=columns), has_quoting=False)

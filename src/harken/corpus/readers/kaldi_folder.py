@@ -45,6 +45,8 @@ def _read(folder: Path, allow_commands: bool, need_text: bool) -> Items:
             start=start,
             duration=duration,
             channel=channel if picked is None else picked,
+            # Kaldi takes the first channel of what it is given.
+            default_channel=None if kaldi_commands.mixes(recordings.value(recording, "")) else 0,
         )
     counted = {id for _, id in listed.repeats}
     for table in (listed, texts):

@@ -8,7 +8,7 @@ from typing import Any
 
 from harken import files
 from harken.corpus import kaldi_commands
-from harken.corpus.readers import Items, Request
+from harken.corpus.readers import Items, Request, json_records
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Command, Utterance
 from harken.errors import DataError, UtteranceError
@@ -40,12 +40,11 @@ def _twin(path: Path, own: str, other: str) -> Path:
 
 def _records(path: Path) -> Iterator[tuple[str, Any]]:
     """None for a line that is not JSON."""
-    for number, line in files.read_lines(path):
-        if line.strip():
-            try:
-                yield f"{path}, line {number}", json.loads(line)
-            except _FAULTS:
-                yield f"{path}, line {number}", None
+    for where, line in json_records.records(path):
+        try:
+            yield where, json.loads(line)
+        except _FAULTS:
+            yield where, None
 
 
 def _read(path: Path, recordings: Path | None, request: Request) -> Items:

@@ -1,4 +1,4 @@
-"""JSON-lines manifests, as NeMo writes them: one object a line."""
+"""Manifests: an object on each line, as NeMo writes them, or one array of objects."""
 
 import functools
 import json
@@ -21,7 +21,7 @@ from pydantic import (
 
 from harken import files
 from harken.corpus.folders import is_audio
-from harken.corpus.readers import Items, Request, foreign_records
+from harken.corpus.readers import Items, Request, foreign_records, json_records
 from harken.corpus.readers.rows import is_workbook
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Source, Stored, Utterance
@@ -54,8 +54,8 @@ class _Transcribed(_Recording):
 def read(path: Path, request: Request) -> Items | None:
     if path.is_dir() or is_workbook(path):
         return None
-    first = next((line.strip() for _, line in files.read_lines(path) if line.strip()), "{}")
-    if first.startswith("[{") or first in ("{", "["):
+    first = next((line.strip() for _, line in json_records.records(path)), "{}")
+    if first in ("{", "["):
         raise DataError(f"{path}: not a manifest. Write one object a line, as in {_EXAMPLE}.")
     if not first.startswith("{"):
         return None
@@ -74,10 +74,7 @@ def default_id(name: str, start: float | None, channel: int | None) -> str:
 def _read(path: Path, request: Request) -> Items:
     folders, kind = [path.parent, Path()], _Transcribed if request.need_text else _Recording
     find = functools.lru_cache(1024)(lambda name: files.locate(name, folders))
-    for number, line in files.read_lines(path):
-        if not line.strip():
-            continue
-        where = f"{path}, line {number}"
+    for where, line in json_records.records(path):
         if request.columns or '"audio_filepath"' not in line:
             line = _translated(line, request.columns)
         try:

@@ -21,8 +21,9 @@ AFTER_A_NAME = ": "  # these part only a line's first cell from the rest
 COMMENTS = "#", ";"
 _NAMES_AUDIO = re.compile(rf"\w\.({'|'.join(AUDIO_SUFFIXES)})\b", re.I)
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
-_MOST_LINES_OF_A_ROW, _MOST_COLUMNS, _MOST_ROWS = 1000, 1000, 2**20
+_MOST_COLUMNS, _MOST_ROWS = 1000, 2**20
 _MOST_WORKBOOK_BYTES = 2**30
+csv.field_size_limit(max(csv.field_size_limit(), files.MAX_LINE_CHARACTERS))
 
 
 def text_rows(
@@ -48,7 +49,7 @@ def text_rows(
         if separator in AFTER_A_NAME:
             cells = [line] if line.startswith(COMMENTS) else line.strip().split(separator, 1)
         elif '"' in line and has_quoting:
-            cells = _quoted_row(line, separator, held, lines, names_audio) or cells
+            cells = _quoted_row(path, first, separator, held, lines, names_audio) or cells
         elif '""' in line:
             found = ((cell, '""' in cell and _QUOTED.fullmatch(cell)) for cell in cells)
             cells = [own[1].replace('""', '"') if own else cell for cell, own in found]
@@ -57,20 +58,21 @@ def text_rows(
 
 
 def _quoted_row(
-    line: str,
+    path: Path,
+    first: tuple[int, str],
     separator: str,
     held: deque[tuple[int, str]],
     lines: Iterator[tuple[int, str]],
     names_audio: Callable[[str], bool],
 ) -> list[str] | None:
     """It takes further lines out of `held` only if they complete it."""
-    used = 0
+    (number, line), used = first, 0
 
     def own_lines() -> Iterator[str]:
         nonlocal used
         yield f"{line}\n"
-        has_audio = names_audio(line)
-        while used < _MOST_LINES_OF_A_ROW:
+        has_audio, size = names_audio(line), len(line)
+        while True:
             if used == len(held):
                 if not (following := next(lines, None)):
                     return
@@ -79,6 +81,11 @@ def _quoted_row(
                 if has_audio:
                     return
                 has_audio = True
+            if (size := size + len(text) + 1) > files.MAX_LINE_CHARACTERS:
+                raise DataError(
+                    f"{path}, line {number}: a quotation mark is still open after "
+                    f"{files.MAX_LINE_CHARACTERS:,} characters. Close it, or shorten the cell."
+                )
             used += 1
             yield f"{text}\n"
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harken import files
 from harken.corpus.readers.audio_folder import has_transcribed_audio
+from harken.corpus.readers.json_records import is_array
 from harken.corpus.readers.rows import is_workbook
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Streamed, Utterance
@@ -42,6 +43,8 @@ def find_shards(corpus: urls.Location, allow_commands: bool) -> list[str] | None
 
 
 def _read_list(path: Path, allow_commands: bool) -> list[str] | None:
+    if is_array(path):  # whose one line may be very long
+        return None
     lines = (line.strip() for _, line in files.read_lines(path) if line.strip())
     first = next(lines, "")
     if not (first.startswith(urls.PIPE) or urls.is_tar(first)):
@@ -68,12 +71,12 @@ def read_shard(source: Unpacked, need_text: bool = True) -> Iterator[Utterance |
 
 
 def _utterance(sample: RawSample, url: str, need_text: bool) -> Utterance | Problem:
-    id, where = sample.key, urls.shown(url)
+    id = sample.key
     fields = {name: member.data or b"" for name, member in sample.fields.items()}
     sounds = sample.audio_fields()
     if len(sounds) != 1:
         reason = "several recordings" if sounds else "missing audio"
-        return Problem(id, reason, f"{where} has {list(fields)} for it. Pack one recording.")
+        return Problem(id, reason, f"{url} has {list(fields)} for it. Pack one recording.")
     about = {}
     with contextlib.suppress(ValueError, TypeError):
         about = dict(json.loads(fields.get("json", b"{}")))
@@ -84,9 +87,9 @@ def _utterance(sample: RawSample, url: str, need_text: bool) -> Utterance | Prob
             else about.get("text", None if need_text else "")
         )
     except UnicodeDecodeError:
-        return Problem(id, "unreadable transcript", f"{where}: it is not UTF-8. Pack it again.")
+        return Problem(id, "unreadable transcript", f"{url}: it is not UTF-8. Pack it again.")
     if not isinstance(text, str):
-        return Problem(id, "missing transcript", f"{where} has only {list(fields)}. Add a txt.")
+        return Problem(id, "missing transcript", f"{url} has only {list(fields)}. Add a txt.")
     source = Streamed(url, sample.fields[sounds[0]].offset, fields[sounds[0]])
     speaker, translation = about.get("speaker"), about.get("translation")
     return Utterance(

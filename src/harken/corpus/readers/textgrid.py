@@ -65,10 +65,11 @@ def _tiers(text: str) -> Iterator[tuple[str, list[Cue]]]:
         own = []
         for number in range(1, int(size) + 1):
             *times, words = (next(values) for _ in range(2 + (kind == "IntervalTier")))
-            if not all(0 <= each < math.inf for each in times):
+            if not all(map(math.isfinite, times)):
                 raise ValueError
             if len(times) == 2 and words.strip() not in _PAUSES:
-                own.append(Cue(words, times[0], times[1], f"interval {number} of {name!r}"))
+                start = max(times[0], 0)  # Praat's time may start before the sound does
+                own.append(Cue(words, start, times[1], f"interval {number} of {name!r}"))
         yield name.strip(), own
 
 
