@@ -85,7 +85,9 @@ def test_the_readme_runs_from_top_to_bottom(tones, harken_cli, tmp_path, monkeyp
     example = blocks("docs/training.md", "python")[0].replace(
         '["train.epochs=30"]', repr([*TINY, "train.max_steps=1"])
     )
-    exec(re.sub(r'"\w+\.jsonl"', repr(str(tones.dev)), example.replace('"run"', '"other"')), {})
+    for old, new in {"train.jsonl": tones.test, "dev.jsonl": tones.dev, "run": "other"}.items():
+        example = example.replace(f'"{old}"', repr(str(new)))
+    exec(example, {})
     assert harken.load("other").spec.family == "u2"
 
 

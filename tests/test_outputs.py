@@ -105,16 +105,17 @@ def status_of(arguments):
 @each_call
 def test_an_input_that_is_given_as_the_output_stays_as_it_is(name, home, tmp_path):
     inputs = [word for word in CALLS[name].split()[1:] if Path(word).exists()]
-    before = snapshot(home)
+    theirs = before = snapshot(home)
     for number, path in enumerate([*inputs, "data/u0.wav", "model/config.yaml"]):
-        (link := tmp_path / f"link{number}").symlink_to(home / path)
+        (link := tmp_path / f"link{number}.onnx").symlink_to(home / path)
         spellings = [path, f"./{path}", link]
         if is_file := Path(path).is_file():
-            (hard := tmp_path / f"hard{number}").hardlink_to(path)
+            (hard := tmp_path / f"hard{number}.onnx").hardlink_to(path)
             spellings.append(hard)
         for out in spellings:
             status = status_of(call(name, out))
-            assert before.items() <= (after := snapshot(home)).items(), out
+            after = snapshot(home)
+            assert theirs.items() <= after.items(), out
             assert status == 1 or not is_file, out
             assert after == before or status == 0, out
             before = after
@@ -152,40 +153,36 @@ def held_at(rename, arguments):
 
 @each_call
 def test_neighbours_rivals_and_kills_cost_nothing(name, home, harken_cli):
+    """The outputs are named as a network's must be."""
     draw = random.Random(name)
-    with held_at(0, call(name, first := Path("first.out"))) as (process, _, renames):
+    with held_at(0, call(name, first := Path("first.onnx"))) as (process, _, renames):
         process.join()
         assert process.exitcode == 0
-    made = [path for path in files.files_below(first) if not path.name.startswith(".")]
+    hidden_or_dated = ".", "events."
+    made = [path for path in files.files_below(first) if not path.name.startswith(hidden_or_dated)]
 
     # Someone's file has the name of one of the results.
-    theirs = Path("second.out", *([draw.choice(made)] if made else []))
+    theirs = Path("second.onnx", *([draw.choice(made)] if made else []))
     theirs.parent.mkdir(parents=True, exist_ok=True)
     theirs.write_text("precious")
     before = snapshot(home)
-    assert "second.out" in harken_cli(*call(name, "second.out"), status=1).err
+    assert "second.onnx" in harken_cli(*call(name, "second.onnx"), status=1).err
     assert snapshot(home) == before
 
     # During a run a second one starts, and someone saves a file there.
-    with held_at(draw.randint(1, renames), call(name, "third.out")) as (process, pipe, _):
-        harken_cli(*call(name, "third.out"), status=1)
-        (notes := Path("third.out" if made else ".", "notes.md")).write_text("precious")
+    with held_at(draw.randint(1, renames), call(name, "third.onnx")) as (process, pipe, _):
+        harken_cli(*call(name, "third.onnx"), status=1)
+        (notes := Path("third.onnx" if made else ".", "notes.md")).write_text("precious")
         pipe.send("go on")
         process.join()
     assert process.exitcode == 0 and notes.read_text() == "precious"
-    assert set(made) <= set(files.files_below(Path("third.out"))) | set(
-        map(Path, filter(is_dated, made))
-    )
+    assert all(Path("third.onnx", path).is_file() for path in made)
 
-    with held_at(draw.randint(1, renames), call(name, out := Path("fourth.out"))):
+    with held_at(draw.randint(1, renames), call(name, out := Path("fourth.onnx"))):
         pass
     status_of(call(name, out))  # which may find that the killed run's results were complete
-    assert all((out / path).is_file() for path in made if not is_dated(path)) and out.exists()
+    assert all((out / path).is_file() for path in made) and out.exists()
     assert not [*home.rglob("*.partial"), *home.rglob("*.harken-work")]
-
-
-def is_dated(path):
-    return "tfevents" in path.name
 
 
 def test_features_never_go_over_the_recordings(home, harken_cli):

@@ -77,7 +77,7 @@ def test_the_report_stands_alone_and_users_text_stays_text(harken_cli, trained_r
     records[5] |= {"id": 'my "<img src=x>', "speaker": "<script>", "text": hostile}
     records[6]["audio_filepath"] = "<script>.wav"
     write_manifest(manifest, records)
-    done = harken_cli("test", trained_run, manifest, "--out", out, "--json")
+    done = harken_cli("test", trained_run, manifest, "--out", out, "--json", "--max-skipped", 0.2)
     summary = json.loads(done.out)
     assert "u6" in done.err and [problem["id"] for problem in summary["problems"]] == ["u6"]
 

@@ -102,12 +102,13 @@ def test_other_layouts_become_directories_that_read_back_alike(harken_cli):
     harken_cli("features", "out", "ark:again.ark", "--config", "out/conf/harken_fbank.conf")
     for id, again in kaldi.read_table("ark:again.ark"):
         np.testing.assert_array_equal(again, kaldi.DataFolder.read("out").features(id))
-    assert "is in use" in harken_cli("features", "list.jsonl", "out", status=1).err
+    assert "is not empty" in harken_cli("features", "list.jsonl", "out", status=1).err
 
 
 def test_nothing_of_the_users_is_replaced(harken_cli):
     Path("hidden/.git").mkdir(parents=True)
-    assert "is in use" in harken_cli("features", "data", "hidden", status=1).err
+    harken_cli("features", "data", "hidden")
+    assert Path("hidden/.git").is_dir()
     Path("data/conf").mkdir()
     conf = Path("mfcc.conf").rename("data/conf/mfcc.conf")
     before = conf.read_text()

@@ -90,7 +90,7 @@ def test_an_empty_value_and_a_nested_config(conf):
     if conf:
         assert kaldi.read_conf("fbank.conf") == conf
     else:
-        with pytest.raises(ConfigError, match="line 1: .* has no value"):
+        with pytest.raises(ConfigError, match=r"line 1: .* has no value"):
             kaldi.read_conf("fbank.conf")
 
 

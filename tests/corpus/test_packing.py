@@ -106,7 +106,7 @@ def test_half_a_corpus_does_not_pass_for_shards_without_an_index(tmp_path, tones
 
 
 def test_two_writers_cannot_share_a_folder(tmp_path, tones, monkeypatch):
-    monkeypatch.setattr(files.writing, "LOCK_WAIT_SECONDS", 0)
+    monkeypatch.setattr(files.locks, "LOCK_WAIT_SECONDS", 0)
     with files.locked(tmp_path), pytest.raises(DataError, match="Another process"):
         corpus.prepare(tones.dev, tmp_path)
 

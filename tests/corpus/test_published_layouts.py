@@ -80,7 +80,9 @@ def test_common_voice_keeps_its_quotation_marks(tmp_path):
     ]
     write(tmp_path / "validated.tsv", header.replace(" ", "\t"), *rows)
     write(tmp_path / "dev.tsv", header.replace(" ", "\t"), rows[1])
-    assert listed(tmp_path, "text") == [(each,) for each in (*sentences[:3], 'He said "no".')]
+    assert listed(tmp_path / "validated.tsv", "text") == [
+        (each,) for each in (*sentences[:3], 'He said "no".')
+    ]
     assert listed(tmp_path / "dev.tsv") == [("common_voice_en_1", "c1", sentences[1])]
 
 

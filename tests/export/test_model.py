@@ -73,7 +73,7 @@ def test_an_int8_folder_works_without_pytorch(trained_run, tones, harken_cli, tm
     assert "exists already" in harken_cli("export", trained_run, folder, status=1).err
     assert "is an export" in harken_cli("export", folder, tmp_path / "again", status=1).err
     (folder / "head.onnx").write_bytes(data[:100])
-    assert "head.onnx is missing or damaged" in harken_cli("test", folder, tones.test, status=1).err
+    assert "head.onnx is damaged" in harken_cli("test", folder, tones.test, status=1).err
 
 
 def test_a_file_that_differs_is_not_written(tmp_path, monkeypatch):

@@ -182,14 +182,17 @@ def test_a_missing_extra_is_named(ctc, harken_cli, tmp_path, monkeypatch):
         assert "pip install '.[hub]'" in harken_cli("import", model, tmp_path / "out", status=1).err
 
 
-def test_an_id_is_fetched_once_and_faults_of_the_hub_get_one_line(ctc, tmp_path):
+def test_an_id_is_fetched_once_and_faults_of_the_hub_get_one_line(tmp_path):
+    folder = write_whisper(tmp_path / "served")
+    (folder / "tokenizer_config.json").unlink(missing_ok=True)
+
     class Hub(http.server.BaseHTTPRequestHandler):
         """A mirror that lists no files, with a model that has no tokenizer_config.json."""
 
         def do_HEAD(self):
-            path = ctc / self.path.rpartition("/")[2]
-            is_there = path.is_file() and path.name != "tokenizer_config.json"
-            fault = "EntryNotFound" if "our/ctc/resolve/" in self.path else "RepoNotFound"
+            path = folder / self.path.rpartition("/")[2]
+            is_there = path.is_file()
+            fault = "EntryNotFound" if "our/asr/resolve/" in self.path else "RepoNotFound"
             data = path.read_bytes() if is_there else b""
             self.send_response(200 if is_there and fault != "RepoNotFound" else 404)
             headers = {
@@ -223,10 +226,10 @@ def test_an_id_is_fetched_once_and_faults_of_the_hub_get_one_line(ctc, tmp_path)
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        assert run("our/ctc") == "wav2vec2\n"
+        assert run("our/asr") == "whisper\n"
         assert "neither a folder here nor" in run("no/ctc")
         server.shutdown()
-    assert run("our/ctc") == "wav2vec2\n"
+    assert run("our/asr") == "whisper\n"
     assert "Check the name and the network" in run("our/other")
 
 

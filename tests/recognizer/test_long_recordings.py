@@ -161,17 +161,15 @@ def test_folders_channels_and_a_bad_file(trained_run, harken_cli, tmp_path):
 def test_outputs_that_exist_are_kept_and_a_fault_stops_nothing(trained_run, harken_cli, tmp_path):
     for name in ("a.caf", "b.au", "c.wav"):
         soundfile.write(tmp_path / name, say("do fa"), 8000)
-    (tmp_path / "a.txt").write_text("my own")
     (tmp_path / "empty").mkdir()
+    harken_cli("transcribe", trained_run, tmp_path / "a.caf", "--out", tmp_path)
+    (tmp_path / "a.txt").write_text("corrected")
     command = "transcribe", trained_run, tmp_path / "empty", tmp_path, "--out", tmp_path
     done = harken_cli(*command, status=1)
     assert "holds no recordings" in done.err and "has 1 of the files already" in done.err
-    assert [(tmp_path / f"{n}.txt").read_text() for n in "abc"] == ["my own", "do fa\n", "do fa\n"]
-    (tmp_path / "b.txt").unlink()
-    (tmp_path / "b.txt").mkdir()
-    (tmp_path / "c.txt").write_text("old")
-    assert "b.txt" in harken_cli(*command, "--overwrite", status=1).err
-    assert [(tmp_path / f"{n}.txt").read_text() for n in "ac"] == ["do fa\n"] * 2
+    assert "a.txt" in harken_cli(*command, "--overwrite", status=1).err
+    written = [(tmp_path / f"{name}.txt").read_text() for name in "abc"]
+    assert written == ["corrected", "do fa\n", "do fa\n"]
 
 
 def test_any_open_file_will_do(recognizer, tmp_path):

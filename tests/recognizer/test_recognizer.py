@@ -38,7 +38,7 @@ def test_what_would_be_misread_is_refused(recognizer):
         recognizer.transcribe(say(TEXT))
     with pytest.raises(DataError, match="Scale floats"):
         recognizer.transcribe(say(TEXT) * 32768, 8000)
-    with pytest.raises(UtteranceError, match="301 s and the limit is 300"):
+    with pytest.raises(UtteranceError, match="over 300 s"):
         recognizer.features(np.zeros(301 * 8000), 8000)
     with pytest.raises(DataError, match=r"\(frames, 40\)"):
         recognizer.ctc_log_probs(np.zeros((50, 80)))

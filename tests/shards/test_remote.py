@@ -169,7 +169,7 @@ def test_a_wrong_remote_shard_is_skipped_by_name_and_a_dead_server_stops(
 ):
     corpus.prepare(tones.test, server.url, shard_size=10, jobs=1)
     server.files["/shard-000001.tar"] = server.files["/shard-000000.tar"]
-    with pytest.raises(DataError, match="More than 20% .* max_skipped"):
+    with pytest.raises(DataError, match=r"More than 20% .* max_skipped"):
         list(sd.ShardLoader(server.url, FBANK))
     loader = sd.ShardLoader(server.url, FBANK, max_skipped=0.5)
     assert len(ids_of(loader)) == len(loader.tally.problems) == 10

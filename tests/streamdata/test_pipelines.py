@@ -288,7 +288,7 @@ def test_ranks_do_not_read_the_same_shards_unless_told_to(tmp_path, monkeypatch)
             sd.DataPipeline(sd.SimpleShardList(pattern), *stages, sd.tarfile_to_samples())
         )
 
-    with pytest.raises(ConfigError, match="All 2 ranks .* split_by_node"):
+    with pytest.raises(ConfigError, match=r"All 2 ranks .* split_by_node"):
         read(sd.split_by_worker)
     assert read(sd.split_by_node) == keys[:1]
     assert read(sd.same_on_every_node) == keys_of(sd.WebDataset(pattern, nodesplitter=None)) == keys

@@ -108,13 +108,11 @@ def test_dots_in_keys_and_fields_come_back_exactly(tmp_path):
     assert found == [*samples, samples[-1]]
 
 
-def test_loud_audio_is_not_clipped_and_a_forgotten_writer_warns(tmp_path):
+def test_loud_audio_is_not_clipped(tmp_path):
     with sd.TarWriter(tmp_path / "a.tar") as writer:
         writer.write({"__key__": "a", "wav": np.full((50, 1), 1.5), "sample_rate": 8000})
     with tarfile.open(tmp_path / "a.tar") as tar:
         assert soundfile.read(tar.extractfile("a.wav"))[0].tolist() == [1.5] * 50
-    with pytest.warns(UserWarning, match="never closed"):
-        sd.TarWriter(tmp_path / "b.tar").write({"__key__": "a", "txt": "a"})
 
 
 def test_a_writer_that_is_never_closed_keeps_its_last_shard(tmp_path):

@@ -13,7 +13,7 @@ DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight"
 
 def split_of(folder, texts, seconds, rate=16000, speakers=1):
     entries = [
-        Entry(str(n), text, f"s{n % speakers}", seconds, rate, 0, 0, 0)
+        Entry(str(n), text, f"s{n % speakers}", seconds, rate, 0, 0, f"{n:x}")
         for n, text in enumerate(texts)
     ]
     shard = Shard.summarise(ShardFile("a.tar", 0, ""), str(folder / "a.jsonl"), entries)

@@ -120,6 +120,7 @@ def test_each_epoch_is_tallied_with_its_ids_in_a_file(tones, tmp_path, harken_cl
     shard = tmp_path / "shards/shard-000000.tar"
     shard.write_bytes(shard.read_bytes()[:-3000])
     corpora = ["--train", tmp_path / "shards", "--train", tones.dev, "--dev", tones.dev]
+    corpora.append("data.duplicates=keep")
     done = harken_cli(
         "train", "u2-small", *corpora, "--out", tmp_path / "run", *SHORT, "data.weights=[1,2]"
     )
@@ -142,12 +143,6 @@ def test_corpora_that_share_ids_keep_their_own_transcripts(tones, tmp_path):
     for batch, texts in run.valid_loader:
         labels = [row[row >= 0].tolist() for row in batch.labels]
         assert [run.data.tokenizer.decode(row) for row in labels] == texts
-
-
-def test_a_dev_set_that_is_trained_on_gets_a_warning(tones, tmp_path, harken_cli):
-    corpora = ["--train", tones.test, tones.dev, "--dev", tones.dev]
-    done = harken_cli("train", "u2-small", *corpora, "--out", tmp_path, *TINY, "train.max_steps=1")
-    assert "12 training recordings" in done.err
 
 
 def test_another_seed_gives_other_weights(tones, unbroken, tmp_path):

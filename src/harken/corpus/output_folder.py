@@ -51,6 +51,8 @@ class OutputFolder:
     def claimed(self) -> Iterator[Journal]:
         """If a first try finds bad input, a local folder is left as it was. Else its work stays."""
         path = self._path
+        if path and path.is_dir() and not index.is_prepared(self.location):
+            self._check_free()  # before the lock's file is made
         with files.locked(path) if path else contextlib.nullcontext():
             if index.is_prepared(self.location):
                 if not (path and (path / _SOURCE).exists()):

@@ -83,14 +83,15 @@ def transcripts_of(group: list[Example], of_pieces: Iterable[Transcript]) -> lis
 def _examples(
     items: Iterable[Utterance | Problem], recognizer: Recognizer, tally: Tally, need_text: bool
 ) -> Iterator[Example]:
+    description = recognizer.spec.description
     for item in ClipLoader().load_all(items):
         if isinstance(item, Problem):
             tally.problems.append(item)
             continue
         utterance, clip = item
         try:
-            if need_text:
-                utterance = replace(utterance, text=recognizer.spec.description.text_of(utterance))
+            if need_text and description.targets[0] != "text":
+                utterance = replace(utterance, text=description.text_of(utterance))
             pieces = _pieces(clip, recognizer)
         except UtteranceError as error:
             tally.problems.append(Problem.of(error, utterance.id))

@@ -65,6 +65,8 @@ class Outputs(contextlib.ExitStack):
                 if os.path.lexists(path / left):
                     (work / _FINISHED / left).unlink()
             writing.move_into(path, work / _FINISHED)
+            for leftover in work.glob("*/"):
+                shutil.rmtree(leftover)
         for name in names:
             self.claim(path / name)
         return work

@@ -30,8 +30,9 @@ def _without_query(record: logging.LogRecord) -> bool:
     return True
 
 
-# It warns of each new try with the URL's path and query.
-logging.getLogger("urllib3.connectionpool").addFilter(_without_query)
+# They log each try with the URL's path and query.
+for _name in ("urllib3.connectionpool", "urllib3.util.retry"):
+    logging.getLogger(_name).addFilter(_without_query)
 
 
 def _new_retry() -> urllib3.Retry:

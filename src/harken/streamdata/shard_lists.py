@@ -196,7 +196,7 @@ def check_splitting(stages: Sequence[Any]) -> None:
     if not stages or not isinstance(stages[0], _ShardList | list | tuple):
         return
     homes = [getattr(getattr(each, "factory", each), "__module__", "") for each in stages[1:]]
-    if _READERS in homes:
+    if reads := _READERS in homes:
         homes = homes[: homes.index(_READERS)]
     elif not isinstance(stages[0], _ShardList):
         return
@@ -204,12 +204,13 @@ def check_splitting(stages: Sequence[Any]) -> None:
         return
     if not all(home.startswith("harken.") for home in homes):
         return
-    for kind, place, splitters in (
-        ("ranks", this_rank(), (split_by_node, single_node_only, same_on_every_node)),
-        ("workers", this_worker(), (split_by_worker,)),
+    # A list alone may be the source of a WebDataset that splits it.
+    ranks = this_rank().total if reads else 1
+    for kind, count, splitters in (
+        ("ranks", ranks, (split_by_node, single_node_only, same_on_every_node)),
+        ("workers", this_worker().total, (split_by_worker,)),
     ):
-        if place.total > 1 and not any(each in splitters for each in stages[1:]):
+        if count > 1 and not any(each in splitters for each in stages[1:]):
             raise ConfigError(
-                f"All {place.total} {kind} would read every shard. Add the stage "
-                f"{splitters[0].__name__}."
+                f"All {count} {kind} would read every shard. Add the stage {splitters[0].__name__}."
             )

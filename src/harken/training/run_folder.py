@@ -33,14 +33,18 @@ class RunFolder:
         self.tensorboard = path / "tensorboard"
         self.model = path / MODEL_IN_RUN
 
-    def claim(self) -> None:
-        """Make the folder a run, unless it holds something else."""
+    def check(self) -> None:
+        """Refuse a folder that holds something else."""
         if self.record.exists():
             files.check_format(self.record, settings.read_yaml(self.record).get("format"), FORMAT)
-        elif files.is_empty(self.path):
-            settings.write_yaml(self.record, {"format": FORMAT})
-        else:
+        elif self.path.is_dir() and not files.is_empty(self.path):
             raise DataError(f"{self.path} is neither empty nor a run. Choose another --out.")
+
+    def claim(self) -> None:
+        """Make the folder a run. The caller holds its lock."""
+        self.check()
+        if not self.record.exists():
+            settings.write_yaml(self.record, {"format": FORMAT})
 
     def remember(
         self, recipe: Recipe, config: Config, corpora: dict[str, list[str]], resuming: bool

@@ -123,6 +123,7 @@ class Trainer:
         self._is_set_up = True
 
     def _prepare(self) -> tuple[bool, Any]:
+        self.folder.check()  # before the lock's file is made
         with files.locked(self.folder.path):
             self.folder.claim()
             resuming = self._checkpoints.exist()
