@@ -194,13 +194,14 @@ def test_an_id_is_fetched_once_and_faults_of_the_hub_get_one_line(tmp_path):
             is_there = path.is_file()
             fault = "EntryNotFound" if "our/asr/resolve/" in self.path else "RepoNotFound"
             data = path.read_bytes() if is_there else b""
-            self.send_response(200 if is_there and fault != "RepoNotFound" else 404)
+            absent = 403 if path.name == "processor_config.json" else 404
+            self.send_response(200 if is_there and fault != "RepoNotFound" else absent)
             headers = {
                 "X-Repo-Commit": "a" * 40,
                 "ETag": f'"{abs(hash(data))}"',
                 "Content-Length": len(data),
             }
-            for name, value in (headers | {"X-Error-Code": fault}).items():
+            for name, value in (headers | {"X-Error-Code": fault * (absent == 404)}).items():
                 self.send_header(name, str(value))
             self.end_headers()
             return data

@@ -11,6 +11,7 @@ from harken.importers import hub
 
 log = logging.getLogger(__name__)
 
+_ABSENT = 401, 403, 404  # the hub's answer for a repository, a mirror's and the hub's for a file
 _ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)", re.ASCII)
 # What people call their own folders and files.
 _OWN_NAME = re.compile(
@@ -31,6 +32,13 @@ def is_id(name: str) -> bool:
     return not any((folder / model).exists() for folder in similar)
 
 
+def _status(error: BaseException) -> int | None:
+    """Of the answer that led to the library's error."""
+    if (response := getattr(error, "response", None)) is not None:
+        return int(response.status_code)
+    return _status(error.__cause__) if error.__cause__ else None
+
+
 def download(id: str) -> Path:
     """The model's folder. One that the cache has whole needs no network."""
     purpose = f"{id} is no folder here, and a hub model"
@@ -41,8 +49,10 @@ def download(id: str) -> Path:
         """Files are asked for by name, since a mirror may list none."""
         try:
             library.hf_hub_download(id, name, revision=folder.name)
-        except errors.RemoteEntryNotFoundError:
-            return False
+        except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
+            if _status(error) in _ABSENT:
+                return False
+            raise
         return True
 
     try:
@@ -61,18 +71,14 @@ def download(id: str) -> Path:
                 fetch(name)
     except errors.GatedRepoError:
         raise DataError(f"{id} is gated. Accept its terms on the hub, and set HF_TOKEN.") from None
-    except (
-        errors.RepositoryNotFoundError,
-        errors.RemoteEntryNotFoundError,
-        errors.HFValidationError,
-    ):
-        raise DataError(
-            f"{id} is neither a folder here nor a transformers model on the Hugging Face hub. "
-            "Check the name; a private one needs HF_TOKEN."
-        ) from None
     except Exception as error:  # its HTTP client's classes change between versions
         if isinstance(error, DataError) or (isinstance(error, OSError) and error.filename):
             raise
+        if _status(error) in _ABSENT or isinstance(error, errors.HFValidationError):
+            raise DataError(
+                f"{id} is neither a folder here nor a transformers model on the Hugging Face hub. "
+                "Check the name; a private one needs HF_TOKEN."
+            ) from None
         raise DataError(
             f"{id} is no folder here, and could not be fetched from the Hugging Face hub "
             f"({type(error).__name__}). Check the name and the network, or give a folder."
