@@ -187,7 +187,7 @@ def test_kernels_run_where_nothing_can_be_written(tmp_path):
         "PYTHONPATH": str(tmp_path),
     }
     code = (
-        "import harken.search.alignment as a, numpy as n; print(a.place(n.eye(2) - 1, [1]).starts)"
+        "import harken.search.alignment as a, numpy as n; print(a.align(n.eye(2) - 1, [1]).starts)"
     )
     done = subprocess.run(
         [sys.executable, "-c", code], env=os.environ | homeless, capture_output=True, text=True

@@ -11,7 +11,7 @@ import pytest
 from harken import corpus
 from harken import streamdata as sd
 from harken.errors import DataError, HarkenError, UtteranceError
-from harken.importers import hub_download
+from harken.foreign import hub_download
 from harken.redaction import redacted
 from tests.tones import write_manifest
 from tests.training.test_trainer import SHORT

@@ -9,7 +9,7 @@ from harken.graphs.chain import PhoneModel
 from harken.models.frame_scores import FrameScores
 from harken.search import DecodeOptions
 from harken.search.graph_search import graph_search
-from harken.search.interfaces import Guide
+from harken.search.interfaces import DecodingContext
 from harken.text import estimate_ngrams
 
 PHONES = ["SIL", "a", "b", "c"]
@@ -110,7 +110,7 @@ def test_the_decoding_graph_has_the_same_sounds_and_times_the_words():
     said = pdfs(model, (0, 3, 3, 1, 2, 1, 0, 2, 3), (2, 1, 3, 1, 2, 2, 4, 1, 2))
     scores = np.where(np.eye(model.num_pdfs)[list(said)], 0, -99)[None].astype(np.float32)
     (best,) = graph_search(
-        FrameScores(scores, np.array([len(said)])), DecodeOptions(), Guide(graph=graph)
+        FrameScores(scores, np.array([len(said)])), DecodeOptions(), DecodingContext(graph=graph)
     )
     assert [graph.words[id] for id in best.ranking[0].tokens] == ["z", "x", "y"]
     assert best.ranking[0].score > -30

@@ -10,7 +10,7 @@ from harken.graphs.words import grammar_fst
 from harken.models.frame_scores import FrameScores
 from harken.search import DecodeOptions
 from harken.search.graph_search import graph_search
-from harken.search.interfaces import Guide
+from harken.search.interfaces import DecodingContext
 from harken.text import estimate_ngrams, make_tokenizer, write_arpa
 from harken.text.lexicon import read_lexicon
 
@@ -27,7 +27,7 @@ def lm(tmp_path):
 
 def search(graph, scores):
     batch = FrameScores(scores[None].astype(np.float32), np.array([len(scores)]))
-    (best,) = graph_search(batch, WIDE, Guide(graph=graph))
+    (best,) = graph_search(batch, WIDE, DecodingContext(graph=graph))
     return " ".join(graph.words[id] for id in best.ranking[0].tokens), best
 
 

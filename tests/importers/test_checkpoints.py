@@ -14,9 +14,9 @@ import yaml
 
 import harken
 from harken.errors import DataError
-from harken.importers.opening import open_model
-from harken.importers.pickles import read_paddle, read_pytorch
+from harken.foreign.pickles import read_paddle, read_pytorch
 from harken.models.network import load_network
+from harken.models.opening import open_model
 from harken.settings import merge
 from harken.text import make_tokenizer
 from tests.tones import say
@@ -44,7 +44,7 @@ def assert_gives_their_outputs(model, name):
         ours = (
             head(frames).log_softmax(-1)
             if "ctc" in key
-            else head(inputs, head.remember(frames, lengths))[0]
+            else head(inputs, head.project_memory(frames, lengths))[0]
         )
         torch.testing.assert_close(ours, theirs, atol=2e-5, rtol=0)
     return spec

@@ -211,7 +211,7 @@ def test_an_id_is_fetched_once_and_faults_of_the_hub_get_one_line(tmp_path):
 
     def run(id):
         own = {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
-        command = "from harken.importers.opening import *; import harken\n"
+        command = "from harken.models.opening import *; import harken\n"
         command += (
             f"try: print(open_model({id!r}).family)\nexcept harken.HarkenError as e: print(e)"
         )

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from harken.evaluation import evaluate
-from harken.importers.opening import open_model
 from harken.losses import ctc_loss, smoothed_cross_entropy
 from harken.models.layers.decoder import teacher_forcing
 from harken.models.network import load_network
+from harken.models.opening import open_model
 from harken.recognizer import load
 from harken.search import DecodeOptions
 
@@ -43,7 +43,7 @@ def test_wenets_weights_give_wenets_outputs(outside_data, name):
         if decoder:
             inputs, targets = teacher_forcing(labels, network.end_id, reverse=bool(prefix))
             assert inputs.tolist() == stored[f"{prefix}decoder_in"].tolist()
-            logits, _ = decoder(inputs, decoder.remember(frames, lengths))
+            logits, _ = decoder(inputs, decoder.project_memory(frames, lengths))
             close(logits[0].log_softmax(-1), stored[f"{prefix}decoder_log_probs"][0])
             losses.append(
                 smoothed_cross_entropy(stored[f"{prefix}decoder_log_probs"], targets, 0.1)

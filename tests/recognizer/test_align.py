@@ -8,7 +8,7 @@ import harken
 from harken import tasks
 from harken.recognizer.aligning import align_scores
 from harken.recognizer.timing import timed_words
-from harken.search.alignment import Placement
+from harken.search.alignment import TokenAlignment
 from harken.text import make_tokenizer
 from tests.tones import read_manifest, write_manifest
 
@@ -29,7 +29,7 @@ def test_wrong_transcripts_score_worst_and_each_format_has_the_same_times(
     assert "20 read = 19 used + 1 skipped" in done.err and "transcript too long" in done.err
     assert "exists already" in harken_cli("align", trained_run, corpus, "--out", out, status=1).err
     arguments = tasks.RunArguments(output=trained_run, test=corpus, result_file=tmp_path / "all")
-    tasks.U2Tester(tasks.Recipe.load("u2-small"), arguments).run_align()
+    tasks.Tester(tasks.Recipe.load("u2-small"), arguments).run_align()
     assert (tmp_path / "all/words.ctm").read_text() == (out / "words.ctm").read_text()
     stored = read_manifest(tmp_path / "all/alignments.jsonl")[2]
     words = [(each["start"], each["end"], each["text"]) for each in stored["words"]]
@@ -73,6 +73,8 @@ def test_spaces_that_the_model_adds_cost_nothing():
 def test_tokens_of_any_units_are_grouped_into_the_words_of_the_text(units):
     tokenizer = make_tokenizer([text := "hello low hello world"], units)
     places = np.arange(len(tokens := tokenizer.encode(text)))
-    words = timed_words(tokens, Placement(places, places + 1, 1 / (1 + places), 0), tokenizer, 1)
+    words = timed_words(
+        tokens, TokenAlignment(places, places + 1, 1 / (1 + places), 0), tokenizer, 1
+    )
     assert [word.text for word in words] == text.split()
     assert words[-1][2:] == (len(tokens), pytest.approx(1 / len(tokens)))

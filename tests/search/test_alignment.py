@@ -16,7 +16,7 @@ def test_the_path_is_the_best_of_all_that_spell_the_labels(seed):
         for path in itertools.product(range(3), repeat=len(scores))
         if [token for token, _ in itertools.groupby(path) if token] == labels
     ]
-    found = alignment.place(scores, labels)
+    found = alignment.align(scores, labels)
     assert (found is None) == (not paths)
     if found:
         best, path = max(paths, key=lambda path: scores[frames, path].sum()), np.zeros_like(frames)
@@ -34,10 +34,10 @@ def test_a_band_finds_the_same_path_and_always_reaches_the_end(is_right, monkeyp
     labels, scores = random.integers(1, 9, 300), random.normal(-8, 1, (1500, 9))
     scores[:, 0] = 0
     scores[5 * np.arange(300), labels if is_right else 0] = 1
-    exact = alignment.place(scores, labels)
+    exact = alignment.align(scores, labels)
     monkeypatch.setattr(alignment, "_MOST_CELLS", 0)
     monkeypatch.setattr(alignment, "_FEWEST_STATES", 32)
-    banded = alignment.place(scores, labels)
+    banded = alignment.align(scores, labels)
     assert (banded.ends > banded.starts).all() and banded.score <= exact.score
     if is_right:
         assert banded.starts.tolist() == exact.starts.tolist() == list(range(0, 1500, 5))
@@ -46,4 +46,4 @@ def test_a_band_finds_the_same_path_and_always_reaches_the_end(is_right, monkeyp
 def test_labels_are_checked():
     for labels in ([3], [-1]):
         with pytest.raises(ValueError, match="do not fit"):
-            alignment.place(np.zeros((4, 3)), labels)
+            alignment.align(np.zeros((4, 3)), labels)

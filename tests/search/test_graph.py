@@ -17,7 +17,7 @@ from harken.search import DecodeOptions, graph_decoder
 from harken.search.graph import INSIDE_WORD, DecodingGraph
 from harken.search.graph_decoder import GraphDecoder
 from harken.search.graph_search import graph_search
-from harken.search.interfaces import Guide
+from harken.search.interfaces import DecodingContext
 
 LABELS, WORDS = 5, ["", "a", "b", "c"]
 WIDE = DecodeOptions(beam=1000, lattice_beam=1000, max_active=10**6)
@@ -153,15 +153,15 @@ def test_max_active_prunes_a_path_that_starts_badly():
 def test_without_a_final_state_the_best_partial_path_is_given(frames, words, is_complete):
     graph = graph_of(Fst.from_arcs(0, [np.inf, np.inf, 0], [0, 1], [1, 1], [1, 2], [0, 0], [1, 2]))
     batch = FrameScores(np.zeros((1, frames, 4), np.float32), np.array([frames]))
-    (best,) = graph_search(batch, WIDE, Guide(graph=graph))
+    (best,) = graph_search(batch, WIDE, DecodingContext(graph=graph))
     assert (best.ranking[0].tokens, best.is_complete) == (words, is_complete)
 
 
 def test_a_phrase_earns_its_bonus_only_when_whole():
     loop = Fst.from_arcs(0, [0], [0, 0, 0], [1, 2, 3], [1, 2, 3], [0, 0, 0], [0, 0, 0])
     scores = np.array([[[-1, -9, 0, -9], [-9, -9, 0, -9], [-1, -9, 0, -9], [-9, -1, 0, -9]]], "f4")
-    guide = Guide(graph=graph_of(loop), phrases={(1, 2): 5})
-    (best,) = graph_search(FrameScores(scores, np.array([4])), DecodeOptions(), guide)
+    context = DecodingContext(graph=graph_of(loop), phrases={(1, 2): 5})
+    (best,) = graph_search(FrameScores(scores, np.array([4])), DecodeOptions(), context)
     assert best.ranking == [((3, 3, 1, 2), 3)]
 
 
@@ -169,7 +169,9 @@ def test_a_phrase_earns_its_bonus_only_when_whole():
 def test_one_word_has_its_weight_and_half_a_phrase_none(phrases, word):
     loop = Fst.from_arcs(0, [0], [0, 0, 0], [1, 2, 3], [1, 2, 3], [0, 0, 0], [0, 0, 0])
     batch = FrameScores(np.tile(np.float32([-1, -99, 0, -9]), (1, 40, 1)), np.array([40]))
-    (best,) = graph_search(batch, DecodeOptions(), Guide(graph=graph_of(loop), phrases=phrases))
+    (best,) = graph_search(
+        batch, DecodeOptions(), DecodingContext(graph=graph_of(loop), phrases=phrases)
+    )
     assert best.ranking[0].tokens == (word,) * 40
 
 
@@ -229,7 +231,7 @@ def test_damaged_files_give_our_error_or_a_result(layout, tmp_path):
         try:
             graph = graph_of(in_place(bytes(damaged), "graph"))
             batch = FrameScores(np.zeros((1, 6, 4), np.float32), np.array([6]))
-            graph_search(batch, DecodeOptions(nbest=3), Guide(graph=graph))
+            graph_search(batch, DecodeOptions(nbest=3), DecodingContext(graph=graph))
         except DataError:
             refused += 1
     assert 500 < refused < 1500

@@ -87,7 +87,7 @@ _POISONED = """
 import sys, torch
 from harken import tasks
 
-class Poisoned(tasks.U2Trainer):
+class Poisoned(tasks.Trainer):
     def train_batch(self, batch):
         losses = super().train_batch(batch)
         is_hit = (self.ranks.number, self.state.step, self.model.training) == (1, 2, True)
@@ -133,7 +133,7 @@ _DYING = """
 import os, sys
 from harken import tasks
 
-class Dying(tasks.U2Trainer):
+class Dying(tasks.Trainer):
     def train_batch(self, batch):
         restarts = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
         if (self.ranks.number, self.state.step, restarts) == (1, 4, 0):

@@ -89,6 +89,6 @@ def files_of(decoding: dict[str, Any] | None) -> list[str | Path]:
 
 
 def load(
-    model: str, device: str | None, allow_commands: bool, decoding: dict[str, Any] | None
+    model: str | None, device: str | None, allow_commands: bool, decoding: dict[str, Any] | None
 ) -> "harken.Recognizer":
     return harken.load(model, device, options_of(decoding), allow_commands=allow_commands)

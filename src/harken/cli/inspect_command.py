@@ -30,9 +30,9 @@ def inspect(
     Example: harken inspect train.jsonl --html train.html
     """
     from harken import corpus
-    from harken.importers.opening import open_model, toolkit_of
     from harken.kaldi.nnet import is_nnet
     from harken.models.folder import describe_model, is_model
+    from harken.models.opening import open_model, toolkit_of
 
     is_folder = is_model(Path(path)) or (Path(path).suffix != ".mdl" and toolkit_of(Path(path)))
     if html and (is_folder or is_nnet(Path(path))):

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from harken import files
 from harken.cli import flags
-from harken.cli.decoding_flags import files_of, load, with_decoding_flags
+from harken.cli.decoding_flags import files_of, options_of, with_decoding_flags
 from harken.cli.output import (
     PARTIAL,
     describe_comparison,
@@ -33,6 +33,10 @@ def test(
         ),
     ] = None,
     normalize: flags.Normalize = "none",
+    tester: Annotated[
+        str | None,
+        Option(metavar="MODULE:CLASS", help="A Tester of your own. [default: the family's]"),
+    ] = None,
     out: Annotated[
         Path | None, Option(help="A folder for hyp.txt, ref.txt and report.html.")
     ] = None,
@@ -49,23 +53,29 @@ def test(
 
     Example: harken test run test.jsonl --out report
     """
-    from harken.evaluation import evaluate, report, tuning, write_results
+    from harken import tasks
+    from harken.evaluation import report, tuning, write_results
+    from harken.models.opening import open_model
 
     inputs = [corpus, tune, *files_of(decoding)]
     with files.Outputs("test", inputs, overwrite) as outputs:
         if out:
             outputs.folder(out, report.FILES)
-        recognizer = load(model, device, allow_commands, decoding)
+        options, spec = options_of(decoding), open_model(model, allow_commands)
+        spec.description.search(options.over(spec.decode))  # refuses a language model
         limits = flags.given(
             normalize=normalize, max_skipped=max_skipped, allow_commands=allow_commands
         )
+        arguments = tasks.RunArguments(output=model, test=corpus, device=device, **limits)
+        kind = tasks.dynamic_import_tester(tester or spec.description.tester)
+        (task := kind(tasks.Recipe.of(spec, options), arguments)).setup()
         if tune:
             if Path(tune).resolve() == Path(corpus).resolve():
                 note("The weights are tuned on the test set itself, so its WER will flatter.")
             with progress("Tuning") as advance:
-                tuning.tune(recognizer, tune, on_progress=advance, **limits)
-        with progress("Testing") as advance:
-            evaluation = evaluate(recognizer, corpus, on_progress=advance, **limits)
+                tuning.tune(task.recognizer, tune, on_progress=advance, **limits)
+        with progress("Testing") as task.on_progress:
+            evaluation = task.run_test()
         if out:
             write_results(evaluation, model, out)
     note(evaluation.tally.describe())

@@ -1,6 +1,7 @@
 """`serve`."""
 
 import os
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -13,12 +14,12 @@ from harken.errors import ConfigError
 
 @with_decoding_flags
 def serve(
-    model: flags.Model,
-    limits: Annotated[
+    arguments: Annotated[
         list[str] | None,
         Argument(
-            metavar="[KEY=VALUE]...",
-            help="Limits: upload_mb, file_seconds, stream_seconds, connections, idle_seconds.",
+            metavar="[MODEL] [KEY=VALUE]...",
+            help="A model's folder or hub id; without one, the default model is used. Then limits: "
+            "upload_mb, file_seconds, stream_seconds, connections, idle_seconds.",
         ),
     ] = None,
     decoding: dict[str, Any] | None = None,
@@ -32,13 +33,16 @@ def serve(
 ) -> None:
     """Serve a model: a page, OpenAI's route for files, and a WebSocket for live audio.
 
-    Example: harken serve run --port 8000
+    Example: harken serve --port 8000
     """
     from harken.serve import Limits, make_server
     from harken.serve.limits import is_loopback
     from harken.settings import parse_flat_overrides
 
-    checked = Limits.parse(parse_flat_overrides(limits or []), "KEY=VALUE")
+    limits = list(arguments or ())
+    has_model = bool(limits) and ("=" not in limits[0] or Path(limits[0]).exists())
+    model = limits.pop(0) if has_model else None
+    checked = Limits.parse(parse_flat_overrides(limits), "KEY=VALUE")
     if (key := os.environ.get("HARKEN_API_KEY") if api_key is None else api_key) == "":
         raise ConfigError("The API key is empty. Give one, or unset HARKEN_API_KEY.")
     server, socket = make_server(

@@ -83,8 +83,7 @@ def run_training(
     arguments = tasks.RunArguments(
         output=out, train=train, dev=dev, init=init, device=device, allow_commands=allow_commands
     )
-    name = tasks.model_trainer_alias.get(recipe.config.family, recipe.config.model.trainer)
-    trainer = tasks.dynamic_import_trainer(name)(recipe, arguments)
+    trainer = tasks.dynamic_import_trainer(recipe.config.model.trainer)(recipe, arguments)
     trainer.setup()
     with progress("Training", total=1) as trainer.on_step:
         trainer.run()

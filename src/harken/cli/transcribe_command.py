@@ -12,6 +12,7 @@ from typer import Argument, Option
 from harken import files
 from harken.cli import flags
 from harken.cli.decoding_flags import files_of, options_of, with_decoding_flags
+from harken.cli.model_argument import split_off_model
 from harken.cli.output import PARTIAL, note, result
 from harken.cli.transcript_files import TranscriptFiles, ids_of, names_of
 from harken.errors import ConfigError, DataError
@@ -26,12 +27,13 @@ _CORPUS_FILES = {"text": "hyp.txt", "json": "hyp.jsonl", "ctm": "hyp.ctm"}
 
 @with_decoding_flags
 def transcribe(
-    model: flags.Model,
-    audio: Annotated[
+    arguments: Annotated[
         list[str],
         Argument(
+            metavar="[MODEL] AUDIO...",
             help="Recordings of any length, folders of them, or - for standard input; or else one "
-            "manifest, table, Kaldi data directory or set of shards."
+            "manifest, table, Kaldi data directory or set of shards. A model's folder or hub id "
+            "may come first; without one, the default model is used.",
         ),
     ],
     decoding: dict[str, Any] | None = None,
@@ -64,7 +66,7 @@ def transcribe(
 ) -> None:
     """Print the words of recordings; after each file's name and a tab, if there are several.
 
-    Example: harken transcribe run talk.mp3 --format srt
+    Example: harken transcribe talk.m4a --format srt
     """
     from harken.corpus.layouts import is_listed
     from harken.evaluation.bulk import Transcriber
@@ -73,10 +75,13 @@ def transcribe(
         raise typer.BadParameter("--nbest needs --format json.")
     if channel not in (None, "each") and not (channel and channel.isdecimal()):
         raise typer.BadParameter("--channel is a number from 0, or each.")
+    model, audio = split_off_model(arguments)
     if "-" in audio and (ray or (jobs or 1) > 1):
         raise typer.BadParameter("Standard input takes neither --jobs nor --ray.")
     options = options_of((decoding or {}) | flags.given(nbest=nbest))
-    transcriber = Transcriber(model, device, options, allow_commands, jobs, ray, track)
+    transcriber = Transcriber(
+        model, device, options, allow_commands, jobs, ray, track, format != "text"
+    )
     if len(audio) > 1 or not is_listed(audio[0]):
         names = names_of([Path(each) for each in audio])
         if format in ("srt", "vtt") and not out and (len(names) > 1 or channel == "each"):

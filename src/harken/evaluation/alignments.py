@@ -9,11 +9,12 @@ from typing import Literal, get_args
 from urllib.parse import quote
 
 from harken import files
+from harken.corpus.clips import ClipLoader
 from harken.corpus.layouts import Corpus
 from harken.corpus.tally import MAX_SKIPPED, SKIPPED_FILE, Problem, Tally
 from harken.corpus.utterance import Utterance
 from harken.errors import ConfigError, UtteranceError
-from harken.evaluation.inputs import read_groups
+from harken.evaluation.inputs import in_decoding_order, items_of, pieces_of
 from harken.evaluation.transcripts import as_line
 from harken.recognizer import Alignment, Recognizer, Word
 from harken.recognizer.formats import as_ctm
@@ -65,13 +66,18 @@ def align_corpus(
 def _alignments(
     recognizer: Recognizer, corpus: Corpus, tally: Tally, allow_commands: bool
 ) -> Iterator[tuple[Utterance, Alignment]]:
-    for group in read_groups(recognizer, corpus, tally, allow_commands):
-        for utterance, _, pieces in group:
-            try:
-                yield utterance, recognizer.align_pieces(pieces, utterance.text)
-            except UtteranceError as error:
-                tally.used -= 1
-                tally.problems.append(Problem.of(error, utterance.id))
+    loader, items = ClipLoader(), items_of(recognizer, corpus, allow_commands)
+    for _, item in in_decoding_order(items, by_speaker=False):
+        if isinstance(item, Problem):
+            tally.problems.append(item)
+            continue
+        try:
+            alignment = recognizer.align_pieces(pieces_of(item, loader, recognizer), item.text)
+        except UtteranceError as error:
+            tally.problems.append(Problem.of(error, item.id))
+            continue
+        tally.used += 1
+        yield item, alignment
 
 
 def _file_name(id: str) -> str:

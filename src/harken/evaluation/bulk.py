@@ -2,46 +2,60 @@
 
 import contextlib
 import functools
+import itertools
 import sys
 import uuid
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
 from harken import files
-from harken.audio.blocks import on_disk, opened
+from harken.audio.blocks import mono, on_disk, opened
 from harken.corpus.journal import Journal, key_of
-from harken.corpus.layouts import Corpus, scan
-from harken.corpus.pool import in_groups, map_in_order
-from harken.corpus.tally import Problem, Tally
+from harken.corpus.layouts import Corpus
+from harken.corpus.pool import map_in_order
+from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
 from harken.errors import DataError
-from harken.evaluation.inputs import groups_of, inputs_of, transcripts_of
-from harken.features.options import StoredOptions
+from harken.evaluation.inputs import (
+    Item,
+    in_corpus_order,
+    in_decoding_order,
+    items_of,
+    transcribe_items,
+)
 from harken.models.folder import WEIGHTS_FILE, find_model
 from harken.recognizer import Recognizer, Transcript, load
+from harken.recognizer.runner import PieceFeatures, Recording
+from harken.redaction import redacted
 from harken.search import DecodeOptions
 
 STANDARD_INPUT = Path("-")
 _UNIT_UTTERANCES = 200
+_UNIT_FILES, _UNIT_BYTES = 32, 2**21  # short files share batches, and a long one stands alone
 
 Channels = list[tuple[int | None, Transcript]]
 
 
 @dataclass(frozen=True)
 class Transcriber:
-    """Each process that is sent one loads the model once."""
+    """Each process that is sent one loads the model once.
 
-    model: str
+    Attributes:
+        timed: whether the words' times are wanted.
+    """
+
+    model: str | None
     device: str | None
     options: DecodeOptions
     allow_commands: bool
     jobs: int | None
     ray: str | None
     track: int | None = None
+    timed: bool = True
     _identity: uuid.UUID = field(default_factory=uuid.uuid4)
 
     @property
@@ -59,62 +73,118 @@ class Transcriber:
         facts = (
             [files.checksum(path) for path in used if path.is_file()],
             (spec.description, spec.features, options.model_dump(exclude=set(named))),
-            (self.track, more),
+            (self.track, self.timed, more),
         )
         return xxhash.xxh3_64_hexdigest(ascii(facts).encode())
 
     def recordings(self, paths: list[Path], channel: int | str | None) -> Iterator[Channels | str]:
         """For each, its channels' transcripts or what is wrong with it. `channel` may be `each`."""
-        return self._map(functools.partial(self._recording, channel), paths)
+        work = functools.partial(self._recordings, channel)
+        return itertools.chain.from_iterable(self._map(work, _units_of_files(paths)))
 
     def corpus(
         self, corpus: Corpus, journal: Journal
     ) -> Iterator[tuple[str, int | None, Transcript] | Problem]:
         """Each utterance's id, channel and transcript."""
-        spec = self.recognizer.spec
-        is_stored = isinstance(spec.features, StoredOptions)
-        items = scan(corpus, self.allow_commands, need_text=False, features=is_stored)
+        adapts = self.recognizer.spec.description.adapts
+        items = items_of(self.recognizer, corpus, self.allow_commands, need_text=False)
+        units = enumerate(_units_of_items(in_decoding_order(items, adapts), adapts))
         work = functools.partial(self._utterances, journal, self.key())
-        units = enumerate(in_groups(items, _UNIT_UTTERANCES))
-        for found, problems in self._map(work, units, corpus):
-            yield from (Problem(*each) for each in problems)
-            yield from ((id, channel, Transcript.from_dict(said)) for id, channel, said in found)
+        placed = itertools.chain.from_iterable(self._map(work, units, corpus))
+        for id, middle, last in in_corpus_order(placed):
+            is_problem = isinstance(last, str)
+            yield (
+                Problem(id, middle, last)
+                if is_problem
+                else (id, middle, Transcript.from_dict(last))
+            )
 
     def _map(self, work: Any, units: Any, *shared: Corpus) -> Iterator[Any]:
-        jobs = self.jobs or (None if self.ray else 1)
+        jobs, places = self.jobs or (None if self.ray else 1), filter(None, [self.model, *shared])
         # A fork would inherit PyTorch's threads in whatever state they are.
-        return map_in_order(
-            work, units, jobs, self.ray, shared=[self.model, *shared], start_method="spawn"
-        )
+        return map_in_order(work, units, jobs, self.ray, shared=list(places), start_method="spawn")
 
-    def _recording(self, channel: int | str | None, path: Path) -> Channels | str:
-        recognizer = self.recognizer
-        try:
-            with _rereadable(path) as source:
-                numbers: Any = [channel]
-                if channel == "each":
-                    with opened(source, str(path), self.track) as recording:
-                        numbers = range(recording.channels)
-                transcribe = functools.partial(recognizer.transcribe, source, track=self.track)
-                return [(at, transcribe(channel=at)) for at in numbers]
-        except DataError as error:
-            return str(error) if str(path) in str(error) else f"{path}: {error}"
+    def _recordings(self, channel: int | str | None, paths: list[Path]) -> list[Channels | str]:
+        found: dict[Path, Channels] = {path: [] for path in paths}
+        faults: dict[Path, str] = {}
+
+        def fail(path: Path, error: DataError) -> None:
+            faults[path] = str(error) if redacted(path) in str(error) else f"{path}: {error}"
+
+        def recordings() -> Iterator[Recording]:
+            for path in paths:
+                try:
+                    with _rereadable(path) as source:
+                        for number in self._channels(source, path, channel):
+                            yield Recording((path, number), self._pieces(source, path, number))
+                except DataError as error:
+                    fail(path, error)
+
+        for result in self.recognizer.runner().transcribe(recordings(), self.timed):
+            path, number = result.key
+            if result.error:
+                fail(path, result.error)
+            else:
+                found[path].append((number, result.transcripts[0]))
+        return [faults.get(path) or found[path] for path in paths]
+
+    def _channels(self, source: Any, path: Path, channel: Any) -> Sequence[int | None]:
+        if channel != "each":
+            return [channel]
+        with opened(source, str(path), self.track) as recording:
+            return range(recording.channels)
+
+    def _pieces(self, source: Any, path: Path, channel: int | None) -> Iterator[PieceFeatures]:
+        with opened(source, str(path), self.track) as recording:
+            yield from self.recognizer.pieces(mono(recording, channel), recording.rate)
 
     def _utterances(
-        self, journal: Journal, settings: object, unit: tuple[int, list[Utterance | Problem]]
+        self, journal: Journal, settings: object, unit: tuple[int, list[tuple[int, Item]]]
     ) -> Any:
-        number, items = unit
+        """Each one's place, with its id, channel and transcript or with its problem."""
+        number, placed = unit
 
-        def work() -> tuple[list[Any], list[Problem]]:
-            recognizer, tally, found = self.recognizer, Tally(), []
-            bare = [each if isinstance(each, Problem) else replace(each, text="") for each in items]
-            for group in groups_of(recognizer, bare, tally, need_text=False):
-                said = recognizer.transcribe_features(*inputs_of(group)[:2], timed=True)
-                for (own, *_), each in zip(group, transcripts_of(group, said), strict=True):
-                    found.append((own.id, own.channel, each.as_dict()))
-            return found, tally.problems
+        def work() -> list[Any]:
+            return [
+                (
+                    place,
+                    own
+                    if isinstance(own, Problem)
+                    else (own.key.id, own.key.channel, own.transcripts[0].as_dict()),
+                )
+                for place, own in transcribe_items(self.recognizer, placed, self.timed)
+            ]
 
-        return journal.once(number, key_of(items, settings), work)
+        places, items = zip(*placed, strict=True)
+        return journal.once(number, key_of(items, settings, places), work)
+
+
+def _units_of_files(paths: list[Path]) -> Iterator[list[Path]]:
+    unit, size = list[Path](), 0
+    for path in paths:
+        own = path.stat().st_size if files.is_file(path) else 0
+        if unit and (len(unit) >= _UNIT_FILES or size + own > _UNIT_BYTES):
+            yield unit
+            unit, size = [], 0
+        unit.append(path)
+        size += own
+    if unit:
+        yield unit
+
+
+def _units_of_items(
+    placed: Iterable[tuple[int, Item]], whole_speakers: bool
+) -> Iterator[list[tuple[int, Item]]]:
+    unit, last = list[tuple[int, Item]](), None
+    for place, item in placed:
+        speaker = item.speaker if whole_speakers and isinstance(item, Utterance) else None
+        if len(unit) >= _UNIT_UTTERANCES and not (speaker and speaker == last):
+            yield unit
+            unit = []
+        unit.append((place, item))
+        last = speaker
+    if unit:
+        yield unit
 
 
 @functools.lru_cache(1)

@@ -1,20 +1,25 @@
 """Decoding a corpus and scoring the result."""
 
 import functools
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from harken import text
+from harken import files, text
+from harken.corpus.clips import ClipLoader
 from harken.corpus.layouts import Corpus
-from harken.corpus.tally import Tally
+from harken.corpus.readers.tar_shards import find_shards
+from harken.corpus.tally import SKIPPED_FILE, Problem, Tally
 from harken.corpus.utterance import Utterance
-from harken.evaluation.inputs import inputs_of, read_groups, transcripts_of
+from harken.evaluation.inputs import Item, in_decoding_order, items_of, transcribe_items
 from harken.evaluation.translation import score_translations
-from harken.recognizer import Recognizer
+from harken.recognizer import Recognizer, Transcript
 from harken.redaction import redacted
 from harken.search import DecodeOptions
+from harken.shards import index, storage, urls
 from harken.text.normalisation import Normalization
 from harken.text.scoring import lenient
 
@@ -78,22 +83,28 @@ def evaluate(
     `max_skipped` allows a share of them.
     `on_progress` is given the number of utterances read so far.
     """
-    started, tally, seconds = time.perf_counter(), Tally(), 0.0
-    utterances: list[Utterance] = []
-    hypotheses: list[str] = []
-    partial: list[str] = []
-    for group in read_groups(recognizer, corpus, tally, allow_commands):
-        if not max_skipped:
-            tally.check(corpus, 0, _SWITCH)  # without waiting for the rest to be decoded
-        features, speakers, timed = inputs_of(group)
-        found = recognizer.transcribe_features(features, speakers, timed=timed)
-        for example, transcript in zip(group, transcripts_of(group, found), strict=True):
-            utterances.append(example.utterance)
-            hypotheses.append(transcript.text)
-            partial += [] if transcript.is_complete else [example.utterance.id]
-            seconds += example.seconds
+    started, tally = time.perf_counter(), Tally()
+    items: Iterable[Item] = items_of(recognizer, corpus, allow_commands)
+    if index.is_prepared(corpus):
+        tally.problems += _left_out_in_packing(os.fspath(corpus))
+    elif not (max_skipped or find_shards(corpus, allow_commands)):
+        items = list(items)
+        _evident_faults(items).check(corpus, 0, _SWITCH)  # before hours of decoding
+    results: dict[int, tuple[Utterance, Transcript]] = {}
+    seconds, ordered = 0.0, in_decoding_order(items, recognizer.spec.description.adapts)
+    for place, result in transcribe_items(recognizer, ordered):
+        if isinstance(result, Problem):
+            tally.problems.append(result)
+        else:
+            results[place] = result.key, result.transcripts[0]
+            tally.used, seconds = tally.used + 1, seconds + result.seconds
+        if tally.used and not max_skipped:
+            tally.check(corpus, 0, _SWITCH)
         if on_progress:
             on_progress(tally.read)
+    listed = [results[place] for place in sorted(results)]
+    utterances, hypotheses = [each for each, _ in listed], [said.text for _, said in listed]
+    partial = [each.id for each, said in listed if not said.is_complete]
     elapsed = time.perf_counter() - started
     tally.check(corpus, max_skipped, _SWITCH)
     score = text.score((utterance.text for utterance in utterances), hypotheses, normalize)
@@ -109,3 +120,22 @@ def evaluate(
         recognizer.spec.description.targets[0] == "translation",
         partial,
     )
+
+
+def _left_out_in_packing(folder: str) -> list[Problem]:
+    """Those are references of the test set too."""
+    listed = urls.join(folder, SKIPPED_FILE)
+    problems = Tally.load(listed, 0).problems if storage.exists(listed) else []
+    return [each._replace(detail=f"`prepare` left it out: {each.detail}") for each in problems]
+
+
+def _evident_faults(items: Sequence[Item]) -> Tally:
+    """Those that show without opening a recording."""
+    missing = (
+        each
+        for each in items
+        if isinstance(each, Problem)
+        or (isinstance(each.source, Path) and not files.is_file(each.source))
+    )
+    problems = [each for each in ClipLoader().load_all(missing) if isinstance(each, Problem)]
+    return Tally(len(items) - len(problems), problems)

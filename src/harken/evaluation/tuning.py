@@ -6,16 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from harken import text
 from harken.corpus.layouts import Corpus
-from harken.corpus.tally import MAX_SKIPPED, Tally
+from harken.corpus.tally import MAX_SKIPPED, Problem, Tally
 from harken.errors import ConfigError
-from harken.evaluation.inputs import inputs_of, read_groups, transcripts_of
+from harken.evaluation.inputs import in_decoding_order, items_of, transcribe_items
 from harken.recognizer import Recognizer
 from harken.recognizer.tuned_weights import TunedWeights
 from harken.redaction import redacted
 from harken.text.normalisation import Normalization
-from harken.text.scripts import split_words
+from harken.text.scoring import count_errors, scored_words
 
 log = logging.getLogger(__name__)
 
@@ -35,34 +34,24 @@ def tune(
     decoder, tally = recognizer.decoder, Tally()
     if not decoder.has_lm:
         raise ConfigError("--tune weighs a language model. Give one with --lm.")
-    grid = [
-        decoder.options.changed({"alpha": a, "beta": b})
-        for a, b in itertools.product(ALPHAS, BETAS)
-    ]
-    guides = [decoder.guide_for(options) for options in grid]
+    grid = [decoder.changed({"alpha": a, "beta": b}) for a, b in itertools.product(ALPHAS, BETAS)]
     errors, words = np.zeros(len(grid)), 0
-    for group in read_groups(recognizer, corpus, tally, allow_commands):
-        features, speakers, timed = inputs_of(group)
-        found = [[decoder.nothing()] * len(features) for _ in grid]
-        for batch, encoded in recognizer.encode(features, speakers):
-            for own, options, guide in zip(found, grid, guides, strict=True):
-                for index, transcript in zip(
-                    batch, decoder.decode(encoded, options, guide, timed), strict=True
-                ):
-                    own[index] = transcript
-        references = [each.utterance.text for each in group]
-        for place, own in enumerate(found):
-            said = [each.text for each in transcripts_of(group, own)]
-            errors[place] += sum(
-                each.total for each in text.score(references, said, normalize).words
-            )
-        words += sum(len(split_words(each)) for each in references)
+    items = items_of(recognizer, corpus, allow_commands)
+    ordered = in_decoding_order(items, recognizer.spec.description.adapts)
+    for _, result in transcribe_items(recognizer, ordered, decoders=grid):
+        if isinstance(result, Problem):
+            tally.problems.append(result)
+            continue
+        said = scored_words(result.key.text, normalize)
+        heard = (scored_words(each.text, normalize) for each in result.transcripts)
+        errors += [count_errors(said, each).total for each in heard]
+        tally.used, words = tally.used + 1, words + len(said)
         if on_progress:
             on_progress(tally.read)
     tally.check(corpus, max_skipped, "--max-skipped")
     row, column = steadiest(errors.reshape(len(ALPHAS), len(BETAS)))
     best, weights = row * len(BETAS) + column, (ALPHAS[row], BETAS[column])
-    decoder.options, decoder.guide = grid[best], guides[best]
+    recognizer.decoder = decoder = grid[best]
     message = "Tuned on %s (%s): --alpha %g --beta %g, with %.2f %% of the words wrong"
     log.info(
         message, redacted(corpus), tally.counts(), *weights, 100 * errors[best] / max(words, 1)

@@ -8,13 +8,11 @@ from pathlib import Path
 import torch
 
 from harken import files
-from harken.errors import ConfigError
 from harken.export import onnx_files
-from harken.export.parts import parts_of
-from harken.importers.opening import open_model
 from harken.models import checksums
 from harken.models.folder import CONFIG_FILE, ModelSpec
 from harken.models.network import load_network
+from harken.models.opening import open_model
 from harken.recognizer import tuned_weights
 
 log = logging.getLogger(__name__)
@@ -40,16 +38,11 @@ def export_model(
 
 
 def _write(spec: ModelSpec, folder: Path, int8: bool) -> dict[str, float]:
-    if not spec.description.exports:
-        raise ConfigError(
-            f"A {spec.family} model cannot be exported as a folder. docs/using.md lists those that "
-            "can; of a Kaldi model, give the final.mdl."
-        )
     network, gaps = load_network(spec, "cpu").requires_grad_(False), {}
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         spec.save(folder)
-        for name, module, inputs, free_axes, outputs in parts_of(network, spec):
+        for name, module, inputs, free_axes, outputs in network.parts(spec):
             log.info("Exporting %s", path := f"{name}.onnx")
             trials = [inputs(trial) for trial in (1, 2, 3)]
             gaps[path] = onnx_files.write_checked(

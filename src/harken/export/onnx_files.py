@@ -11,16 +11,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from harken import files
 from harken.errors import HarkenError, import_extra
+from harken.models.parts import Inputs
 
 TOLERANCE = 1e-3  # of the largest output, or absolute if that is below 1
 _INT8_TOLERANCE = 0.3
 _MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
-
-Inputs = dict[str, Tensor]
 
 
 def require_extra() -> None:

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import PositiveInt, model_validator
 
-from harken.errors import DataError, UtteranceError
+from harken.errors import DataError
 from harken.features.context import as_frames
-from harken.features.options import StoredOptions
 from harken.settings import Settings
 
 # A band that a corpus never excites, as above 4 kHz in telephone speech, must not be blown up.
@@ -100,28 +99,3 @@ def window_sums(values: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.
     """Of `values[start:end]` for each pair."""
     totals = np.insert(values.cumsum(axis=0, dtype=np.float64), 0, 0, axis=0)
     return totals[ends] - totals[starts]
-
-
-def check_stored(size: int, frame_rate: int, options: StoredOptions) -> None:
-    """`size` is 0 for a recording."""
-    remedy = "Give a data directory whose feats.scp was computed as in training."
-    if size != options.size:
-        has = f"{size} values in a frame" if size else "audio, not features"
-        detail = f"it has {has}, and the model takes {options.size}. {remedy}"
-        raise UtteranceError("features of the wrong size", detail)
-    if frame_rate != (wanted := round(1000 / options.frame_shift)):
-        detail = f"it has {frame_rate} frames a second, and the model takes {wanted}. {remedy}"
-        raise UtteranceError("features at the wrong rate", detail)
-
-
-def normalise_stored(features: np.ndarray, stats: np.ndarray, options: StoredOptions) -> np.ndarray:
-    """An utterance's features as the model takes them, given its speaker's statistics."""
-    if not options.norm_means:
-        return features
-    if not stats.size:
-        detail = "its speaker is not in cmvn.scp. Run `harken features`, or compute_cmvn_stats.sh."
-        raise UtteranceError("missing CMVN statistics", detail)
-    try:
-        return apply_cmvn(features, stats, norm_vars=options.norm_vars)
-    except DataError as error:
-        raise UtteranceError("wrong CMVN statistics", str(error)) from None

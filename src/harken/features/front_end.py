@@ -1,56 +1,113 @@
-"""The features that a Kaldi recipe computes for its network."""
+"""How a model gets its frames from an utterance, and the two ways that most families share."""
 
-from typing import Self
+import math
+from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, PositiveFloat
 
-from harken.features.options import FbankOptions, MfccOptions
-from harken.features.pitch_tracking import PitchOptions, ProcessPitchOptions, pitch, process_pitch
-from harken.features.spectral import fbank, mfcc
+from harken.errors import ConfigError, DataError, UtteranceError
+from harken.features.cmvn import apply_cmvn
+from harken.features.options import FbankOptions
+from harken.features.spectral import fbank
+from harken.features.stream import FeatureStream
 from harken.settings import Settings
-
-PITCH_SIZE = 3
 
 
 class FrontEnd(Settings):
-    """One of `mfcc` and `fbank`, and perhaps pitch after it."""
+    """A model's `features` settings.
 
-    mfcc: MfccOptions | None = None
-    fbank: FbankOptions | None = None
-    pitch: PitchOptions | None = None
-    process_pitch: ProcessPitchOptions = ProcessPitchOptions()
+    A subclass also has a `size` (the values in a frame), a `frame_shift` in milliseconds and, if
+    it takes audio, a `sample_frequency`.
 
-    @model_validator(mode="after")
-    def _check_parts(self) -> Self:
-        if (self.mfcc is None) == (self.fbank is None):
-            raise ValueError("give one of mfcc and fbank")
-        if self.pitch and self.pitch.sample_frequency != self.sample_frequency:
-            raise ValueError("the pitch has another sample_frequency than the rest")
-        return self
+    Attributes:
+        takes_audio: if false, it takes frames that a corpus has stored; see `from_stored`.
+    """
+
+    takes_audio: ClassVar[bool] = True
 
     @property
-    def spectral(self) -> MfccOptions | FbankOptions:
-        return self.mfcc or self.fbank or FbankOptions()
+    def most_seconds(self) -> float:
+        """Of one piece of audio."""
+        return math.inf
 
-    @property
-    def sample_frequency(self) -> float:
-        return self.spectral.sample_frequency
-
-    @property
-    def frame_shift(self) -> float:
-        return self.spectral.frame_shift
-
-    @property
-    def size(self) -> int:
-        return self.spectral.size + PITCH_SIZE * bool(self.pitch)
+    def frames(self, samples: int) -> int:
+        """How many frames so many samples give."""
+        raise NotImplementedError
 
     def compute(self, samples: np.ndarray) -> np.ndarray:
-        """With dither, since the network has never met exact silence; the same every time."""
-        rate, kind = self.sample_frequency, mfcc if self.mfcc else fbank
-        frames = kind(samples, rate, seed=0, **self.spectral.model_dump())
-        if not self.pitch:
+        """(samples,) float32 in [-1, 1] to (frames, size), the same every time."""
+        raise NotImplementedError
+
+    def compute_for_training(
+        self, samples: np.ndarray, random: Callable[[], np.random.Generator]
+    ) -> np.ndarray:
+        """The same, with any noise that only training has."""
+        return self.compute(samples)
+
+    def stream(self) -> FeatureStream:
+        """Gives the frames of `compute` as the samples arrive."""
+        raise ConfigError("This model's features cannot be computed live. Transcribe whole files.")
+
+    def check_source(self, stored_size: int, frame_rate: int) -> None:
+        """Refuse an utterance of the wrong kind. `stored_size` is 0 for a recording."""
+        if stored_size:
+            detail = "the corpus has only its features. Add a wav.scp, or use a model of those."
+            raise UtteranceError("missing audio", detail)
+
+    def from_stored(self, frames: np.ndarray, statistics: np.ndarray) -> np.ndarray:
+        """Stored (frames, size) as the network takes them, given their speaker's statistics."""
+        raise NotImplementedError
+
+
+class Fbank(FbankOptions, FrontEnd):
+    """Kaldi's log-mel frames. Only training has dither."""
+
+    num_mel_bins: int = Field(80, ge=3, le=1024)
+
+    def compute(self, samples: np.ndarray) -> np.ndarray:
+        return fbank(samples, self.sample_frequency, **self.model_dump() | {"dither": 0})
+
+    def compute_for_training(
+        self, samples: np.ndarray, random: Callable[[], np.random.Generator]
+    ) -> np.ndarray:
+        seed = random() if self.dither else None
+        return fbank(samples, self.sample_frequency, seed=seed, **self.model_dump())
+
+    def stream(self) -> FeatureStream:
+        return FeatureStream("fbank", self.sample_frequency, **self.model_dump() | {"dither": 0})
+
+
+class StoredFeatures(FrontEnd):
+    """Features that are read from a Kaldi data directory."""
+
+    takes_audio: ClassVar[bool] = False
+
+    size: int = Field(80, ge=1, description="Values in a frame.")
+    frame_shift: PositiveFloat = Field(10, description="In milliseconds.")
+    norm_means: bool = Field(True, description="Subtract the speaker's mean, from `cmvn.scp`.")
+    norm_vars: bool = Field(False, description="Divide by the speaker's deviation too.")
+
+    def check_source(self, stored_size: int, frame_rate: int) -> None:
+        remedy = "Give a data directory whose feats.scp was computed as in training."
+        if stored_size != self.size:
+            has = f"{stored_size} values in a frame" if stored_size else "audio, not features"
+            detail = f"it has {has}, and the model takes {self.size}. {remedy}"
+            raise UtteranceError("features of the wrong size", detail)
+        if frame_rate != (wanted := round(1000 / self.frame_shift)):
+            detail = f"it has {frame_rate} frames a second, and the model takes {wanted}. {remedy}"
+            raise UtteranceError("features at the wrong rate", detail)
+
+    def from_stored(self, frames: np.ndarray, statistics: np.ndarray) -> np.ndarray:
+        if not self.norm_means:
             return frames
-        track = pitch(samples, rate, **self.pitch.model_dump())
-        track = process_pitch(track, seed=0, **self.process_pitch.model_dump())
-        return np.hstack([frames[: len(track)], track[: len(frames)]])
+        if not statistics.size:
+            raise UtteranceError(
+                "missing CMVN statistics",
+                "its speaker is not in cmvn.scp. Run `harken features`, or compute_cmvn_stats.sh.",
+            )
+        try:
+            return apply_cmvn(frames, statistics, norm_vars=self.norm_vars)
+        except DataError as error:
+            raise UtteranceError("wrong CMVN statistics", str(error)) from None

@@ -149,15 +149,3 @@ class MfccOptions(MelOptions):
         if self.num_ceps > self.num_mel_bins:
             raise ValueError(f"num_ceps may be at most num_mel_bins, which is {self.num_mel_bins}")
         return self
-
-
-class StoredOptions(Settings):
-    """Features that are read from a Kaldi data directory."""
-
-    size: int = Field(80, ge=1, description="Values in a frame.")
-    frame_shift: PositiveFloat = Field(10, description="In milliseconds.")
-    norm_means: bool = Field(True, description="Subtract the speaker's mean, from `cmvn.scp`.")
-    norm_vars: bool = Field(False, description="Divide by the speaker's deviation too.")
-
-
-Features = FbankOptions | StoredOptions  # what a model takes

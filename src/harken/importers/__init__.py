@@ -1,5 +1,5 @@
-"""Models that other toolkits made."""
+"""Storing another toolkit's model as a model folder."""
 
-from harken.importers.opening import import_model
+from harken.importers.model import import_model
 
 __all__ = ["import_model"]

@@ -1,7 +1,7 @@
 """What the families share: an encoder with a CTC head, and its frames as a search sees them."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +11,13 @@ from torch import Tensor, nn
 
 from harken.errors import ConfigError
 from harken.losses import ctc_loss
+from harken.models.folder import ModelSpec
 from harken.models.layers.scorer import best_candidates
-from harken.models.network import Network, pad_features
+from harken.models.network import Network, first_layers, pad_features
+from harken.models.parts import Examples, Part, encoder_parts
 from harken.search import DecodeOptions, alignment
-from harken.search.alignment import Placement
-from harken.search.interfaces import Candidates, Joiner, Scorer
+from harken.search.alignment import TokenAlignment
+from harken.search.interfaces import Candidates, JointNetwork, Scorer
 
 
 class CtcNetwork(Network):
@@ -37,6 +39,12 @@ class CtcNetwork(Network):
     def output_layers(self) -> list[nn.Module]:
         return [self.ctc] if self.ctc else []
 
+    def frozen_layers(self, share: float) -> list[nn.Module]:
+        return first_layers(self.encoder, share)
+
+    def parts(self, spec: ModelSpec) -> Iterator[Part]:
+        return encoder_parts(self, Examples(spec, self.encoder, self.encoder.normalisation))
+
     def forward(
         self, feats: Tensor, feat_lengths: Tensor, labels: Any, label_lengths: Any
     ) -> dict[str, Tensor]:
@@ -53,7 +61,7 @@ class CtcNetwork(Network):
         """An attention decoder over (batch, time, width) frames, if the network has one."""
         return None
 
-    def joiner(self, frames: Tensor) -> Joiner | None:
+    def joiner(self, frames: Tensor) -> JointNetwork | None:
         """Likewise, a transducer's predictor and joint network."""
         return None
 
@@ -91,12 +99,12 @@ class EncodedFrames:
     def ctc_candidates(self, count: int) -> Candidates:
         return best_candidates(self._ctc, count)
 
-    def place(self, item: int, tokens: Sequence[int]) -> Placement | None:
-        return alignment.place(self._ctc[item, : self.lengths[item]].cpu().numpy(), tokens)
+    def align(self, item: int, tokens: Sequence[int]) -> TokenAlignment | None:
+        return alignment.align(self._ctc[item, : self.lengths[item]].cpu().numpy(), tokens)
 
     def scorer(self, reverse: bool = False) -> Scorer | None:
         lengths = torch.tensor(self.lengths, device=self.frames.device)
         return self.network.scorer(self.frames, lengths, reverse)
 
-    def joiner(self) -> Joiner | None:
+    def joiner(self) -> JointNetwork | None:
         return self.network.joiner(self.frames)

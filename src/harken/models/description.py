@@ -1,14 +1,16 @@
-"""What can be said of a family without its network, and finding families by name."""
+"""What can be said of a family without its network. Shared code asks only this."""
 
-import importlib
 import itertools
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from harken.errors import ConfigError, UtteranceError
-from harken.features.options import FbankOptions, Features
+from harken.errors import ConfigError, DataError, UtteranceError
+from harken.features.front_end import Fbank, FrontEnd
+from harken.foreign import hub
+from harken.foreign.config_converter import ConfigConverter
+from harken.models import part_names
 from harken.models.layers.config import SubsamplingConfig
 from harken.search import DecodeOptions
 from harken.search.graph import DecodingGraph
@@ -19,18 +21,6 @@ from harken.text import Tokenizer
 if TYPE_CHECKING:
     from harken.models.folder import ModelSpec
 
-FAMILIES = {
-    "ds2": "harken.models.ds2.description:DeepSpeech2Description",
-    "u2": "harken.models.u2.description:U2Description",
-    "u2_kaldi": "harken.models.u2_kaldi.description:U2KaldiDescription",
-    "u2_st": "harken.models.u2_st.description:U2STDescription",
-    "transducer": "harken.models.transducer.description:TransducerDescription",
-    "lfmmi": "harken.models.lfmmi.description:LfmmiDescription",
-    "lm": "harken.models.lm.description:LanguageModelDescription",
-    "wav2vec2": "harken.models.wav2vec2.description:Wav2Vec2Description",
-    "whisper": "harken.models.whisper.description:WhisperDescription",
-    "kaldi": "harken.models.kaldi.description:KaldiDescription",
-}
 # PaddleSpeech's names for two searches.
 _OTHER_NAMES = {"ctc_greedy": "ctc_greedy_search", "ctc_beam_search": "ctc_prefix_beam_search"}
 
@@ -49,6 +39,19 @@ class Sources(NamedTuple):
     alignments: str | None
     graph: str | None
     start: "ModelSpec | None" = None
+
+
+class ForeignModel(NamedTuple):
+    """Another toolkit's folder or checkpoint, and the paths or settings that the user gave too."""
+
+    toolkit: str
+    path: Path
+    given: Mapping[str, Any]
+
+    def hub_config(self, types: Sequence[str]) -> dict[str, Any] | None:
+        """Its `config.json`, if it is a hub model of one of these types."""
+        config = hub.read_json(self.path / hub.CONFIG) if self.toolkit == hub.TOOLKIT else {}
+        return config if config.get("model_type") in types else None
 
 
 class Stepping(NamedTuple):
@@ -71,28 +74,50 @@ class Description(Settings):
         network: the `module:Class` of its `Network`.
         searches: by name, the best one first and the quickest last.
         automatic: the keys that `choose` can fill.
-        features: the kind of its `features` settings.
-        trainer: the `module:Class` that trains a family from outside the package; empty if it
-            cannot be trained.
+        features: its front end.
+        trainer: the `module:Class` that trains it; empty if it cannot be trained.
+        tester: the `module:Class` that `harken test` runs.
         sources: the paths of `Sources` that it takes.
         files: those that its model folder may hold besides the usual ones.
         fewest_bins: the smallest feature size that the network takes.
-        exports: whether its network is made of the shared layers, which ONNX can take.
         learns_tokens: whether its output layers have a row for each token.
         finetuning: the dotted keys in which it departs from the preset `finetune`.
+        hub_types: each `model_type` of the Hugging Face hub that it reads.
+        published: the hub ids of the models to recommend, each with its languages.
     """
 
     network: ClassVar[str]
     searches: ClassVar[Mapping[str, Search]]
     automatic: ClassVar[frozenset[str]] = frozenset()
-    features: ClassVar[type[Features]] = FbankOptions
+    features: ClassVar[type[FrontEnd]] = Fbank
     trainer: ClassVar[str] = "harken.tasks:Trainer"
+    tester: ClassVar[str] = "harken.tasks:Tester"
     sources: ClassVar[tuple[str, ...]] = ()
     files: ClassVar[tuple[str, ...]] = ()
     fewest_bins: ClassVar[int] = 1
-    exports: ClassVar[bool] = False
     learns_tokens: ClassVar[bool] = True
     finetuning: ClassVar[Mapping[str, Any]] = {}
+    hub_types: ClassVar[tuple[str, ...]] = ()
+    published: ClassVar[Mapping[str, Sequence[str]]] = {}
+
+    @classmethod
+    def read(cls, source: ForeignModel) -> "ModelSpec | None":
+        """Another toolkit's model, if it is of this family."""
+        return None
+
+    @classmethod
+    def convert_recipe(cls, values: Mapping[str, Any], path: Path) -> ConfigConverter | None:
+        """Likewise for another toolkit's YAML file."""
+        return None
+
+    @classmethod
+    def check_hub_config(cls, config: Mapping[str, Any], name: object) -> None:
+        """Refuse a model of its `hub_types` that it cannot run, before the weights are fetched."""
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The files that an export decodes with; see `Network.parts`."""
+        return part_names.ENCODER, part_names.HEAD
 
     @property
     def language_codes(self) -> Sequence[str]:
@@ -113,11 +138,14 @@ class Description(Settings):
     def has_word_times(self) -> bool:
         return self.targets[0] == "text"
 
+    @property
+    def has_ctc(self) -> bool:
+        """Whether it scores each token at each frame, so that any text can be forced on it."""
+        return self.learns_tokens and part_names.HEAD in self.parts
+
     def check_aligns(self) -> None:
-        if "ctc_greedy_search" not in self.searches:
-            raise ConfigError(
-                "Aligning needs a model with a CTC head. See docs/using.md for those."
-            )
+        if not self.has_word_times:
+            raise ConfigError("Aligning needs a model that gives word times. See docs/using.md.")
 
     def stepping(self) -> Stepping | None:
         """None if it streams by windows, with its network's `context`. Raises if it cannot."""
@@ -155,9 +183,6 @@ class Description(Settings):
             raise ConfigError(f"There is no method {method!r}. {suggestion(method, self.searches)}")
         if options.left_chunks is not None and options.chunk is None:
             raise ConfigError("Left chunks were given without a chunk size. Give --chunk too.")
-        if options.language and options.language not in (codes := self.language_codes):
-            remedy = f"Choose from: {', '.join(codes)}." if codes else "Leave --language out."
-            raise ConfigError(f"The model has no setting for {options.language!r}. {remedy}")
         return method, self.searches[method]
 
     def for_validation(self, options: DecodeOptions) -> DecodeOptions:
@@ -173,6 +198,12 @@ class Description(Settings):
             raise ConfigError("graph_search needs an ARPA file as --lm. `harken lm` makes one.")
         lexicon = Path(options.lexicon) if options.lexicon else None
         return ctc_graph(spec.tokenizer, Path(options.lm), lexicon)
+
+    def text_scorer(self, spec: "ModelSpec", tokenizer: Tokenizer, device: Any) -> Any:
+        """As a language model for a recogniser with that tokenizer."""
+        raise DataError(
+            f"{spec.folder} is no language model. Train one with `harken train lm-small`."
+        )
 
     def output_frames(self, frames: int) -> int:
         """The network's frames for so many feature frames; 0 or less where there are too few."""
@@ -195,6 +226,10 @@ class Description(Settings):
         """Whether the outputs of another model of the family will mean the same in this run."""
         return True
 
+    def encoder_kind(self) -> type:
+        """A run can take its encoder from a model of the same kind."""
+        return type(dict(self).get("encoder"))
+
     def encoder_settings(self) -> dict[str, Any]:
         return self.model_dump(mode="json", include={"encoder"})
 
@@ -204,30 +239,3 @@ class Description(Settings):
     def choose(self, examples: Sequence[Example]) -> dict[str, Any]:
         """Values for the `automatic` keys that suit a corpus."""
         return {}
-
-
-def dynamic_import(import_path: str, alias: Mapping[str, str] | None = None) -> Any:
-    """The object that an alias or a `package.module:Name` string names."""
-    module, _, name = (alias or {}).get(import_path, import_path).partition(":")
-    if not (module and name):
-        raise ConfigError(
-            f"{import_path!r} is neither `package.module:Name` nor an alias: {list(alias or ())}."
-        )
-    try:
-        return getattr(importlib.import_module(module), name)
-    except (ModuleNotFoundError, AttributeError) as error:
-        raise ConfigError(f"Cannot import {import_path!r}: {error}. Check the name.") from None
-
-
-def find_family(name: object, where: str, trusted: bool = True) -> type[Description]:
-    """A known family, or the `module:Class` of a description if whoever named it is `trusted`."""
-    if not isinstance(name, str) or (name not in FAMILIES and ":" not in name):
-        raise ConfigError(f"{where}: unknown family {name!r}. {suggestion(str(name), FAMILIES)}")
-    if name not in FAMILIES and not trusted:
-        raise ConfigError(
-            f"{where} asks to import {name!r}. If you trust it, pass --allow-commands."
-        )
-    family = dynamic_import(name, FAMILIES)
-    if not (isinstance(family, type) and issubclass(family, Description)):
-        raise ConfigError(f"{where}: {name!r} does not derive from harken.tasks.Description.")
-    return family

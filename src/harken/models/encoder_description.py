@@ -16,7 +16,6 @@ class EncoderDescription(Description):
 
     automatic: ClassVar[frozenset[str]] = frozenset({_FACTOR})
     fewest_bins: ClassVar[int] = 7
-    exports: ClassVar[bool] = True
 
     encoder: Any
 

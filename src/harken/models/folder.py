@@ -14,7 +14,8 @@ import safetensors
 from harken import files, settings
 from harken.errors import DataError
 from harken.models import checksums
-from harken.models.description import Description, find_family
+from harken.models.description import Description
+from harken.models.registry import find_family
 from harken.search import DecodeOptions
 from harken.text.tokenizer import TOKENS_FILE, Tokenizer
 
@@ -128,8 +129,8 @@ def find_model(model: str | os.PathLike[str]) -> Path:
         raise DataError(f"{path} has no model yet. Repeat its `harken train` command to finish it.")
     fault = f"holds no {CONFIG_FILE}" if path.exists() else "does not exist"
     raise DataError(
-        f"{path} {fault}. Give a model folder, the --out folder of `harken train`, a hub id such "
-        "as openai/whisper-small, or a model of Kaldi, WeNet or PaddleSpeech."
+        f"{path} {fault}. Give a model folder, the --out folder of `harken train`, an id on the "
+        "Hugging Face hub, or a model of Kaldi, WeNet or PaddleSpeech."
     )
 
 
@@ -139,7 +140,7 @@ def describe_model(spec: ModelSpec) -> dict[str, Any]:
         "family": spec.family,
         "runtime": "ONNX" if spec.is_exported else "PyTorch",
         "weights": None,
-        "sample_rate": round(getattr(spec.features, "sample_frequency", 0)) or None,
+        "sample_rate": round(spec.features.sample_frequency) if spec.features.takes_audio else None,
         "bins": spec.features.size or None,
         "units": spec.tokenizer.units,
         "tokens": len(spec.tokenizer),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harken.search import alignment
-from harken.search.alignment import Placement
+from harken.search.alignment import TokenAlignment
 from harken.search.interfaces import Candidates
 
 
@@ -26,8 +26,8 @@ class FrameScores:
 
         return best_tokens(self.scores, count)
 
-    def place(self, item: int, tokens: Sequence[int]) -> Placement | None:
-        return alignment.place(self.scores[item, : self.lengths[item]], tokens)
+    def align(self, item: int, tokens: Sequence[int]) -> TokenAlignment | None:
+        return alignment.align(self.scores[item, : self.lengths[item]], tokens)
 
     def scorer(self, reverse: bool = False) -> None:
         return None

@@ -1,9 +1,10 @@
 """What every family's PyTorch network offers, and its weights on disk."""
 
+import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import safetensors.torch
@@ -13,8 +14,10 @@ from torch import Tensor, nn
 from harken import files
 from harken.collate import collate_frames
 from harken.errors import ConfigError, DataError
-from harken.models.description import dynamic_import
 from harken.models.folder import ModelSpec, open_tensors
+from harken.models.memory import check_room, naming_shortage
+from harken.models.parts import Part
+from harken.models.registry import dynamic_import
 from harken.search import DecodeOptions
 from harken.search.interfaces import Encoded
 
@@ -23,14 +26,21 @@ class Network(nn.Module):
     """Built as `cls(spec)`. `forward` takes a batch's tensors and gives named losses.
 
     Each is a sum over the utterances, and the one called `loss` is minimised.
+
+    Attributes:
+        is_all_weights: its file holds every tensor that it has. It is then loaded without first
+            making random ones, which for a large network saves seconds and half the memory.
     """
+
+    is_all_weights: ClassVar[bool] = False
 
     @classmethod
     def load(cls, spec: ModelSpec) -> Self:
         """With the weights of the spec's folder. Nothing loads in part."""
         if spec.is_exported:
             raise DataError(f"{spec.folder} is an export. Here, give the model that it came from.")
-        with torch.random.fork_rng(devices=[]):
+        empty = torch.device("meta") if cls.is_all_weights else contextlib.nullcontext()
+        with torch.random.fork_rng(devices=[]), empty:
             network = cls(spec)
         path = spec.weights_file
         weights = spec.foreign.read(network) if spec.foreign else read_tensors(path)[0]
@@ -44,9 +54,11 @@ class Network(nn.Module):
                     f"{path}: {name} is {found}, but the configuration and tokenizer beside it "
                     f"call for {wanted}. Use the files of one model together."
                 )
-            if not weights[name].isfinite().all():
+            # The sum is quicker, but may overflow.
+            if not (weights[name].sum().isfinite() or weights[name].isfinite().all()):
                 raise DataError(f"{path}: {name} holds NaN or infinity. Copy it again.")
-        network.load_state_dict(weights)
+        weights = {name: weights[name].to(expected[name].dtype) for name in weights}
+        network.load_state_dict(weights, assign=cls.is_all_weights)
         return network
 
     @property
@@ -68,10 +80,7 @@ class Network(nn.Module):
 
     def frozen_layers(self, share: float) -> list[nn.Module]:
         """What `train.freeze` keeps as it is: the first layers, and this share of the blocks."""
-        encoder = getattr(self, "encoder", nn.Module())
-        blocks = list(getattr(encoder, "blocks", ()))
-        first = [getattr(encoder, name, None) for name in ("subsampling", "first")]
-        return [*filter(None, first), *blocks[: int(share * len(blocks))]]
+        return []
 
     def choose(self, features: Iterable[np.ndarray]) -> dict[str, Any]:
         """Values for `auto` keys that a trained network can tell from (frames, bins) arrays."""
@@ -80,9 +89,16 @@ class Network(nn.Module):
     def after_step(self, step: int) -> None:
         """Is called after each update of the weights, with its number."""
 
-    def adapt(self, features: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """What `encode` takes, from the (frames, bins) arrays of one speaker, in order."""
-        return list(features)
+    def adapt(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """What `encode` takes, from all the (frames, bins) arrays of one speaker, in order."""
+        return iter(features)
+
+    def parts(self, spec: ModelSpec) -> Iterator[Part]:
+        """What an export traces. Random inputs come from PyTorch's generator."""
+        raise ConfigError(
+            f"A {spec.family} model cannot be exported as a folder. docs/using.md lists those that "
+            "can; of a Kaldi model, give the final.mdl."
+        )
 
     def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> Encoded:
         """Run the encoder on (frames, bins) arrays, for a search."""
@@ -113,6 +129,14 @@ class Network(nn.Module):
     def context(self) -> tuple[int, int]:
         """Without a `Stepping`: the features that a frame needs before it and after it."""
         raise NotImplementedError
+
+
+def first_layers(encoder: nn.Module, share: float) -> list[nn.Module]:
+    """Its `subsampling` or `first`, and this share of its `blocks`."""
+    layers = dict(encoder.named_children())
+    blocks = list(layers["blocks"].children()) if "blocks" in layers else []
+    first = [layers[name] for name in ("subsampling", "first") if name in layers]
+    return [*first, *blocks[: int(share * len(blocks))]]
 
 
 def build_network(spec: ModelSpec) -> Network:
@@ -147,8 +171,10 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 def load_network(spec: ModelSpec, device: str | torch.device | None) -> Network:
     """The network of a stored model, ready to decode."""
     target, kind = choose_device(device), dynamic_import(spec.description.network)
-    network: Network = kind.load(spec)
-    return network.to(target).eval()
+    check_room(spec.weights_file)
+    with naming_shortage("load the model"):
+        network: Network = kind.load(spec)
+        return network.to(target).eval()
 
 
 def pad_features(features: Sequence[np.ndarray], device: torch.device) -> tuple[Tensor, Tensor]:

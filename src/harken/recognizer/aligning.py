@@ -8,7 +8,7 @@ import numpy as np
 
 from harken.errors import UtteranceError
 from harken.recognizer.transcript import Word
-from harken.search.alignment import place
+from harken.search.alignment import align
 from harken.text import Tokenizer, clean
 from harken.text.normalisation import normalized
 from harken.text.scripts import is_unspaced, split_words
@@ -24,7 +24,8 @@ class Alignment:
 
     Attributes:
         score: the log-probability for a token, less that of the model's own best path. It is 0
-            if the model hears exactly this, and lower the less it agrees.
+            if the model hears exactly this, and lower the less it agrees. Without a CTC head,
+            it is minus the share of the letters that the model hears differently.
         unspelt: the words that the model's tokens cannot spell. Their times are rough.
     """
 
@@ -71,7 +72,7 @@ def align_scores(
     columns = np.where(np.array(labels, int) == _ANY, len(used), np.searchsorted(used, labels))
     if not labels:
         raise UtteranceError("empty transcript", "its transcript has no words. Add them.")
-    if not (found := place(scores, columns.tolist())):
+    if not (found := align(scores, columns.tolist())):
         detail = f"its {len(labels):,} tokens do not fit its {len(scores):,} frames."
         raise UtteranceError("transcript too long", f"{detail} Check that they belong together.")
     firsts = times[found.starts].round(4)

@@ -1,6 +1,6 @@
 """What a recogniser asks of whatever runs its network."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,7 +12,10 @@ from harken.search.interfaces import Encoded
 class Backend(Protocol):
     """A `harken.models.network.Network`, or the same in ONNX Runtime."""
 
-    def adapt(self, features: Sequence[np.ndarray]) -> list[np.ndarray]: ...
+    @property
+    def device(self) -> Any: ...
+
+    def adapt(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]: ...
 
     def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> Encoded: ...
 

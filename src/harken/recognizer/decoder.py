@@ -1,25 +1,26 @@
 """From an encoded batch to transcripts: a search, with its language model, graph and hotwords."""
 
+import copy
 import functools
 import logging
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from harken.errors import ConfigError
 from harken.models.folder import ModelSpec, find_model
+from harken.models.registry import check_language
 from harken.recognizer.timing import timed_words
 from harken.recognizer.transcript import Alternative, Transcript, Word
 from harken.recognizer.tuned_weights import TunedWeights
 from harken.search import DecodeOptions
-from harken.search.alignment import Placement
+from harken.search.alignment import TokenAlignment
 from harken.search.fusion import Summed
 from harken.search.graph_search import graph_search
 from harken.search.hotwords import HotwordScorer
-from harken.search.interfaces import Encoded, Guide, Hypothesis, Reading
+from harken.search.interfaces import DecodingContext, Encoded, Hypothesis
 from harken.text import read_arpa
 from harken.text.phrases import Hotwords, read_hotwords, usable
 from harken.text.scripts import split_words
@@ -40,6 +41,7 @@ class Decoder:
     def __init__(self, spec: ModelSpec, given: DecodeOptions | None, device: Any = None) -> None:
         options = given.over(spec.decode) if given else spec.decode
         method, self._search = spec.description.search(options)
+        check_language(options.language, spec.description.language_codes)
         self.spec, self.options = spec, options.changed({"method": method})
         self.graph, self._lm = None, None
         if self._search is graph_search:
@@ -56,13 +58,13 @@ class Decoder:
         if given and not self.has_lm and (given.alpha or given.beta is not None):
             raise ConfigError("--alpha and --beta weigh a language model. Give one with --lm.")
         self._phrases = self._read(options.hotwords) if options.hotwords else {}
-        self.guide = self.guide_for(self.options)
+        self.context = self._context_for(self.options)
         frames = spec.description.output_frames
         self.subsampling = round(_LONG / (frames(2 * _LONG) - frames(_LONG)))
         repeats = self.graph.repeats if self.graph else 1
         self.frame_seconds = self.subsampling // repeats * spec.features.frame_shift / 1000
         # The longest recording that is decoded whole, and the longest piece of one that is not.
-        most = getattr(spec.features, "most_seconds", math.inf)
+        most = spec.features.most_seconds
         self.whole_seconds, self.piece_seconds = (
             min(n * options.piece_seconds, most) for n in (2, 1)
         )
@@ -82,15 +84,25 @@ class Decoder:
         can_say = is_in_graph if self.graph else self.spec.tokenizer.can_spell
         return read_hotwords(hotwords, can_say, self.options.hotword_weight)
 
-    def guide_for(self, options: DecodeOptions, hotwords: Hotwords | None = None) -> Guide:
-        """With the weights of `options`, and with these hotwords besides its own."""
+    def changed(self, changes: Mapping[str, Any], hotwords: Hotwords | None = None) -> Self:
+        """With these options, and with these hotwords besides its own. Nothing is read again."""
+        other = copy.copy(self)
+        other.options = self.options.changed(changes)
+        check_language(other.options.language, self.spec.description.language_codes)
+        if hotwords is not None or not {"alpha", "beta"}.isdisjoint(changes):
+            other.context = self._context_for(other.options, hotwords)
+        return other
+
+    def _context_for(
+        self, options: DecodeOptions, hotwords: Hotwords | None = None
+    ) -> DecodingContext:
         phrases = self._phrases | (self._read(hotwords) if hotwords is not None else {})
         bonuses = {phrase: weight * len(split_words(phrase)) for phrase, weight in phrases.items()}
         if self.graph:
             by_ids = {
                 tuple(map(self._word_ids.__getitem__, key.split())): bonuses[key] for key in bonuses
             }
-            return Guide(graph=self.graph, phrases=by_ids)
+            return DecodingContext(graph=self.graph, phrases=by_ids)
         scorers = []
         if self._lm:
             scorers.append(lm := self._lm.weighted(*options.weights(_ALPHA, _BETA)))
@@ -100,18 +112,16 @@ class Decoder:
             }
         if bonuses:
             scorers.append(HotwordScorer(bonuses, self.spec.tokenizer))
-        return Guide(Summed(scorers) if len(scorers) > 1 else next(iter(scorers), None))
+        return DecodingContext(Summed(scorers) if len(scorers) > 1 else next(iter(scorers), None))
 
-    def decode(
-        self, encoded: Encoded, options: DecodeOptions, guide: Guide, timed: bool = False
-    ) -> list[Transcript]:
-        """Words get their times if that is asked for, or if the search gives them anyway."""
-        timed = timed and self.spec.description.has_word_times
+    def decode(self, encoded: Encoded, timed: Sequence[bool]) -> list[Transcript]:
+        """Each utterance's words get their times if it is `timed`. A graph's always do."""
+        has_times = self.spec.description.has_word_times
         return [
             self._read_path(best)
-            if isinstance(best, Reading)
-            else self._spell(best, encoded, item, timed)
-            for item, best in enumerate(self._search(encoded, options, guide))
+            if self.graph
+            else self._spell(best, encoded, item, timed[item] and has_times)
+            for item, best in enumerate(self._search(encoded, self.options, self.context))
         ]
 
     def nothing(self) -> Transcript:
@@ -134,30 +144,30 @@ class Decoder:
             return Transcript(text)
         if not tokens:
             return Transcript(text, ())
-        if not (found := encoded.place(item, tokens)):  # more tokens than frames: share those out
+        if not (found := best.alignment or encoded.align(item, tokens)):
+            # There are more tokens than frames, which are shared out.
             edges = np.linspace(0, encoded.lengths[item], len(tokens) + 1)
-            found = Placement(edges[:-1], edges[1:], np.zeros(len(tokens)), 0)
+            found = TokenAlignment(edges[:-1], edges[1:], np.zeros(len(tokens)), 0)
         return Transcript(text, timed_words(tokens, found, self.spec.tokenizer, self.frame_seconds))
 
-    def _read_path(self, best: Reading) -> Transcript:
-        names = self.graph.words if self.graph else ()
-        ranking, spans, confidences, is_complete = best
+    def _read_path(self, best: Hypothesis) -> Transcript:
+        assert self.graph and best.alignment
+        names, (starts, ends, confidences, _) = self.graph.words, best.alignment
         words = tuple(
-            Word(names[id], self._seconds(start), self._seconds(end), confidence)
-            for id, (start, end), confidence in zip(
-                ranking[0].tokens, spans, confidences, strict=True
+            Word(names[id], self._seconds(int(start)), self._seconds(int(end)), float(confidence))
+            for id, start, end, confidence in zip(
+                best.tokens, starts, ends, confidences, strict=True
             )
         )
-        alternatives = tuple(Alternative(self.text_of(each.tokens), each.score) for each in ranking)
-        return Transcript(alternatives[0].text, words, alternatives, is_complete)
+        ranking = (Alternative(self.text_of(each.tokens), each.score) for each in best.alternatives)
+        return Transcript(self.text_of(best.tokens), words, tuple(ranking), best.is_complete)
 
 
 def _open_lm(path: Path, spec: ModelSpec, device: Any) -> Any:
     """A `TextScorer` that also has `weighted` and `spelling_cost`."""
     if path.is_dir():
-        from harken.models.lm.scorer import NeuralScorer  # loads PyTorch
-
-        return NeuralScorer(ModelSpec.load(find_model(path)), spec.tokenizer, device)
+        lm = ModelSpec.load(find_model(path))
+        return lm.description.text_scorer(lm, spec.tokenizer, device)
     from harken.search.ngram_scorer import NgramScorer  # loads Numba
 
     model = read_arpa(path)

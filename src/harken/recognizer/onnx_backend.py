@@ -1,24 +1,33 @@
 """An exported model's network in ONNX Runtime, as the searches see it. PyTorch is not loaded."""
 
 import functools
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from harken.errors import ConfigError, DataError, import_extra
+from harken.errors import ConfigError, DataError, HarkenError, import_extra
 from harken.models.folder import ModelSpec
 from harken.models.frame_scores import FrameScores
+from harken.models.memory import naming_shortage
+from harken.models.part_names import (
+    DECODER,
+    ENCODER,
+    HEAD,
+    JOINER,
+    NO_LIMIT,
+    PREDICTOR,
+    REVERSE_DECODER,
+    STEP,
+    later_encoder,
+)
 from harken.search import DecodeOptions
-from harken.search.alignment import Placement
+from harken.search.alignment import TokenAlignment
 from harken.search.interfaces import BLANK_ID, Candidates
-
-ENCODER, STEP, HEAD = "encoder", "encoder_step", "head"
-DECODER, REVERSE_DECODER, PREDICTOR, JOINER = "decoder", "reverse_decoder", "predictor", "joiner"
-NO_LIMIT = 2**30  # as a chunk's size, or a number of chunks
 
 
 def _best(scores: np.ndarray, count: int) -> Candidates:
@@ -30,6 +39,8 @@ def _best(scores: np.ndarray, count: int) -> Candidates:
 class OnnxNetwork:
     """A `Backend`. Each file is opened when it is first needed."""
 
+    device = "cpu"
+
     def __init__(self, spec: ModelSpec, device: str | None) -> None:
         if device not in (None, "auto", "cpu"):
             raise ConfigError("An exported model runs on the CPU. Leave --device out.")
@@ -37,14 +48,14 @@ class OnnxNetwork:
         self.spec, self._folder, self._sessions = spec, spec.folder or Path(), dict[str, Any]()
         self.end_id = spec.tokenizer.end_id
         bins = self.session(ENCODER).get_inputs()[0].shape[-1]
-        tokens = self.session(DECODER if self.has(DECODER) else HEAD).get_outputs()[0].shape[-1]
-        if bins != spec.features.size or (
-            spec.description.learns_tokens and tokens != len(spec.tokenizer)
-        ):
+        by_token = [self.session(name) for name in (DECODER, HEAD) if self.has(name)][:1]
+        sizes = {each.get_outputs()[0].shape[-1] for each in by_token}
+        has_other_tokens = spec.description.learns_tokens and sizes - {len(spec.tokenizer)}
+        if bins != spec.features.size or has_other_tokens:
             raise DataError(f"{self._folder}: its files do not fit each other. Export it again.")
 
     def has(self, name: str) -> bool:
-        return (self._folder / f"{name}.onnx").is_file()
+        return name in self.spec.description.parts
 
     def session(self, name: str) -> Any:
         if name not in self._sessions:
@@ -56,9 +67,12 @@ class OnnxNetwork:
             settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
             try:
                 # From bytes, so that the file cannot name others to read.
-                self._sessions[name] = self._library.InferenceSession(
-                    path.read_bytes(), settings, ["CPUExecutionProvider"]
-                )
+                with naming_shortage("load the model"):
+                    self._sessions[name] = self._library.InferenceSession(
+                        path.read_bytes(), settings, ["CPUExecutionProvider"]
+                    )
+            except HarkenError:
+                raise
             except Exception:  # its errors share no narrower class
                 raise DataError(f"{path} is missing or damaged. Export the model again.") from None
         return self._sessions[name]
@@ -68,8 +82,8 @@ class OnnxNetwork:
         names = [each.name for each in session.get_inputs()]
         return list(session.run(None, dict(zip(names, map(np.asarray, inputs), strict=True))))
 
-    def adapt(self, features: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return list(features)
+    def adapt(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        return iter(features)
 
     def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> "OnnxEncoded":
         lengths = np.array([len(each) for each in features], np.int64)
@@ -80,7 +94,10 @@ class OnnxNetwork:
             NO_LIMIT if each is None else min(each, NO_LIMIT)
             for each in (options.chunk, options.left_chunks)
         )
-        return OnnxEncoded(self, *self.run(ENCODER, padded, lengths, *limits))
+        frames, lengths = self.run(ENCODER, padded, lengths, *limits)
+        for name in itertools.takewhile(self.has, map(later_encoder, itertools.count(2))):
+            (frames,) = self.run(name, frames, lengths)
+        return OnnxEncoded(self, frames, lengths)
 
     def step(
         self, features: np.ndarray, real: np.ndarray, offset: int, state: Sequence[Any]
@@ -118,17 +135,15 @@ class OnnxEncoded:
     def ctc_candidates(self, count: int) -> Candidates:
         return self._scores.ctc_candidates(count)
 
-    def place(self, item: int, tokens: Sequence[int]) -> Placement | None:
-        return self._scores.place(item, tokens)
+    def align(self, item: int, tokens: Sequence[int]) -> TokenAlignment | None:
+        return self._scores.align(item, tokens)
 
     def scorer(self, reverse: bool = False) -> "_Scorer | None":
-        decoder = getattr(self.network.spec.description, "decoder", None)
-        if not decoder or (reverse and not decoder.reverse_blocks):
-            return None
-        return _Scorer(self, REVERSE_DECODER if reverse else DECODER)
+        name = REVERSE_DECODER if reverse else DECODER
+        return _Scorer(self, name) if self.network.has(name) else None
 
-    def joiner(self) -> "_Joiner":
-        return _Joiner(self.network, self.frames)
+    def joiner(self) -> "_Joiner | None":
+        return _Joiner(self.network, self.frames) if self.network.has(JOINER) else None
 
 
 class _Scorer:
@@ -186,10 +201,13 @@ class _Joiner:
         )
         return self._network.run(PREDICTOR, *zeros)
 
+    def log_probs(self, state: Any, utterances: np.ndarray, times: np.ndarray) -> np.ndarray:
+        return self._network.run(JOINER, self._frames[utterances, times], state[0])[0]
+
     def step(
         self, state: Any, utterances: np.ndarray, times: np.ndarray, is_full: np.ndarray, count: int
     ) -> Candidates:
-        (log_probs,) = self._network.run(JOINER, self._frames[utterances, times], state[0])
+        log_probs = self.log_probs(state, utterances, times)
         log_probs[is_full, BLANK_ID + 1 :] = -np.inf
         return _best(log_probs, count)
 

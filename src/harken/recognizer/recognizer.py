@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import io
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO, cast
@@ -12,32 +13,29 @@ from numpy.typing import ArrayLike
 
 from harken.audio.blocks import Resampler, mono, opened
 from harken.audio.decoding import Source
-from harken.audio.pauses import Piece, cut_at_pauses
+from harken.audio.pauses import cut_at_pauses
 from harken.audio.samples import from_array
-from harken.errors import ConfigError, DataError, UtteranceError
-from harken.features import fbank
-from harken.features.options import FbankOptions, StoredOptions
-from harken.importers.opening import open_model
+from harken.errors import ConfigError, UtteranceError
 from harken.models.folder import ModelSpec
+from harken.models.opening import hub_id, open_model
+from harken.models.registry import check_language, published_languages
 from harken.recognizer.aligning import Alignment, align_scores
 from harken.recognizer.backend import Backend
 from harken.recognizer.decoder import Decoder
 from harken.recognizer.onnx_backend import OnnxNetwork
+from harken.recognizer.runner import BatchRunner, Job, PieceFeatures, Recording, jobs_of
 from harken.recognizer.stitching import stitch
 from harken.recognizer.stream import Stream
 from harken.recognizer.transcript import Transcript, joined
+from harken.recognizer.word_matching import align_words
 from harken.search import DecodeOptions
-from harken.search.interfaces import Encoded, Guide
 from harken.text.phrases import Hotwords
 
 # Attention over a whole utterance costs the square of its length.
 MAX_SECONDS = 300
-_BATCH_FRAMES, _BATCH_UTTERANCES = 12_000, 64
-_GROUP_SECONDS = 100  # of a long recording, decoded together
 
 
 Audio = Source | BinaryIO | ArrayLike
-Heard = tuple[Piece, np.ndarray]  # a piece, without its samples, and its features
 
 
 class Recognizer:
@@ -48,7 +46,7 @@ class Recognizer:
     ) -> None:
         self.spec = spec
         self._backend = backend
-        self.decoder = Decoder(spec, options, getattr(backend, "device", None))
+        self.decoder = Decoder(spec, options, backend.device)
 
     @property
     def options(self) -> DecodeOptions:
@@ -58,7 +56,7 @@ class Recognizer:
     @property
     def sample_rate(self) -> int:
         """The model's own rate. Audio at any other is resampled."""
-        if isinstance(self.spec.features, StoredOptions):
+        if not self.spec.features.takes_audio:
             raise ConfigError(
                 "This model takes stored features, not audio. Make a data directory with `harken "
                 "features`, as for its training, and give that to `harken test`."
@@ -72,10 +70,15 @@ class Recognizer:
     def in_language(self, language: str) -> "Recognizer":
         """The same model, for another `language` option. Nothing is loaded again."""
         other = copy.copy(self)
-        other.decoder = copy.copy(self.decoder)
-        other.decoder.options = self.options.changed({"language": language})
-        self.spec.description.search(other.options)
+        other.decoder = self.decoder.changed({"language": language})
         return other
+
+    def runner(self, decoders: Sequence[Decoder] = ()) -> BatchRunner:
+        """For many recordings at once; with its own decoder, unless others are given."""
+        return BatchRunner(self.spec, self._backend, decoders or [self.decoder])
+
+    def _runner_with(self, hotwords: Hotwords | None) -> BatchRunner:
+        return self.runner([] if hotwords is None else [self.decoder.changed({}, hotwords)])
 
     def transcribe(
         self,
@@ -103,15 +106,9 @@ class Recognizer:
         self, blocks: Iterable[np.ndarray], sample_rate: int, *, hotwords: Hotwords | None = None
     ) -> Iterator[Transcript]:
         """From a recording's (samples,) float32 blocks, each piece's transcript as it is ready."""
-        guide = self._guide(hotwords)
-
-        def decoded() -> Iterator[tuple[Piece, Transcript]]:
-            for group in _in_groups(self.pieces(blocks, sample_rate)):
-                pieces, features = zip(*group, strict=True)
-                found = self._decode(features, ["one"] * len(group), guide, timed=True)
-                yield from zip(pieces, found, strict=True)
-
-        return stitch(decoded())
+        runner = self._runner_with(hotwords)
+        jobs = jobs_of(self.pieces(blocks, sample_rate), "one speaker", timed=True)
+        return stitch((piece, said) for piece, (said,) in runner.decode(jobs))
 
     def stream(self, sample_rate: int, endpointing: bool = False) -> Stream:
         """For samples that arrive in pieces. `endpointing` hands over each finished utterance."""
@@ -123,7 +120,13 @@ class Recognizer:
         with self._opened(audio, sample_rate, None) as (samples, rate):
             return self.align_pieces(self.pieces(samples, rate), text)
 
-    def align_pieces(self, pieces: Iterable[Heard], text: str) -> Alignment:
+    def align_pieces(self, pieces: Iterable[PieceFeatures], text: str) -> Alignment:
+        if not self.spec.description.has_ctc:
+            (result,) = self.runner().transcribe([Recording(None, pieces)], timed=True)
+            if result.error:
+                raise result.error
+            heard = result.transcripts[0].words or ()
+            return align_words(text, heard, result.seconds, self.spec.tokenizer)
         step = self.decoder.frame_seconds
 
         def scores() -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
@@ -136,12 +139,12 @@ class Recognizer:
 
         return align_scores(text, self.spec.tokenizer, scores(), step)
 
-    def pieces(self, blocks: Iterable[np.ndarray], sample_rate: int) -> Iterator[Heard]:
+    def pieces(self, blocks: Iterable[np.ndarray], sample_rate: int) -> Iterator[PieceFeatures]:
         """A short recording is one piece, and a long one is cut at its pauses."""
         rate, decoder = self.sample_rate, self.decoder
         limits = decoder.piece_seconds, decoder.whole_seconds, self.has_word_times
         for piece in cut_at_pauses(Resampler(sample_rate, rate).through(blocks), rate, *limits):
-            yield piece._replace(samples=np.empty(0)), self._compute(piece.samples)
+            yield piece._replace(samples=np.empty(0)), self.spec.features.compute(piece.samples)
 
     @contextlib.contextmanager
     def _opened(
@@ -168,12 +171,7 @@ class Recognizer:
                 if (room := room - len(block)) < 0:
                     detail = f"it lasts over {MAX_SECONDS} s, which is the limit. Cut it at pauses."
                     raise UtteranceError("too long", detail)
-        return self._compute(np.concatenate(held))
-
-    def _compute(self, samples: np.ndarray) -> np.ndarray:
-        if not isinstance(self.spec.features, FbankOptions):
-            return np.asarray(self.spec.features.compute(samples))
-        return fbank(samples, self.sample_rate, **self.spec.features.model_dump() | {"dither": 0})
+        return np.asarray(self.spec.features.compute(np.concatenate(held)))
 
     def transcribe_features(
         self,
@@ -188,76 +186,21 @@ class Recognizer:
         A model that adapts to a speaker takes each one's utterances together. Word times
         cost a little, and are sure to be there only if `timed`.
         """
-        return self._decode(features, speakers, self._guide(hotwords), timed)
-
-    def _guide(self, hotwords: Hotwords | None) -> Guide:
-        decoder = self.decoder
-        return decoder.guide if hotwords is None else decoder.guide_for(self.options, hotwords)
-
-    def _decode(
-        self,
-        features: Sequence[np.ndarray],
-        speakers: Sequence[str | None] | None,
-        guide: Guide,
-        timed: bool,
-    ) -> list[Transcript]:
-        transcripts = [self.decoder.nothing()] * len(features)
-        for batch, encoded in self.encode(features, speakers):
-            found = self.decoder.decode(encoded, self.options, guide, timed)
-            for index, best in zip(batch, found, strict=True):
-                transcripts[index] = best
-        return transcripts
-
-    def encode(
-        self, features: Sequence[np.ndarray], speakers: Sequence[str | None] | None = None
-    ) -> Iterator[tuple[list[int], Encoded]]:
-        """Batches after the network, with the places of their utterances, the longest first."""
-        by_speaker: dict[object, list[int]] = {}
-        for index, (frames, speaker) in enumerate(
-            zip(features, speakers or [None] * len(features), strict=True)
-        ):
-            if self._is_long_enough(frames):
-                by_speaker.setdefault(speaker or index, []).append(index)
-        inputs: dict[int, np.ndarray] = {}
-        for own in by_speaker.values():
-            inputs.update(
-                zip(own, self._backend.adapt([features[index] for index in own]), strict=True)
-            )
-        order, start = sorted(inputs, key=lambda index: (-len(inputs[index]), index)), 0
-        while start < len(order):
-            size = min(max(1, _BATCH_FRAMES // len(inputs[order[start]])), _BATCH_UTTERANCES)
-            batch, start = order[start : start + size], start + size
-            yield batch, self._backend.encode([inputs.pop(index) for index in batch], self.options)
+        by_speaker: dict[object, list[Job]] = {}
+        pairs = zip(features, speakers or [None] * len(features), strict=True)
+        for place, (frames, speaker) in enumerate(pairs):
+            job = Job(frames, speaker or place, timed, place)
+            by_speaker.setdefault(job.speaker, []).append(job)
+        found = dict(self._runner_with(hotwords).decode(itertools.chain(*by_speaker.values())))
+        return [found[place][0] for place in range(len(features))]
 
     def ctc_log_probs(self, features: ArrayLike) -> np.ndarray:
         """(frames, bins) features before normalisation to (frames', tokens)."""
-        for _, encoded in self.encode([np.asarray(features, np.float32)]):
-            return encoded.ctc_log_probs()[0]
-        return np.empty((0, len(self.spec.tokenizer)), np.float32)
-
-    def _is_long_enough(self, frames: np.ndarray) -> bool:
-        bins = self.spec.features.size
-        if frames.ndim != 2 or frames.shape[1] != bins or not np.isfinite(frames).all():
-            raise DataError(
-                f"The model takes finite features of shape (frames, {bins}), not {frames.shape}. "
-                "Recognizer.features makes them."
-            )
-        return self.spec.description.output_frames(len(frames)) > 0
-
-
-def _in_groups(pieces: Iterable[Heard]) -> Iterator[list[Heard]]:
-    group: list[Heard] = []
-    for heard in pieces:
-        group.append(heard)
-        if heard[0].end - group[0][0].start >= _GROUP_SECONDS:
-            yield group
-            group = []
-    if group:
-        yield group
+        return self.runner().ctc_log_probs(np.asarray(features, np.float32))
 
 
 def load(
-    model: str | os.PathLike[str],
+    model: str | os.PathLike[str] | None = None,
     device: str | None = None,
     options: DecodeOptions | None = None,
     *,
@@ -267,12 +210,23 @@ def load(
     """Open a model folder, a run's final model, a hub id, or a Kaldi, WeNet or PaddleSpeech model.
 
     Args:
+        model: None takes the default model, which is downloaded on first use.
         device: `cpu`, `cuda` or `cuda:N`; None takes CUDA if there is one.
         options: how to decode; what they leave out is taken from the model.
         family: the `module:Class` of a family from outside the package, which the model may then
             import. `allow_commands` lets it import any.
     """
-    spec = open_model(model, allow_commands, family)
+    if (
+        options
+        and options.language
+        and (id := hub_id(model))
+        and (known := published_languages(id))
+    ):
+        check_language(options.language, known)  # before it is downloaded
+    return from_spec(open_model(model, allow_commands, family), device, options)
+
+
+def from_spec(spec: ModelSpec, device: str | None, options: DecodeOptions | None) -> Recognizer:
     if spec.is_exported:
         return Recognizer(spec, OnnxNetwork(spec, device), options)
     from harken.models.network import load_network  # PyTorch loads only for a PyTorch model

@@ -1,6 +1,5 @@
 """Recognising samples as they arrive."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
@@ -10,12 +9,9 @@ from harken.audio.blocks import Resampler
 from harken.audio.decoding import HIGHEST_RATE, LOWEST_RATE
 from harken.audio.samples import from_array
 from harken.errors import ConfigError, DataError
-from harken.features import FeatureStream
-from harken.features.front_end import FrontEnd
-from harken.features.options import FbankOptions
 from harken.recognizer.backend import Backend
 from harken.recognizer.decoder import Decoder
-from harken.recognizer.listeners import CachingListener, WindowListener
+from harken.recognizer.streaming_encoders import StreamingEncoder, WindowedEncoder
 from harken.recognizer.transcript import Transcript, joined, placed
 from harken.search.partial import CtcPartial, GraphPartial
 from harken.text.scripts import join_words
@@ -38,18 +34,18 @@ class Stream:
             raise ConfigError(
                 f"sample_rate is {sample_rate}. Give {LOWEST_RATE:,} to {HIGHEST_RATE:,} Hz."
             )
-        self._features = _feature_stream(spec.features)
-        self._decoder, self._backend, self._endpointing = copy.copy(decoder), backend, endpointing
+        self._features = spec.features.stream()
+        self._decoder, self._backend, self._endpointing = decoder, backend, endpointing
         if self._stepping and not decoder.options.chunk:
-            self._decoder.options = decoder.options.changed({"chunk": USUAL_CHUNK})
+            self._decoder = decoder.changed({"chunk": USUAL_CHUNK})
         self._options = options = self._decoder.options
         self._resampler = Resampler(sample_rate, spec.features.sample_frequency)
         self._rate = sample_rate
         self._longest = options.piece_seconds if endpointing else decoder.whole_seconds
         self._partial = (
-            GraphPartial(options, decoder.guide)
+            GraphPartial(options, decoder.context)
             if decoder.graph
-            else CtcPartial(options, decoder.guide)
+            else CtcPartial(options, decoder.context)
         )
         self._ended: list[Transcript] = []
         self._start = self._samples = 0  # the utterance's first feature frame, and all that came
@@ -91,19 +87,19 @@ class Stream:
 
     def _begin(self, features: np.ndarray) -> None:
         backend, options, bins = self._backend, self._options, self._spec.features.size
-        self._listener = (
-            CachingListener(backend, self._stepping, options, bins)
+        self._encoder = (
+            StreamingEncoder(backend, self._stepping, options, bins)
             if self._stepping
-            else WindowListener(backend, self._decoder.subsampling, options, bins)
+            else WindowedEncoder(backend, self._decoder.subsampling, options, bins)
         )
-        self._listener.accept(features)
+        self._encoder.accept(features)
         self._heard = [features]
         self._partial.reset()
 
     def _take(self, features: np.ndarray) -> None:
-        self._listener.accept(features)
+        self._encoder.accept(features)
         self._heard += [features] * bool(len(features))
-        while (encoded := self._listener.advance()) is not None:
+        while (encoded := self._encoder.advance()) is not None:
             self._partial.advance(encoded)
             if self._has_ended():
                 self._end_utterance(flush=False)
@@ -112,7 +108,7 @@ class Stream:
         return float(features * self._spec.features.frame_shift / 1000)
 
     def _has_ended(self) -> bool:
-        length = self._seconds(self._listener.taken)
+        length = self._seconds(self._encoder.taken)
         pause = self._partial.quiet_frames * self._decoder.frame_seconds
         if length > self._longest:  # ever shorter pauses will do
             patience = 1 - (length - self._longest) / _OVERTIME_SECONDS
@@ -121,13 +117,13 @@ class Stream:
         return self._endpointing and pause >= wait
 
     def _end_utterance(self, flush: bool) -> None:
-        encoded, decoder = self._listener.close(flush), self._decoder
+        encoded, decoder = self._encoder.close(flush), self._decoder
         # A token comes after its sound, so the next word may have begun. The cut goes before it.
         again = 0 if flush else int(_SHARE_HEARD_AGAIN * self._partial.quiet_frames)
-        taken = self._listener.taken - again * decoder.subsampling
+        taken = self._encoder.taken - again * decoder.subsampling
         start, self._start = self._seconds(self._start), self._start + taken
         if encoded is not None:
-            (said,) = decoder.decode(encoded, self._options, decoder.guide, timed=True)
+            (said,) = decoder.decode(encoded, timed=[True])
             if again and said.words and said.words[-1].start >= self._seconds(taken):
                 words = tuple(word for word in said.words if word.start < self._seconds(taken))
                 said = replace(said, text=join_words(word.text for word in words), words=words)
@@ -135,15 +131,3 @@ class Stream:
             if said.text:
                 self._ended.append(placed(said, start, end))
         self._begin(np.concatenate(self._heard)[taken:])
-
-
-def _feature_stream(features: object) -> FeatureStream:
-    """With the same dither as for a whole recording."""
-    if isinstance(features, FbankOptions):
-        return FeatureStream(
-            "fbank", features.sample_frequency, **features.model_dump() | {"dither": 0}
-        )
-    if not isinstance(features, FrontEnd) or features.pitch:
-        raise ConfigError("This model's features cannot be computed live. Transcribe whole files.")
-    kind = "mfcc" if features.mfcc else "fbank"
-    return FeatureStream(kind, features.sample_frequency, seed=0, **features.spectral.model_dump())

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from harken.recognizer.transcript import Word
-from harken.search.alignment import Placement
+from harken.search.alignment import TokenAlignment
 from harken.text import Tokenizer
 from harken.text.scripts import is_unspaced
 
 
 def timed_words(
-    tokens: Sequence[int], placed: Placement, tokenizer: Tokenizer, frame_seconds: float
+    tokens: Sequence[int], placed: TokenAlignment, tokenizer: Tokenizer, frame_seconds: float
 ) -> tuple[Word, ...]:
     """A word is as sure as its least sure token."""
     words = []

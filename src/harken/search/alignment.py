@@ -9,7 +9,7 @@ _MOST_CELLS, _FEWEST_STATES = 2**26, 1024  # a cell is a byte
 _LEAST_SCORE = -1e4
 
 
-class Placement(NamedTuple):
+class TokenAlignment(NamedTuple):
     """For each token: its first frame, the one after its last, and its best probability."""
 
     starts: np.ndarray
@@ -18,7 +18,7 @@ class Placement(NamedTuple):
     score: float
 
 
-def place(log_probs: np.ndarray, labels: Sequence[int]) -> Placement | None:
+def align(log_probs: np.ndarray, labels: Sequence[int]) -> TokenAlignment | None:
     """From (time, tokens) CTC scores, with the blank first. None if the labels do not fit.
 
     It is exact up to 2^26 pairs of a frame and a state. Beyond that it follows a band of states.
@@ -43,4 +43,4 @@ def place(log_probs: np.ndarray, labels: Sequence[int]) -> Placement | None:
     )
     own = np.where(path % 2, scores[np.arange(frames), columns[path]], -np.inf)
     peaks = np.maximum.reduceat(own, starts) if len(tokens) else own[:0]
-    return Placement(starts, ends, np.exp(peaks.clip(max=0)), score)
+    return TokenAlignment(starts, ends, np.exp(peaks.clip(max=0)), score)

@@ -5,39 +5,46 @@ import numpy as np
 from harken.errors import ConfigError
 from harken.search.ctc import ctc_best_prefixes
 from harken.search.fusion import FusedScorer, text_scores
-from harken.search.interfaces import NO_GUIDE, Encoded, Guide, Hypothesis, Scorer, StepScorer
+from harken.search.interfaces import (
+    NO_CONTEXT,
+    DecodingContext,
+    Encoded,
+    Hypothesis,
+    Scorer,
+    StepScorer,
+)
 from harken.search.joint import JointScorer
 from harken.search.options import DecodeOptions
 
 
 def attention(
-    encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
+    encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
 ) -> list[Hypothesis]:
     """Beam search with the left-to-right decoder alone."""
     return beam_search(
-        _fused(_forward_scorer(encoded), encoded, guide), encoded.lengths, options.beam
+        _fused(_forward_scorer(encoded), encoded, context), encoded.lengths, options.beam
     )
 
 
 def joint_ctc_attention(
-    encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
+    encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
 ) -> list[Hypothesis]:
     """One pass, by the decoder's score of each prefix plus `ctc_weight` times CTC's."""
-    scorer = _fused(_with_ctc(encoded, options), encoded, guide)
+    scorer = _fused(_with_ctc(encoded, options), encoded, context)
     return beam_search(scorer, encoded.lengths + 1, options.beam, options.word_reward)
 
 
 def fullsentence(
-    encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
+    encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
 ) -> list[Hypothesis]:
     """For translation: the same, with CTC only if the model has it, and with `maxlenratio`."""
     limits = np.ceil(options.maxlenratio * encoded.lengths).astype(np.int64)
-    scorer = _fused(_with_ctc(encoded, options), encoded, guide)
+    scorer = _fused(_with_ctc(encoded, options), encoded, context)
     return beam_search(scorer, limits, options.beam, options.word_reward)
 
 
-def _fused(scorer: StepScorer, encoded: Encoded, guide: Guide) -> StepScorer:
-    return FusedScorer(scorer, guide.text, len(encoded.lengths)) if guide.text else scorer
+def _fused(scorer: StepScorer, encoded: Encoded, context: DecodingContext) -> StepScorer:
+    return FusedScorer(scorer, context.text, len(encoded.lengths)) if context.text else scorer
 
 
 def _with_ctc(encoded: Encoded, options: DecodeOptions) -> StepScorer:
@@ -48,10 +55,10 @@ def _with_ctc(encoded: Encoded, options: DecodeOptions) -> StepScorer:
 
 
 def attention_rescoring(
-    encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
+    encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
 ) -> list[Hypothesis]:
     """The best of CTC's hypotheses by the decoders' scores plus `ctc_weight` times CTC's."""
-    lists = ctc_best_prefixes(encoded, options.beam, guide.text)
+    lists = ctc_best_prefixes(encoded, options.beam, context.text)
     sequences = [[hypothesis.tokens for hypothesis in found] for found in lists]
     scores = _forward_scorer(encoded).score(sequences)
     share = options.reverse_weight
@@ -60,7 +67,7 @@ def attention_rescoring(
         scores = [(1 - share) * a + share * b for a, b in zip(scores, reverse, strict=True)]
     winners = []
     for found, decoder_scores in zip(lists, scores, strict=True):
-        said = text_scores(guide.text, [each.tokens for each in found]) if guide.text else 0
+        said = text_scores(context.text, [each.tokens for each in found]) if context.text else 0
         ctc_scores = np.array([each.score for each in found]) - said
         totals = decoder_scores + options.ctc_weight * ctc_scores + said
         winners.append(Hypothesis(found[totals.argmax()].tokens, float(totals.max())))

@@ -3,12 +3,13 @@
 import numpy as np
 
 from harken.errors import ConfigError
+from harken.search.alignment import TokenAlignment
 from harken.search.interfaces import (
     BLANK_ID,
-    NO_GUIDE,
+    NO_CONTEXT,
     Candidates,
+    DecodingContext,
     Encoded,
-    Guide,
     Hypothesis,
     TextScorer,
 )
@@ -16,27 +17,38 @@ from harken.search.options import DecodeOptions
 
 
 def ctc_greedy_search(
-    encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
+    encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
 ) -> list[Hypothesis]:
     """The likeliest token of each frame, without repeats and blanks."""
-    if guide.text:
+    if context.text:
         raise ConfigError(
             "A greedy search cannot use a language model or hotwords. Choose a beam search."
         )
     best = encoded.ctc_candidates(1)
     hypotheses = []
     for log_probs, tokens, length in zip(*best, encoded.lengths, strict=True):
-        path = tokens[:length, 0]
-        kept = (path != BLANK_ID) & (np.diff(path, prepend=BLANK_ID) != 0)
-        hypotheses.append(Hypothesis(tuple(path[kept].tolist()), float(log_probs[:length].sum())))
+        path, scores = tokens[:length, 0], log_probs[:length, 0]
+        starts = np.flatnonzero(np.diff(path, prepend=-1))  # of each run of one token
+        ends, peaks = np.append(starts[1:], length), np.maximum.reduceat(scores, starts)
+        kept, score = path[starts] != BLANK_ID, float(scores.sum())
+        alignment = TokenAlignment(starts[kept], ends[kept], np.exp(peaks[kept]), score)
+        hypotheses.append(Hypothesis(tuple(path[starts[kept]].tolist()), score, alignment))
     return hypotheses
 
 
+def ctc_search(
+    encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
+) -> list[Hypothesis]:
+    """For a model so sure of itself that a beam pays only with a language model or hotwords."""
+    search = ctc_prefix_beam_search if context.text else ctc_greedy_search
+    return search(encoded, options, context)
+
+
 def ctc_prefix_beam_search(
-    encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
+    encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
 ) -> list[Hypothesis]:
     """The token sequence whose alignments, summed, are likeliest."""
-    return [hypotheses[0] for hypotheses in ctc_best_prefixes(encoded, options.beam, guide.text)]
+    return [hypotheses[0] for hypotheses in ctc_best_prefixes(encoded, options.beam, context.text)]
 
 
 def ctc_best_prefixes(

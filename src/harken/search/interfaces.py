@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from harken.search.alignment import Placement
+from harken.search.alignment import TokenAlignment
 from harken.search.graph import DecodingGraph
 from harken.search.options import DecodeOptions
 
@@ -13,17 +13,20 @@ BLANK_ID = 0
 
 
 class Hypothesis(NamedTuple):
+    """What a search finds. In a graph, its tokens are the graph's words.
+
+    Attributes:
+        alignment: its tokens' frames and probabilities. A search that sums over alignments, or
+            that goes by attention, has none, and `Encoded.align` finds them if they are wanted.
+        alternatives: of a graph search: the n-best list, which starts with this one's tokens.
+        is_complete: false if no path reached the graph's end.
+    """
+
     tokens: tuple[int, ...]
     score: float
-
-
-class Reading(NamedTuple):
-    """What a graph search finds. Its hypotheses' tokens are the graph's words."""
-
-    ranking: list[Hypothesis]  # the best one first; the rest is about that one
-    spans: list[tuple[int, int]]  # each word's first frame, and the one after its last
-    confidences: list[float]
-    is_complete: bool
+    alignment: TokenAlignment | None = None
+    alternatives: tuple["Hypothesis", ...] = ()
+    is_complete: bool = True
 
 
 class Candidates(NamedTuple):
@@ -71,6 +74,13 @@ class Joiner(Protocol):
         """The state of these rows, each with its token appended unless that is the blank."""
 
 
+class JointNetwork(Joiner, Protocol):
+    """A back end's own `Joiner`, which also gives its scores whole."""
+
+    def log_probs(self, state: Any, utterances: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """(rows, outputs), each row at its own frame. Any durations come after the tokens."""
+
+
 class TextScorer(Protocol):
     """Judges text alone: a language model, or hotwords. A state has a row for each hypothesis."""
 
@@ -86,7 +96,7 @@ class TextScorer(Protocol):
         """The state of these rows, each with its token appended unless that is the blank."""
 
 
-class Guide(NamedTuple):
+class DecodingContext(NamedTuple):
     """What a search knows of the language: a scorer, or a graph with bonuses for its words."""
 
     text: TextScorer | None = None
@@ -94,7 +104,7 @@ class Guide(NamedTuple):
     phrases: Mapping[tuple[int, ...], float] = {}
 
 
-NO_GUIDE = Guide()
+NO_CONTEXT = DecodingContext()
 
 
 class Encoded(Protocol):
@@ -111,14 +121,14 @@ class Encoded(Protocol):
     def ctc_candidates(self, count: int) -> Candidates:
         """(batch, time, count or all the tokens)."""
 
-    def place(self, item: int, tokens: Sequence[int]) -> Placement | None:
+    def align(self, item: int, tokens: Sequence[int]) -> TokenAlignment | None:
         """Where in an utterance these tokens are, if they fit."""
 
     def scorer(self, reverse: bool = False) -> Scorer | None:
         """The left-to-right or right-to-left decoder, if the model has it."""
 
-    def joiner(self) -> Joiner | None:
+    def joiner(self) -> JointNetwork | None:
         """If the model is a transducer."""
 
 
-Search = Callable[[Encoded, DecodeOptions, Guide], Sequence[Hypothesis | Reading]]
+Search = Callable[[Encoded, DecodeOptions, DecodingContext], Sequence[Hypothesis]]

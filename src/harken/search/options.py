@@ -12,7 +12,7 @@ class DecodeOptions(Settings):
 
     method: str | None = Field(None, description="The search; null means the family's best.")
     language: str | None = Field(
-        None, description="For Whisper, a code such as `en`; null detects it."
+        None, description="For a multilingual model, a code such as `en`; null detects it."
     )
     beam: int = Field(
         10,

@@ -4,7 +4,7 @@ import numpy as np
 
 from harken.search.ctc import PrefixSearch
 from harken.search.graph import PAUSE
-from harken.search.interfaces import BLANK_ID, Candidates, Encoded, Guide
+from harken.search.interfaces import BLANK_ID, Candidates, DecodingContext, Encoded
 from harken.search.options import DecodeOptions
 
 
@@ -19,8 +19,8 @@ class CtcPartial:
         quiet_frames: those since the last token.
     """
 
-    def __init__(self, options: DecodeOptions, guide: Guide) -> None:
-        self._beam, self._text = options.beam, guide.text
+    def __init__(self, options: DecodeOptions, context: DecodingContext) -> None:
+        self._beam, self._text = options.beam, context.text
 
     def reset(self) -> None:
         self._search = PrefixSearch(self._beam, self._text)
@@ -37,11 +37,11 @@ class CtcPartial:
 class GraphPartial:
     """The same for a graph, whose tokens are its words."""
 
-    def __init__(self, options: DecodeOptions, guide: Guide) -> None:
+    def __init__(self, options: DecodeOptions, context: DecodingContext) -> None:
         from harken.search.graph_decoder import GraphDecoder  # loads Numba
 
-        assert guide.graph
-        self._decoder = GraphDecoder(guide.graph, options.changed({"lattice_beam": 0}))
+        assert context.graph
+        self._decoder = GraphDecoder(context.graph, options.changed({"lattice_beam": 0}))
 
     def reset(self) -> None:
         self._decoder.reset()

@@ -9,27 +9,36 @@ import numpy as np
 
 from harken.errors import ConfigError
 from harken.search.fusion import FusedJoiner
-from harken.search.interfaces import BLANK_ID, NO_GUIDE, Encoded, Guide, Hypothesis, Joiner
+from harken.search.interfaces import (
+    BLANK_ID,
+    NO_CONTEXT,
+    DecodingContext,
+    Encoded,
+    Hypothesis,
+    Joiner,
+)
 from harken.search.options import DecodeOptions
 
 _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 
 def transducer_beam_search(
-    encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
+    encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
 ) -> list[Hypothesis]:
-    return beam_search(_joiner(encoded, guide), encoded.lengths, options.beam, options.frame_tokens)
+    return beam_search(
+        _joiner(encoded, context), encoded.lengths, options.beam, options.frame_tokens
+    )
 
 
 def transducer_greedy_search(
-    encoded: Encoded, options: DecodeOptions, guide: Guide = NO_GUIDE
+    encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
 ) -> list[Hypothesis]:
-    return beam_search(_joiner(encoded, guide), encoded.lengths, 1, options.frame_tokens)
+    return beam_search(_joiner(encoded, context), encoded.lengths, 1, options.frame_tokens)
 
 
-def _joiner(encoded: Encoded, guide: Guide) -> Joiner:
+def _joiner(encoded: Encoded, context: DecodingContext) -> Joiner:
     if joiner := encoded.joiner():
-        return FusedJoiner(joiner, guide.text, encoded.lengths) if guide.text else joiner
+        return FusedJoiner(joiner, context.text, encoded.lengths) if context.text else joiner
     raise ConfigError("This model is no transducer. Choose another method.")
 
 

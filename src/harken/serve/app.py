@@ -92,7 +92,7 @@ def _warm_up(recognizer: Recognizer) -> bool:
     """So that no client waits for kernels to compile. Gives whether the model streams."""
     noise = np.random.default_rng(0).normal(0, 0.1, 2 * recognizer.sample_rate)
     recognizer.transcribe(noise, recognizer.sample_rate)
-    alignment.place(np.zeros((1, 2)), [1])
+    alignment.align(np.zeros((1, 2)), [1])
     try:
         recognizer.stream(recognizer.sample_rate).accept(noise)
     except ConfigError:

@@ -92,13 +92,13 @@ def _check_status(url: str, response: requests.Response) -> None:
 class HttpStream(io.RawIOBase):
     """Goes on at the byte where a connection broke. Each byte starts the count of tries anew."""
 
-    def __init__(self, url: str) -> None:
-        self._url, self._retry = url, _new_retry()
+    def __init__(self, url: str, headers: dict[str, str] | None = None, start: int = 0) -> None:
+        self._url, self._headers, self._retry = url, headers or {}, _new_retry()
         self._open = contextlib.ExitStack()
         self._body: Any = None
         self._size: int | None = None
         self._version: str | None = None
-        self._received = 0
+        self._received = start
 
     def readinto(self, buffer: Any) -> int:
         while True:
@@ -127,7 +127,7 @@ class HttpStream(io.RawIOBase):
         return data
 
     def _connect(self) -> None:
-        wanted = {"Range": f"bytes={self._received}-"} if self._received else {}
+        wanted = self._headers | ({"Range": f"bytes={self._received}-"} if self._received else {})
         response = self._open.enter_context(_request("GET", self._url, self._retry, wanted))
         headers = response.headers
         span = re.fullmatch(r"bytes (?:(\d+)-\d+|\*)/(\d+)?\*?", headers.get("Content-Range", ""))

@@ -1,50 +1,42 @@
 """Each family's trainer and tester, found by name; and what a family of one's own derives from."""
 
-from harken.models.ctc_network import CtcNetwork
-from harken.models.description import Description, dynamic_import
-from harken.models.layers.encoder import Normalisation
-from harken.tasks.families import (
-    ASRTransducerTask,
-    DeepSpeech2Tester,
-    DeepSpeech2Trainer,
-    TransducerTester,
-    TransducerTrainer,
-    U2STTester,
-    U2STTrainer,
-    U2Tester,
-    U2Trainer,
-)
-from harken.tasks.registry import (
-    dynamic_import_tester,
-    dynamic_import_trainer,
-    model_tester_alias,
-    model_trainer_alias,
-)
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from harken.models.description import Description
+from harken.models.registry import dynamic_import
+from harken.tasks.registry import dynamic_import_tester, dynamic_import_trainer
 from harken.tasks.tester import Tester
 from harken.training.config import Recipe
-from harken.training.preparation import RunArguments
-from harken.training.trainer import Trainer
+from harken.training.task import RunArguments
+
+if TYPE_CHECKING:
+    from harken.models.ctc_network import CtcNetwork
+    from harken.models.layers.encoder import Normalisation
+    from harken.training.trainer import Trainer
 
 __all__ = [
-    "ASRTransducerTask",
     "CtcNetwork",
-    "DeepSpeech2Tester",
-    "DeepSpeech2Trainer",
     "Description",
     "Normalisation",
     "Recipe",
     "RunArguments",
     "Tester",
     "Trainer",
-    "TransducerTester",
-    "TransducerTrainer",
-    "U2STTester",
-    "U2STTrainer",
-    "U2Tester",
-    "U2Trainer",
     "dynamic_import",
     "dynamic_import_tester",
     "dynamic_import_trainer",
-    "model_tester_alias",
-    "model_trainer_alias",
 ]
+
+# These load PyTorch, which testing an exported model does not need.
+_HOMES = {
+    "CtcNetwork": "models.ctc_network",
+    "Normalisation": "models.layers.encoder",
+    "Trainer": "training.trainer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"harken.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'harken.tasks' has no attribute {name!r}")

@@ -1,43 +1,35 @@
-from typing import TypeVar
+"""Finding a family's trainer and tester."""
+
+from typing import TYPE_CHECKING, TypeVar
 
 from harken.errors import ConfigError
-from harken.models.description import dynamic_import
+from harken.models.registry import FAMILIES, dynamic_import, find_family
 from harken.tasks.tester import Tester
-from harken.training.trainer import Trainer
 
-_PREFIXES = {
-    "ds2": "DeepSpeech2",
-    "u2": "U2",
-    "u2_kaldi": "U2",
-    "u2_st": "U2ST",
-    "transducer": "Transducer",
-    "lfmmi": "Lfmmi",
-    "wav2vec2": "Hub",
-    "whisper": "Hub",
-}
-model_trainer_alias = {
-    name: f"harken.tasks.families:{each}Trainer" for name, each in _PREFIXES.items()
-}
-model_trainer_alias["lm"] = "harken.tasks.families:LanguageModelTrainer"
-model_tester_alias = {
-    name: f"harken.tasks.families:{each}Tester" for name, each in _PREFIXES.items()
-}
+if TYPE_CHECKING:
+    from harken.training.trainer import Trainer
 
-Kind = TypeVar("Kind", bound=Trainer)
+Kind = TypeVar("Kind")
 
 
-def dynamic_import_trainer(module: str) -> type[Trainer]:
-    """The class that an alias or a `package.module:Class` string names."""
-    return _import_subclass(module, model_trainer_alias, Trainer)
+def dynamic_import_trainer(module: str) -> type["Trainer"]:
+    """The class that a family, or a `package.module:Class` string, names."""
+    from harken.training.trainer import Trainer  # loads PyTorch
+
+    trainers = {module: find_family(module, module).trainer} if module in FAMILIES else {}
+    return _import_subclass(module, trainers.get(module, module), Trainer)
 
 
 def dynamic_import_tester(module: str) -> type[Tester]:
-    """The class that an alias or a `package.module:Class` string names."""
-    return _import_subclass(module, model_tester_alias, Tester)
+    """The class that a family, or a `package.module:Class` string, names."""
+    testers = {module: find_family(module, module).tester} if module in FAMILIES else {}
+    return _import_subclass(module, testers.get(module, module), Tester)
 
 
-def _import_subclass(module: str, aliases: dict[str, str], base: type[Kind]) -> type[Kind]:
-    found = dynamic_import(module, aliases)
+def _import_subclass(given: str, name: str, base: type[Kind]) -> type[Kind]:
+    if not name:
+        raise ConfigError(f"The family {given} has no {base.__name__}. Take another.")
+    found = dynamic_import(name, FAMILIES)
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise ConfigError(f"{module!r} does not derive from harken.tasks.{base.__name__}.")
+        raise ConfigError(f"{given!r} does not derive from harken.tasks.{base.__name__}.")
     return found

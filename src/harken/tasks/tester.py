@@ -1,24 +1,30 @@
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 from harken import files
 from harken.errors import ConfigError
 from harken.evaluation import Evaluation, evaluate
 from harken.recognizer import Recognizer
-from harken.training.trainer import Trainer
+from harken.training.task import Task
 
 
-class Tester(Trainer):
-    """Tests `args.checkpoint_path`, or else the run's final model. Builds no training loader."""
+class Tester(Task):
+    """Tests `args.checkpoint_path`, or else the run's final model. `harken test` runs one.
 
-    summary_suffix = ".err"
+    Attributes:
+        on_progress: is given the number of utterances read so far.
+    """
+
     recognizer: Recognizer
+    on_progress: Callable[[int], object] | None = None
 
     def setup(self) -> None:
         self.recognizer = self.load_recognizer()
 
-    def run(self) -> None:
-        raise ConfigError("A Tester does not train. Call run_test, or use the family's Trainer.")
+    @property
+    def _translates(self) -> bool:
+        return self.recipe.config.model.targets[0] == "translation"
 
     def run_test(self, corpus: str | Path | None = None) -> Evaluation:
         """Decode and score `corpus`, or `args.test`, with the recipe's `decode` settings.
@@ -27,15 +33,15 @@ class Tester(Trainer):
         """
         if not (corpus := corpus or self.args.test):
             raise ConfigError("There is nothing to test on. Give a corpus, or set args.test.")
-        if not hasattr(self, "recognizer"):
+        if "recognizer" not in vars(self):
             self.setup()
         if not self.args.result_file:
             return self.test(corpus)
-        path = Path(self.args.result_file)
-        stem = path if path.suffix == self.summary_suffix else path.with_suffix("")
+        path, suffix = Path(self.args.result_file), ".bleu" if self._translates else ".err"
+        summary = Path(f"{path if path.suffix == suffix else path.with_suffix('')}{suffix}")
         with files.Outputs("test", [corpus], overwrite=True) as outputs:
             outputs.file(path)
-            outputs.file(summary := Path(f"{stem}{self.summary_suffix}"))
+            outputs.file(summary)
             evaluation = self.test(corpus)
             pairs = zip(evaluation.utterances, evaluation.hypotheses, strict=True)
             records = (self.record(each.id, each.text, hypothesis) for each, hypothesis in pairs)
@@ -46,9 +52,18 @@ class Tester(Trainer):
         return evaluation
 
     def test(self, corpus: str | Path) -> Evaluation:
-        return evaluate(self.recognizer, corpus, allow_commands=self.args.allow_commands)
+        return evaluate(
+            self.recognizer,
+            corpus,
+            normalize=self.args.normalize,
+            max_skipped=self.args.max_skipped,
+            allow_commands=self.args.allow_commands,
+            on_progress=self.on_progress,
+        )
 
     def record(self, id: str, reference: str, hypothesis: str) -> dict[str, object]:
         """One line of the result file."""
+        if self._translates:
+            return {"utt": id, "ref": reference, "hyp": hypothesis}
         tokens = self.recognizer.spec.tokenizer.encode(hypothesis)
         return {"utt": id, "refs": [reference], "hyps": [hypothesis], "hyps_tokenid": [tokens]}

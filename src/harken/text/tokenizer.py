@@ -11,16 +11,20 @@ import sentencepiece
 
 from harken import files
 from harken.errors import ConfigError, DataError, UtteranceError
-from harken.text.byte_pieces import BytePieces
+from harken.text.hub_pieces import HubPieces
 from harken.text.lexicon import Lexicon
 
-Units = Literal["characters", "words", "sentencepiece", "bytes"]
+Units = Literal["characters", "words", "sentencepiece", "bytes", "pieces"]
 
 BLANK, UNKNOWN, END, SPACE = "<blank>", "<unk>", "<sos/eos>", "<space>"
 SPECIAL_TOKENS = (BLANK, UNKNOWN, END)
 _PIECE_SPACE, _HAN = "▁", re.compile("([\u4e00-\u9fff])")
 TOKENS_FILE = "tokenizer.json"
-_PIECES_FILES = {"sentencepiece": "sentencepiece.model", "bytes": "hub_tokenizer.json"}
+_PIECES_FILES = {
+    "sentencepiece": "sentencepiece.model",
+    "bytes": "hub_tokenizer.json",
+    "pieces": "hub_tokenizer.json",
+}
 
 
 class Splitter:
@@ -57,7 +61,7 @@ class Tokenizer:
     """A list of tokens, with the blank first, and a way to split text into them.
 
     Args:
-        pieces: the file of a SentencePiece model, or of a hub's pieces of bytes, for those units.
+        pieces: the file of a SentencePiece model, or for `bytes` and `pieces` a hub's tokenizer.
         lexicon: how each token is said, where the tokens are words and the network learns phones.
     """
 
@@ -70,8 +74,9 @@ class Tokenizer:
     ) -> None:
         self.units, self.lexicon = units, lexicon
         self.tokens = list(tokens)
-        self._bytes = BytePieces(pieces or b"") if units == "bytes" else None
-        self.split: Callable[[str], list[str]] = self._bytes or Splitter(
+        of_hub = HubPieces(pieces or b"") if units in ("bytes", "pieces") else None
+        self._bytes = of_hub if units == "bytes" else None
+        self.split: Callable[[str], list[str]] = of_hub or Splitter(
             units == "words", pieces, tokens
         )
         # A transcript that holds the word "<blank>" must not yield that token.
@@ -98,6 +103,8 @@ class Tokenizer:
             return " ".join(tokens)
         if self._bytes:
             text = self._bytes.join(tokens)
+        elif self.units == "pieces":  # the hub's own readers leave the unknown token out
+            text = "".join(each for each in tokens if each != UNKNOWN).replace(_PIECE_SPACE, " ")
         elif self.units == "sentencepiece":
             text = "".join(tokens).replace(_PIECE_SPACE, " ")
         else:
@@ -130,7 +137,7 @@ class Tokenizer:
             return [spelling and f"{spelling} " for spelling in spellings]
         if self._bytes:
             return [self._bytes.join([spelling]) for spelling in spellings]
-        if self.units == "sentencepiece":
+        if self.units in ("sentencepiece", "pieces"):
             return [spelling.replace(_PIECE_SPACE, " ") for spelling in spellings]
         return spellings
 

@@ -19,8 +19,9 @@ from pydantic import (
 from harken import settings
 from harken.corpus.tally import MAX_SKIPPED
 from harken.errors import ConfigError
-from harken.features.options import FbankOptions, Features
-from harken.models.description import Description, find_family
+from harken.models.description import Description
+from harken.models.folder import ModelSpec
+from harken.models.registry import check_language, find_family
 from harken.search import DecodeOptions
 from harken.settings import Settings
 from harken.text.normalisation import Normalization
@@ -148,7 +149,7 @@ class Config(Settings):
     """Every value of a run."""
 
     family: str
-    features: Features
+    features: Any  # the family's `FrontEnd`
     data: DataConfig = DataConfig()
     augment: AugmentConfig = AugmentConfig()
     model: SerializeAsAny[Description]
@@ -163,7 +164,7 @@ class Config(Settings):
     def _check_fit(self) -> Self:
         for key in ("lexicon", "alignments", "graph"):
             if getattr(self.data, key) and key not in self.model.sources:
-                raise ValueError(f"the family {self.family} takes no data.{key}; lfmmi does")
+                raise ValueError(f"the family {self.family} takes no data.{key}")
         augment = self.augment
         if self.features.size == 1 and (
             augment.frequency_masks
@@ -195,10 +196,22 @@ def parse_config(values: Mapping[str, Any], where: str) -> Config:
 
 @dataclass(frozen=True)
 class Recipe:
-    """A checked `Config` in which the keys of `automatic` still await the data."""
+    """A checked `Config` in which the keys of `automatic` still await the data.
+
+    Attributes:
+        model: the finished model that it describes, if it was made `of` one.
+    """
 
     config: Config
     automatic: frozenset[str] = frozenset()
+    model: ModelSpec | None = None
+
+    @classmethod
+    def of(cls, model: ModelSpec, decode: DecodeOptions) -> Self:
+        """For testing a model, which may be of a family that cannot be trained."""
+        values = {"family": model.family, "features": model.features, "model": model.description}
+        config = _config_of(type(model.description)).model_construct(None, decode=decode, **values)
+        return cls(config, model=model)
 
     @classmethod
     def load(
@@ -231,10 +244,10 @@ class Recipe:
         flat = settings.flatten(values)
         automatic = frozenset(key for key in allowed if flat.get(key) == AUTO)
         given = settings.unflatten({key: flat[key] for key in flat if key not in automatic})
-        usual = {"num_mel_bins": 80} if family.features is FbankOptions else {}
-        config = parse_config(settings.merge({"features": usual}, given), where)
-        if family.searches:
+        config = parse_config(settings.merge({"features": {}}, given), where)
+        if config.model.searches:
             config.model.search(config.decode)
+            check_language(config.decode.language, config.model.language_codes)
         return cls(config, automatic)
 
     def requested(self) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,12 +10,11 @@ import torch
 from harken import streamdata
 from harken.corpus import Tally
 from harken.errors import UtteranceError
-from harken.features.cmvn import normalise_stored
-from harken.features.options import FbankOptions, StoredOptions
+from harken.features.front_end import FrontEnd
 from harken.shards.index import Entry
 from harken.streamdata import ShardLoader
 from harken.streamdata.audio_stages import Batch, waveform
-from harken.streamdata.seeds import Sample
+from harken.streamdata.seeds import Sample, sample_random
 from harken.streamdata.stage import Stage
 from harken.streamdata.workers import run_stages
 from harken.text import Tokenizer
@@ -32,7 +30,7 @@ _LONGEST_TIME_MASK_SHARE = 0.2
 
 
 def feature_frames(entry: Entry, config: Config) -> int:
-    if isinstance(config.features, StoredOptions):
+    if not config.features.takes_audio:
         return round(entry.duration * entry.sample_rate)
     return config.features.frames(round(entry.duration * config.features.sample_frequency))
 
@@ -40,9 +38,8 @@ def feature_frames(entry: Entry, config: Config) -> int:
 def check_entry(entry: Entry, config: Config) -> bool:
     """What can be told before the units and the network are chosen."""
     targets.texts_of(entry, config.model)
-    if entry.feature_size and not isinstance(config.features, StoredOptions):
-        detail = "the corpus has only its features. Add a wav.scp, or train u2_kaldi."
-        raise UtteranceError("missing audio", detail)
+    if config.features.takes_audio:  # the size of stored features may still be left to the data
+        config.features.check_source(entry.feature_size, entry.sample_rate)
     if entry.duration > config.data.max_seconds:
         raise UtteranceError(
             "too long",
@@ -52,27 +49,29 @@ def check_entry(entry: Entry, config: Config) -> bool:
 
 
 @streamdata.pipelinefilter
-def _normalise(source: Iterable[Sample], options: StoredOptions) -> Iterator[Sample]:
+def _normalise(source: Iterable[Sample], front_end: FrontEnd) -> Iterator[Sample]:
     for sample in source:
-        frames = normalise_stored(sample["feat"].numpy(), sample["cmvn"], options)
+        frames = front_end.from_stored(sample["feat"].numpy(), sample["cmvn"])
         yield sample | {"feat": torch.from_numpy(frames)}
 
 
 @streamdata.pipelinefilter
-def _compute(source: Iterable[Sample], features: Any) -> Iterator[Sample]:
+def _compute(source: Iterable[Sample], front_end: FrontEnd, training: bool) -> Iterator[Sample]:
     for sample in source:
-        yield sample | {"feat": torch.from_numpy(features.compute(waveform(sample)))}
+        if training:
+            random = functools.partial(sample_random, sample, "dither")
+            frames = front_end.compute_for_training(waveform(sample), random)
+        else:
+            frames = front_end.compute(waveform(sample))
+        yield sample | {"feat": torch.from_numpy(frames)}
 
 
 def _feature_stages(config: Config, training: bool) -> list[Stage]:
     """Stored features have no audio to perturb."""
     features, augment = config.features, config.augment
-    if isinstance(features, StoredOptions):
+    if not features.takes_audio:
         return [_normalise(features)]
-    rate, computing = round(features.sample_frequency), _compute(features)
-    if isinstance(features, FbankOptions):
-        options = features.model_dump() | ({} if training else {"dither": 0})
-        computing = streamdata.audio_compute_fbank(**options)
+    rate, computing = round(features.sample_frequency), _compute(features, training)
     if not training:
         return [streamdata.audio_resample(rate), computing]
     stages: list[Stage] = [streamdata.audio_speed_perturb(augment.speeds, rate)]

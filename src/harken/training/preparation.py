@@ -2,13 +2,11 @@
 
 import functools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from harken.errors import ConfigError
-from harken.features.cmvn import check_stored
-from harken.features.options import StoredOptions
 from harken.models.description import Description, Sources
 from harken.shards.index import Entry
 from harken.text import Tokenizer
@@ -21,32 +19,9 @@ from harken.training.frame_labels import Alignments
 from harken.training.run_folder import RunFolder
 from harken.training.starting_point import StartingPoint
 from harken.training.targets import check_fit, texts_of
+from harken.training.task import RunArguments
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunArguments:
-    """What a run reads, where it writes, and what it runs on.
-
-    Attributes:
-        dev: None holds a part of `train` out.
-        init: a model to start from.
-        device: None takes CUDA if there is one.
-        test, checkpoint_path, result_file, export_path: for testing, aligning and exporting: the
-            corpus, a model other than the run's, and where to write.
-    """
-
-    output: str | Path
-    train: Sequence[str | Path] = ()
-    dev: str | Path | None = None
-    init: str | Path | None = None
-    test: str | Path | None = None
-    checkpoint_path: str | Path | None = None
-    result_file: str | Path | None = None
-    export_path: str | Path | None = None
-    device: str | None = None
-    allow_commands: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,7 +66,7 @@ def prepare_run(
     needs_start = recipe.config.train.init != "auto" or recipe.config.train.freeze is not None
     if needs_start and not (start or resuming):
         raise ConfigError("train.init and train.freeze concern a model. Name one with --init.")
-    stored = isinstance(recipe.config.features, StoredOptions)
+    stored = not recipe.config.features.takes_audio
     prints = fingerprints(args, run.data, stored) | (
         {"init": [start.fingerprint()]} if start else {}
     )
@@ -136,8 +111,7 @@ def prepare_run(
     run.remember(recipe, config, prints, resuming)
 
     def fits(entry: Entry) -> bool:
-        if isinstance(config.features, StoredOptions):
-            check_stored(entry.feature_size, entry.sample_rate, config.features)
+        config.features.check_source(entry.feature_size, entry.sample_rate)
         frames = input_path.feature_frames(entry, config)
         check_fit(config.model, frames, map(tokenizer.sounds, texts_of(entry, config.model)))
         return True

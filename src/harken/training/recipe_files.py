@@ -7,9 +7,8 @@ from typing import Any
 
 from harken import settings
 from harken.errors import ConfigError
-from harken.importers import paddle_keys, wenet_keys
-from harken.importers.opening import open_model
-from harken.models.description import find_family
+from harken.models.opening import open_model
+from harken.models.registry import convert_recipe, find_family
 
 log = logging.getLogger(__name__)
 
@@ -73,11 +72,7 @@ def _for_model(
 
 
 def _translated(values: dict[str, Any], path: Path) -> dict[str, Any]:
-    if paddle_keys.is_paddle(values):
-        keys = paddle_keys.translate(values, path)
-    elif wenet_keys.is_wenet(values):
-        keys = wenet_keys.translate(values, path)
-    else:
+    if not (keys := convert_recipe(values, path)):
         return values
     keys.check_fit()
     translated, lost = keys.account()

@@ -10,8 +10,8 @@ import torch
 
 from harken import files, settings
 from harken.errors import ConfigError
-from harken.importers.opening import open_model
 from harken.models.network import Network, load_network
+from harken.models.opening import open_model
 from harken.text import Tokenizer
 from harken.training import token_layers
 from harken.training.config import Config, Recipe
@@ -34,10 +34,8 @@ class StartingPoint:
                 f"{model} is a {spec.family} model whose outputs are not this run's. Set "
                 "train.init=encoder to take its encoder alone."
             )
-        own, other = (
-            type(getattr(each, "encoder", None)) for each in (config.model, spec.description)
-        )
-        if own is not other or type(config.features) is not type(spec.features):
+        is_other_encoder = config.model.encoder_kind() is not spec.description.encoder_kind()
+        if is_other_encoder or type(config.features) is not type(spec.features):
             raise ConfigError(
                 f"{model} is a {spec.family} model, whose encoder or features are of another "
                 f"kind than {config.family}'s. Use `harken train finetune`, or leave --init out."

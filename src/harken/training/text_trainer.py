@@ -11,7 +11,7 @@ import torch
 
 from harken.corpus.sentences import read_sentences
 from harken.errors import ConfigError, DataError
-from harken.importers.opening import open_model
+from harken.models.opening import open_model
 from harken.streamdata.seeds import random_stream
 from harken.text import Tokenizer
 from harken.text.vocabulary import build_tokenizer, choose_units, count_words

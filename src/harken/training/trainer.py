@@ -16,12 +16,10 @@ from torch import Tensor
 from harken import files, text
 from harken.collate import CommonCollateFn
 from harken.corpus.pool import in_groups
-from harken.errors import ConfigError, TrainingError
-from harken.evaluation import align_corpus
-from harken.export import export_model
+from harken.errors import TrainingError
 from harken.models.folder import ModelSpec
 from harken.models.network import build_network
-from harken.recognizer import Recognizer, load
+from harken.recognizer import Recognizer
 from harken.recognizer.decoder import Decoder
 from harken.streamdata.audio_stages import LABEL_PADDING, Batch
 from harken.streamdata.seeds import random_stream
@@ -35,9 +33,10 @@ from harken.training.final_model import Measure, write_best
 from harken.training.interrupts import deferred_interrupts
 from harken.training.metrics import MetricsLog
 from harken.training.optimisation import Optimisation, learning_rate
-from harken.training.preparation import Prepared, RunArguments, prepare_run, starting_point
+from harken.training.preparation import Prepared, prepare_run, starting_point
 from harken.training.ranks import Ranks, SharedLosses
 from harken.training.run_folder import RunFolder
+from harken.training.task import RunArguments, Task
 from harken.training.threads import training_threads
 
 log = logging.getLogger(__name__)
@@ -46,27 +45,20 @@ log = logging.getLogger(__name__)
 _MOST_FAILURES_IN_A_ROW = 25
 
 
-class Trainer:
+class Trainer(Task):
     """Trains the recipe's family into `args.output`, resuming if a checkpoint is there.
 
     Attributes:
-        families: those that this class is for; empty for any.
         measure: the result of `valid` by which epochs are ranked.
         on_step: is given the share of the run that is done, after each step.
     """
 
-    families: ClassVar[tuple[str, ...]] = ()
     measure: ClassVar[Measure] = Measure("dev_wer", "dev WER {:.1f} %")
     train_loader: Any
     valid_loader: Any
 
     def __init__(self, config: Recipe, args: RunArguments) -> None:
-        if not isinstance(config, Recipe):
-            raise ConfigError(
-                "A Trainer takes a Recipe. Make one with Recipe.load(PRESET or FILE)."
-            )
-        self.check_family(config.config.family)
-        self.recipe, self.args = config, args
+        super().__init__(config, args)
         self.on_step: Callable[[float], object] | None = None
         self.folder = RunFolder(Path(args.output))
         self._checkpoints = Checkpoints(self.folder.checkpoints)
@@ -77,13 +69,6 @@ class Trainer:
     def build_collate_fn(cls, args: object, train: bool) -> CommonCollateFn:
         """For a user's own loader. Labels are padded with -1, since 0 is the blank."""
         return CommonCollateFn(int_pad_value=LABEL_PADDING)
-
-    def check_family(self, family: str) -> None:
-        if self.families and family not in self.families:
-            raise ConfigError(
-                f"{type(self).__name__} is for {' and '.join(self.families)}, not {family}. "
-                "Ask the registry for that family's."
-            )
 
     def setup(self) -> None:
         """Pack the corpora, fill in the `auto` settings, and build the loaders and the model."""
@@ -231,45 +216,6 @@ class Trainer:
         self._report_skipped()
         if state.wer_before is not None:
             report_gain(state.wer_before, best, self.config.train.normalize)
-
-    def run_export(self) -> None:
-        """Export `args.checkpoint_path`, or else the run's final model, to `args.export_path`."""
-        if not self.args.export_path:
-            raise ConfigError("There is nowhere to export to. Set args.export_path.")
-        self.export()
-
-    def export(self) -> None:
-        args, trusted = self.args, self.recipe.config.family
-        model, out = args.checkpoint_path or args.output, str(args.export_path)
-        export_model(model, out, family=trusted, allow_commands=args.allow_commands)
-
-    def run_align(self) -> None:
-        """Align `args.test` with that model, into the folder `args.result_file`, in each format."""
-        if not (self.args.test and self.args.result_file):
-            raise ConfigError(
-                "Aligning needs a corpus and a folder. Set args.test and result_file."
-            )
-        self.align()
-
-    def align(self) -> None:
-        args = self.args
-        corpus, out = str(args.test), str(args.result_file)
-        align_corpus(
-            self.load_recognizer(),
-            corpus,
-            out,
-            ("ctm", "textgrid", "json"),
-            allow_commands=args.allow_commands,
-        )
-
-    def load_recognizer(self) -> Recognizer:
-        """`args.checkpoint_path`, or else the run's final model, with the recipe's `decode`."""
-        args, config = self.args, self.recipe.config
-        # The caller has named the family, so the model folder may name it too.
-        trust: dict[str, Any] = {"allow_commands": args.allow_commands, "family": config.family}
-        recognizer = load(args.checkpoint_path or args.output, args.device, config.decode, **trust)
-        self.check_family(recognizer.spec.family)
-        return recognizer
 
     def _report_skipped(self) -> None:
         for role, split in (("train", self.data.train), ("dev", self.data.dev)):

@@ -1,9 +1,15 @@
 from collections.abc import Mapping
-from typing import ClassVar
+from pathlib import Path
+from typing import Any, ClassVar
 
 from harken.errors import ConfigError
+from harken.foreign.config_converter import ConfigConverter
+from harken.models import checkpoints
 from harken.models.ctc_searches import CTC_SEARCHES
+from harken.models.description import ForeignModel
+from harken.models.ds2 import paddle
 from harken.models.encoder_description import EncoderDescription
+from harken.models.folder import ModelSpec
 from harken.models.layers.config import RecurrentConfig
 from harken.search import DecodeOptions
 from harken.search.interfaces import Search
@@ -19,3 +25,11 @@ class DeepSpeech2Description(EncoderDescription):
         if options.chunk and self.encoder.bidirectional:
             raise ConfigError("A bidirectional model needs the whole utterance. Leave --chunk out.")
         return super().search(options)
+
+    @classmethod
+    def convert_recipe(cls, values: Mapping[str, Any], path: Path) -> ConfigConverter | None:
+        return paddle.convert_recipe(values, path)
+
+    @classmethod
+    def read(cls, source: ForeignModel) -> ModelSpec | None:
+        return checkpoints.read_paddle(cls, source, paddle.read_weights)

@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from typing import cast
 
 from torch import nn
@@ -6,6 +7,7 @@ from harken.models.ctc_network import CtcNetwork
 from harken.models.ds2.description import DeepSpeech2Description
 from harken.models.folder import ModelSpec
 from harken.models.layers.recurrent_encoder import RecurrentEncoder
+from harken.models.parts import Examples, Part, encoder_parts
 
 
 class DeepSpeech2Network(CtcNetwork):
@@ -14,3 +16,7 @@ class DeepSpeech2Network(CtcNetwork):
         config = cast(DeepSpeech2Description, spec.description)
         self.encoder = RecurrentEncoder(config.encoder, spec.features.size)
         self.ctc = nn.Linear(self.encoder.width, len(spec.tokenizer))
+
+    def parts(self, spec: ModelSpec) -> Iterator[Part]:
+        examples = Examples(spec, self.encoder, self.encoder.normalisation)
+        return encoder_parts(self, examples, takes_chunks=False)

@@ -4,12 +4,13 @@ from typing import Any, ClassVar
 from pydantic import Field, PositiveFloat
 
 from harken.errors import ConfigError
-from harken.features.front_end import FrontEnd
 from harken.features.online_cmvn import OnlineCmvnOptions
+from harken.foreign import kaldi_layout
 from harken.kaldi import ivectors
-from harken.models.description import Description
+from harken.models.description import Description, ForeignModel
 from harken.models.folder import ModelSpec
 from harken.models.kaldi import graph
+from harken.models.kaldi.front_end import KaldiFrontEnd
 from harken.search import DecodeOptions
 from harken.search.graph import DecodingGraph
 from harken.search.graph_search import graph_search
@@ -24,8 +25,9 @@ class KaldiDescription(Description):
 
     network: ClassVar[str] = "harken.models.kaldi.network:KaldiNetwork"
     searches: ClassVar[Mapping[str, Search]] = {"graph_search": graph_search}
-    features: ClassVar[Any] = FrontEnd
+    features: ClassVar[Any] = KaldiFrontEnd
     trainer: ClassVar[str] = ""
+    learns_tokens: ClassVar[bool] = False
     files: ClassVar[tuple[str, ...]] = (*graph.FILES, STATS, *EXTRACTOR.values())
 
     frame_subsampling_factor: int = Field(1, ge=1, le=100)
@@ -58,3 +60,12 @@ class KaldiDescription(Description):
 
     def graph(self, spec: ModelSpec, options: DecodeOptions) -> DecodingGraph:
         return graph.open_graph(spec, self.acoustic_scale)
+
+    @classmethod
+    def read(cls, source: ForeignModel) -> ModelSpec | None:
+        if source.toolkit != kaldi_layout.TOOLKIT:
+            return None
+        from harken.models.kaldi.experiment import read_experiment  # loads PyTorch
+
+        given = map(source.given.get, ("graph", "features", "extractor", "settings"))
+        return read_experiment(source.path, *given)

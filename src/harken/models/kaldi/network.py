@@ -1,4 +1,5 @@
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self, cast
 
 import numpy as np
@@ -6,7 +7,6 @@ import torch
 
 from harken.errors import DataError
 from harken.features import apply_cmvn, cmvn_stats
-from harken.features.front_end import FrontEnd
 from harken.features.online_cmvn import OnlineCmvnOptions, online_cmvn
 from harken.kaldi.ivector_files import read_cmvn_stats
 from harken.kaldi.ivectors import IvectorExtractor
@@ -15,16 +15,19 @@ from harken.kaldi.nnet.options import NnetOptions
 from harken.models.folder import ModelSpec
 from harken.models.frame_scores import FrameScores
 from harken.models.kaldi.description import EXTRACTOR, STATS, KaldiDescription
+from harken.models.kaldi.front_end import KaldiFrontEnd
 from harken.models.kaldi.graph import MODEL
 from harken.models.network import Network, pad_features
 from harken.search import DecodeOptions
+
+_MOST_FRAMES_HELD = 3_600_000  # ten hours
 
 
 class KaldiNetwork(Network):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self._config = config = cast(KaldiDescription, spec.description)
-        features = cast(FrontEnd, spec.features)
+        features = cast(KaldiFrontEnd, spec.features)
         self.nnet = nnet = load_nnet(
             spec.file(MODEL),
             use_priors=True,
@@ -66,22 +69,31 @@ class KaldiNetwork(Network):
             nnet.right_context + config.extra_right_context,
         )
 
-    def adapt(self, features: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def adapt(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """Normalised, and with each frame's i-vector after its own values."""
-        config, inputs = self._config, list(features)
-        if config.online_cmvn:
-            inputs = list(self._normalised_online(features, config.online_cmvn))
-        elif config.norm_means:
-            stats = sum(map(cmvn_stats, features))
-            inputs = [apply_cmvn(each, stats, norm_vars=config.norm_vars) for each in features]
         if not self.extractor:
-            return inputs
-        period = self.extractor.options.ivector_period
-        pairs = zip(inputs, self.extractor.extract(features), strict=True)
-        return [np.hstack([own, rows.repeat(period, 0)[: len(own)]]) for own, rows in pairs]
+            return self._normalised(features)
+        (first, second), period = itertools.tee(features), self.extractor.options.ivector_period
+        pairs = zip(self._normalised(first), self.extractor.extract(second), strict=True)
+        return (np.hstack([own, rows.repeat(period, 0)[: len(own)]]) for own, rows in pairs)
+
+    def _normalised(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        if options := self._config.online_cmvn:
+            return self._normalised_online(features, options)
+        return self._normalised_together(features) if self._config.norm_means else iter(features)
+
+    def _normalised_together(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        remaining = iter(features)
+        for first in remaining:
+            held, count = [first], len(first)
+            while count < _MOST_FRAMES_HELD and (each := next(remaining, None)) is not None:
+                held.append(each)
+                count += len(each)
+            stats = sum(map(cmvn_stats, held))
+            yield from (apply_cmvn(each, stats, norm_vars=self._config.norm_vars) for each in held)
 
     def _normalised_online(
-        self, features: Sequence[np.ndarray], options: OnlineCmvnOptions
+        self, features: Iterable[np.ndarray], options: OnlineCmvnOptions
     ) -> Iterator[np.ndarray]:
         speaker, size = np.zeros_like(self._stats), self._stats.shape[1] - 1
         for each in features:

@@ -75,6 +75,32 @@ class SelfAttention(nn.Module):
         return query, torch.cat([key + position, extra], -1)
 
 
+class RelativeAttention(SelfAttention):
+    """Transformer-XL's positions: each pair of frames has a term for its distance. No streams."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__(width, heads, "key")  # which has the same weights
+
+    def forward(
+        self,
+        frames: Tensor,
+        mask: Tensor | None,
+        table: Tensor | None = None,
+        past: KeysAndValues | None = None,
+    ) -> tuple[Tensor, KeysAndValues]:
+        """`table` is the (2 * time - 1, width) sinusoids of the distances from 1 - time on."""
+        query, key, value = _split_heads(self.project(frames), 3, self.heads)
+        (distances,) = _split_heads(self.project_position(table)[None], 1, self.heads)
+        by_distance = (query + self.position_bias) * query.shape[-1] ** -0.5 @ distances.mT
+        places = torch.arange(time := frames.shape[1], device=frames.device)
+        columns = places[:, None] - places + (time - 1)
+        bias = by_distance.gather(-1, columns.expand(*query.shape[:2], -1, -1))
+        bias = bias if mask is None else bias.masked_fill(~mask, -torch.inf)
+        query = query + self.content_bias.to(query.dtype)
+        attended = scaled_dot_product_attention(query, key, value, bias)
+        return self.out(_join_heads(attended)), (key, value)
+
+
 class SourceAttention(nn.Module):
     """Attention from tokens to the encoder's frames."""
 
@@ -85,7 +111,7 @@ class SourceAttention(nn.Module):
         self.project_source = nn.Linear(width, 2 * width)
         self.out = nn.Linear(width, width)
 
-    def remember(self, frames: Tensor) -> KeysAndValues:
+    def project_memory(self, frames: Tensor) -> KeysAndValues:
         """Project (batch, time, width) once, for all the steps of a search."""
         key, value = _split_heads(self.project_source(frames), 2, self.heads)
         return key, value

@@ -137,3 +137,13 @@ class DecoderConfig(Settings):
     frame_positions: bool = Field(
         False, description="Add positions to the encoder's frames, which rotary ones lack."
     )
+
+
+class PredictorConfig(Settings):
+    kind: Literal["stateless", "lstm"] = Field(
+        "stateless", description="`stateless` sees only the last `context` tokens."
+    )
+    width: PositiveInt = Field(256, description="Values for a token.")
+    context: PositiveInt = Field(2, description="Tokens that a stateless predictor sees.")
+    layers: PositiveInt = Field(1, description="Layers of an LSTM predictor.")
+    dropout: float = Field(0.1, ge=0, lt=1, description="Dropout rate.")

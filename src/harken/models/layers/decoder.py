@@ -70,12 +70,14 @@ class Decoder(nn.Module):
         self.final_norm = nn.LayerNorm(width, config.norm_epsilon)
         self.out = nn.Linear(width, vocabulary)
 
-    def remember(self, frames: Tensor, lengths: Tensor) -> Source:
+    def project_memory(self, frames: Tensor, lengths: Tensor) -> Source:
         """Prepare the encoder's (batch, time, width) frames and (batch,) lengths."""
         time = frames.shape[1]
         if self.frame_positions:
             frames = frames + positions.sinusoids(0, time, self.width, frames.device)
-        projected = [cast(DecoderBlock, block).source.remember(frames) for block in self.blocks]
+        projected = [
+            cast(DecoderBlock, block).source.project_memory(frames) for block in self.blocks
+        ]
         return Source(projected, masks.real_frames(lengths, time)[:, None, None])
 
     def forward(

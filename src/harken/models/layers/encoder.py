@@ -40,10 +40,10 @@ class Normalisation(nn.Module):
 class TransformerBlock(nn.Module):
     activation: type[nn.Module] = nn.ReLU
 
-    def __init__(self, config: EncoderConfig) -> None:
+    def __init__(self, config: EncoderConfig, attention: nn.Module | None = None) -> None:
         super().__init__()
         self.attention_norm = nn.LayerNorm(config.width, config.norm_epsilon)
-        self.attention = SelfAttention(config.width, config.heads, config.positions)
+        self.attention = attention or SelfAttention(config.width, config.heads, config.positions)
         self.feed_forward_norm = nn.LayerNorm(config.width, config.norm_epsilon)
         self.feed_forward = self._feed_forward(config)
         self.dropout = Dropout(config.dropout)
@@ -69,8 +69,8 @@ class TransformerBlock(nn.Module):
 class ConformerBlock(TransformerBlock):
     activation = nn.SiLU
 
-    def __init__(self, config: EncoderConfig) -> None:
-        super().__init__(config)
+    def __init__(self, config: EncoderConfig, attention: nn.Module | None = None) -> None:
+        super().__init__(config, attention)
         self.macaron_norm = nn.LayerNorm(config.width, config.norm_epsilon)
         self.macaron = self._feed_forward(config)
         self.convolution_norm = nn.LayerNorm(config.width, config.norm_epsilon)

@@ -7,7 +7,7 @@ from torch import Tensor
 def _angles(start: int | Tensor, length: int, width: int) -> Tensor:
     # Double precision keeps the phase exact hours into a stream.
     rates = 10000.0 ** (-torch.arange(0, width, 2, dtype=torch.float64) / width)
-    first = start if isinstance(start, int) else start.cpu()
+    first = start.cpu() if isinstance(start, Tensor) else start
     return (torch.arange(length) + first).double()[:, None] * rates
 
 

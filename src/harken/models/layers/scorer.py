@@ -36,7 +36,7 @@ class DecoderScorer:
     def __init__(self, decoder: Decoder, frames: Tensor, lengths: Tensor, end_id: int) -> None:
         self.end_id = end_id
         self._decoder = decoder
-        self._source = decoder.remember(frames, lengths)
+        self._source = decoder.project_memory(frames, lengths)
         self._device = frames.device
 
     def init(self, rows_each: int) -> _State:
@@ -53,8 +53,8 @@ class DecoderScorer:
         index, source = torch.tensor(rows, device=self._device), state.source
         utterances = index[:: state.rows_each] // state.rows_each
         if len(utterances) < len(source.mask):
-            source = Source(_rows_of(source.blocks, utterances), source.mask[utterances])
-        return _State(source, state.rows_each, state.past and _rows_of(state.past, index))
+            source = Source(rows_of(source.blocks, utterances), source.mask[utterances])
+        return _State(source, state.rows_each, state.past and rows_of(state.past, index))
 
     @torch.inference_mode()
     def score(self, sequences: Sequence[Sequence[Sequence[int]]]) -> list[np.ndarray]:
@@ -100,5 +100,5 @@ def _tree_of(
     return nodes, paths
 
 
-def _rows_of(blocks: list[KeysAndValues], rows: Tensor) -> list[KeysAndValues]:
+def rows_of(blocks: list[KeysAndValues], rows: Tensor) -> list[KeysAndValues]:
     return [(keys[rows], values[rows]) for keys, values in blocks]

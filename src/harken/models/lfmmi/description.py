@@ -29,7 +29,6 @@ class LfmmiDescription(Description):
     sources: ClassVar[tuple[str, ...]] = ("lexicon", "alignments", "graph")
     files: ClassVar[tuple[str, ...]] = (*flat_start.FILES, *kaldi.FILES, from_alignments.PRIORS)
     fewest_bins: ClassVar[int] = 7
-    exports: ClassVar[bool] = True
     learns_tokens: ClassVar[bool] = False
 
     tdnnf: TdnnfConfig = TdnnfConfig()

@@ -1,5 +1,5 @@
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -21,7 +21,8 @@ from harken.models.layers.tdnnf import SemiOrthogonal, Tdnnf
 from harken.models.lfmmi import flat_start
 from harken.models.lfmmi.description import LfmmiDescription
 from harken.models.lfmmi.from_alignments import PRIORS
-from harken.models.network import Network, pad_features
+from harken.models.network import Network, first_layers, pad_features
+from harken.models.parts import Examples, Part, encoder_parts
 from harken.search import DecodeOptions
 
 _KEPT_NUMERATORS, _CONSTRAIN_EVERY = 5000, 4
@@ -64,6 +65,13 @@ class LfmmiNetwork(Network):
 
     def output_layers(self) -> list[nn.Module]:
         return [self.output, *filter(None, [self.xent])]
+
+    def frozen_layers(self, share: float) -> list[nn.Module]:
+        return first_layers(self.encoder, share)
+
+    def parts(self, spec: ModelSpec) -> Iterator[Part]:
+        examples = Examples(spec, self.encoder, self.encoder.normalisation)
+        return encoder_parts(self, examples, takes_chunks=isinstance(self.encoder, Encoder))
 
     def after_step(self, step: int) -> None:
         for layer in self.modules() if step % _CONSTRAIN_EVERY == 0 else ():

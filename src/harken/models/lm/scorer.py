@@ -9,7 +9,6 @@ from torch import Tensor
 
 from harken.errors import DataError
 from harken.models.folder import ModelSpec
-from harken.models.lm.description import LanguageModelDescription
 from harken.models.lm.network import LanguageModelNetwork
 from harken.models.network import load_network
 from harken.search.interfaces import BLANK_ID
@@ -27,10 +26,6 @@ class NeuralScorer:
     """A `TextScorer`: `alpha` times each token's log-probability, and `beta` between words."""
 
     def __init__(self, spec: ModelSpec, tokenizer: Tokenizer, device: Any) -> None:
-        if not isinstance(spec.description, LanguageModelDescription):
-            raise DataError(
-                f"{spec.folder} is no language model. Train one with `harken train lm-small`."
-            )
         if spec.tokenizer.tokens != tokenizer.tokens:
             raise DataError(
                 f"{spec.folder} has other tokens than the recogniser. Train it with `--init "

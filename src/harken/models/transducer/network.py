@@ -1,7 +1,6 @@
+from collections.abc import Iterator
 from typing import Any, cast
 
-import numpy as np
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -10,40 +9,10 @@ from harken.losses.transducer import joint_logits
 from harken.models.ctc_network import CtcNetwork
 from harken.models.folder import ModelSpec
 from harken.models.layers.encoder import Encoder
-from harken.models.layers.feed_forward import Dropout
-from harken.models.layers.recurrent import run_recurrent
-from harken.models.layers.scorer import best_candidates
-from harken.models.transducer.description import PredictorConfig, TransducerDescription
-from harken.search.interfaces import BLANK_ID, Candidates
-
-State = tuple[Tensor, ...]  # each has a row for each hypothesis
-
-
-class Predictor(nn.Module):
-    def __init__(self, config: PredictorConfig, tokens: int, outputs: int) -> None:
-        super().__init__()
-        self.config, width = config, config.width
-        self.embedding = nn.Embedding(tokens, width)
-        self.dropout = Dropout(config.dropout)
-        if config.kind == "lstm":
-            self.lstm = nn.LSTM(width, width, config.layers, batch_first=True)
-        else:
-            self.mix = nn.Linear(config.context * width, width)
-        self.out = nn.Linear(width, outputs)
-
-    def forward(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        """(rows, length) tokens, at first the blank, to (rows, length, outputs) and a state."""
-        if self.config.kind == "lstm":
-            memory = state and tuple(each.transpose(0, 1).contiguous() for each in state)
-            hidden, memory = run_recurrent(self.lstm, self.dropout(self.embedding(tokens)), memory)
-            state = tuple(each.transpose(0, 1) for each in memory)
-        else:
-            context = self.config.context
-            earlier = state[0] if state else tokens.new_full((len(tokens), context - 1), BLANK_ID)
-            seen = torch.cat([earlier, tokens], 1)
-            embedded = self.dropout(self.embedding(seen.unfold(1, context, 1)))
-            hidden, state = self.mix(embedded.flatten(2)).relu(), (seen[:, tokens.shape[1] :],)
-        return self.out(self.dropout(hidden)), state
+from harken.models.layers.transducer import NetworkJoiner, Predictor
+from harken.models.parts import Examples, Part, encoder_parts, transducer_parts
+from harken.models.transducer.description import TransducerDescription
+from harken.search.interfaces import BLANK_ID
 
 
 class TransducerNetwork(CtcNetwork):
@@ -72,50 +41,14 @@ class TransducerNetwork(CtcNetwork):
         loss = transducer.lerp(ctc, self.config.ctc_weight)
         return {"loss": loss, "ctc": ctc, "transducer": transducer}
 
-    def joiner(self, frames: Tensor) -> "NetworkJoiner":
+    def joiner(self, frames: Tensor) -> NetworkJoiner:
         return NetworkJoiner(self, frames)
 
+    def join(self, frames: Tensor, predictions: Tensor) -> Tensor:
+        """(rows, joint_width) of each to (rows, tokens) log-probabilities."""
+        return joint_logits(frames, predictions, self.out.weight, self.out.bias).log_softmax(-1)
 
-class NetworkJoiner:
-    """A `harken.search.interfaces.Joiner`. A state is the predictor's output and state."""
-
-    @torch.inference_mode()
-    def __init__(self, network: TransducerNetwork, frames: Tensor) -> None:
-        self._network, self._frames = network, network.project(frames)
-
-    def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.tensor(values, device=self._frames.device)
-
-    def _predict(self, tokens: Tensor, state: State | None) -> State:
-        outputs, state = self._network.predictor(tokens[:, None], state)
-        return outputs[:, 0], *state
-
-    @torch.inference_mode()
-    def init(self, rows: int) -> State:
-        return self._predict(self._tensor(np.full(rows, BLANK_ID)), None)
-
-    @torch.inference_mode()
-    def step(
-        self,
-        state: State,
-        utterances: np.ndarray,
-        times: np.ndarray,
-        is_full: np.ndarray,
-        count: int,
-    ) -> Candidates:
-        frames = self._frames[self._tensor(utterances), self._tensor(times)]
-        out = self._network.out
-        log_probs = joint_logits(frames, state[0], out.weight, out.bias).log_softmax(-1)
-        log_probs[self._tensor(is_full), BLANK_ID + 1 :] = -torch.inf
-        return best_candidates(log_probs, count)
-
-    @torch.inference_mode()
-    def advance(self, state: State, rows: np.ndarray, tokens: np.ndarray) -> State:
-        state = tuple(each[self._tensor(rows)] for each in state)
-        if len(spoken := self._tensor(np.flatnonzero(tokens != BLANK_ID))):
-            earlier = tuple(each[spoken] for each in state[1:])
-            for whole, part in zip(
-                state, self._predict(self._tensor(tokens)[spoken], earlier), strict=True
-            ):
-                whole[spoken] = part
-        return state
+    def parts(self, spec: ModelSpec) -> Iterator[Part]:
+        examples = Examples(spec, self.encoder, self.encoder.normalisation)
+        yield from encoder_parts(self, examples)
+        yield from transducer_parts(self, examples)

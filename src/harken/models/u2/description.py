@@ -1,11 +1,17 @@
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from harken.foreign.config_converter import ConfigConverter
+from harken.models import part_names
 from harken.models.ctc_searches import CTC_SEARCHES
+from harken.models.description import ForeignModel
 from harken.models.encoder_description import EncoderDescription
+from harken.models.folder import ModelSpec
 from harken.models.layers.config import DecoderConfig, EncoderConfig
+from harken.models.u2 import foreign
 from harken.search.attention import attention, attention_rescoring, joint_ctc_attention
 from harken.search.interfaces import Search
 
@@ -35,3 +41,16 @@ class U2Description(EncoderDescription):
         if self.encoder.width % self.decoder.heads:
             raise ValueError(f"encoder.width must divide by decoder.heads ({self.decoder.heads})")
         return self
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        reverse = [part_names.REVERSE_DECODER] if self.decoder.reverse_blocks else []
+        return *super().parts, part_names.DECODER, *reverse
+
+    @classmethod
+    def convert_recipe(cls, values: Mapping[str, Any], path: Path) -> ConfigConverter | None:
+        return foreign.convert_recipe(values, path)
+
+    @classmethod
+    def read(cls, source: ForeignModel) -> ModelSpec | None:
+        return foreign.read_wenet(cls, source) or foreign.read_paddle(cls, source)

@@ -1,13 +1,16 @@
+from collections.abc import Iterator
 from typing import Any, cast
 
 from torch import Tensor, nn
 
 from harken.losses import ctc_loss, smoothed_cross_entropy
+from harken.models import part_names
 from harken.models.ctc_network import CtcNetwork
 from harken.models.folder import ModelSpec
 from harken.models.layers.decoder import Decoder, teacher_forcing
 from harken.models.layers.encoder import Encoder
 from harken.models.layers.scorer import DecoderScorer
+from harken.models.parts import Examples, Part, decoder_part, encoder_parts
 from harken.models.u2.description import U2Description
 
 
@@ -52,7 +55,7 @@ class U2Network(CtcNetwork):
 
         def loss_of(decoder: Decoder, reverse: bool) -> Tensor:
             inputs, targets = teacher_forcing(labels, self.end_id, reverse)
-            logits, _ = decoder(inputs, decoder.remember(frames, lengths))
+            logits, _ = decoder(inputs, decoder.project_memory(frames, lengths))
             return smoothed_cross_entropy(logits, targets, config.label_smoothing)
 
         loss = loss_of(decoder, False)
@@ -65,3 +68,10 @@ class U2Network(CtcNetwork):
     def scorer(self, frames: Tensor, lengths: Tensor, reverse: bool) -> DecoderScorer | None:
         decoder = self.reverse_decoder if reverse else self.decoder
         return DecoderScorer(decoder, frames, lengths, self.end_id) if decoder else None
+
+    def parts(self, spec: ModelSpec) -> Iterator[Part]:
+        examples = Examples(spec, self.encoder, self.encoder.normalisation)
+        yield from encoder_parts(self, examples)
+        yield decoder_part(part_names.DECODER, self.decoder, examples)
+        if self.reverse_decoder:
+            yield decoder_part(part_names.REVERSE_DECODER, self.reverse_decoder, examples)

@@ -1,12 +1,25 @@
 from collections.abc import Mapping
-from typing import ClassVar
+from pathlib import Path
+from typing import Any, ClassVar
 
 from pydantic import Field
 
+from harken.foreign import paddle_keys
+from harken.foreign.config_converter import ConfigConverter
+from harken.models import checkpoints, part_names
+from harken.models.description import ForeignModel
+from harken.models.folder import ModelSpec
 from harken.models.layers.config import DecoderConfig
+from harken.models.u2 import foreign
 from harken.models.u2.description import U2Description
 from harken.search.attention import fullsentence
 from harken.search.interfaces import Search
+
+_PADDLE_HEADS = [
+    (r"^decoder", "st_decoder"),
+    (r"^transcript_decoder", "decoder"),
+    (r"^transcript_ctc", "ctc.ctc_lo"),
+]
 
 
 class U2STDescription(U2Description):
@@ -31,3 +44,25 @@ class U2STDescription(U2Description):
 
     def is_aligned(self, target: str) -> bool:
         return target == "text" or self.translation_ctc_weight > 0
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        has_ctc = self.translation_ctc_weight > 0
+        return tuple(each for each in super().parts if has_ctc or each != part_names.HEAD)
+
+    @classmethod
+    def convert_recipe(cls, values: Mapping[str, Any], path: Path) -> ConfigConverter | None:
+        keys = paddle_keys.begin(values, path)
+        if keys and keys.get("model_conf.asr_weight") is not None:
+            return foreign.convert_paddle(keys, "u2_st")
+        return None
+
+    @classmethod
+    def read(cls, source: ForeignModel) -> ModelSpec | None:
+        return checkpoints.read_paddle(cls, source, _read_weights)
+
+
+def _read_weights(path: Path, keys: ConfigConverter, folders: list[Path], network: Any) -> Any:
+    from harken.models.u2.weights import from_paddle  # loads PyTorch
+
+    return from_paddle(path, keys, folders, network, _PADDLE_HEADS)

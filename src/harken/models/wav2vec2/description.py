@@ -1,18 +1,27 @@
+import functools
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from harken.errors import DataError
+from harken.features.front_end import FrontEnd
+from harken.foreign import hub
 from harken.models.ctc_searches import CTC_SEARCHES
-from harken.models.hub import HubDescription
+from harken.models.description import ForeignModel
+from harken.models.folder import ForeignWeights, ModelSpec
+from harken.models.hub import CONFIG, HubDescription
+from harken.models.wav2vec2.vocabulary import token_rows
+from harken.search import DecodeOptions
 from harken.search.interfaces import Search
-from harken.settings import Settings
+from harken.text import Tokenizer
 
 _LEAST_VARIANCE = 1e-7
 
 
-class Samples(Settings):
+class Samples(FrontEnd):
     """Each sample is a frame of one value."""
 
     size: ClassVar[int] = 1
@@ -37,7 +46,7 @@ class Wav2Vec2Description(HubDescription):
     network: ClassVar[str] = "harken.models.wav2vec2.network:Wav2Vec2Network"
     searches: ClassVar[Mapping[str, Search]] = CTC_SEARCHES
     features: ClassVar[Any] = Samples
-    model_types: ClassVar[tuple[str, ...]] = (
+    hub_types: ClassVar[tuple[str, ...]] = (
         *("wav2vec2", "hubert", "wavlm", "data2vec-audio"),
         *("unispeech", "unispeech-sat", "wav2vec2-conformer"),
     )
@@ -57,3 +66,43 @@ class Wav2Vec2Description(HubDescription):
         for kernel, stride in self.convolutions:
             frames = (frames - kernel) // stride + 1
         return frames
+
+    @classmethod
+    def check_hub_config(cls, config: Mapping[str, Any], name: object) -> None:
+        if "ForCTC" not in str(config.get("architectures")):
+            raise DataError(f"{name} has no CTC head. Take a model that was tuned for recognition.")
+        if config.get("add_adapter") or config.get("adapter_attn_dim"):
+            raise DataError(f"{name} has adapters, which Harken cannot run. Take a model without.")
+
+    @classmethod
+    def read(cls, source: ForeignModel) -> ModelSpec | None:
+        if not (config := source.hub_config(cls.hub_types)):
+            return None
+        folder = source.path
+        with hub.naming_gaps(folder):
+            weights, stored = hub.weights_of(folder), hub.preprocessing(folder)
+            description = cls(
+                convolutions=tuple(zip(config["conv_kernel"], config["conv_stride"], strict=True)),
+                masks_padding=stored.get("return_attention_mask", False),
+            )
+            features = Samples(
+                sample_frequency=stored["sampling_rate"],
+                standardize=stored.get("do_normalize", True),
+            )
+            rows = token_rows(folder, config["vocab_size"])
+        read = functools.partial(_read_weights, weights, [*rows.values()])
+        return ModelSpec(
+            "wav2vec2",
+            description,
+            features,
+            Tokenizer("characters", list(rows)),
+            DecodeOptions(),
+            files={CONFIG: folder / hub.CONFIG},
+            foreign=ForeignWeights(weights, read),
+        )
+
+
+def _read_weights(path: Path, rows: list[int | None], network: Any) -> dict[str, Any]:
+    from harken.models.wav2vec2 import weights  # loads PyTorch
+
+    return weights.read(path, rows, network)

@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from typing import cast
 
 import torch
@@ -8,6 +9,9 @@ from harken.models import hub
 from harken.models.ctc_network import CtcNetwork
 from harken.models.folder import ModelSpec
 from harken.models.layers import masks
+from harken.models.network import Network
+from harken.models.parts import Part
+from harken.models.wav2vec2 import library
 from harken.models.wav2vec2.description import Wav2Vec2Description
 
 
@@ -16,7 +20,9 @@ class SampleEncoder(nn.Module):
         super().__init__()
         self._config = config = cast(Wav2Vec2Description, spec.description)
         changes = {"hidden_dropout": config.dropout}
-        self.model = hub.build(hub.read_config(spec.file(hub.CONFIG), config.model_types, changes))
+        self.model = library.build(
+            library.read_config(spec.file(hub.CONFIG), config.hub_types, changes)
+        )
         # Or it would ask for the samples' gradient, and so run backwards through frozen layers.
         self.model.feature_extractor._requires_grad = False
 
@@ -47,3 +53,6 @@ class Wav2Vec2Network(CtcNetwork):
             model.feature_extractor,
             *([model.feature_projection, *below, *blocks] * bool(blocks)),
         ]
+
+    def parts(self, spec: ModelSpec) -> Iterator[Part]:
+        return Network.parts(self, spec)  # which refuses

@@ -1,54 +1,18 @@
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from harken.errors import UtteranceError
+from harken.errors import DataError, UtteranceError
 from harken.models import hub
+from harken.models.description import ForeignModel
+from harken.models.folder import ModelSpec
+from harken.models.whisper.front_end import WhisperFeatures
+from harken.models.whisper.languages import CODES
 from harken.search.attention import attention
 from harken.search.interfaces import Search
-from harken.settings import Settings
 
 OWN_TOKENS = 2  # the blank and the unknown token come before the hub's own
-_RATE, _HOP = 16000, 160
-_TAIL_SAMPLES = 4800  # of silence, by which it knows that the speech has ended
-
-
-@functools.cache
-def _extractor(bins: int) -> Any:
-    return hub.transformers().WhisperFeatureExtractor(bins)
-
-
-class WhisperFeatures(Settings):
-    """Whisper's own log-mel frames, as `transformers` computes them."""
-
-    sample_frequency: ClassVar[int] = _RATE
-    frame_shift: ClassVar[float] = 1000 * _HOP / _RATE
-
-    size: int = Field(80, ge=1, le=1024, description="Mel bins.")
-    window_frames: int = Field(3000, ge=100, le=30_000, description="The most that it takes.")
-    fill_window: bool = Field(True, description="Pad every clip to that, as Whisper was trained.")
-
-    @property
-    def most_seconds(self) -> float:
-        return self.window_frames * _HOP / _RATE
-
-    def frames(self, samples: int) -> int:
-        own = (samples + _TAIL_SAMPLES) // _HOP
-        return self.window_frames if self.fill_window else min(own, self.window_frames)
-
-    def compute(self, samples: np.ndarray) -> np.ndarray:
-        if len(samples) > self.window_frames * _HOP:
-            limit = self.most_seconds
-            detail = f"it lasts {len(samples) / _RATE:.1f} s, and Whisper takes {limit:g}. Cut it."
-            raise UtteranceError("too long", detail)
-        if not samples.any():  # for which it would invent a word
-            return np.empty((0, self.size), np.float32)
-        length = self.frames(len(samples)) * _HOP
-        found = _extractor(self.size)(samples, sampling_rate=_RATE, max_length=length)
-        return np.ascontiguousarray(found["input_features"][0].T)
 
 
 class WhisperDescription(hub.HubDescription):
@@ -57,7 +21,11 @@ class WhisperDescription(hub.HubDescription):
     network: ClassVar[str] = "harken.models.whisper.network:WhisperNetwork"
     searches: ClassVar[Mapping[str, Search]] = {"attention": attention}
     features: ClassVar[Any] = WhisperFeatures
-    model_types: ClassVar[tuple[str, ...]] = ("whisper",)
+    hub_types: ClassVar[tuple[str, ...]] = ("whisper",)
+    published: ClassVar[Mapping[str, Sequence[str]]] = {
+        "openai/whisper-small": [code for code in CODES if code != "yue"],
+        "openai/whisper-large-v3-turbo": CODES,
+    }
     finetuning: ClassVar[Mapping[str, Any]] = {
         "features.fill_window": False,
         "data.max_seconds": 30,
@@ -87,3 +55,21 @@ class WhisperDescription(hub.HubDescription):
             detail = f"it has {len(labels)} tokens, and Whisper takes {self.most_tokens - 1}."
             raise UtteranceError("transcript too long", f"{detail} Cut it into segments.")
         return 1
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return ()
+
+    @classmethod
+    def check_hub_config(cls, config: Mapping[str, Any], name: object) -> None:
+        if "Classification" in str(config.get("architectures")):
+            raise DataError(f"{name} classifies sounds. Take a model that recognises speech.")
+        if config.get("quantization_config"):
+            raise DataError(f"{name} is quantised. Take the model that it was made from.")
+
+    @classmethod
+    def read(cls, source: ForeignModel) -> ModelSpec | None:
+        from harken.models.whisper.hub_folder import read_folder  # which needs this module
+
+        config = source.hub_config(cls.hub_types)
+        return read_folder(source.path, config) if config else None

@@ -1,9 +1,7 @@
-"""`transformers`' layers, driven here: its own loops take only whole windows of 30 seconds."""
-
 import collections
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -11,43 +9,47 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from harken.errors import ConfigError, DataError
+from harken.foreign.hub import read_json
 from harken.losses import smoothed_cross_entropy
 from harken.models import hub
 from harken.models.folder import ModelSpec
-from harken.models.layers import masks
-from harken.models.layers.decoder import teacher_forcing
-from harken.models.layers.scorer import best_candidates
+from harken.models.layers.attention import KeysAndValues
+from harken.models.layers.decoder import Source, teacher_forcing
+from harken.models.layers.scorer import best_candidates, rows_of
 from harken.models.network import Network, pad_features
 from harken.models.whisper.description import OWN_TOKENS, WhisperDescription
+from harken.models.whisper.layers import Sizes, Transformer
 from harken.search import DecodeOptions, alignment
-from harken.search.alignment import Placement
+from harken.search.alignment import TokenAlignment
 from harken.search.interfaces import Candidates
 
 _NO_CTC = "Whisper has no CTC head. Use another model for this."
 
 
 class WhisperNetwork(Network):
+    is_all_weights: ClassVar[bool] = True
+
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.config = config = cast(WhisperDescription, spec.description)
         self.end_id, self._language = spec.tokenizer.end_id, spec.decode.language
-        changes = {"dropout": config.dropout}
-        stored = hub.read_config(path := spec.file(hub.CONFIG), config.model_types, changes)
+        changes = {} if config.dropout is None else {"dropout": config.dropout}
+        sizes = Sizes.parse(read_json(path := spec.file(hub.CONFIG)) | changes, str(path))
         special = (*config.prompt, *config.languages.values(), self.end_id - OWN_TOKENS)
         if (
-            max(special) >= stored.vocab_size
-            or config.most_tokens + len(config.prompt) + 1 > stored.max_target_positions
-            or spec.features.size != stored.num_mel_bins
-            or spec.features.window_frames > 2 * stored.max_source_positions
+            max(special) >= sizes.vocab_size
+            or config.most_tokens + len(config.prompt) + 1 > sizes.max_target_positions
+            or spec.features.size != sizes.num_mel_bins
+            or spec.features.window_frames > 2 * sizes.max_source_positions
         ):
             raise DataError(f"{path} does not fit the rest. Use the files of one model together.")
-        if any(
-            layer >= stored.decoder_layers or head >= stored.decoder_attention_heads
-            for layer, head in config.alignment_heads
-        ):  # a distilled model may list its teacher's; then all of its upper half serve
-            self.config = config.changed({"alignment_heads": ()})
-        self.model = hub.build(stored)
-        self.model.encoder.embed_positions.requires_grad_(False)
+        layers, heads = range(sizes.decoder_layers), range(sizes.decoder_attention_heads)
+        listed = config.alignment_heads
+        # A distilled model may list its teacher's. Then all heads of its upper half serve.
+        fits = listed and all(layer in layers and head in heads for layer, head in listed)
+        upper = [(layer, head) for layer in layers[len(layers) // 2 :] for head in heads]
+        self.alignment_heads = listed if fits else upper
+        self.model = Transformer(sizes)
 
     def output_layers(self) -> list[nn.Module]:
         return []
@@ -58,80 +60,37 @@ class WhisperNetwork(Network):
         blocks = encoder.layers[: int(share * len(encoder.layers))]
         return [encoder.conv1, encoder.conv2, *blocks, self.model.decoder.embed_tokens]
 
-    def listen(self, feats: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """(batch, time, bins) to (batch, time / 2, width), and its (batch, 1, 1, time / 2) mask."""
-        encoder = self.model.encoder
-        positions = encoder.embed_positions.weight
-        feats = feats[:, : 2 * len(positions)]  # augmentation may have stretched it
-        real = masks.real_frames(lengths, feats.shape[1])[:, None]
-        frames = functional.gelu(encoder.conv1(feats.mT * real)) * real
-        frames, mask = functional.gelu(encoder.conv2(frames)).mT, real[:, None, :, ::2]
-        frames = frames + positions[: frames.shape[1]]
-        for layer in encoder.layers:
-            frames = layer(frames, mask)
-        return encoder.layer_norm(frames), mask
-
-    def predict(self, tokens: Tensor, frames: Tensor, mask: Tensor, cache: Any = None) -> Tensor:
-        """(rows, length) of the hub's ids to (rows, length, width). The cache is updated."""
-        decoder, length = self.model.decoder, tokens.shape[1]
-        start = 0 if cache is None else cache.get_seq_length()
-        positions = decoder.embed_positions.weight[start : start + length]
-        hidden = decoder.embed_tokens(tokens) + positions
-        earlier = mask.new_ones(1, 1, length, start + length).tril(start)
-        for layer in decoder.layers:
-            hidden = layer(hidden, earlier, frames, mask, cache)
-        return decoder.layer_norm(hidden)
-
-    def attention(self, tokens: Tensor, frames: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """One row's `predict`, and the alignment heads' (heads, length, time) logits."""
-        decoder, found = self.model.decoder, []
-        hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[: tokens.shape[1]]
-        earlier = mask.new_ones(1, 1, tokens.shape[1], tokens.shape[1]).tril()
-        last_half = range(len(decoder.layers) // 2, len(decoder.layers))
-        for number, layer in enumerate(decoder.layers):
-            source = layer.encoder_attn
-            heads = [head for own, head in self.config.alignment_heads if own == number]
-            if heads or (not self.config.alignment_heads and number in last_half):
-                said = (
-                    hidden
-                    + layer.self_attn(layer.self_attn_layer_norm(hidden), attention_mask=earlier)[0]
-                )
-                query, key = (
-                    each[0].unflatten(-1, (source.num_heads, -1)).transpose(0, 1)[heads or ...]
-                    for each in (
-                        source.q_proj(layer.encoder_attn_layer_norm(said)),
-                        source.k_proj(frames),
-                    )
-                )
-                found.append(query @ key.mT * source.scaling)
-            hidden = layer(hidden, earlier, frames, mask)
-        return decoder.layer_norm(hidden), torch.cat(found)
+    def source(self, features: Tensor, lengths: Tensor) -> Source:
+        """(batch, time, bins) through the encoder, as the decoder attends to it."""
+        frames, mask = self.model.encoder(features, lengths)
+        return Source(self.model.decoder.project_memory(frames), mask)
 
     def text_logits(self, hidden: Tensor) -> Tensor:
         """(..., width) to the hub's tokens of text and, last, its end."""
         count = self.end_id - OWN_TOKENS + 1
         return functional.linear(hidden, self.model.decoder.embed_tokens.weight[:count])
 
-    def prompts(self, frames: Tensor, mask: Tensor, language: str | None) -> Tensor:
+    def prompts(self, source: Source, language: str | None) -> Tensor:
         """(batch, length). Without a language, each utterance has the one that it sounds like."""
-        prompts = torch.tensor(self.config.prompt, device=frames.device).expand(len(frames), -1)
+        decoder, batch = self.model.decoder, len(source.mask)
+        prompts = torch.tensor(self.config.prompt, device=self.device).expand(batch, -1)
         if not (languages := self.config.languages):
             return prompts
         ids = prompts.new_tensor([languages[language]] if language else [*languages.values()])
-        chosen = ids.expand(len(frames), -1)
+        chosen = ids.expand(batch, -1)
         if not language:
             with torch.no_grad():
-                hidden = self.predict(prompts[:, :1], frames, mask)
-                chosen = ids[(hidden @ self.model.decoder.embed_tokens.weight[ids].T).argmax(-1)]
+                hidden = decoder(prompts[:, :1], *source)[0]
+                chosen = ids[(hidden @ decoder.embed_tokens.weight[ids].T).argmax(-1)]
         return torch.cat([prompts[:, :1], chosen, prompts[:, 1:]], 1)
 
     def forward(
         self, feats: Tensor, feat_lengths: Tensor, labels: Tensor, label_lengths: Tensor
     ) -> dict[str, Tensor]:
-        frames, mask = self.listen(feats, feat_lengths)
+        source = self.source(feats, feat_lengths)
         inputs, targets = (each - OWN_TOKENS for each in teacher_forcing(labels, self.end_id))
-        tokens = torch.cat([self.prompts(frames, mask, self._language), inputs[:, 1:]], 1)
-        hidden, real = self.predict(tokens, frames, mask)[:, -targets.shape[1] :], targets >= 0
+        tokens = torch.cat([self.prompts(source, self._language), inputs[:, 1:]], 1)
+        hidden, real = self.model.decoder(tokens, *source)[0][:, -targets.shape[1] :], targets >= 0
         logits = self.text_logits(hidden[real])
         return {"loss": smoothed_cross_entropy(logits[None], targets[real][None], 0)}
 
@@ -140,36 +99,34 @@ class WhisperNetwork(Network):
         """The commonest language."""
         if not (codes := {id: code for code, id in self.config.languages.items()}):
             return {}
-        heard = (self.listen(*pad_features([each], self.device)) for each in features if len(each))
-        votes = collections.Counter(int(self.prompts(*each, None)[0, 1]) for each in heard)
+        heard = (self.source(*pad_features([each], self.device)) for each in features if len(each))
+        votes = collections.Counter(int(self.prompts(each, None)[0, 1]) for each in heard)
         return {"decode.language": codes[votes.most_common(1)[0][0]]} if votes else {}
 
     @torch.inference_mode()
-    def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> "_Heard":
-        frames, mask = self.listen(*pad_features(features, self.device))
-        limits = mask.sum(-1).flatten().clamp(max=self.config.most_tokens).cpu().numpy()
+    def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> "EncoderOutput":
+        source = self.source(*pad_features(features, self.device))
+        limits = source.mask.sum(-1).flatten().clamp(max=self.config.most_tokens).cpu().numpy()
         # Padding is a run of equal frames.
         spoken = [len(each) - (each != each[-1]).any(1)[::-1].argmax() for each in features]
-        prompts = self.prompts(frames, mask, options.language)
-        return _Heard(
-            self, frames, mask, prompts, limits, self.config.output_frames(np.array(spoken))
+        prompts = self.prompts(source, options.language)
+        return EncoderOutput(
+            self, source, prompts, limits, self.config.output_frames(np.array(spoken))
         )
 
 
 class _State(NamedTuple):
-    frames: Tensor
-    mask: Tensor
-    prompts: Tensor | None  # until the first step
-    cache: Any
+    source: Source
+    rows_each: int
+    past: list[KeysAndValues] | None = None
 
 
 @dataclass
-class _Heard:
+class EncoderOutput:
     """An `Encoded` and its `StepScorer`. Its `lengths` are the most tokens of each transcript."""
 
     network: WhisperNetwork
-    frames: Tensor
-    mask: Tensor
+    source: Source
     prompts: Tensor
     lengths: np.ndarray
     spoken: np.ndarray  # the frames before the padding
@@ -182,22 +139,29 @@ class _Heard:
         raise ConfigError(_NO_CTC)
 
     @torch.inference_mode()
-    def place(self, item: int, tokens: Sequence[int]) -> Placement | None:
+    def align(self, item: int, tokens: Sequence[int]) -> TokenAlignment | None:
         """The monotonic path along which the decoder attends most (Radford and others, 2022)."""
-        own = self.prompts.new_tensor(tokens) - OWN_TOKENS
+        network, own = self.network, self.prompts.new_tensor(tokens) - OWN_TOKENS
         inputs, first = torch.cat([self.prompts[item], own])[None], self.prompts.shape[1] - 1
-        hidden, logits = self.network.attention(
-            inputs, self.frames[item, None], self.mask[item, None]
-        )
+        sources = [(keys[item, None], values[item, None]) for keys, values in self.source.blocks]
+        hidden, _, queries = network.model.decoder(inputs, sources, self.source.mask[item, None])
+        attentions = network.model.decoder.source_attentions
+        by_layer = {
+            layer: attentions[layer].logits(queries[layer], sources[layer])[0]
+            for layer in {layer for layer, _ in network.alignment_heads}
+        }
+        logits = torch.stack([by_layer[layer][head] for layer, head in network.alignment_heads])
         weights = logits[..., : self.spoken[item]].softmax(-1)
         weights = (weights - weights.mean(1, keepdim=True)) / (weights.std(1, keepdim=True) + 1e-9)
         scores = weights.mean(0)[first:].T.cpu().numpy()  # each token's, and last the end's
         # The blank takes the frames to which no token attends.
-        found = alignment.place(np.pad(scores, ((0, 0), (1, 0))), range(1, len(tokens) + 2))
+        found = alignment.align(np.pad(scores, ((0, 0), (1, 0))), range(1, len(tokens) + 2))
         if not found:
             return None
-        sure = self.network.text_logits(hidden[0, first:-1]).softmax(-1).gather(1, own[:, None])
-        return Placement(found.starts[:-1], found.ends[:-1], sure[:, 0].cpu().numpy(), found.score)
+        sure = network.text_logits(hidden[0, first:-1]).softmax(-1).gather(1, own[:, None])
+        return TokenAlignment(
+            found.starts[:-1], found.ends[:-1], sure[:, 0].cpu().numpy(), found.score
+        )
 
     def joiner(self) -> None:
         return None
@@ -210,31 +174,28 @@ class _Heard:
         return self.network.end_id
 
     def init(self, rows_each: int) -> _State:
-        library = hub.transformers()
-        frames, mask, prompts = (
-            each.repeat_interleave(rows_each, 0) for each in (self.frames, self.mask, self.prompts)
-        )
-        cache = library.EncoderDecoderCache(library.DynamicCache(), library.DynamicCache())
-        return _State(frames, mask, prompts, cache)
+        return _State(self.source, rows_each)
 
     @torch.inference_mode()
     def step(self, state: _State, tokens: np.ndarray, count: int) -> tuple[Candidates, _State]:
-        config, (frames, mask, inputs, cache) = self.network.config, state
-        banned = config.suppressed
-        if inputs is None:
-            inputs = torch.tensor(tokens, device=frames.device)[:, None] - OWN_TOKENS
+        network, banned = self.network, self.network.config.suppressed
+        if state.past:
+            inputs = torch.tensor(tokens, device=network.device)[:, None] - OWN_TOKENS
         else:
-            banned += config.suppressed_first
-        logits = self.network.text_logits(self.network.predict(inputs, frames, mask, cache)[:, -1])
+            inputs = self.prompts.repeat_interleave(state.rows_each, 0)
+            banned += network.config.suppressed_first
+        hidden, past, _ = network.model.decoder(inputs, *state.source, state.past)
+        logits = network.text_logits(hidden[:, -1])
         logits[:, [id for id in banned if id < logits.shape[1]]] = -torch.inf
         log_probs, best = best_candidates(logits.log_softmax(-1), count)
-        return Candidates(log_probs, best + OWN_TOKENS), state._replace(prompts=None)
+        return Candidates(log_probs, best + OWN_TOKENS), state._replace(past=past)
 
     @torch.inference_mode()
     def select(self, state: _State, rows: np.ndarray) -> _State:
-        index = torch.tensor(rows, device=state.frames.device)
-        if len(rows) == len(state.frames):  # each row is still of the same utterance
-            state.cache.self_attention_cache.reorder_cache(index)
+        index, source = torch.tensor(rows, device=self.network.device), state.source
+        utterances = index[:: state.rows_each] // state.rows_each
+        if len(utterances) < len(source.mask):
+            source = Source(rows_of(source.blocks, utterances), source.mask[utterances])
+        elif state.rows_each == 1:
             return state
-        state.cache.reorder_cache(index)
-        return state._replace(frames=state.frames[index], mask=state.mask[index])
+        return _State(source, state.rows_each, state.past and rows_of(state.past, index))

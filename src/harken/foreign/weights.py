@@ -1,67 +1,38 @@
-"""Our networks' weights from those of WeNet and PaddleSpeech, which share their names."""
+"""A network's weights from another toolkit's, which have other names."""
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from harken.errors import DataError
+from harken.foreign import hub
+from harken.foreign.pickles import read_pytorch
 
 Renames = list[tuple[str, str]]  # from our names to theirs, in order
 
-_LAYERS: Renames = [
-    (r"subsampling\.first", "embed.conv.0"),
-    (r"subsampling\.second", "embed.conv.2"),
-    (r"subsampling\.third", "embed.conv.4"),
-    (r"subsampling\.out", "embed.out.0"),
-    (r"\.embedding\.", ".embed.0."),
-    (r"^(encoder|.*decoder)\.final_norm", r"\1.after_norm"),
-    (r"decoder\.out\.", "decoder.output_layer."),
-    (r"^encoder\.blocks", "encoder.encoders"),
-    (r"decoder\.blocks", "decoder.decoders"),
-    (r"(decoders\.\d+)\.feed_forward_norm", r"\1.norm3"),
-    (r"(decoders\.\d+)\.attention_norm", r"\1.norm1"),
-    (r"source_norm", "norm2"),
-    (r"macaron_norm", "norm_ff_macaron"),
-    (r"convolution_norm", "norm_conv"),
-    (r"final_norm", "norm_final"),
-    (r"\.macaron\.", ".feed_forward_macaron."),
-    (r"convolution\.expand", "conv_module.pointwise_conv1"),
-    (r"convolution\.out", "conv_module.pointwise_conv2"),
-    (r"convolution\.depthwise", "conv_module.depthwise_conv"),
-    (r"convolution\.norm", "conv_module.norm"),
-    (r"(feed_forward\w*)\.expand", r"\1.w_1"),
-    (r"(feed_forward\w*)\.out", r"\1.w_2"),
-    (r"(attention|source)\.out", r"\1.linear_out"),
-    (r"project_position", "linear_pos"),
-    (r"project_query", "linear_q"),
-    (r"project_source", "linear_{kv}"),
-    (r"project\.", "linear_{qkv}."),
-    (r"content_bias", "pos_bias_u"),
-    (r"position_bias", "pos_bias_v"),
-    (r"\.attention\.", ".self_attn."),
-    (r"\.source\.", ".src_attn."),
-]
-_NORMS = {"conformer": ("norm_mha", "norm_ff"), "transformer": ("norm1", "norm2")}
-# The table of positions is computed here, and `concat_linear` was stored even when it was unused.
-UNUSED = r"\.pe$|\.concat_linear\d?\."
-EMPTY_DECODER = r"|^decoder\.right_decoder\.(?!decoders)"  # what one of no blocks still has
 _REMEDY = "Use the files of one model together."
 
 
-def attention_renames(kind: str, factor: int) -> Renames:
-    """For an encoder of this kind and subsampling factor, and for its decoders."""
-    projection = [(r"embed\.out\.0", "embed.linear")] if factor > 4 else []
-    norms = zip(("attention_norm", "feed_forward_norm"), _NORMS[kind], strict=True)
-    return [*_LAYERS, *norms, *projection]
-
-
-def decoder_renames(is_two_way: bool) -> Renames:
-    sides = [(r"^decoder", "decoder.left_decoder"), (r"^reverse_decoder", "decoder.right_decoder")]
-    return [(r"^ctc\.", "ctc.ctc_lo."), *sides * is_two_way]
+def read_hub(path: Path) -> dict[str, Tensor]:
+    """From a hub model's file of weights, or its index. Safetensors are mapped, and not copied."""
+    stored: dict[str, Tensor] = {}
+    for part in (path.parent / name for name in hub.weight_files(path)):
+        if part.suffix != ".safetensors":
+            stored |= read_pytorch(part)
+            continue
+        try:
+            stored |= safetensors.torch.load_file(part)
+        except (safetensors.SafetensorError, FileNotFoundError, PermissionError) as error:
+            raise DataError(
+                f"{part} is missing or damaged ({error}). Copy it again, or delete it so that it "
+                "is downloaded again."
+            ) from None
+    return stored
 
 
 def convert(
@@ -70,8 +41,8 @@ def convert(
     renames: Renames,
     path: Path,
     *,
-    given: Mapping[str, np.ndarray],
-    unused: str,
+    given: Mapping[str, np.ndarray | Tensor] = {},
+    unused: str = "^$",
     transposed: bool = False,
 ) -> dict[str, Tensor]:
     """Every weight of the network. One that is missing, misshapen or left over is an error.
@@ -82,7 +53,7 @@ def convert(
         unused: a pattern for those of theirs that may be left over.
         transposed: whether their linear layers are (inputs, outputs).
     """
-    left, weights = dict(theirs), {name: torch.tensor(given[name]).float() for name in given}
+    left, weights = dict(theirs), {name: torch.as_tensor(given[name]).float() for name in given}
     for name, own in network.state_dict().items():
         if name in weights:
             continue
@@ -90,7 +61,7 @@ def convert(
         names, parts = _their_names(name, renames), []
         for each in names:
             if each not in left and name.endswith("num_batches_tracked"):
-                left[each] = own
+                left[each] = torch.tensor(0)
             if each not in left:
                 raise DataError(
                     f"{path} lacks {each}, which its configuration calls for. {_REMEDY}"

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from harken.errors import ConfigError
-from harken.export.onnx_files import Inputs
-from harken.losses.transducer import joint_logits
+from harken.models import part_names as names
 from harken.models.description import Stepping
 from harken.models.folder import ModelSpec
-from harken.models.layers.encoder import Encoder
-from harken.recognizer import onnx_backend as names
 
+Inputs = dict[str, Tensor]
+FRAME_AXES = {"frames": {0: "batch", 1: "time"}, "lengths": {0: "batch"}}
+FEATURE_AXES = {"features": {0: "batch", 1: "time"}, "lengths": {0: "batch"}}
 _CHUNKS = (names.NO_LIMIT, 4, 1, 16)
 
 
@@ -27,7 +27,9 @@ class Part(NamedTuple):
     outputs: list[str]
 
 
-class _Calling(nn.Module):
+class Calling(nn.Module):
+    """A function of tensors, with the module whose weights it uses."""
+
     def __init__(self, network: nn.Module, function: Callable[..., Any]) -> None:
         super().__init__()
         self.network, self._function = network, function
@@ -36,48 +38,57 @@ class _Calling(nn.Module):
         return self._function(*inputs.values())
 
 
-def parts_of(network: Any, spec: ModelSpec) -> Iterator[Part]:
-    """Random inputs come from PyTorch's generator."""
-    description, normalisation = spec.description, network.encoder.normalisation
-    attends = isinstance(network.encoder, Encoder)  # chunks change nothing in the others
-    fewest = next(count for count in range(1, 100) if description.output_frames(count) > 0)
+class Examples:
+    """Random utterances for each trial, before and after an encoder.
 
-    def features(batch: int, time: int) -> Tensor:
-        noise = torch.randn(batch, time, spec.features.size)
-        return noise / normalisation.inverse_deviation + normalisation.mean
+    Args:
+        normalisation: the encoder's own, if it has one.
+    """
 
-    def utterances(trial: int) -> Inputs:
+    def __init__(self, spec: ModelSpec, encoder: nn.Module, normalisation: Any = None) -> None:
+        self.spec, self._encoder, self._normalisation = spec, encoder, normalisation
+
+    def features(self, batch: int, time: int) -> Tensor:
+        noise, own = torch.randn(batch, time, self.spec.features.size), self._normalisation
+        return noise / own.inverse_deviation + own.mean if own else noise
+
+    def utterances(self, trial: int) -> Inputs:
+        fewest = next(n for n in range(1, 100) if self.spec.description.output_frames(n) > 0)
         batch, more = [(2, 107), (1, 0), (3, 61), (4, 233)][trial]
         lengths = fewest + more - torch.arange(batch) * (more // batch)
         limits = {"chunk": _CHUNKS[trial], "left_chunks": 2 if trial == 2 else names.NO_LIMIT}
-        given = {"features": features(batch, fewest + more), "lengths": lengths}
+        given = {"features": self.features(batch, fewest + more), "lengths": lengths}
         return given | {name: torch.tensor(value) for name, value in limits.items()}
 
-    def encoded(trial: int) -> tuple[Tensor, Tensor]:
-        given = utterances(trial)
-        return network.encoder(given["features"], given["lengths"])
+    def encoded(self, trial: int) -> tuple[Tensor, Tensor]:
+        given = self.utterances(trial)
+        return self._encoder(given["features"], given["lengths"])
+
+
+def encoder_parts(network: Any, examples: Examples, takes_chunks: bool = True) -> Iterator[Part]:
+    """The network's `encoder`, its `scores` if it has a head, and its step if it streams."""
+    description = examples.spec.description
 
     def encode(features: Tensor, lengths: Tensor, *limits: Tensor) -> Any:
-        return network.encoder(features, lengths, *limits * attends)
+        return network.encoder(features, lengths, *limits * takes_chunks)
 
-    free: Any = {"features": {0: "batch", 1: "time"}, "lengths": {0: "batch"}}
-    yield Part(
-        names.ENCODER, _Calling(network, encode), utterances, free, ["frames", "frame_counts"]
-    )
-    frame_axes = {"frames": {0: "batch", 1: "time"}}
-    if getattr(network, "ctc", True) is not None:
-        head = _Calling(network, network.scores)
-        yield Part(names.HEAD, head, lambda n: {"frames": encoded(n)[0]}, frame_axes, ["scores"])
-    for name in (names.DECODER, names.REVERSE_DECODER):
-        if decoder := getattr(network, name, None):
-            yield _decoder(name, decoder, encoded, len(spec.tokenizer))
-    if hasattr(network, "predictor"):
-        yield from _transducer(network, encoded, len(spec.tokenizer))
+    module, outputs = Calling(network.encoder, encode), ["frames", "frame_counts"]
+    yield Part(names.ENCODER, module, examples.utterances, FEATURE_AXES, outputs)
+    if names.HEAD in description.parts:
+        yield head_part(Calling(network, network.scores), examples)
     try:
-        if stepping := description.stepping():
-            yield _step(network.encoder, stepping, features)
+        stepping = description.stepping()
     except ConfigError:  # it does not stream
         return
+    if stepping:
+        yield _step(network.encoder, stepping, examples.features)
+
+
+def head_part(module: nn.Module, examples: Examples) -> Part:
+    def inputs(trial: int) -> Inputs:
+        return {"frames": examples.encoded(trial)[0]}
+
+    return Part(names.HEAD, module, inputs, FRAME_AXES, ["scores"])
 
 
 def _step(encoder: Any, stepping: Stepping, features: Callable[[int, int], Tensor]) -> Part:
@@ -96,12 +107,16 @@ def _step(encoder: Any, stepping: Stepping, features: Callable[[int, int], Tenso
     free = {"features": {1: "time"}, "real": {1: "time"}}
     free |= {name: {3: "past"} for name in states[: stepping.growing]}
     outputs = ["frames", *(f"next_{name}" for name in states)]
-    return Part(names.STEP, _Calling(encoder, encoder.step), inputs, free, outputs)
+    return Part(names.STEP, Calling(encoder, encoder.step), inputs, free, outputs)
 
 
-def _decoder(name: str, decoder: Any, encoded: Callable[[int], Any], vocabulary: int) -> Part:
+def decoder_part(name: str, decoder: Any, examples: Examples) -> Part:
+    encoded, vocabulary = examples.encoded, len(examples.spec.tokenizer)
+
     def predict(tokens: Tensor, frames: Tensor, lengths: Tensor, places: Tensor) -> Tensor:
-        logits = decoder(tokens.flatten(0, 1), decoder.remember(frames, lengths), places=places)[0]
+        logits = decoder(
+            tokens.flatten(0, 1), decoder.project_memory(frames, lengths), places=places
+        )[0]
         return logits.log_softmax(-1)
 
     def inputs(trial: int) -> Inputs:
@@ -119,10 +134,13 @@ def _decoder(name: str, decoder: Any, encoded: Callable[[int], Any], vocabulary:
 
     free = {"tokens": {0: "batch", 1: "hypotheses", 2: "length"}, "frames": {0: "batch", 1: "time"}}
     free |= {"lengths": {0: "batch"}, "places": {0: "wanted"}}
-    return Part(name, _Calling(decoder, predict), inputs, free, ["log_probs"])
+    return Part(name, Calling(decoder, predict), inputs, free, ["log_probs"])
 
 
-def _transducer(network: Any, encoded: Callable[[int], Any], vocabulary: int) -> Iterator[Part]:
+def transducer_parts(network: Any, examples: Examples) -> Iterator[Part]:
+    """Of a network that `NetworkJoiner` takes."""
+    encoded, vocabulary = examples.encoded, len(examples.spec.tokenizer)
+
     def predicted(trial: int) -> tuple[Tensor, tuple[Tensor, ...]]:
         return network.predictor(torch.randint(vocabulary, ([3, 1, 10, 2][trial], 4)))
 
@@ -138,10 +156,7 @@ def _transducer(network: Any, encoded: Callable[[int], Any], vocabulary: int) ->
         }
 
     def join(frames: Tensor, predictions: Tensor) -> Tensor:
-        out = network.out
-        return joint_logits(network.project(frames), predictions, out.weight, out.bias).log_softmax(
-            -1
-        )
+        return network.join(network.project(frames), predictions)
 
     def pairs(trial: int) -> Inputs:
         predictions = predicted(trial)[0][:, -1].contiguous()
@@ -149,5 +164,6 @@ def _transducer(network: Any, encoded: Callable[[int], Any], vocabulary: int) ->
 
     free = {name: {0: "rows"} for name in (*history(0), "frames", "predictions")}
     outputs = ["predictions", *(f"next_{name}" for name in list(history(0))[1:])]
-    yield Part(names.PREDICTOR, _Calling(network, predict), history, free, outputs)
-    yield Part(names.JOINER, _Calling(network, join), pairs, free, ["log_probs"])
+    yield Part(names.PREDICTOR, Calling(network.predictor, predict), history, free, outputs)
+    layers = nn.ModuleList([network.project, network.out])
+    yield Part(names.JOINER, Calling(layers, join), pairs, free, ["log_probs"])

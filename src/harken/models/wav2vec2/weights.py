@@ -10,41 +10,23 @@ import torch
 from torch import Tensor
 
 from harken.errors import DataError
-from harken.importers.pickles import read_pytorch
-from harken.models import hub
-from harken.models.network import read_tensors
+from harken.foreign.weights import read_hub
+from harken.models.wav2vec2.library import transformers
 
 _NEVER = -1e4  # the logit of a token that the model does not have
 _REMEDY = "Use the files of one model together."
 
 
-def read(paths: Sequence[Path]) -> dict[str, Tensor]:
-    stored: dict[str, Tensor] = {}
-    for path in paths:
-        stored |= read_tensors(path)[0] if path.suffix == ".safetensors" else read_pytorch(path)
-    return stored
-
-
-def for_whisper(stored: dict[str, Tensor], network: Any, path: Path) -> dict[str, Tensor]:
-    output = stored.pop("proj_out.weight", None)
-    model = _load(type(network.model), network.model.config, stored, path)
-    if output is not None and not output.float().equal(model.decoder.embed_tokens.weight):
-        raise DataError(
-            f"{path}: proj_out.weight differs from the embedding, which is not Whisper."
-        )
-    return dict(model.state_dict(prefix="model."))
-
-
-def for_wav2vec2(
-    stored: dict[str, Tensor], network: Any, path: Path, rows: Sequence[int | None]
-) -> dict[str, Tensor]:
+def read(path: Path, rows: Sequence[int | None], network: Any) -> dict[str, Tensor]:
     """`rows` has, for each of our tokens, its row of the output layer."""
     config = network.encoder.model.config
     # That vector hid frames in pre-training. Some files and some networks still have it.
-    stored = {name: each for name, each in stored.items() if "masked_spec_embed" not in name}
+    stored = {
+        name: each for name, each in read_hub(path).items() if "masked_spec_embed" not in name
+    }
     if hasattr(base := network.encoder.model, "masked_spec_embed"):
         stored[f"{base.base_model_prefix}.masked_spec_embed"] = torch.zeros(config.hidden_size)
-    model = _load(hub.transformers().MODEL_FOR_CTC_MAPPING[type(config)], config, stored, path)
+    model = _load(transformers().MODEL_FOR_CTC_MAPPING[type(config)], config, stored, path)
     index = torch.tensor([row or 0 for row in rows])
     is_real = torch.tensor([row is not None for row in rows])
     return {
@@ -79,7 +61,7 @@ def _load(kind: Any, config: Any, stored: dict[str, Tensor], path: Path) -> Any:
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     """Its bars and its report would only repeat our error."""
-    logs = hub.transformers().utils.logging
+    logs = transformers().utils.logging
     level, had_bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
     logs.set_verbosity_error()
     logs.disable_progress_bar()

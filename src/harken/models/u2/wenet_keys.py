@@ -3,25 +3,24 @@
 from collections.abc import Mapping
 from typing import Any
 
-from harken.importers.translation import Translation
-from harken.importers.u2_keys import (
+from harken.foreign.config_converter import (
     AS_PLANNED,
     FROM_THE_DATA,
     MOST_SECONDS,
     NO_FILTERS,
-    translate_optimiser,
-    translate_u2,
+    ConfigConverter,
 )
+from harken.models.u2.foreign_keys import translate_optimiser, translate_u2
 
 
 def is_wenet(values: Mapping[str, Any]) -> bool:
-    """PaddleSpeech's files have an `encoder_conf` too, so ask `is_paddle` first."""
+    """PaddleSpeech's files have an `encoder_conf` too, so rule those out first."""
     marks = {"dataset_conf", "collate_conf", "max_epoch", "tokenizer_conf", "is_json_cmvn"}
     return "encoder_conf" in values or not marks.isdisjoint(values)
 
 
-def translate(values: Mapping[str, Any], where: object) -> Translation:
-    keys = Translation("WeNet", values, where)
+def translate(values: Mapping[str, Any], where: object) -> ConfigConverter:
+    keys = ConfigConverter("WeNet", values, where)
     keys.put("family", "u2", "model")
     keys.need("model", "asr_model")
     keys.need("ctc", "ctc")
@@ -39,7 +38,7 @@ def translate(values: Mapping[str, Any], where: object) -> Translation:
     return keys
 
 
-def _translate_features(keys: Translation) -> None:
+def _translate_features(keys: ConfigConverter) -> None:
     keys.need("dataset", "asr")
     keys.need("raw_wav", True)
     keys.need("dataset_conf.feats_type", "fbank")
@@ -55,7 +54,7 @@ def _translate_features(keys: Translation) -> None:
     keys.need_nothing_else(f"{new}.")
 
 
-def _translate_data(keys: Translation) -> None:
+def _translate_data(keys: ConfigConverter) -> None:
     splits = "tokenizer_conf.split_with_space", "dataset_conf.split_with_space"
     units = "words" if any(list(map(keys.get, splits))) else "characters"
     if keys.get("tokenizer") == "bpe":

@@ -14,7 +14,7 @@ _WINDOW_FRAMES = 30  # of features, between two partial results of a network wit
 _ADAPTING_FRAMES = 600
 
 
-class CachingListener:
+class StreamingEncoder:
     """Each chunk goes through the encoder once, and sees the earlier ones in its caches.
 
     Attributes:
@@ -72,7 +72,7 @@ class CachingListener:
         return self._backend.encoded(np.concatenate(self._frames)) if self._frames else None
 
 
-class WindowListener:
+class WindowedEncoder:
     """Partial results come from windows with the network's context, the last from all of it."""
 
     def __init__(self, backend: Backend, factor: int, options: DecodeOptions, bins: int) -> None:
@@ -97,4 +97,6 @@ class WindowListener:
 
     def close(self, flush: bool) -> Encoded | None:
         own = self._held if flush else self._held[: self.taken]
-        return self._backend.encode(self._backend.adapt([own]), self._options) if len(own) else None
+        if not len(own):
+            return None
+        return self._backend.encode(list(self._backend.adapt([own])), self._options)

@@ -1,11 +1,7 @@
 """The keys that WeNet and PaddleSpeech share: U2's shape and optimiser, with their defaults."""
 
-from harken.importers.translation import Translation
+from harken.foreign.config_converter import ConfigConverter
 
-FROM_THE_DATA = "tokens and statistics are made from the training set"
-AS_PLANNED = "each epoch is shuffled, and batched by duration"
-NO_FILTERS = "only what cannot be learnt is skipped"
-MOST_SECONDS = 300  # that `data.max_seconds` may be
 _SUBSAMPLING = {"conv2d": 4, "conv2d6": 6, "conv2d8": 8}
 _ONE_DROPOUT = "dropout_rate serves positions too, and attention has none"
 _AS_HERE = {
@@ -19,7 +15,7 @@ _AS_HERE = {
 }
 
 
-def translate_u2(keys: Translation, epsilon: float) -> None:
+def translate_u2(keys: ConfigConverter, epsilon: float) -> None:
     keys.need("encoder", "transformer", "conformer")
     keys.need("decoder", "bitransformer", "transformer")
     keys.check_fit()
@@ -41,7 +37,7 @@ def translate_u2(keys: Translation, epsilon: float) -> None:
     keys.need_nothing_else("encoder_conf.", "decoder_conf.")
 
 
-def _translate_encoder(keys: Translation) -> None:
+def _translate_encoder(keys: ConfigConverter) -> None:
     def take(ours: str, theirs: str, default: object) -> None:
         keys.take(f"model.encoder.{ours}", f"encoder_conf.{theirs}", default)
 
@@ -78,7 +74,7 @@ def _translate_encoder(keys: Translation) -> None:
         keys.need("encoder_conf.conv_norm_eps", 1e-5)
 
 
-def _translate_heads(keys: Translation) -> None:
+def _translate_heads(keys: ConfigConverter) -> None:
     if is_two_way(keys):
         keys.take("model.decoder.reverse_blocks", "decoder_conf.r_num_blocks", 0)
     else:
@@ -106,20 +102,20 @@ def _translate_heads(keys: Translation) -> None:
     keys.take("model.length_normalized_loss", "model_conf.length_normalized_loss", False)
 
 
-def is_two_way(keys: Translation) -> bool:
+def is_two_way(keys: ConfigConverter) -> bool:
     """The toolkits differ in their default."""
     default = "bitransformer" if keys.toolkit == "WeNet" else "transformer"
     return bool(keys.get("decoder", default) == "bitransformer")
 
 
-def trained_searches(keys: Translation) -> dict[str, object]:
+def trained_searches(keys: ConfigConverter) -> dict[str, object]:
     """The `decode` settings that use no head which had no share in the loss."""
     ctc_weight = keys.get("model_conf.ctc_weight", 0.5, float)
     method = {0: "attention", 1: "ctc_prefix_beam_search"}.get(ctc_weight)
     return {"method": method, "reverse_weight": keys.get("model_conf.reverse_weight", 0, float)}
 
 
-def translate_optimiser(keys: Translation) -> None:
+def translate_optimiser(keys: ConfigConverter) -> None:
     keys.ignore("Harken trains with AdamW", "optim", unless=("adam", "adamw"))
     if keys.get("optim") == "adamw":
         keys.take("train.weight_decay", "optim_conf.weight_decay", kind=float)

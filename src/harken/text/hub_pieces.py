@@ -1,17 +1,17 @@
-"""Whisper's tokens: pieces of UTF-8 bytes, through the `tokenizers` package."""
+"""A hub model's pieces of text or of UTF-8 bytes, through the `tokenizers` package."""
 
 from collections.abc import Sequence
 
-from harken.errors import import_extra
 
-
-class BytePieces:
+class HubPieces:
     """From the bytes of a hub model's `tokenizer.json`."""
 
     def __init__(self, stored: bytes) -> None:
-        self._stored, library = stored, import_extra("tokenizers", "hub", "This model")
+        import tokenizers
+
+        self._stored = stored
         try:
-            self._model = library.Tokenizer.from_buffer(stored)
+            self._model = tokenizers.Tokenizer.from_buffer(stored)
         except Exception as error:  # it raises nothing narrower
             raise ValueError(error) from None
         self._model.no_padding()
@@ -19,7 +19,7 @@ class BytePieces:
         self._model.encode_special_tokens = True  # "<|en|>" in a transcript is text
 
     def __reduce__(self) -> tuple[type, tuple[bytes]]:
-        return BytePieces, (self._stored,)
+        return HubPieces, (self._stored,)
 
     def __call__(self, text: str) -> list[str]:
         """A word's first piece holds the space before it, the first word's too."""
@@ -29,4 +29,4 @@ class BytePieces:
         return str(self._model.decoder.decode(pieces))
 
     def pieces(self, count: int) -> list[str]:
-        return [self._model.id_to_token(id) for id in range(count)]
+        return [self._model.id_to_token(id) or "" for id in range(count)]

@@ -9,6 +9,8 @@ from harken import files
 from harken.errors import ConfigError, DataError
 from harken.kaldi.streams import is_command
 
+TOOLKIT, TAKES = "Kaldi", {"graph", "features", "extractor", "settings"}
+
 _NETWORKS = ("final.mdl", "am/final.mdl")
 _LEVELS_UP = 4  # a recipe's exp/chain/tdnn is three below its conf
 

@@ -1,19 +1,15 @@
-"""A WeNet release or experiment as a `u2` model."""
+"""The files of a WeNet release or experiment."""
 
-import functools
 import re
 from pathlib import Path
-from typing import Any
 
-from harken import files, settings
+from harken import files
 from harken.errors import DataError
-from harken.importers import companions, wenet_keys
-from harken.importers.translation import Translation
-from harken.importers.u2_keys import is_two_way, trained_searches
-from harken.models.folder import ForeignWeights, ModelSpec
+from harken.foreign import companions
+from harken.foreign.config_converter import ConfigConverter
 from harken.text import Tokenizer
 
-CONFIG = "train.yaml"
+TOOLKIT, CONFIG = "WeNet", "train.yaml"
 
 
 def is_wenet(path: Path) -> bool:
@@ -23,19 +19,13 @@ def is_wenet(path: Path) -> bool:
     )
 
 
-def read_wenet(source: Path, config: Path | None = None) -> ModelSpec:
-    """`source` is the folder, or one checkpoint in it."""
+def find_files(source: Path, config: Path | None = None) -> tuple[Path, Path, list[Path]]:
+    """From the folder or a checkpoint: the checkpoint, the YAML, and where the rest may be."""
     folder = source.parent if source.is_file() else source
     checkpoint = source if source.suffix == ".pt" else _find_checkpoint(folder)
     config = config or companions.need([folder], "WeNet's configuration", None, CONFIG, "*.yaml")
     # An experiment's paths start two folders up, at its recipe.
-    folders = [folder, config.parent, *folder.resolve().parents[:2]]
-    keys = wenet_keys.translate(settings.read_yaml(config), config)
-    keys.check_fit()
-    weights = ForeignWeights(
-        checkpoint, functools.partial(_read_weights, checkpoint, keys, folders)
-    )
-    return companions.make_spec(keys, _tokenizer(keys, folders), trained_searches(keys), weights)
+    return checkpoint, config, [folder, config.parent, *folder.resolve().parents[:2]]
 
 
 def _find_checkpoint(folder: Path) -> Path:
@@ -46,7 +36,7 @@ def _find_checkpoint(folder: Path) -> Path:
     raise DataError(f"{folder} lacks final.pt. Take WeNet's checkpoint model, not its runtime one.")
 
 
-def _tokenizer(keys: Translation, folders: list[Path]) -> Tokenizer:
+def tokenizer(keys: ConfigConverter, folders: list[Path]) -> Tokenizer:
     named = keys.get("tokenizer_conf.symbol_table_path")
     usual = "units.txt", "words.txt", "lang_char.txt", "*units.txt"
     path, numbered = companions.need(folders, "the list of tokens", named, *usual), {}
@@ -75,17 +65,3 @@ def _tokenizer(keys: Translation, folders: list[Path]) -> Tokenizer:
     elif not {"▁", "<space>"}.isdisjoint(tokens):  # its text had spaces between the letters
         units = "characters"
     return companions.make_tokenizer(tokens, end, units, pieces, path)
-
-
-def _read_weights(path: Path, keys: Translation, folders: list[Path], network: Any) -> Any:
-    from harken.importers import pickles, weight_names  # these load PyTorch
-
-    theirs, encoder = pickles.read_pytorch(path), network.config.encoder
-    named = keys.get("cmvn_conf.cmvn_file") or keys.get("cmvn_file")
-    bins = len(network.encoder.normalisation.mean)
-    steps = companions.inner_normalisation(theirs, path, bins, folders, named)
-    renames = weight_names.attention_renames(encoder.kind, encoder.subsampling.factor)
-    renames += weight_names.decoder_renames(is_two_way(keys))
-    unused = weight_names.UNUSED + (network.reverse_decoder is None) * weight_names.EMPTY_DECODER
-    given = companions.normalisation_weights(steps, bins)
-    return weight_names.convert(theirs, network, renames, path, given=given, unused=unused)

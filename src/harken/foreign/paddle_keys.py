@@ -6,18 +6,16 @@ from typing import Any
 
 from harken import settings
 from harken.errors import ConfigError
-from harken.importers import companions
-from harken.importers.translation import Translation
-from harken.importers.u2_keys import (
+from harken.foreign import companions
+from harken.foreign.config_converter import (
     AS_PLANNED,
     FROM_THE_DATA,
     MOST_SECONDS,
     NO_FILTERS,
-    translate_optimiser,
-    translate_u2,
+    ConfigConverter,
 )
 
-PROCESS = "preprocess_config"
+TOOLKIT, PROCESS = "PaddleSpeech", "preprocess_config"
 _UNITS = {"char": "characters", "word": "words", "spm": "sentencepiece"}
 _SEARCHES = {
     "decoding_method": "method",
@@ -29,28 +27,31 @@ _SEARCHES = {
 }
 
 
-def is_paddle(values: Mapping[str, Any]) -> bool:
-    return not {"n_epoch", "unit_type", "rnn_layer_size", "vocab_filepath"}.isdisjoint(values)
-
-
 def search_folders(config: Path) -> list[Path]:
     """A recipe's paths start above its `conf`."""
     return [config.parent, config.resolve().parent.parent, Path()]
 
 
-def translate(values: Mapping[str, Any], path: Path) -> Translation:
+def begin(values: Mapping[str, Any], path: Path) -> ConfigConverter | None:
+    """None unless the file is PaddleSpeech's. A family adds its own keys, and calls `finish`."""
+    if {"n_epoch", "unit_type", "rnn_layer_size", "vocab_filepath"}.isdisjoint(values):
+        return None
     steps = _preprocessing(values.get(PROCESS), path)
-    keys = Translation("PaddleSpeech", {**values, PROCESS: steps}, path)
-    if "rnn_layer_size" in values:
-        _translate_deepspeech2(keys)
-    else:
-        is_translation = keys.get("model_conf.asr_weight") is not None
-        keys.put("family", "u2_st" if is_translation else "u2", "model_conf.asr_weight")
-        keys.take("model.asr_weight", "model_conf.asr_weight")
-        translate_u2(keys, epsilon=1e-12)
-        translate_optimiser(keys)
-        keys.ignore("the layers start as PyTorch's do", "model_conf.init_type")
-    _translate_features(keys, steps)
+    return ConfigConverter(TOOLKIT, {**values, PROCESS: steps}, path)
+
+
+def takes_stored_features(keys: ConfigConverter) -> bool:
+    return "fbank_kaldi" not in _steps(keys) and not _streams_shards(keys)
+
+
+def _steps(keys: ConfigConverter) -> list[str]:
+    named = (key.split(".") for key in keys.theirs)
+    return [parts[1] for parts in named if parts[0] == PROCESS and parts[2:] == ["type"]]
+
+
+def finish(keys: ConfigConverter, stored_features: bool = False) -> ConfigConverter:
+    """Convert the keys that all families have. `stored_features` says if this one takes those."""
+    _translate_features(keys, stored_features)
     _translate_data(keys)
     keys.take("train.epochs", "n_epoch")
     keys.take("train.keep_best", "checkpoint.kbest_n")
@@ -86,42 +87,21 @@ def _preprocessing(named: object, path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}: expected `process`, a list of steps with a `type`.") from None
 
 
-def _streams_shards(keys: Translation) -> bool:
+def _streams_shards(keys: ConfigConverter) -> bool:
     return any([keys.get("use_stream_data"), keys.get("use_streaming_data")])
 
 
-def _translate_deepspeech2(keys: Translation) -> None:
-    keys.put("family", "ds2", "rnn_layer_size")
-    keys.take("model.encoder.width", "rnn_layer_size")
-    keys.take("model.encoder.layers", "num_rnn_layers", 4)
-    keys.take("model.encoder.kind", "use_gru", "lstm", lambda is_gru: "gru" if is_gru else "lstm")
-    ways = {"forward": False, "bidirect": True, "bidirectional": True}
-    keys.take("model.encoder.bidirectional", "rnn_direction", False, ways.__getitem__)
-    count = keys.get("num_fc_layers", 0, int)
-    sizes = keys.get("fc_layers_size_list", [], lambda given: list(given)[:count] if count else [])
-    keys.put("model.encoder.dense", sizes, "num_fc_layers", "fc_layers_size_list")
-    keys.ignore("there are always two", "num_conv_layers", unless=(2,))
-    keys.need("blank_id", 0)
-    keys.take("train.learning_rate", "lr", kind=float)
-    keys.take("train.epoch_decay", "lr_decay", 1, float)
-    keys.put("train.decay", "exponential", "lr_decay")
-    keys.put("train.warmup_steps", 0)
-    keys.take("train.accumulate", "accum_grad")
-    keys.take("train.log_every", "log_interval")
-    keys.ignore("train.weight_decay is decoupled from the gradient", "weight_decay", unless=(0,))
-
-
-def _translate_features(keys: Translation, steps: Mapping[str, Any]) -> None:
+def _translate_features(keys: ConfigConverter, stored_features: bool) -> None:
     def of(step: str, name: str) -> str:
         return f"{PROCESS}.{step}.{name}"
 
     keys.need("spectrum_type", "fbank")
     keys.need("delta_delta", False)
     keys.take("features.frame_shift", "stride_ms")
-    if "fbank_kaldi" not in steps and not _streams_shards(keys):
-        if keys.ours["family"] != "u2":
+    steps = _steps(keys)
+    if takes_stored_features(keys):
+        if not stored_features:
             keys.misfits[PROCESS] = f"{PROCESS} has no fbank_kaldi, so it takes stored features"
-        keys.put("family", "u2_kaldi", PROCESS)
         keys.take("features.size", "feat_dim")
         keys.put("features.norm_means", False)
         keys.get("window_ms")
@@ -159,7 +139,7 @@ def _translate_features(keys: Translation, steps: Mapping[str, Any]) -> None:
         )
 
 
-def _translate_data(keys: Translation) -> None:
+def _translate_data(keys: ConfigConverter) -> None:
     keys.take("data.units", "unit_type", "characters", _UNITS.__getitem__)
     keys.take("data.workers", "num_workers")
     made = "vocab_filepath", "spm_model_prefix", "cmvn_file", "mean_std_filepath", "output_dim"

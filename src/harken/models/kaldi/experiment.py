@@ -8,14 +8,14 @@ from typing import Any
 
 from harken import files, settings
 from harken.errors import ConfigError, DataError
-from harken.features.front_end import PITCH_SIZE, FrontEnd
-from harken.importers import kaldi_layout as layout
-from harken.importers.kaldi_layout import first_file, need_file
+from harken.foreign import kaldi_layout as layout
+from harken.foreign.kaldi_layout import first_file, need_file
 from harken.kaldi.conf import read_conf, read_options
 from harken.kaldi.ivectors import IvectorOptions
 from harken.kaldi.nnet.summary import describe_nnet
 from harken.models.folder import ModelSpec
 from harken.models.kaldi import description as kaldi
+from harken.models.kaldi.front_end import PITCH_SIZE, KaldiFrontEnd
 from harken.models.kaldi.graph import graph_files
 from harken.search import DecodeOptions
 
@@ -113,21 +113,21 @@ def _conf(folder: Path, *names: str) -> dict[str, Any]:
     return read_conf(path) if (path := first_file(folder, *names)) else {}
 
 
-def _front_end(folder: Path, given: Path | None, size: int) -> tuple[list[Path], FrontEnd]:
+def _front_end(folder: Path, given: Path | None, size: int) -> tuple[list[Path], KaldiFrontEnd]:
     path = given or layout.find_feature_conf(
         folder, lambda each: _read_features(each, size)[1].size, size
     )
     return _read_features(path, size)
 
 
-def _read_features(path: Path, size: int) -> tuple[list[Path], FrontEnd]:
+def _read_features(path: Path, size: int) -> tuple[list[Path], KaldiFrontEnd]:
     """The files that were read, and what they say. Pitch is added where it makes up the size."""
     options = {"dither": 1} | read_conf(path)
     is_mfcc = "fbank" not in path.name and (
         "mfcc" in path.name or "num_ceps" in options or size in (13, 16)
     )
     values = {"mfcc" if is_mfcc else "fbank": options}
-    plain = FrontEnd.parse(values, str(path))
+    plain = KaldiFrontEnd.parse(values, str(path))
     # Chain recipes compute pitch for their networks by the online settings, where they have them.
     pitch = first_file(path.parent, "online_pitch.conf", "pitch.conf")
     if plain.size + PITCH_SIZE != size or not pitch:
@@ -135,7 +135,7 @@ def _read_features(path: Path, size: int) -> tuple[list[Path], FrontEnd]:
     options, later = read_conf(pitch), type(plain.process_pitch).model_fields
     values["pitch"] = {key: options[key] for key in options.keys() - later - _ONLINE_PITCH}
     values["process_pitch"] = {key: options[key] for key in options if key in later}
-    return [path, pitch], FrontEnd.parse(values, str(pitch))
+    return [path, pitch], KaldiFrontEnd.parse(values, str(pitch))
 
 
 def _cmvn(

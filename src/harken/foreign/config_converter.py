@@ -6,8 +6,14 @@ from typing import Any
 from harken import settings
 from harken.errors import ConfigError
 
+# Why keys of several toolkits are not honoured.
+FROM_THE_DATA = "tokens and statistics are made from the training set"
+AS_PLANNED = "each epoch is shuffled, and batched by duration"
+NO_FILTERS = "only what cannot be learnt is skipped"
+MOST_SECONDS = 300  # that `data.max_seconds` may be
 
-class Translation:
+
+class ConfigConverter:
     """One file's keys, and what has become of each.
 
     Attributes:

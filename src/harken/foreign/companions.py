@@ -7,13 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from harken import files, settings
+from harken import files
 from harken.errors import DataError
-from harken.importers.translation import Translation
 from harken.kaldi import read_object
-from harken.models.description import find_family
-from harken.models.folder import ForeignWeights, ModelSpec
-from harken.search import DecodeOptions
 from harken.text import Tokenizer
 from harken.text.tokenizer import BLANK, END, SPACE, UNKNOWN, Units
 
@@ -39,21 +35,6 @@ def need(folders: Sequence[Path], what: str, named: object, *usual: str) -> Path
         name = PurePosixPath(str(named or usual[0])).name
         raise DataError(f"{folders[0]} lacks {name}, {what}. Copy it there.")
     return found
-
-
-def make_spec(
-    keys: Translation, tokenizer: Tokenizer, decode: Mapping[str, Any], weights: ForeignWeights
-) -> ModelSpec:
-    ours = settings.merge({"decode": decode}, settings.unflatten(keys.ours))
-    family, where = find_family(ours["family"], keys.where), f"{keys.where}, as translated"
-    return ModelSpec(
-        ours["family"],
-        family.parse(ours["model"], where, "model."),
-        family.features.parse(ours["features"], where, "features."),
-        tokenizer,
-        DecodeOptions.parse(ours["decode"], where, "decode."),
-        foreign=weights,
-    )
 
 
 def make_tokenizer(

@@ -1,0 +1,37 @@
+"""Telling a model from a recording, where a command's first argument may be either."""
+
+from pathlib import Path
+
+from harken.errors import DataError
+
+
+def split_off_model(arguments: list[str]) -> tuple[str | None, list[str]]:
+    """The model, or None for the default one, and the audio. A lone argument is audio."""
+    from harken.corpus.folders import is_audio, recordings
+    from harken.corpus.layouts import is_listed
+    from harken.models.folder import is_model
+    from harken.models.opening import hub_id, toolkit_of
+    from harken.shards.urls import is_tar, local_path
+
+    first, path = arguments[0], Path(arguments[0])
+    is_local_model = not is_audio(path) and bool(is_model(path) or toolkit_of(path))
+    if len(arguments) > 1 and (is_local_model or (hub_id(first) and not is_audio(path))):
+        model, audio = first, arguments[1:]
+    elif path.is_dir() and not (is_listed(first) or any(recordings(path))):
+        if is_local_model:
+            raise DataError(f"{first} is a model. Name a recording after it.")
+        raise DataError(f"{first} holds no recordings, and is no model. Check the folder.")
+    else:
+        model, audio = None, arguments
+
+    def is_missing(name: str) -> bool:
+        own = local_path(name)
+        return bool(own and name != "-" and not is_tar(name) and not own.exists())
+
+    # Before a model is fetched. A later file that is missing is named, and stops no other.
+    if is_missing(audio[0]) and (model is None or all(map(is_missing, audio))):
+        what = (
+            "recording, folder or model" if len(arguments) > 1 and not model else "file or folder"
+        )
+        raise DataError(f"{audio[0]} does not exist. Check the name of that {what}.")
+    return model, audio

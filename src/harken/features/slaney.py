@@ -1,0 +1,38 @@
+"""Mel energies on Slaney's scale, as librosa has them. Most models outside Kaldi's line use it."""
+
+import functools
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+# The scale is linear up to 1 kHz, which is 15 mels, and then takes 27 mels for each factor of 6.4.
+_KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000, 15, np.log(6.4) / 27
+
+
+def _to_mels(hertz: float) -> float:
+    if hertz < _KNEE_HERTZ:
+        return hertz * _KNEE_MELS / _KNEE_HERTZ
+    return float(_KNEE_MELS + np.log(hertz / _KNEE_HERTZ) / _LOG_STEP)
+
+
+@functools.cache
+def _filters(rate: int, fft_size: int, bins: int) -> np.ndarray:
+    """(fft_size / 2 + 1, bins): triangles of equal area."""
+    mels = np.linspace(0, _to_mels(rate / 2), bins + 2)
+    above = _KNEE_HERTZ * np.exp(_LOG_STEP * (mels - _KNEE_MELS))
+    edges = np.where(mels < _KNEE_MELS, mels * _KNEE_HERTZ / _KNEE_MELS, above)
+    low, middle, high = edges[:-2], edges[1:-1], edges[2:]
+    hertz = np.fft.rfftfreq(fft_size, 1 / rate)[:, None]
+    triangles = np.minimum((hertz - low) / (middle - low), (high - hertz) / (high - middle))
+    return (triangles.clip(min=0) * 2 / (high - low)).astype(np.float32)
+
+
+def mel_energies(
+    samples: np.ndarray, rate: int, window: np.ndarray, hop: int, bins: int
+) -> np.ndarray:
+    """(samples,) to (frames, bins). A frame starts at each hop, and is as long as the window."""
+    frames = sliding_window_view(samples, len(window))[::hop] * window.astype(np.float32)
+    spectra = np.fft.rfft(frames)
+    power = (spectra.real**2 + spectra.imag**2).astype(np.float32, copy=False)
+    # BLAS would wake threads that then compete with the network's.
+    return np.einsum("tf,fb->tb", power, _filters(rate, len(window), bins))

@@ -1,0 +1,1 @@
+"""Other toolkits' files, and downloads from the hub. Nothing here knows a family."""

@@ -1,0 +1,97 @@
+"""A transducer's predictor, and its joint network as a search sees it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from harken.models.layers.config import PredictorConfig
+from harken.models.layers.feed_forward import Dropout
+from harken.models.layers.recurrent import run_recurrent
+from harken.models.layers.scorer import best_candidates
+from harken.search.interfaces import BLANK_ID, Candidates
+
+State = tuple[Tensor, ...]  # each has a row for each hypothesis
+
+
+class Predictor(nn.Module):
+    def __init__(self, config: PredictorConfig, tokens: int, outputs: int) -> None:
+        super().__init__()
+        self.config, width = config, config.width
+        self.embedding = nn.Embedding(tokens, width)
+        self.dropout = Dropout(config.dropout)
+        if config.kind == "lstm":
+            self.lstm = nn.LSTM(width, width, config.layers, batch_first=True)
+        else:
+            self.mix = nn.Linear(config.context * width, width)
+        self.out = nn.Linear(width, outputs)
+
+    def forward(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
+        """(rows, length) tokens, at first the blank, to (rows, length, outputs) and a state."""
+        if self.config.kind == "lstm":
+            memory = state and tuple(each.transpose(0, 1).contiguous() for each in state)
+            hidden, memory = run_recurrent(self.lstm, self.dropout(self.embedding(tokens)), memory)
+            state = tuple(each.transpose(0, 1) for each in memory)
+        else:
+            context = self.config.context
+            earlier = state[0] if state else tokens.new_full((len(tokens), context - 1), BLANK_ID)
+            seen = torch.cat([earlier, tokens], 1)
+            embedded = self.dropout(self.embedding(seen.unfold(1, context, 1)))
+            hidden, state = self.mix(embedded.flatten(2)).relu(), (seen[:, tokens.shape[1] :],)
+        return self.out(self.dropout(hidden)), state
+
+
+class NetworkJoiner:
+    """A `harken.search.interfaces.Joiner`. A state is the predictor's output and state.
+
+    Args:
+        network: has a `predictor`, a layer to `project` the frames, and `join` for a pair of both.
+    """
+
+    @torch.inference_mode()
+    def __init__(self, network: Any, frames: Tensor) -> None:
+        self._network, self._frames = network, network.project(frames)
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.tensor(values, device=self._frames.device)
+
+    def _predict(self, tokens: Tensor, state: State | None) -> State:
+        outputs, state = self._network.predictor(tokens[:, None], state)
+        return outputs[:, 0], *state
+
+    @torch.inference_mode()
+    def init(self, rows: int) -> State:
+        return self._predict(self._tensor(np.full(rows, BLANK_ID)), None)
+
+    def _join(self, state: State, utterances: np.ndarray, times: np.ndarray) -> Tensor:
+        frames = self._frames[self._tensor(utterances), self._tensor(times)]
+        return self._network.join(frames, state[0])
+
+    @torch.inference_mode()
+    def log_probs(self, state: State, utterances: np.ndarray, times: np.ndarray) -> np.ndarray:
+        return self._join(state, utterances, times).cpu().numpy()
+
+    @torch.inference_mode()
+    def step(
+        self,
+        state: State,
+        utterances: np.ndarray,
+        times: np.ndarray,
+        is_full: np.ndarray,
+        count: int,
+    ) -> Candidates:
+        log_probs = self._join(state, utterances, times)
+        log_probs[self._tensor(is_full), BLANK_ID + 1 :] = -torch.inf
+        return best_candidates(log_probs, count)
+
+    @torch.inference_mode()
+    def advance(self, state: State, rows: np.ndarray, tokens: np.ndarray) -> State:
+        state = tuple(each[self._tensor(rows)] for each in state)
+        if len(spoken := self._tensor(np.flatnonzero(tokens != BLANK_ID))):
+            earlier = tuple(each[spoken] for each in state[1:])
+            for whole, part in zip(
+                state, self._predict(self._tensor(tokens)[spoken], earlier), strict=True
+            ):
+                whole[spoken] = part
+        return state

@@ -1,0 +1,62 @@
+"""The FastConformer (Rekesh and others, 2023): Conformer blocks after a cheap subsampling by 8."""
+
+from collections.abc import Iterable
+
+from torch import Tensor, nn
+
+from harken.models.layers import masks, positions
+from harken.models.layers.attention import RelativeAttention
+from harken.models.layers.encoder import ConformerBlock
+from harken.models.layers.feed_forward import Dropout
+from harken.models.parakeet.description import FastConformerConfig
+
+
+class SeparableSubsampling(nn.Module):
+    def __init__(self, config: FastConformerConfig, bins: int) -> None:
+        super().__init__()
+        channels = config.channels
+        self.halvings = nn.ModuleList([nn.Sequential(nn.Conv2d(1, channels, 3, 2, 1))])
+        for _ in range(config.halvings - 1):
+            depthwise = nn.Conv2d(channels, channels, 3, 2, 1, groups=channels)
+            self.halvings.append(nn.Sequential(depthwise, nn.Conv2d(channels, channels, 1)))
+        self.out = nn.Linear(channels * -(-bins // 2**config.halvings), config.width)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """(batch, time, bins) to (batch, time', width) and its lengths."""
+        # With channels last from the start, no layer has to reorder the large first image.
+        image = features[..., None].permute(0, 3, 1, 2)
+        for halving in self.halvings:
+            is_real = masks.real_frames(lengths, image.shape[2])[:, None, :, None]
+            image, lengths = halving(image * is_real).relu_(), (lengths + 1) // 2
+        return self.out(image.transpose(1, 2).flatten(2)), lengths
+
+
+class FastConformer(nn.Module):
+    def __init__(self, config: FastConformerConfig, bins: int) -> None:
+        super().__init__()
+        self.config = config
+        self.subsampling = SeparableSubsampling(config, bins)
+        self.dropout = Dropout(config.dropout)
+        self.blocks = nn.ModuleList(
+            ConformerBlock(config.block, RelativeAttention(config.width, config.heads))
+            for _ in range(config.blocks)
+        )
+
+    def forward(self, features: Tensor, lengths: Tensor, *_: int | None) -> tuple[Tensor, Tensor]:
+        """(batch, time, bins) to (batch, time', width) and its lengths."""
+        frames, lengths = self.embed(features, lengths)
+        return self.through(self.blocks, frames, lengths), lengths
+
+    def embed(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        frames, lengths = self.subsampling(features, lengths)
+        scale = self.config.width**0.5 if self.config.scales_input else 1
+        return self.dropout(frames * scale), lengths
+
+    def through(self, blocks: Iterable[nn.Module], frames: Tensor, lengths: Tensor) -> Tensor:
+        """(batch, time, width) to the same."""
+        time = frames.shape[1]
+        real = masks.real_frames(lengths, time)
+        distances = positions.sinusoids(1 - time, 2 * time - 1, self.config.width, frames.device)
+        for block in blocks:
+            frames = block(frames, real, real[:, None, None], distances)[0]
+        return frames

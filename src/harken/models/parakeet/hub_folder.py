@@ -1,0 +1,94 @@
+"""A Parakeet model as the Hugging Face hub has it."""
+
+import functools
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from harken import files
+from harken.foreign import hub
+from harken.models.folder import ForeignWeights, ModelSpec
+from harken.models.parakeet.description import EUROPEAN_LANGUAGES, ParakeetDescription
+from harken.models.parakeet.front_end import ParakeetFeatures
+from harken.search import DecodeOptions
+from harken.text import Tokenizer
+from harken.text.hub_pieces import HubPieces
+from harken.text.tokenizer import BLANK, END
+
+_PIECE_SECONDS = 30
+# Our keys, and theirs. What a file leaves out has the same default on both sides.
+_ENCODER_KEYS = {
+    "width": "hidden_size",
+    "heads": "num_attention_heads",
+    "feed_forward": "intermediate_size",
+    "blocks": "num_hidden_layers",
+    "conv_kernel": "conv_kernel_size",
+    "dropout": "dropout",
+    "channels": "subsampling_conv_channels",
+}
+_FEATURE_KEYS = {
+    "size": "feature_size",
+    "sample_frequency": "sampling_rate",
+    "hop": "hop_length",
+    "window_size": "win_length",
+    "fft_size": "n_fft",
+    "preemphasis": "preemphasis",
+}
+
+
+def read_folder(folder: Path, config: dict[str, Any]) -> ModelSpec:
+    path, where = hub.weights_of(folder), str(folder)
+    with files.open_binary(folder / "tokenizer.json") as stream:
+        pieces = stream.read()
+    with hub.naming_gaps(folder):
+        encoder, is_tdt = config["encoder_config"], config["model_type"] == "parakeet_tdt"
+        blank = config["blank_token_id" if is_tdt else "pad_token_id"]
+        names = HubPieces(pieces).pieces(config["vocab_size"])
+        rows = [blank, *(id for id in range(len(names)) if id != blank)]
+        tokens = [BLANK, *(names[id] or f"<{id}>" for id in rows[1:]), END]
+        model = {
+            "encoder": _renamed(encoder, _ENCODER_KEYS)
+            | {
+                "halvings": round(math.log2(encoder.get("subsampling_factor", 8))),
+                "scales_input": encoder.get("scale_input", True),
+            },
+            "tdt": _tdt(config) if is_tdt else None,
+            "languages": _languages(folder, tokens),
+        }
+        features = _renamed(hub.preprocessing(folder), _FEATURE_KEYS)
+        most_tokens = config.get("max_symbols_per_step", 10)
+        read = functools.partial(_read_weights, path, rows, encoder)
+        return ModelSpec(
+            "parakeet",
+            ParakeetDescription.parse(model, where),
+            ParakeetFeatures.parse(features, where),
+            Tokenizer("pieces", tokens, pieces),
+            DecodeOptions(piece_seconds=_PIECE_SECONDS, frame_tokens=most_tokens),
+            foreign=ForeignWeights(path, read),
+        )
+
+
+def _renamed(stored: dict[str, Any], keys: dict[str, str]) -> dict[str, Any]:
+    return {ours: stored[theirs] or 0 for ours, theirs in keys.items() if theirs in stored}
+
+
+def _tdt(config: dict[str, Any]) -> dict[str, Any]:
+    sizes = {"width": config["decoder_hidden_size"], "layers": config["num_decoder_layers"]}
+    return {"predictor": {"kind": "lstm", **sizes}, "durations": config["durations"]}
+
+
+def _languages(folder: Path, tokens: list[str]) -> list[str]:
+    """As its card says. Without one: only the multilingual model has Greek letters."""
+    if listed := hub.card(folder).get("language"):
+        return [listed] if isinstance(listed, str) else sorted(listed)
+    is_multilingual = any(re.search("[α-ω]", token) for token in tokens)
+    return list(EUROPEAN_LANGUAGES) if is_multilingual else ["en"]
+
+
+def _read_weights(
+    path: Path, rows: list[int], encoder: dict[str, Any], network: Any
+) -> dict[str, Any]:
+    from harken.models.parakeet import weights  # loads PyTorch
+
+    return weights.read(path, rows, encoder, network)

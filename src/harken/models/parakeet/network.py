@@ -1,0 +1,69 @@
+from collections.abc import Iterator
+from typing import Any, ClassVar, cast
+
+import torch
+from torch import Tensor, nn
+
+from harken.models import part_names, parts
+from harken.models.ctc_network import CtcNetwork
+from harken.models.folder import ModelSpec
+from harken.models.layers.transducer import NetworkJoiner, Predictor
+from harken.models.parakeet.description import ParakeetDescription
+from harken.models.parakeet.encoder import FastConformer
+from harken.models.parts import Calling, Examples, Inputs, Part
+
+
+class ParakeetNetwork(CtcNetwork):
+    is_all_weights: ClassVar[bool] = True
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.config = config = cast(ParakeetDescription, spec.description)
+        width, self._tokens = config.encoder.width, len(spec.tokenizer)
+        self.encoder = FastConformer(config.encoder, spec.features.size)
+        self.ctc = None if config.tdt else nn.Linear(width, self._tokens)
+        if tdt := config.tdt:
+            self.project = nn.Linear(width, tdt.predictor.width)
+            self.predictor = Predictor(tdt.predictor, self._tokens, tdt.predictor.width)
+            self.out = nn.Linear(tdt.predictor.width, self._tokens + len(tdt.durations))
+
+    def joiner(self, frames: Tensor) -> NetworkJoiner | None:
+        return NetworkJoiner(self, frames) if self.config.tdt else None
+
+    def join(self, frames: Tensor, predictions: Tensor) -> Tensor:
+        """(rows, width) of each to the log-probabilities of the tokens and then the durations."""
+        logits = self.out((frames + predictions).relu())
+        sides = logits[..., : self._tokens], logits[..., self._tokens :]
+        return torch.cat([each.log_softmax(-1) for each in sides], -1)
+
+    def parts(self, spec: ModelSpec) -> Iterator[Part]:
+        examples = Examples(spec, self.encoder)
+        yield from self._encoder_parts(examples)
+        if self.ctc:
+            yield parts.head_part(Calling(self.ctc, self.scores), examples)
+        else:
+            yield from parts.transducer_parts(self, examples)
+
+    def _encoder_parts(self, examples: Examples) -> Iterator[Part]:
+        encoder, outputs = self.encoder, ["frames", "frame_counts"]
+        first, *later = (
+            encoder.blocks[run.start : run.stop] for run in self.config.encoder.runs_of_blocks
+        )
+
+        def begin(features: Tensor, lengths: Tensor, *_: Tensor) -> Any:
+            frames, lengths = encoder.embed(features, lengths)
+            return encoder.through(first, frames, lengths), lengths
+
+        module = Calling(nn.ModuleList([encoder.subsampling, first]), begin)
+        yield Part(part_names.ENCODER, module, examples.utterances, parts.FEATURE_AXES, outputs)
+        # The blocks have a narrow range, so each file is checked on what the one before it gives.
+        trials = [begin(*examples.utterances(trial).values()) for trial in range(4)]
+        for number, blocks in enumerate(later, 2):
+
+            def go_on(frames: Tensor, lengths: Tensor, blocks: nn.ModuleList = blocks) -> Tensor:
+                return encoder.through(blocks, frames, lengths)
+
+            inputs: list[Inputs] = [{"frames": own, "lengths": n} for own, n in trials]
+            name, module = part_names.later_encoder(number), Calling(blocks, go_on)
+            yield Part(name, module, inputs.__getitem__, parts.FRAME_AXES, ["next_frames"])
+            trials = [(go_on(own, lengths), lengths) for own, lengths in trials]

@@ -1,0 +1,47 @@
+"""Whisper's log-mel frames."""
+
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from harken.errors import UtteranceError
+from harken.features.front_end import FrontEnd
+from harken.features.slaney import mel_energies
+
+_RATE, _HOP, _WINDOW = 16000, 160, 400
+_TAIL_SAMPLES = 4800  # of silence, by which it knows that the speech has ended
+_LEAST_LOG, _RANGE = -10, 8  # in powers of ten
+
+
+class WhisperFeatures(FrontEnd):
+    sample_frequency: ClassVar[int] = _RATE
+    frame_shift: ClassVar[float] = 1000 * _HOP / _RATE
+
+    size: int = Field(80, ge=1, le=1024, description="Mel bins.")
+    window_frames: int = Field(3000, ge=100, le=30_000, description="The most that it takes.")
+    fill_window: bool = Field(True, description="Pad every clip to that, as Whisper was trained.")
+
+    @property
+    def most_seconds(self) -> float:
+        return self.window_frames * _HOP / _RATE
+
+    def frames(self, samples: int) -> int:
+        own = (samples + _TAIL_SAMPLES) // _HOP
+        return self.window_frames if self.fill_window else min(own, self.window_frames)
+
+    def compute(self, samples: np.ndarray) -> np.ndarray:
+        if len(samples) > self.window_frames * _HOP:
+            limit = self.most_seconds
+            detail = f"it lasts {len(samples) / _RATE:.1f} s, and Whisper takes {limit:g}. Cut it."
+            raise UtteranceError("too long", detail)
+        if not samples.any():  # for which it would invent a word
+            return np.empty((0, self.size), np.float32)
+        count = self.frames(len(samples))
+        # The frames after these hold only padding.
+        heard = min(count, (len(samples) + _WINDOW) // _HOP + 1)
+        padded = np.pad(np.pad(samples, (0, heard * _HOP - len(samples))), _WINDOW // 2, "reflect")
+        energies = mel_energies(padded, _RATE, np.hanning(_WINDOW + 1)[:-1], _HOP, self.size)
+        logs = np.full((count, self.size), _LEAST_LOG, np.float32)
+        logs[:heard] = np.log10(energies[:heard].clip(min=10.0**_LEAST_LOG))
+        return (logs.clip(min=logs.max() - _RANGE) + 4) / 4

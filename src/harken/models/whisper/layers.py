@@ -1,0 +1,182 @@
+"""Whisper's Transformer. Its weights have the hub's names and order, as stored models do."""
+
+from typing import Literal, Self
+
+import torch
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from harken.models.layers.attention import KeysAndValues
+from harken.settings import Settings
+
+
+class Sizes(Settings):
+    """What is needed of the hub's `config.json`."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    vocab_size: PositiveInt
+    num_mel_bins: PositiveInt
+    d_model: PositiveInt
+    encoder_layers: PositiveInt
+    encoder_attention_heads: PositiveInt
+    encoder_ffn_dim: PositiveInt
+    decoder_layers: PositiveInt
+    decoder_attention_heads: PositiveInt
+    decoder_ffn_dim: PositiveInt
+    max_source_positions: PositiveInt
+    max_target_positions: PositiveInt
+    pad_token_id: NonNegativeInt | None = None
+    activation_function: Literal["gelu"] = "gelu"
+    dropout: float = Field(0, ge=0, lt=1)
+    attention_dropout: float = Field(0, ge=0, lt=1)
+    activation_dropout: float = Field(0, ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _check_fit(self) -> Self:
+        if (
+            self.d_model % self.encoder_attention_heads
+            or self.d_model % self.decoder_attention_heads
+        ):
+            raise ValueError("d_model must divide by the attention heads")
+        if (self.pad_token_id or 0) >= self.vocab_size:
+            raise ValueError("pad_token_id must be below vocab_size")
+        return self
+
+
+class Attention(nn.Module):
+    def __init__(self, sizes: Sizes, heads: int) -> None:
+        super().__init__()
+        self.heads, self._dropout, width = heads, sizes.attention_dropout, sizes.d_model
+        self.k_proj = nn.Linear(width, width, bias=False)
+        self.v_proj = nn.Linear(width, width)
+        self.q_proj = nn.Linear(width, width)
+        self.out_proj = nn.Linear(width, width)
+
+    def _split(self, values: Tensor) -> Tensor:
+        """(batch, time, width) to (batch, heads, time, head_size)."""
+        return values.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
+    def project_memory(self, frames: Tensor) -> KeysAndValues:
+        return self._split(self.k_proj(frames)), self._split(self.v_proj(frames))
+
+    def logits(self, queries: Tensor, memory: KeysAndValues) -> Tensor:
+        """(batch, length, width) to (batch, heads, length, time)."""
+        return self._split(self.q_proj(queries)) @ memory[0].mT * memory[0].shape[-1] ** -0.5
+
+    def forward(self, queries: Tensor, memory: KeysAndValues, mask: Tensor | None) -> Tensor:
+        """(batch * hypotheses, length, width) to the same. Hypotheses share their memory."""
+        together = self.q_proj(queries).reshape(len(memory[0]), -1, queries.shape[-1])
+        attended = functional.scaled_dot_product_attention(
+            self._split(together), *memory, mask, self._dropout * self.training
+        )
+        return self.out_proj(attended.transpose(1, 2).reshape(queries.shape))
+
+
+class Block(nn.Module):
+    def __init__(self, sizes: Sizes, heads: int, hidden: int, has_source: bool) -> None:
+        super().__init__()
+        self.self_attn = Attention(sizes, heads)
+        self.self_attn_layer_norm = nn.LayerNorm(sizes.d_model)
+        if has_source:
+            self.encoder_attn = Attention(sizes, heads)
+            self.encoder_attn_layer_norm = nn.LayerNorm(sizes.d_model)
+        self.fc1 = nn.Linear(sizes.d_model, hidden)
+        self.fc2 = nn.Linear(hidden, sizes.d_model)
+        self.final_layer_norm = nn.LayerNorm(sizes.d_model)
+        self.dropout = nn.Dropout(sizes.dropout)
+        self.activation_dropout = nn.Dropout(sizes.activation_dropout)
+
+    def forward(
+        self,
+        hidden: Tensor,
+        mask: Tensor | None,
+        source: KeysAndValues | None = None,
+        source_mask: Tensor | None = None,
+        past: KeysAndValues | None = None,
+    ) -> tuple[Tensor, KeysAndValues, Tensor]:
+        """(rows, length, width) to the same, the next `past`, and the queries to the source."""
+        queries = self.self_attn_layer_norm(hidden)
+        keys, values = self.self_attn.project_memory(queries)
+        if past:
+            keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
+        hidden = hidden + self.dropout(self.self_attn(queries, (keys, values), mask))
+        if source:
+            queries = self.encoder_attn_layer_norm(hidden)
+            hidden = hidden + self.dropout(self.encoder_attn(queries, source, source_mask))
+        expanded = functional.gelu(self.fc1(self.final_layer_norm(hidden)))
+        update = self.fc2(self.activation_dropout(expanded))
+        return hidden + self.dropout(update), (keys, values), queries
+
+
+class Encoder(nn.Module):
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv1d(sizes.num_mel_bins, sizes.d_model, 3, padding=1)
+        self.conv2 = nn.Conv1d(sizes.d_model, sizes.d_model, 3, stride=2, padding=1)
+        self.embed_positions = nn.Embedding(sizes.max_source_positions, sizes.d_model)
+        self.embed_positions.requires_grad_(False)
+        shape = sizes.encoder_attention_heads, sizes.encoder_ffn_dim
+        self.layers = nn.ModuleList(
+            Block(sizes, *shape, False) for _ in range(sizes.encoder_layers)
+        )
+        self.layer_norm = nn.LayerNorm(sizes.d_model)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """(batch, time, bins) to (batch, time / 2, width), and its (batch, 1, 1, time / 2) mask."""
+        positions = self.embed_positions.weight
+        features = features[:, : 2 * len(positions)]  # augmentation may have stretched it
+        real = (torch.arange(features.shape[1], device=lengths.device) < lengths[:, None])[:, None]
+        frames = functional.gelu(self.conv1(features.mT * real)) * real
+        frames, mask = functional.gelu(self.conv2(frames)).mT, real[:, None, :, ::2]
+        frames = (frames + positions[: frames.shape[1]]).contiguous()
+        needed = None if mask.all() else mask  # attention is quicker without one
+        for layer in self.layers:
+            frames = layer(frames, needed)[0]
+        return self.layer_norm(frames), mask
+
+
+class Decoder(nn.Module):
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.embed_tokens = nn.Embedding(sizes.vocab_size, sizes.d_model, sizes.pad_token_id)
+        self.embed_positions = nn.Embedding(sizes.max_target_positions, sizes.d_model)
+        shape = sizes.decoder_attention_heads, sizes.decoder_ffn_dim
+        self.layers = nn.ModuleList(Block(sizes, *shape, True) for _ in range(sizes.decoder_layers))
+        self.layer_norm = nn.LayerNorm(sizes.d_model)
+
+    @property
+    def source_attentions(self) -> list[Attention]:
+        return [layer.encoder_attn for layer in self.layers]  # type: ignore[misc]
+
+    def project_memory(self, frames: Tensor) -> list[KeysAndValues]:
+        """Once, for all the steps of a search."""
+        projected = (each.project_memory(frames) for each in self.source_attentions)
+        return [(keys.contiguous(), values.contiguous()) for keys, values in projected]
+
+    def forward(
+        self,
+        tokens: Tensor,
+        sources: list[KeysAndValues],
+        mask: Tensor,
+        past: list[KeysAndValues] | None = None,
+    ) -> tuple[Tensor, list[KeysAndValues], list[Tensor]]:
+        """(rows, length) of the hub's ids to what a `Block` gives, the last two for each layer."""
+        start, length = past[0][0].shape[2] if past else 0, tokens.shape[1]
+        hidden = self.embed_tokens(tokens) + self.embed_positions.weight[start : start + length]
+        earlier = mask.new_ones(length, start + length).tril(start) if length > 1 else None
+        present, queries = [], []
+        for number, layer in enumerate(self.layers):
+            hidden, own, asked = layer(
+                hidden, earlier, sources[number], mask, past and past[number]
+            )
+            present.append(own)
+            queries.append(asked)
+        return self.layer_norm(hidden), present, queries
+
+
+class Transformer(nn.Module):
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.encoder, self.decoder = Encoder(sizes), Decoder(sizes)

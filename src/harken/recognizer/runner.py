@@ -1,0 +1,171 @@
+"""The one way from features to transcripts: pieces of any recordings, decoded in shared batches."""
+
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from harken.audio.pauses import Piece
+from harken.errors import DataError, UnreachableError
+from harken.models.folder import ModelSpec
+from harken.models.memory import naming_shortage
+from harken.recognizer.backend import Backend
+from harken.recognizer.decoder import Decoder
+from harken.recognizer.stitching import stitch
+from harken.recognizer.transcript import Transcript, joined
+
+# So much is read ahead, and sorted by length into batches.
+_WINDOW_SECONDS, _WINDOW_PIECES = 240, 512
+_BATCH_SECONDS, _BATCH_PIECES = 120, 64  # with the padding
+_MOST_PADDING_SECONDS = 10  # more costs more than another batch would
+
+PieceFeatures = tuple[Piece, np.ndarray]  # a piece, without its samples, and its (frames, size)
+
+
+class Job(NamedTuple):
+    """One piece to decode.
+
+    Attributes:
+        speaker: a model that adapts does so over each run of jobs with the same one.
+        timed: whether its words need their times.
+        owner: for the caller.
+    """
+
+    features: np.ndarray
+    speaker: Hashable
+    timed: bool
+    owner: Any = None
+
+
+class Recording(NamedTuple):
+    """`pieces` may raise a `DataError`, which then costs only this recording."""
+
+    key: Any
+    pieces: Iterable[PieceFeatures]
+    speaker: Hashable | None = None
+
+
+@dataclass
+class Result:
+    """Of a `Recording`: a transcript by each decoder, or else the error."""
+
+    key: Any
+    seconds: float = 0
+    transcripts: Sequence[Transcript] = ()
+    error: DataError | None = None
+
+
+class BatchRunner:
+    """Several decoders share the encoder's work, so they must agree on its options."""
+
+    def __init__(self, spec: ModelSpec, backend: Backend, decoders: Sequence[Decoder]) -> None:
+        self._spec, self._backend, self._decoders = spec, backend, decoders
+
+    def transcribe(self, recordings: Iterable[Recording], timed: bool) -> Iterator[Result]:
+        """In the order given. Words are sure to have times only if `timed`."""
+
+        def jobs() -> Iterator[Job]:
+            for key, pieces, speaker in recordings:
+                result, own = Result(key), speaker or object()
+                try:
+                    for job in jobs_of(pieces, own, timed):
+                        yield job._replace(owner=(result, job.owner))
+                except UnreachableError:
+                    raise
+                except DataError as error:
+                    result.error = error
+                    yield Job(np.empty((0, self._spec.features.size)), own, False, (result, None))
+
+        for _, run in itertools.groupby(self.decode(jobs()), lambda pair: id(pair[0][0])):
+            owners, found = zip(*run, strict=True)
+            result, pieces = owners[0][0], [piece for _, piece in owners]
+            if not result.error:
+                result.seconds = pieces[-1].end
+                result.transcripts = [
+                    joined(stitch(zip(pieces, own, strict=True)))
+                    for own in zip(*found, strict=True)
+                ]
+            yield result
+
+    def decode(self, jobs: Iterable[Job]) -> Iterator[tuple[Any, list[Transcript]]]:
+        """Each job's owner with a transcript by each decoder, in order."""
+        for window in self._windows(self._adapted(jobs)):
+            found = [[decoder.nothing() for decoder in self._decoders] for _ in window]
+            for batch in self._batches(window):
+                features = [window[index].features for index in batch]
+                timed = [window[index].timed for index in batch]
+                with naming_shortage("transcribe"):
+                    encoded = self._backend.encode(features, self._decoders[0].options)
+                    readings = [decoder.decode(encoded, timed) for decoder in self._decoders]
+                for index, *own in zip(batch, *readings, strict=True):
+                    found[index] = own
+            yield from zip((job.owner for job in window), found, strict=True)
+
+    def ctc_log_probs(self, features: np.ndarray) -> np.ndarray:
+        """(frames, size) to (frames', tokens)."""
+        if not self._gives_frames(self._checked(features)):
+            return np.empty((0, len(self._spec.tokenizer)), np.float32)
+        inputs = list(self._backend.adapt([features]))
+        return self._backend.encode(inputs, self._decoders[0].options).ctc_log_probs()[0]
+
+    def _checked(self, features: np.ndarray) -> np.ndarray:
+        size = self._spec.features.size
+        if features.ndim != 2 or features.shape[1] != size or not np.isfinite(features).all():
+            raise DataError(
+                f"The model takes finite features of shape (frames, {size}), not {features.shape}. "
+                "Recognizer.features makes them."
+            )
+        return features
+
+    def _gives_frames(self, features: np.ndarray) -> bool:
+        return self._spec.description.output_frames(len(features)) > 0
+
+    def _adapted(self, jobs: Iterable[Job]) -> Iterator[Job]:
+        """This comes before the windows, so that no grouping changes what a speaker has taught."""
+        for _, run in itertools.groupby(jobs, lambda job: job.speaker):
+            own, ahead = itertools.tee(run)
+            features = (self._checked(job.features) for job in ahead)
+            adapted = self._backend.adapt(filter(self._gives_frames, features))
+            for job in own:
+                is_usable = self._gives_frames(self._checked(job.features))
+                yield job._replace(features=next(adapted)) if is_usable else job
+
+    def _seconds(self, job: Job) -> float:
+        return float(len(job.features) * self._spec.features.frame_shift / 1000)
+
+    def _windows(self, jobs: Iterable[Job]) -> Iterator[list[Job]]:
+        window, seconds = [], 0.0
+        for job in jobs:
+            window.append(job)
+            seconds += self._seconds(job)
+            if seconds >= _WINDOW_SECONDS or len(window) >= _WINDOW_PIECES:
+                yield window
+                window, seconds = [], 0.0
+        if window:
+            yield window
+
+    def _batches(self, window: Sequence[Job]) -> Iterator[list[int]]:
+        """The places of the jobs that give a frame, the longest first."""
+        usable = (index for index, job in enumerate(window) if self._gives_frames(job.features))
+        batch, padding = list[int](), 0.0
+        for index in sorted(usable, key=lambda index: -len(window[index].features)):
+            longest = self._seconds(window[batch[0] if batch else index])
+            padding += longest - self._seconds(window[index])
+            is_full = len(batch) >= _BATCH_PIECES or (len(batch) + 1) * longest > _BATCH_SECONDS
+            if batch and (is_full or padding > _MOST_PADDING_SECONDS):
+                yield batch
+                batch, padding = [], 0.0
+            batch.append(index)
+        if batch:
+            yield batch
+
+
+def jobs_of(pieces: Iterable[PieceFeatures], speaker: Hashable, timed: bool) -> Iterator[Job]:
+    """Of one recording, each owned by its piece. Pieces that overlap are joined by their times."""
+    reached = 0.0
+    for piece, features in pieces:
+        overlaps = piece.start < reached or piece.cut < piece.end
+        yield Job(features, speaker, timed or overlaps, piece)
+        reached = piece.end
