@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
-OF_A_TRAINED_MODEL = "language", "using"
+NEED_ARGUMENTS = "accuracy", "language", "using"
 
 
 def write(name: str, output: str) -> None:
@@ -22,7 +22,7 @@ def main(arguments: list[str]) -> None:
     names = [each for each in re.findall(r"<!-- (\w+) -->", PAGE.read_text()) if each != "end"]
     if arguments and arguments[0] not in names:
         sys.exit(f"There is no benchmark {arguments[0]}. Choose from: {', '.join(names)}.")
-    for name in arguments[:1] or [each for each in names if each not in OF_A_TRAINED_MODEL]:
+    for name in arguments[:1] or [each for each in names if each not in NEED_ARGUMENTS]:
         print(f"benchmarks.{name}", flush=True)
         command = [sys.executable, "-m", f"benchmarks.{name}", *arguments[1:]]
         print(output := subprocess.check_output(command, text=True))

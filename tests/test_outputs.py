@@ -108,7 +108,7 @@ def test_an_input_that_is_given_as_the_output_stays_as_it_is(name, home, tmp_pat
     theirs = before = snapshot(home)
     for number, path in enumerate([*inputs, "data/u0.wav", "model/config.yaml"]):
         (link := tmp_path / f"link{number}.onnx").symlink_to(home / path)
-        spellings = [path, f"./{path}", link]
+        spellings = [path, f"./{path}", f"absent/../{path}", link]
         if is_file := Path(path).is_file():
             (hard := tmp_path / f"hard{number}.onnx").hardlink_to(path)
             spellings.append(hard)

@@ -33,6 +33,9 @@ SECRET = "hunter2"
             "curl -u a:pw -H 'Authorization: Bearer x'",
             "curl -u a:... -H 'Authorization: Bearer ...'",
         ),
+        ("s3:/KEY:a/b+c@bucket/a.wav?sig=x'y: gone", "s3:/bucket/a.wav: gone"),
+        ("get -ua:pw --password=x -H 'X-Key: y'", "get -ua:... --password=... -H 'X-Key: ...'"),
+        ("http://h:80/ann@home.wav",) * 2,
         ("what?.wav, ann@home, and is http://h up? Yes",) * 2,
     ],
 )

@@ -3,14 +3,15 @@
 import re
 
 # A URL that has been taken for a path has lost one of its slashes.
-_SCHEME = r"(?:\b[a-zA-Z][\w+.-]{1,20}://|\bhttps?:/)"
-_END = r"""(?=[.,:;)]?(?:[\s'"`]|$))"""
-_USER = re.compile(rf"({_SCHEME})[^/\s]*@")
+_SCHEME = r"(?:\b[a-zA-Z][\w+.-]{1,20}://|\b(?:https?|s3a?|gc?s|s?ftps?|az|abfss?):/)"
+_END = r"""(?=['.,:;)]*(?:[\s"`]|$))"""
+# A secret key may have slashes, and a number after the colon is a port.
+_USER = re.compile(rf"({_SCHEME})(?:[^/\s]*|[^/\s:\[]+:(?!\d+/)[^\s@]*)@")
 # The path before the query may have spaces.
-_QUERY = re.compile(rf"""({_SCHEME}[^?\n]*)\?(?=[\w%&=])[^\s'"`]*?{_END}""")
-_IN_COMMAND = re.compile(
-    r"""(authorization: *(?:\w+ +)?|\s(?:-u|--user)[ =]+['"]?[^\s:'"]+:)[^\s'"]+""", re.I
-)
+_QUERY = re.compile(rf"""({_SCHEME}[^?\n]*)\?(?=[\w%&=])[^\s"`]*?{_END}""")
+_HEADER = r"authorization: *(?:\w+ +)?|-(?:key|token): *"
+_FLAG = r"""\s(?:-u *|--user[ =]+)['"]?[^\s:'"]+:|--(?:password|token)[ =]['"]?"""
+_IN_COMMAND = re.compile(rf"""({_HEADER}|{_FLAG})[^\s'"]+""", re.I)
 
 
 def redacted(text: object) -> str:

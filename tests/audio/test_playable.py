@@ -205,3 +205,30 @@ def test_the_limit_on_samples_holds_before_they_are_kept(
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < whole.nbytes / 3
+
+
+@pytest.mark.parametrize(
+    ("format", "codec", "options"),
+    [
+        ("mp3", "libmp3lame", {"write_xing": "0"}),
+        ("adts", "aac", {}),
+        ("wav", "libmp3lame", {}),
+        ("mpegts", "mp2", {}),
+    ],
+)
+def test_frames_without_times_that_were_zeroed_are_missed(clip, format, codec, options):
+    data = bytearray(encoded(format, codec, np.tile(clip, 4), **options))
+    audio.read(bytes(data))
+    third = len(data) // 3
+    data[third : 2 * third] = bytes(third)
+    with pytest.raises(UtteranceError, match="cannot be decoded"):
+        audio.read(bytes(data))
+
+
+@pytest.mark.parametrize("format", ["WAV", "FLAC"])
+def test_a_tag_before_a_plain_file_hides_neither_its_sound_nor_a_cut(clip, format):
+    soundfile.write(stream := io.BytesIO(), clip, RATE, format=format)
+    tag, data = b"ID3\3\0\0\0\0\0\x10" + bytes(16), stream.getvalue()
+    np.testing.assert_array_equal(audio.read(tag + data)[0], audio.read(data)[0])
+    with pytest.raises(UtteranceError):
+        audio.read(tag + data[: len(data) // 2])

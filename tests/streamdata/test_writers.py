@@ -126,3 +126,8 @@ sd.TarWriter("dropped.tgz").write({"__key__": "d", "txt": "hi"})
     said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert said.split() == ["0.tar", "1.tar"]
     assert keys_of(sd.WebDataset(sorted(tmp_path.iterdir()))) == list("abcd")
+    crashing = code.replace('"abc"', '"xyz"').replace(
+        'sd.TarWriter("dropped.tgz")', "1 / 0; shards"
+    )
+    subprocess.run([sys.executable, "-c", crashing], cwd=tmp_path, capture_output=True)
+    assert keys_of(sd.WebDataset(sorted(tmp_path.iterdir()))) == list("xycd")

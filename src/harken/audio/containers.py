@@ -1,6 +1,5 @@
 """Compressed sound and the sound of videos, through PyAV, on the recording's own timeline."""
 
-import math
 from collections.abc import Iterator
 from itertools import chain, groupby
 from typing import Any, BinaryIO
@@ -9,6 +8,7 @@ import av
 import numpy as np
 
 from harken.audio import headers
+from harken.audio.packets import Packets, packets_with_losses
 from harken.audio.recording import Blocks, check_track, damaged, nameless, not_audio
 from harken.errors import UtteranceError
 
@@ -20,7 +20,6 @@ _FORMATS = (
 _SUFFIXES = {("mp3", "mp3"): "mp3", ("ogg", "vorbis"): "ogg", ("ogg", "opus"): "opus"}
 _OPUS_RATES = 8000, 12000, 16000, 24000, 48000
 _BLOCK_FRAMES = 2**16
-_MOST_HEADER_BYTES, _MOST_TRAILING_SHARE = 512, 0.01  # of what holds no sound in a sound file
 _FAULTS = av.FFmpegError, OSError, ValueError
 _SLACK_SECONDS = {"mp3": 0.3, "mov": 1, "caf": 0.25}
 # A player passes over a bad packet. With more than this lost, too many words would be.
@@ -53,7 +52,7 @@ def open_container(stream: BinaryIO, data: Any, name: str, track: int | None) ->
     )
     suffix = _SUFFIXES.get((format, sound.codec_context.codec.canonical_name)) if is_alone else None
     rate, least = _rate(sound), (seconds or 0) - _SLACK_SECONDS.get(format, 0)
-    blocks = _blocks(container, sound, rate, least, name)
+    blocks = _blocks(container, packets_with_losses(container, sound, data), rate, least, name)
     return Blocks(name, rate, sound.codec_context.channels, suffix, seconds, blocks)
 
 
@@ -88,13 +87,13 @@ def _rate(track: Any) -> int:
 
 
 def _blocks(
-    container: Any, track: Any, rate: int, least_seconds: float, name: str
+    container: Any, packets: Packets, rate: int, least_seconds: float, name: str
 ) -> Iterator[np.ndarray]:
     count = 0
     try:
         with container:
             start = (container.start_time or 0) / av.time_base
-            for each in _converted(_with_silence(_frames(container, track, name), start), rate):
+            for each in _converted(_with_silence(_frames(packets, name), start), rate):
                 count += each.samples
                 yield each.to_ndarray().reshape(each.samples, -1)
     except UtteranceError:
@@ -109,35 +108,10 @@ def _blocks(
         raise damaged(name, f"it is cut short, at {count / rate:.2f} s")
 
 
-def _packets(container: Any, track: Any) -> Iterator[tuple[Any, float]]:
-    """Each with the seconds before it that FFmpeg has passed over as rubbish without a word.
-
-    Those are a gap in time where bytes are missing too. A gap that was recorded as such has none.
-    """
-    if not container.format.name.startswith(("matroska", "ogg")):
-        yield from ((packet, 0) for packet in container.demux(track))
-        return
-    place, size, has_skipped, ends = math.inf, 0, False, dict[int, float]()
-    for packet in container.demux():
-        if packet.pos is not None and packet.pos != place:  # a page's packets share one place
-            has_skipped = packet.pos - place - size > _MOST_HEADER_BYTES
-            place, size = packet.pos, 0
-        size, gap = size + packet.size, 0.0
-        if not packet.size and packet.pts is None:  # the end: early, if nothing follows the rubbish
-            has_skipped = container.size - place - size > _MOST_TRAILING_SHARE * container.size
-            gap = (container.duration or 0) / av.time_base - max(ends.values(), default=0)
-        elif packet.pts is not None:
-            time = float(packet.pts * packet.time_base)
-            gap = time - ends.get(packet.stream.index, time)
-            ends[packet.stream.index] = time + float((packet.duration or 0) * packet.time_base)
-        if packet.stream.index == track.index:
-            yield packet, max(gap, 0) * has_skipped
-
-
-def _frames(container: Any, track: Any, name: str) -> Iterator[Any]:
+def _frames(packets: Packets, name: str) -> Iterator[Any]:
     """Those of the packets that can be decoded."""
     kept, lost, seconds, fault = 0.0, 0.0, 0.0, None
-    for packet, skipped in _packets(container, track):
+    for packet, skipped in packets:
         lost += skipped
         try:
             frames = packet.decode()

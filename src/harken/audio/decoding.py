@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from harken.audio.headers import id3_size
 from harken.audio.plain import BLOCK_SAMPLES, open_plain
 from harken.audio.recording import Blocks, Recording, check_track, damaged
 from harken.audio.wav import WavLayout, wav_layout, with_true_size
@@ -79,6 +80,8 @@ def _within_limit(count: int, name: str) -> int:
 
 def open_blocks(stream: BinaryIO, data: Any, name: str, track: int | None = None) -> Blocks:
     """`data` is the same file as bytes or mapped, of which only the headers are read."""
+    if (tag := id3_size(data)) and data[tag : tag + 4] in (b"RIFF", b"fLaC"):
+        return open_blocks(io.BytesIO(bare := data[tag:]), bare, name, track)._replace(suffix=None)
     found = None
     if (layout := wav_layout(data, name)) and layout.is_pcm16:
         seconds = layout.size / (2 * layout.channels) / _checked(layout.rate, name)

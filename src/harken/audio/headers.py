@@ -35,11 +35,15 @@ def _ends_with_a_page(data: Any) -> bool:
     return bool(end == len(data) or (end < len(data) and data[at + 5] & _LAST_OGG_PAGE))
 
 
+def id3_size(data: Any) -> int:
+    """Of a tag at the start; 0 if there is none."""
+    size = sum(byte << 7 * place for place, byte in enumerate(data[6:10][::-1]))
+    return 10 + size if data[:3] == b"ID3" else 0
+
+
 def mp3_frames(data: Any) -> int:
     """The number that the first frame, after any ID3 tag, states; 0 if it states none."""
-    at = 0
-    if data[:3] == b"ID3":
-        at = 10 + sum(byte << 7 * place for place, byte in enumerate(data[6:10][::-1]))
+    at = id3_size(data)
     if not (found := re.search(rb"(?:Xing|Info)\0\0\0(.)(....)", data[at : at + 50], re.DOTALL)):
         return 0
     return int.from_bytes(found[2]) if found[1][0] & 1 else 0

@@ -14,6 +14,7 @@ BLOCK_SAMPLES = 2**20
 _MARKS = b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b".snd", b"dns.", b"caff", b"fLaC", b"NIST"
 _SIXTEEN_BITS_OR_FEWER = {"PCM_16", "PCM_S8", "PCM_U8", "ULAW", "ALAW"}
 _PLAIN = _SIXTEEN_BITS_OR_FEWER | {"PCM_24", "PCM_32", "FLOAT", "DOUBLE"}
+_PLAIN |= {f"NMS_ADPCM_{rate}" for rate in (16, 24, 32)}  # which FFmpeg lacks
 _SUFFIX_OF_FORMAT = {"WAV": "wav", "FLAC": "flac"}
 _UNKNOWN_LENGTH = 2**62
 

@@ -8,7 +8,7 @@ from harken.errors import UtteranceError
 # Programs that write to a pipe cannot know the length, and put 0 or about 2 or 4 GiB.
 _LEAST_PLACEHOLDER = 0x7FFF0000
 _PCM, _EXTENSIBLE = 1, 0xFFFE
-_PLAIN = _PCM, 3, 6, 7  # with floats, A-law and mu-law
+_PLAIN = _PCM, 3, 6, 7, 0x38  # with floats, A-law, mu-law and NMS ADPCM
 
 
 class WavLayout(NamedTuple):

@@ -55,6 +55,7 @@ class TranscriptFiles:
     ) -> None:
         self._suffix, self._per_channel = suffix, per_channel
         self._settings, self._outputs = settings, outputs
+        self._ids = ids_of(names) if suffix == ".ctm" else {}  # which may change with the others
         owners: dict[Path, Path] = {}
         for path, name in names.items():
             stem = out / name.with_suffix("")
@@ -71,7 +72,8 @@ class TranscriptFiles:
     def _origin(self, path: Path) -> str:
         """What comes from a pipe is never the same again."""
         try:
-            return f"{self._settings} {files.checksum(path) if path.is_file() else uuid.uuid4()}"
+            content = files.checksum(path) if path.is_file() else uuid.uuid4()
+            return f"{self._settings}{self._ids.get(path, '')} {content}"
         except DataError:  # which transcribing it will report
             return ""
 
@@ -83,6 +85,7 @@ class TranscriptFiles:
             if origin and origin == self._origin(path):
                 continue
             if origin:
+                self._outputs.check(self._target(path, 0))  # or --overwrite would be no remedy
                 raise DataError(
                     f"{self._target(path, 0)} is of another model, other settings or another "
                     "recording. Choose another --out, or pass --overwrite."

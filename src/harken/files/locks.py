@@ -14,7 +14,17 @@ LOCK_WAIT_SECONDS = 8
 _LOCK_FILE, _HELD_FILE, _WORK = ".lock", ".lock-held", ".harken-work"
 
 
+def check_spelling(output: Path) -> None:
+    """Making the missing folder would turn such a name into that of something that exists."""
+    for folder in (output, *output.parents):
+        if folder.name == ".." and not folder.parent.is_dir():
+            raise DataError(
+                f"{output} leads through {folder.parent}, which is no folder. Correct it."
+            )
+
+
 def _check_folder(folder: Path) -> None:
+    check_spelling(folder)
     if folder.exists() and not folder.is_dir():
         raise DataError(f"{folder} is a file. Choose another name for the folder.")
 

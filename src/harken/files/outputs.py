@@ -15,7 +15,7 @@ from pathlib import Path
 from harken.errors import DataError
 from harken.files import writing
 from harken.files.ledger import Ledger, Record
-from harken.files.locks import work_folder
+from harken.files.locks import check_spelling, work_folder
 from harken.files.writing import checksum, files_below, is_stream, real
 
 Location = str | os.PathLike[str]
@@ -24,7 +24,7 @@ _STAGED, _FINISHED = "staged", "finished"
 
 def _identity(path: Location) -> tuple[int, int] | None:
     try:
-        status = Path(path).stat()
+        status = real(path).stat()  # which finds a file behind `missing/..`, as writing does
     except (OSError, ValueError):
         return None
     return status.st_dev, status.st_ino
@@ -51,6 +51,7 @@ class Outputs(contextlib.ExitStack):
     def file(self, path: Path) -> Path | None:
         """Lock and claim a file that the user named. Gives its work folder, unless it is a pipe."""
         self._check_not_read(path)
+        check_spelling(path)
         if is_stream(path):
             return None
         work = self.lock(path, is_folder=False)
@@ -59,6 +60,7 @@ class Outputs(contextlib.ExitStack):
 
     def folder(self, path: Path, names: Iterable[str] = ()) -> Path:
         """Lock a folder, and claim these files in it. Gives its work folder."""
+        check_spelling(path)
         work = self.lock(path, is_folder=True)
         if (work / _FINISHED).exists():  # a run was killed while it moved its results in
             for left in files_below(work / _FINISHED):
@@ -104,9 +106,10 @@ class Outputs(contextlib.ExitStack):
     def check(self, path: Path, may_be_empty: bool = False) -> None:
         """Raise unless the command may write this file."""
         self._check_not_read(path)
-        if not path.exists() or is_stream(path):
+        if not (there := real(path)).exists() or is_stream(path):
             return
-        if not (self.is_own(path) or (may_be_empty and path.is_file() and not path.stat().st_size)):
+        is_empty = there.is_file() and not there.stat().st_size
+        if not (self.is_own(there) or (may_be_empty and is_empty)):
             raise DataError(
                 f"{path} exists already, and it is not as `harken {self._command}` wrote it, so it "
                 "is never replaced. Move it away, or choose another name for the output."
@@ -124,7 +127,7 @@ class Outputs(contextlib.ExitStack):
     def _records(self, path: Path) -> list[Record]:
         target = real(path)
         records = self._ledger(target.parent).records(target.name, self._command)
-        return records if path.is_file() else []
+        return records if target.is_file() else []
 
     def is_own(self, path: Path) -> bool:
         """Whether this command wrote the file, nobody has changed it, and it is no input."""
@@ -135,7 +138,7 @@ class Outputs(contextlib.ExitStack):
         """What this command made the file from, even if a person has corrected it since."""
         if not (records := self._records(path)):
             return None
-        found = checksum(path)
+        found = checksum(real(path))
         return ([each for each in records if each.checksum == found] or records)[-1].origin
 
     @contextlib.contextmanager

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from harken import files
 from harken.collate import collate_frames
 from harken.errors import ConfigError, DataError
+from harken.models import products
 from harken.models.folder import ModelSpec, open_tensors
 from harken.models.memory import check_room, naming_shortage
 from harken.models.parts import Part
@@ -174,6 +175,7 @@ def load_network(spec: ModelSpec, device: str | torch.device | None) -> Network:
     check_room(spec.weights_file)
     with naming_shortage("load the model"):
         network: Network = kind.load(spec)
+        products.use_for(network)
         return network.to(target).eval()
 
 

@@ -5,6 +5,7 @@ import functools
 import gzip
 import io
 import os
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, Self
@@ -47,22 +48,31 @@ def _with_encoded_audio(sample: Sample) -> Sample:
     return sample
 
 
-def _close_in(process: int, opened: contextlib.ExitStack) -> None:
-    if os.getpid() == process:  # and not in a forked copy
-        opened.close()
+def _last_crash() -> BaseException | None:
+    return vars(sys).get("last_value")
+
+
+def _close_in(
+    process: int, earlier_crash: BaseException | None, opened: contextlib.ExitStack
+) -> None:
+    if os.getpid() != process:  # a forked copy
+        return
+    if (crash := _last_crash()) and crash is not earlier_crash:
+        opened.__exit__(type(crash), crash, None)
+    opened.close()
 
 
 class _Closing:
     """A context manager that closes on success and leaves no output on failure.
 
-    One that is never closed is closed when it is dropped, or when the program ends.
+    One that is never closed is closed when it is dropped, or when the program ends well.
     """
 
     _writer: Any
 
     def __init__(self) -> None:
         self._open = contextlib.ExitStack()
-        weakref.finalize(self, _close_in, os.getpid(), self._open)
+        weakref.finalize(self, _close_in, os.getpid(), _last_crash(), self._open)
 
     def close(self) -> None:
         self._writer = None

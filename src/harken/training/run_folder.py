@@ -78,7 +78,11 @@ class RunFolder:
         for key, value in recipe.requested().items():
             may_change = key.startswith(_MAY_CHANGE)
             stays_chosen = key in recipe.automatic and (may_change or key in record["automatic"])
-            if value == before.get(key) or stays_chosen or key == "data.duplicates":
+            if (
+                value == before.get(key)
+                or stays_chosen
+                or (key, value) == ("data.duplicates", "refuse")
+            ):
                 continue
             if not may_change:
                 raise ConfigError(

@@ -6,12 +6,11 @@ from typing import Any, ClassVar, NamedTuple, cast
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from harken.errors import ConfigError, DataError
 from harken.foreign.hub import read_json
 from harken.losses import smoothed_cross_entropy
-from harken.models import hub
+from harken.models import hub, products
 from harken.models.folder import ModelSpec
 from harken.models.layers.attention import KeysAndValues
 from harken.models.layers.decoder import Source, teacher_forcing
@@ -68,7 +67,7 @@ class WhisperNetwork(Network):
     def text_logits(self, hidden: Tensor) -> Tensor:
         """(..., width) to the hub's tokens of text and, last, its end."""
         count = self.end_id - OWN_TOKENS + 1
-        return functional.linear(hidden, self.model.decoder.embed_tokens.weight[:count])
+        return products.linear(hidden, self.model.decoder.embed_tokens.weight[:count])
 
     def prompts(self, source: Source, language: str | None) -> Tensor:
         """(batch, length). Without a language, each utterance has the one that it sounds like."""
