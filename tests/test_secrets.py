@@ -92,7 +92,7 @@ def test_a_library_that_logs_its_tries_logs_no_signature(server, caplog, monkeyp
 
 
 def test_a_mistyped_path_is_missing_and_never_a_hub_id(harken_cli, tones, tmp_path, monkeypatch):
-    monkeypatch.setattr(hub_download, "download", lambda id: pytest.fail(f"{id} was sent"))
+    monkeypatch.setattr(hub_download, "download", lambda id, _: pytest.fail(f"{id} was sent"))
     (tmp_path / "acme-calls/spring").mkdir(parents=True)
     (tmp_path / "here/patients/march").mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "here")

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import harken
-from harken.corpus import Tally
-from harken.evaluation.inputs import inputs_of, read_groups
+from harken.evaluation.inputs import in_corpus_order, in_decoding_order, items_of, transcribe_items
 from tests.tones import read_manifest
 
 VERSIONS = sorted(Path(__file__).parent.glob("stored/*"))
@@ -27,8 +26,9 @@ def results_of(model, lm=None):
     options = harken.DecodeOptions(**{"lm": lm, "alpha": 4, "beta": 6} if lm else {})
     recognizer = harken.load(model, "cpu", options)
     corpus = model.parents[1] / ("features" if model.name == "u2_kaldi" else "corpus")
-    (group,) = read_groups(recognizer, corpus, Tally(), False)
-    found = recognizer.transcribe_features(*inputs_of(group)[:2], timed=True)
+    items = in_decoding_order(items_of(recognizer, corpus, False), by_speaker=True)
+    results = in_corpus_order(transcribe_items(recognizer, items, timed=True))
+    found = [each.transcripts[0] for each in results]
     numbers = [
         round(number, 4) for each in found for word in each.words or () for number in word[1:]
     ]

@@ -221,8 +221,9 @@ def test_frames_without_times_that_were_zeroed_are_missed(clip, format, codec, o
     audio.read(bytes(data))
     third = len(data) // 3
     data[third : 2 * third] = bytes(third)
-    with pytest.raises(UtteranceError, match="cannot be decoded"):
+    with pytest.raises(UtteranceError) as error:
         audio.read(bytes(data))
+    assert error.value.reason == "damaged audio"
 
 
 @pytest.mark.parametrize("format", ["WAV", "FLAC"])

@@ -112,6 +112,6 @@ def test_the_decoding_graph_has_the_same_sounds_and_times_the_words():
     (best,) = graph_search(
         FrameScores(scores, np.array([len(said)])), DecodeOptions(), DecodingContext(graph=graph)
     )
-    assert [graph.words[id] for id in best.ranking[0].tokens] == ["z", "x", "y"]
-    assert best.ranking[0].score > -30
-    assert best.spans == [(2, 7), (7, 11), (15, 18)]
+    assert [graph.words[id] for id in best.tokens] == ["z", "x", "y"]
+    assert best.score > -30
+    assert list(zip(*best.alignment[:2], strict=True)) == [(2, 7), (7, 11), (15, 18)]

@@ -28,7 +28,7 @@ def lm(tmp_path):
 def search(graph, scores):
     batch = FrameScores(scores[None].astype(np.float32), np.array([len(scores)]))
     (best,) = graph_search(batch, WIDE, DecodingContext(graph=graph))
-    return " ".join(graph.words[id] for id in best.ranking[0].tokens), best
+    return " ".join(graph.words[id] for id in best.tokens), best
 
 
 def certain(frames):
@@ -56,9 +56,7 @@ def test_the_best_path_equals_brute_force(seed, lm):
         letters = "".join(spellings[token] for token, _ in itertools.groupby(path))
         for words in readings(letters.removeprefix(" "), model.real_words):
             best = max(best, scores[range(6), path].sum() + model.log_prob(words))
-    assert search(ctc.ctc_graph(TOKENIZER, lm), scores)[1].ranking[0].score == pytest.approx(
-        best, abs=0.02
-    )
+    assert search(ctc.ctc_graph(TOKENIZER, lm), scores)[1].score == pytest.approx(best, abs=0.02)
 
 
 @pytest.mark.parametrize("order", [1, 2, 3, 5])
@@ -84,7 +82,10 @@ def test_the_grammar_gives_the_models_scores(order):
 def test_words_get_their_frames_in_both_topologies(limit, lm, monkeypatch):
     monkeypatch.setattr(ctc, "MOST_EXACT_LABELS", limit)
     text, best = search(ctc.ctc_graph(TOKENIZER, lm), certain("__aa_a _b__ ab_"))
-    assert (text, best.spans) == ("aa b ab", [(2, 6), (8, 9), (12, 14)])
+    assert (text, list(zip(*best.alignment[:2], strict=True))) == (
+        "aa b ab",
+        [(2, 6), (8, 9), (12, 14)],
+    )
 
 
 def test_a_lexicon_may_spell_otherwise_and_the_model_tells_homophones_apart(tmp_path):

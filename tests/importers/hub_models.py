@@ -69,3 +69,40 @@ def write_whisper(folder, spread=0.3, banned=250):
     model.save_pretrained(folder, max_shard_size="60KB")
     pieces.save(str(folder / "tokenizer.json"))
     return folder
+
+
+def write_parakeet(folder, kind="tdt"):
+    """As the published ones: the transducer has no biases, and the CTC model scales its input."""
+    pieces = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>"))
+    pieces.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    pieces.decoder = tokenizers.decoders.Metaspace()
+    learner = tokenizers.trainers.BpeTrainer(special_tokens=["<unk>"], show_progress=False)
+    pieces.train_from_iterator(["do re mi fa"] * 3, learner)
+    pieces.add_special_tokens(["<pad>"])
+    blank, is_tdt = pieces.token_to_id("<pad>"), kind == "tdt"
+    encoder = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    encoder |= {"intermediate_size": 48, "subsampling_conv_channels": 4, "num_mel_bins": 32}
+    encoder |= dict.fromkeys(["attention_bias", "convolution_bias", "scale_input"], not is_tdt)
+    shared = {"encoder_config": encoder, "vocab_size": blank + 1, "pad_token_id": blank}
+    if is_tdt:
+        config = transformers.ParakeetTDTConfig(
+            **shared, blank_token_id=blank, decoder_hidden_size=16
+        )
+        model = transformers.ParakeetForTDT(config)
+        model.generation_config = transformers.GenerationConfig(
+            decoder_start_token_id=blank,
+            pad_token_id=blank,
+            suppress_tokens=list(range(blank + 1, blank + 6)),
+        )
+    else:
+        model = transformers.ParakeetForCTC(transformers.ParakeetCTCConfig(**shared))
+    torch.manual_seed(0)
+    for name, values in model.state_dict().items():
+        if name.endswith("running_var") or ("norm" in name and name.endswith("weight")):
+            values.uniform_(0.5, 1.5)
+        elif values.is_floating_point():
+            values.normal_(0, 0.1 if values.dim() == 1 else 1.5 * values[0].numel() ** -0.5)
+    model.save_pretrained(folder)
+    transformers.ParakeetFeatureExtractor(32).save_pretrained(folder)
+    pieces.save(str(folder / "tokenizer.json"))
+    return folder

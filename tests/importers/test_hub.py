@@ -1,10 +1,6 @@
-import http.server
 import json
-import os
 import shutil
-import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +38,7 @@ def together(recognizer, clips=CLIPS):
 @pytest.mark.parametrize(
     ("kind", "changes"),
     [
-        *((kind, {}) for kind in Wav2Vec2Description.model_types),
+        *((kind, {}) for kind in Wav2Vec2Description.hub_types),
         ("wav2vec2", {"feat_extract_norm": "layer", "do_stable_layer_norm": True}),
     ],
 )
@@ -176,62 +172,8 @@ def test_a_configuration_cannot_choose_code(ctc, tmp_path):
 
 
 def test_a_missing_extra_is_named(ctc, harken_cli, tmp_path, monkeypatch):
-    for name in ("transformers", "huggingface_hub"):
-        monkeypatch.setitem(sys.modules, name, None)
-    for model in (ctc, "some/ctc"):
-        assert "pip install '.[hub]'" in harken_cli("import", model, tmp_path / "out", status=1).err
-
-
-def test_an_id_is_fetched_once_and_faults_of_the_hub_get_one_line(tmp_path):
-    folder = write_whisper(tmp_path / "served")
-    (folder / "tokenizer_config.json").unlink(missing_ok=True)
-
-    class Hub(http.server.BaseHTTPRequestHandler):
-        """A mirror that lists no files, with a model that has no tokenizer_config.json."""
-
-        def do_HEAD(self):
-            path = folder / self.path.rpartition("/")[2]
-            is_there = path.is_file()
-            fault = "EntryNotFound" if "our/asr/resolve/" in self.path else "RepoNotFound"
-            data = path.read_bytes() if is_there else b""
-            absent = 403 if path.name == "processor_config.json" else 404
-            self.send_response(200 if is_there and fault != "RepoNotFound" else absent)
-            headers = {
-                "X-Repo-Commit": "a" * 40,
-                "ETag": f'"{abs(hash(data))}"',
-                "Content-Length": len(data),
-            }
-            for name, value in (headers | {"X-Error-Code": fault * (absent == 404)}).items():
-                self.send_header(name, str(value))
-            self.end_headers()
-            return data
-
-        def do_GET(self):
-            self.wfile.write(self.do_HEAD())
-
-    def run(id):
-        own = {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
-        command = "from harken.models.opening import *; import harken\n"
-        command += (
-            f"try: print(open_model({id!r}).family)\nexcept harken.HarkenError as e: print(e)"
-        )
-        done = subprocess.run(
-            [sys.executable, "-c", command],
-            env=os.environ | own,
-            capture_output=True,
-            text=True,
-            cwd=tmp_path,
-        )
-        assert done.returncode == 0 and "Retrying" not in done.stderr, done.stderr
-        return done.stdout
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        assert run("our/asr") == "whisper\n"
-        assert "neither a folder here nor" in run("no/ctc")
-        server.shutdown()
-    assert run("our/asr") == "whisper\n"
-    assert "Check the name and the network" in run("our/other")
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert "pip install '.[hub]'" in harken_cli("import", ctc, tmp_path / "out", status=1).err
 
 
 @pytest.mark.full

@@ -9,7 +9,7 @@ import pytest
 import harken
 from harken.errors import ConfigError
 from harken.export import onnx_files
-from harken.models.description import FAMILIES
+from harken.models.registry import FAMILIES
 from tests.importers import experiment, hub_models
 from tests.models.untrained import write_untrained
 from tests.tones import say
@@ -18,6 +18,7 @@ PAGE = (Path(__file__).parents[2] / "docs/using.md").read_text()
 ROWS = re.findall(r"^\| `(\w+)`(?: with `(.*)`)? \| ((?:(?:yes|no) \| ?){4})$", PAGE, re.MULTILINE)
 FOREIGN = {
     "kaldi": lambda folder: experiment.write(folder, {}),
+    "parakeet": hub_models.write_parakeet,
     "wav2vec2": hub_models.write_ctc,
     "whisper": hub_models.write_whisper,
 }

@@ -154,7 +154,7 @@ def test_without_a_final_state_the_best_partial_path_is_given(frames, words, is_
     graph = graph_of(Fst.from_arcs(0, [np.inf, np.inf, 0], [0, 1], [1, 1], [1, 2], [0, 0], [1, 2]))
     batch = FrameScores(np.zeros((1, frames, 4), np.float32), np.array([frames]))
     (best,) = graph_search(batch, WIDE, DecodingContext(graph=graph))
-    assert (best.ranking[0].tokens, best.is_complete) == (words, is_complete)
+    assert (best.tokens, best.is_complete) == (words, is_complete)
 
 
 def test_a_phrase_earns_its_bonus_only_when_whole():
@@ -162,7 +162,7 @@ def test_a_phrase_earns_its_bonus_only_when_whole():
     scores = np.array([[[-1, -9, 0, -9], [-9, -9, 0, -9], [-1, -9, 0, -9], [-9, -1, 0, -9]]], "f4")
     context = DecodingContext(graph=graph_of(loop), phrases={(1, 2): 5})
     (best,) = graph_search(FrameScores(scores, np.array([4])), DecodeOptions(), context)
-    assert best.ranking == [((3, 3, 1, 2), 3)]
+    assert [each[:2] for each in best.alternatives] == [((3, 3, 1, 2), 3)]
 
 
 @pytest.mark.parametrize(("phrases", "word"), [({(1, 2): 16}, 3), ({(3,): -2}, 1), ({(1,): 2}, 1)])
@@ -172,7 +172,7 @@ def test_one_word_has_its_weight_and_half_a_phrase_none(phrases, word):
     (best,) = graph_search(
         batch, DecodeOptions(), DecodingContext(graph=graph_of(loop), phrases=phrases)
     )
-    assert best.ranking[0].tokens == (word,) * 40
+    assert best.tokens == (word,) * 40
 
 
 def test_every_form_of_file_gives_the_same_graph(tmp_path):

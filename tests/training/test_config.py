@@ -9,15 +9,15 @@ from harken.training.recipe_files import presets
 @pytest.mark.parametrize("name", sorted(presets().keys() - {"finetune"}))
 def test_every_preset_is_valid_and_has_a_trainer_and_a_tester(name):
     family = Recipe.load(name).config.family
-    trainer = tasks.dynamic_import_trainer(family)
-    assert family == "lm" or issubclass(tasks.dynamic_import_tester(family), trainer)
+    assert issubclass(tasks.dynamic_import_trainer(family), tasks.Trainer)
+    assert family == "lm" or issubclass(tasks.dynamic_import_tester(family), tasks.Tester)
 
 
 def test_the_registry_refuses_what_is_not_there_or_not_a_tester():
     with pytest.raises(ValueError, match="'u2'"):
         tasks.dynamic_import_trainer("u3")
     with pytest.raises(ValueError, match="does not derive"):
-        tasks.dynamic_import_tester("harken.tasks.families:U2Trainer")
+        tasks.dynamic_import_tester("harken.tasks:Trainer")
 
 
 def test_overrides_lie_over_the_file_and_the_file_over_its_preset(tmp_path):

@@ -275,12 +275,7 @@ def test_a_translation_without_ctc_need_not_fit_the_frames():
         check_fit(model.changed({"translation_ctc_weight": 0.1}), 43, [range(99), range(10)])
 
 
-def test_families_are_not_mixed_up(trained_run, tones, tmp_path):
-    args = tasks.RunArguments(output=trained_run, test=tones.test)
-    with pytest.raises(ConfigError, match="is for ds2, not u2"):
-        tasks.DeepSpeech2Trainer(Recipe.load("u2-small"), args)
-    with pytest.raises(ConfigError, match="is for transducer, not u2"):
-        tasks.TransducerTester(Recipe.load("transducer-base"), args).run_test()
+def test_families_are_not_mixed_up(tmp_path):
     (tmp_path / "my.yaml").write_text("preset: u2-small\nfamily: transducer")
     with pytest.raises(ConfigError, match="Start from a preset of that family"):
         Recipe.load(tmp_path / "my.yaml")

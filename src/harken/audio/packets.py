@@ -10,6 +10,7 @@ import av
 Packets = Iterator[tuple[Any, float]]
 _MOST_HEADER_BYTES, _MOST_TRAILING_SHARE = 512, 0.01  # of what holds no sound in a sound file
 _MOST_FRAME_BYTES = {"mp2": 2881, "mp3": 2881, "ac3": 3840, "aac": 8191}
+_ONE_PACKET_SECONDS = 1  # of a broadcast: all the frames that were sent with it go too
 _TAG = re.compile(rb"ID3[\2-\4]\0|APETAGEX|LYRICSBEGIN")
 
 
@@ -55,7 +56,9 @@ def _of_a_broadcast(container: Any, track: Any) -> Packets:
             gap, reached = time - (time if reached is None else reached), time + _seconds(packet)
             step = packet.pos - place if packet.pos is not None and place is not None else 0
             if gap > _seconds(packet):
-                lost = gap * bool(bytes_ and step * seconds > gap * bytes_ / 2)
+                lost = max(0, gap - _ONE_PACKET_SECONDS) * bool(
+                    bytes_ and step * seconds > gap * bytes_ / 2
+                )
             else:
                 bytes_, seconds = bytes_ + step, seconds + _seconds(packet)
             place = place if packet.pos is None else packet.pos

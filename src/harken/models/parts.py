@@ -70,7 +70,8 @@ def encoder_parts(network: Any, examples: Examples, takes_chunks: bool = True) -
     description = examples.spec.description
 
     def encode(features: Tensor, lengths: Tensor, *limits: Tensor) -> Any:
-        return network.encoder(features, lengths, *limits * takes_chunks)
+        frames, counts = network.encoder(features, lengths, *limits * takes_chunks)
+        return frames, counts.clone()  # an input that is passed on would take the output's name
 
     module, outputs = Calling(network.encoder, encode), ["frames", "frame_counts"]
     yield Part(names.ENCODER, module, examples.utterances, FEATURE_AXES, outputs)

@@ -11,6 +11,7 @@ from harken.recognizer.aligning import Alignment
 from harken.recognizer.transcript import Word
 from harken.text import Tokenizer, clean
 from harken.text.normalisation import normalized
+from harken.text.scoring import align
 from harken.text.scripts import split_words
 
 _SHORTEST_WORD_SECONDS = 0.04
@@ -25,16 +26,17 @@ def align_words(
 ) -> Alignment:
     """Words that differ share out the time of what was heard in their place, or of the gap."""
     words = _words_of(text)
+    heard = [word for word in heard if _plain(word.text)]
     said, found = list(map(_plain, words)), [_plain(word.text) for word in heard]
     timed: list[Word] = []
-    for tag, start, end, first, last in Levenshtein.opcodes(said, found).as_list():
-        if tag == "equal":
-            pairs = zip(words[start:end], heard[first:last], strict=True)
-            timed += [other._replace(text=word) for word, other in pairs]
-        else:
-            timed += [Word(word, np.nan, np.nan, 0) for word in words[start:end]]
-    matched = {(word.start, word.end) for word in timed}
-    unmatched = [word for word in heard if (word.start, word.end) not in matched]
+    unmatched, own, others = [], iter(words), iter(heard)
+    for one, other in align(said, found):
+        word, match = one and next(own), next(others) if other else None
+        if match and one == other:
+            timed.append(match._replace(text=word))
+            continue
+        timed += [Word(word, np.nan, np.nan, 0)] if word else []
+        unmatched += [match] if match else []
     _fill_gaps(timed, np.array([word[1:3] for word in unmatched]).reshape(-1, 2), duration)
     tokens = (
         token

@@ -24,7 +24,7 @@ class Tester(Task):
 
     @property
     def _translates(self) -> bool:
-        return self.recipe.config.model.targets[0] == "translation"
+        return self.recognizer.spec.description.targets[0] == "translation"
 
     def run_test(self, corpus: str | Path | None = None) -> Evaluation:
         """Decode and score `corpus`, or `args.test`, with the recipe's `decode` settings.
