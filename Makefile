@@ -4,7 +4,12 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-full lint bench
+.PHONY: transcribe demo test test-full lint bench
+
+# Through the environment, so that the name may hold any character.
+transcribe: export HARKEN_AUDIO = $(value AUDIO)
+transcribe: .venv/harken.installed
+	@$(BIN)/harken transcribe -- "$${HARKEN_AUDIO:?Name a recording: make transcribe AUDIO=talk.m4a}"
 
 demo: .venv/harken.installed
 	$(BIN)/harken demo

@@ -13,13 +13,14 @@ import harken
 from harken import collate, features, kaldi, streamdata
 from harken.cli import app
 from harken.cli.train_command import spread_corpora
+from harken.foreign import hub_download
 from harken.kaldi.nnet.options import NnetOptions
 from harken.models.folder import ModelSpec
 from harken.models.network import build_network
 from harken.text import make_tokenizer
 from harken.training.config import Recipe
 from scripts import document_settings
-from tests.importers.hub_models import write_whisper
+from tests.importers.hub_models import write_parakeet, write_whisper
 from tests.kaldi.shapes import MADE
 from tests.tones import TINY, read_manifest, say
 
@@ -72,7 +73,9 @@ def test_the_readme_runs_from_top_to_bottom(tones, harken_cli, tmp_path, monkeyp
     for name, manifest in {"my-data": tones.train, "my-test-data": tones.test}.items():
         shutil.copytree(manifest.parent, name)
     soundfile.write("recording.mp3", say("do fa"), 8000)
+    shutil.copy("recording.mp3", "talk.m4a")
     write_whisper(tmp_path / "openai/whisper-tiny")
+    monkeypatch.setattr(hub_download, "download", lambda *_: write_parakeet(tmp_path / "default"))
     quick = {
         "u2-small": [*TINY, "train.epochs=12"],
         "finetune": ["train.max_steps=1", "data.workers=0"],

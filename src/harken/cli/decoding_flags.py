@@ -37,7 +37,7 @@ _FLAGS = {
         int | None, Option(min=-1, help="Earlier chunks that a frame sees; -1 for all.")
     ],
     "language": Annotated[
-        str | None, Option(metavar="CODE", help="For Whisper, such as en. [default: detected]")
+        str | None, Option(metavar="CODE", help="The speech's, such as en. [default: detected]")
     ],
     "lm": Annotated[
         str | None,
