@@ -132,7 +132,12 @@ def test_partial_paths_are_given_and_counted(tones, harken_cli, tmp_path):
 def test_a_speakers_utterances_stay_together_however_they_are_listed(tones, tmp_path, monkeypatch):
     (experiment.write(tmp_path, {}) / "cmvn_opts").write_text("--norm-means=true")
     recognizer, sizes = harken.load(tmp_path), []
-    monkeypatch.setattr("harken.evaluation.inputs._GROUP", 3)
-    monkeypatch.setattr(recognizer._backend, "adapt", lambda own: sizes.append(len(own)) or own)
+
+    def adapt(features):
+        sizes.append(len(own := list(features)))
+        return iter(own)
+
+    monkeypatch.setattr("harken.recognizer.runner._WINDOW_PIECES", 3)
+    monkeypatch.setattr(recognizer._backend, "adapt", adapt)
     assert harken.evaluation.evaluate(recognizer, tones.train).score.wer == 0
     assert sizes == [10] * 12

@@ -146,6 +146,22 @@ def test_weights_that_do_not_fit_are_named(changes, message, folder, tmp_path):
         harken.load(tmp_path / "own")
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("transcribe a.wav --hotwords nope.txt", "nope.txt does not exist"),
+        ("transcribe a.wav openai/whisper-tiny", "put it before the recordings"),
+        ("transcribe openai/whisper-tiny", "name a recording after it"),
+        ("test nvidia/parakeet-tdt-0.6b-v3 . --language zh", "does not know the language"),
+    ],
+)
+def test_a_slip_costs_no_download(arguments, message, harken_cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delattr("harken.foreign.hub_download.download")
+    soundfile.write("a.wav", CLIPS[0], 16000)
+    assert message in harken_cli(*arguments.split(), status=1).err
+
+
 def test_neither_it_nor_whisper_needs_an_extra(tmp_path):
     soundfile.write(tmp_path / "a.mp3", CLIPS[1], 16000)
     code = """

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from harken.features import FbankOptions
+from harken.features.front_end import Fbank
 from harken.losses import ctc_loss, smoothed_cross_entropy
 from harken.models.folder import ModelSpec
 from harken.models.layers.config import SubsamplingConfig
@@ -36,7 +36,7 @@ def make(encoder="causal", **changes):
         decoder=sizes | {"reverse_blocks": 1, "frame_positions": True},
     ).changed(changes)
     tokenizer = build_tokenizer(count_words(["abcdef"]), "characters")
-    spec = ModelSpec("u2", description, FbankOptions(), tokenizer, DecodeOptions())
+    spec = ModelSpec("u2", description, Fbank(), tokenizer, DecodeOptions())
     network = build_network(spec).eval()
     with torch.no_grad():
         network.encoder.normalisation.mean.fill_(1)

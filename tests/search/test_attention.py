@@ -48,7 +48,7 @@ def test_a_wide_beam_finds_the_likeliest_sequence(seed):
     found = beam_search(TableScorer(seed, range(3)), np.full(3, 10), 40)
     for utterance, hypothesis in enumerate(found):
         score, tokens = max((total(utterance, tokens), tokens) for tokens in every)
-        assert hypothesis == (tokens, pytest.approx(score))
+        assert hypothesis[:2] == (tokens, pytest.approx(score))
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -29,7 +29,7 @@ def test_a_wide_beam_sums_every_alignment(seed):
         tokens = tuple(token for token, _ in itertools.groupby(path) if token)
         exact[tokens] += np.exp(log_probs[range(6), path].sum(dtype=float))
     found = search(log_probs, 200)
-    assert {tokens: np.exp(score) for tokens, score in found} == pytest.approx(exact)
+    assert {each.tokens: np.exp(each.score) for each in found} == pytest.approx(exact)
     assert found[0].tokens == max(exact, key=exact.get)
 
 
@@ -47,9 +47,9 @@ def test_a_narrow_beam_prunes_as_the_textbook_does(seed):
                 grown[(*prefix, token)][1] += (by_blank + by_token * (not repeat)) * frame[token]
         prefixes = dict(sorted(grown.items(), key=lambda item: -item[1].sum())[:beam])
     found = search(log_probs, beam)
-    assert [tokens for tokens, _ in found] == list(prefixes)
+    assert [each.tokens for each in found] == list(prefixes)
     np.testing.assert_allclose(
-        [score for _, score in found], np.log(np.sum([*prefixes.values()], 1))
+        [each.score for each in found], np.log(np.sum([*prefixes.values()], 1))
     )
 
 

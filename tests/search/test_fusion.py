@@ -161,6 +161,14 @@ def test_hotwords_earn_for_whole_words_only_and_may_overlap(units):
     assert text_scores(scorer, [*map(tokenizer.encode, texts)]) == pytest.approx(expected)
 
 
+def test_punctuation_ends_a_word_unless_the_hotword_has_it():
+    earned = {"a cat.": 2, "cat, cat!": 4, '"cat"': 2, "cat's": 0, "u.s. cat": 7, "u.s.a": 0}
+    tokenizer = make_tokenizer(list(earned), "characters")
+    scorer = HotwordScorer({"cat": 2, "u.s.": 5}, tokenizer)
+    found = text_scores(scorer, [*map(tokenizer.encode, earned)])
+    assert found == pytest.approx(list(earned.values()))
+
+
 def test_a_hotword_needs_no_spaces_in_chinese_and_helps_from_its_first_character():
     tokenizer = make_tokenizer(["今天天气很好"], "characters")
     scorer = HotwordScorer({"天气": 4}, tokenizer)

@@ -15,7 +15,7 @@ from harken import corpus, kaldi, tasks
 from harken.cli import main
 from harken.errors import ConfigError, UtteranceError
 from harken.evaluation.translation import score_translations
-from harken.features import FbankOptions
+from harken.features.front_end import Fbank
 from harken.models.description import Sources
 from harken.models.folder import ModelSpec
 from harken.models.network import build_network, read_tensors
@@ -84,7 +84,7 @@ def test_it_learns_and_a_moved_model_gives_the_same(run, corpora, harken_cli, tm
     assert summary["wer"] < 20 and ("bleu" in summary) == (family == "u2_st")
     assert json.loads(harken_cli("inspect", moved, "--json").out)["family"] == family
     kind = tasks.dynamic_import_tester(family)
-    assert issubclass(kind, tasks.dynamic_import_trainer(family))
+    assert issubclass(kind, tasks.Tester)
     args = tasks.RunArguments(output=folder, test=test, result_file=tmp_path / "result.jsonl")
     evaluation = kind(Recipe.load(f"{family}-small"), args).run_test()
     lines = read_manifest(tmp_path / "result.jsonl")
@@ -140,7 +140,7 @@ def test_every_preset_builds_its_network(name, tmp_path):
 def tiny_network(family, *settings):
     config = Recipe.load(f"{family}-small", [*SETTINGS[family], *settings]).config
     torch.manual_seed(0)
-    features, tokenizer = FbankOptions(num_mel_bins=12), make_tokenizer(["a b c"], "words")
+    features, tokenizer = Fbank(num_mel_bins=12), make_tokenizer(["a b c"], "words")
     return build_network(ModelSpec(family, config.model, features, tokenizer, config.decode)).eval()
 
 
@@ -238,7 +238,7 @@ def test_wrong_features_are_named_before_the_first_step(corpora, tones, harken_c
             ),
             ("u2_kaldi", [bare, dev], "its speaker is not in cmvn.scp"),
             ("u2_kaldi", [tones.train, dev], "has no feats.scp"),
-            ("u2", [bare, dev], "Add a wav.scp, or train u2_kaldi"),
+            ("u2", [bare, dev], "Add a wav.scp, or use a model of those"),
         ]
     ):
         command = train_command(family, {family: [*sets, None]}, tmp_path / str(number))

@@ -10,12 +10,12 @@ def split_off_model(arguments: list[str]) -> tuple[str | None, list[str]]:
     from harken.corpus.folders import is_audio, recordings
     from harken.corpus.layouts import is_listed
     from harken.models.folder import is_model
-    from harken.models.opening import hub_id, toolkit_of
+    from harken.models.opening import toolkit_of
     from harken.shards.urls import is_tar, local_path
 
     first, path = arguments[0], Path(arguments[0])
     is_local_model = not is_audio(path) and bool(is_model(path) or toolkit_of(path))
-    if len(arguments) > 1 and (is_local_model or (hub_id(first) and not is_audio(path))):
+    if len(arguments) > 1 and (is_local_model or _is_hub_model(first)):
         model, audio = first, arguments[1:]
     elif path.is_dir() and not (is_listed(first) or any(recordings(path))):
         if is_local_model:
@@ -33,5 +33,15 @@ def split_off_model(arguments: list[str]) -> tuple[str | None, list[str]]:
         what = (
             "recording, folder or model" if len(arguments) > 1 and not model else "file or folder"
         )
-        raise DataError(f"{audio[0]} does not exist. Check the name of that {what}.")
+        hint = " If it is a model, name a recording after it." * _is_hub_model(audio[0])
+        raise DataError(f"{audio[0]} does not exist. Check the name of that {what}.{hint}")
+    if model is None and (id := next(filter(_is_hub_model, audio), None)):
+        raise DataError(f"{id} does not exist. If it is a model, put it before the recordings.")
     return model, audio
+
+
+def _is_hub_model(name: str) -> bool:
+    from harken.corpus.folders import is_audio
+    from harken.models.opening import hub_id
+
+    return bool(hub_id(name)) and not is_audio(Path(name))

@@ -55,14 +55,13 @@ def test(
     """
     from harken import tasks
     from harken.evaluation import report, tuning, write_results
-    from harken.models.opening import open_model
+    from harken.models.opening import open_to_decode
 
     inputs = [corpus, tune, *files_of(decoding)]
     with files.Outputs("test", inputs, overwrite) as outputs:
         if out:
             outputs.folder(out, report.FILES)
-        options, spec = options_of(decoding), open_model(model, allow_commands)
-        spec.description.search(options.over(spec.decode))  # refuses a language model
+        spec = open_to_decode(model, options := options_of(decoding), allow_commands)
         limits = flags.given(
             normalize=normalize, max_skipped=max_skipped, allow_commands=allow_commands
         )

@@ -43,11 +43,12 @@ def _status(error: BaseException) -> int | None:
     return _status(error.__cause__) if error.__cause__ else None
 
 
-def download(id: str, check: Callable[[dict[str, Any]], None]) -> Path:
+def download(id: str, check: Callable[[dict[str, Any]], None], shown: str) -> Path:
     """The model's folder. One that the cache has whole needs no network.
 
     Args:
         check: is given the model's configuration before its weights are fetched.
+        shown: what to call it if the hub cannot be reached.
     """
     import huggingface_hub as library  # slow to load
 
@@ -82,8 +83,8 @@ def download(id: str, check: Callable[[dict[str, Any]], None]) -> Path:
                 f"There is no room for {id}. Free some space, or set HF_HOME."
             ) from None
         raise DataError(
-            f"{id} is no folder here, and could not be fetched from the Hugging Face hub "
-            f"({type(error).__name__}). Check the name and the network, or give a folder."
+            f"{shown} could not be fetched from the Hugging Face hub ({type(error).__name__}). "
+            "Check the network, or give a model's folder."
         ) from None
     return folder
 

@@ -54,9 +54,7 @@ def tokenizer(keys: ConfigConverter, folders: list[Path]) -> Tokenizer:
         for name in ("<sos>", "<eos>")
     )
     if start != end:
-        raise DataError(
-            f"{keys.where}: <sos> and <eos> differ. Harken's U2 has one token for both."
-        )
+        raise DataError(f"{keys.where}: <sos> and <eos> differ. Harken has one token for both.")
     # Older configurations do not say that the tokens are pieces.
     units, pieces = keys.ours["data.units"], None
     if units == "sentencepiece" or any(re.fullmatch("▁.+", token) for token in tokens):

@@ -9,7 +9,10 @@ from harken.errors import DataError
 from harken.foreign import kaldi_layout
 from harken.models import checksums
 from harken.models.folder import CONFIG_FILE, WEIGHTS_FILE, ModelSpec, is_model
+from harken.models.memory import check_room
 from harken.models.opening import Location, fetched, read_foreign, toolkit_of
+
+_COPIES_TO_WRITE = 3.5  # of the weights: safetensors makes the file in memory, twice
 
 
 def import_model(
@@ -36,6 +39,7 @@ def import_model(
     given: dict[str, Any] = {name: Path(each) for name, each in paths.items() if each}
     with files.new_folder(Path(out), "import", [CONFIG_FILE]) as folder:
         spec = _to_import(fetched(source), given | ({"settings": settings} if settings else {}))
+        check_room(spec.weights_file, _COPIES_TO_WRITE)
         network = load_network(spec, "cpu")
         if not spec.foreign:
             spec.description.graph(spec, spec.decode)

@@ -9,6 +9,7 @@ from harken.foreign import hub, hub_download, kaldi_layout, paddle, wenet
 from harken.models import registry
 from harken.models.description import ForeignModel
 from harken.models.folder import CONFIG_FILE, RUN_FILE, ModelSpec, find_model, is_model
+from harken.search import DecodeOptions
 
 Location = str | os.PathLike[str]
 # How each one's models are known, and what else a user may give to help with reading one.
@@ -37,6 +38,25 @@ def open_model(
     return ModelSpec.load(find_model(path), allow_commands, family)
 
 
+def open_to_decode(
+    model: Location | None,
+    options: DecodeOptions | None,
+    allow_commands: bool = False,
+    family: str | None = None,
+) -> ModelSpec:
+    """Options that will not do are refused before the model is downloaded, or else loaded."""
+    options = options or DecodeOptions()
+    if id := hub_id(model):
+        for path in filter(None, (options.lm, options.hotwords, options.lexicon)):
+            if not Path(path).exists():
+                raise DataError(f"{path} does not exist. Check the name of that file.")
+        if options.language and (known := registry.published_languages(id)):
+            registry.check_language(options.language, known)
+    spec = open_model(model, allow_commands, family)
+    spec.description.search(options.over(spec.decode))
+    return spec
+
+
 def hub_id(model: Location | None) -> str | None:
     if model is None:
         return registry.DEFAULT_MODEL
@@ -46,7 +66,8 @@ def hub_id(model: Location | None) -> str | None:
 
 def fetched(model: Location | None) -> Path:
     if id := hub_id(model):
-        return hub_download.download(id, lambda config: _check_hub_config(config, id))
+        shown = id if model else f"The default model, {id}, which is downloaded once,"
+        return hub_download.download(id, lambda config: _check_hub_config(config, id), shown)
     return Path(model or "")
 
 

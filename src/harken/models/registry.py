@@ -76,4 +76,5 @@ def check_language(language: str | None, known: Sequence[str]) -> None:
     others = (id for each in families() for id, own in each.published.items() if language in own)
     if other := next(others, None):
         remedy += f" The model {other} knows it."
-    raise ConfigError(f"The model has no setting for the language {language!r}. {remedy}")
+    fault = "does not know" if known else "has no setting for"
+    raise ConfigError(f"The model {fault} the language {language!r}. {remedy}")

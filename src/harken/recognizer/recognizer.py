@@ -17,8 +17,7 @@ from harken.audio.pauses import cut_at_pauses
 from harken.audio.samples import from_array
 from harken.errors import ConfigError, UtteranceError
 from harken.models.folder import ModelSpec
-from harken.models.opening import hub_id, open_model
-from harken.models.registry import check_language, published_languages
+from harken.models.opening import open_to_decode
 from harken.recognizer.aligning import Alignment, align_scores
 from harken.recognizer.backend import Backend
 from harken.recognizer.decoder import Decoder
@@ -216,14 +215,7 @@ def load(
         family: the `module:Class` of a family from outside the package, which the model may then
             import. `allow_commands` lets it import any.
     """
-    if (
-        options
-        and options.language
-        and (id := hub_id(model))
-        and (known := published_languages(id))
-    ):
-        check_language(options.language, known)  # before it is downloaded
-    return from_spec(open_model(model, allow_commands, family), device, options)
+    return from_spec(open_to_decode(model, options, allow_commands, family), device, options)
 
 
 def from_spec(spec: ModelSpec, device: str | None, options: DecodeOptions | None) -> Recognizer:

@@ -1,6 +1,7 @@
 """A bonus for listed phrases, found among the characters that tokens spell (Aho and Corasick)."""
 
 import functools
+import unicodedata
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,11 +10,15 @@ from harken.text.scripts import is_unspaced
 from harken.text.tokenizer import Tokenizer
 
 
+def _ends_a_word(letter: str) -> bool:
+    return unicodedata.category(letter).startswith("P") and letter not in "'’_"
+
+
 class HotwordScorer:
     """A `TextScorer`. A bonus is lent letter by letter, and taken back if the phrase breaks off.
 
-    A phrase matches whole words only, except in scripts that have no spaces. A state is the
-    longest end of the text that starts a phrase.
+    A phrase matches whole words only, except in scripts that have no spaces. Punctuation
+    ends a word too. A state is the longest end of the text that starts a phrase.
     """
 
     def __init__(self, bonuses: Mapping[str, float], tokenizer: Tokenizer) -> None:
@@ -32,6 +37,8 @@ class HotwordScorer:
     def _walk(self, state: str, token: int) -> tuple[float, str]:
         gain, is_end = -self._loan(state), token == self.end_id
         for letter in " " if is_end else self._spellings[token]:
+            if _ends_a_word(letter) and not self._goes_on(state + letter):
+                letter = " "
             if letter == " " == state[-1:]:
                 continue
             state += letter
@@ -39,6 +46,10 @@ class HotwordScorer:
                 state = state[1:]
             gain += sum(self._earned.get(state[at:], 0) for at in range(len(state)))
         return gain + (0 if is_end else self._loan(state)), state
+
+    def _goes_on(self, text: str) -> bool:
+        """Whether its last letter is in a phrase, as the full stops of "U.S." are."""
+        return any(text[at:] in self._lent for at in range(len(text)))
 
     def _loan(self, state: str) -> float:
         return max(self._lent.get(state[at:], 0) for at in range(len(state) + 1))

@@ -44,7 +44,7 @@ def choose_units(words: Counter[str]) -> Units:
 def build_tokenizer(words: Counter[str], units: Units, pieces: int | None = None) -> Tokenizer:
     """A tokenizer that covers all of `words`, with at most `pieces` SentencePiece units."""
     if units == "bytes":
-        raise ConfigError("Pieces of bytes come only with Whisper. Choose other data.units.")
+        raise ConfigError("Pieces of bytes come only with a hub model. Choose other data.units.")
     if units == "words":
         return Tokenizer(units, [*SPECIAL_TOKENS, *sorted(words.keys() - SPECIAL_TOKENS)])
     alphabet = _alphabet(words)
