@@ -33,8 +33,8 @@ def check_room(weights: Path, copies: float = _TO_DECODE) -> None:
     size = copies * weights.stat().st_size if weights.is_file() else 0
     if (limit := min(_limits(), default=size)) < size:
         raise HarkenError(
-            f"{weights} needs about {size / 1e9:.1f} GB, and there are {limit / 1e9:.1f} GB of memory. "
-            "Allow more, or take a smaller model."
+            f"{weights} needs about {size / 1e9:.1f} GB, and there are {limit / 1e9:.1f} GB of "
+            "memory. Allow more, or take a smaller model."
         )
 
 
