@@ -86,7 +86,7 @@ def test_the_default_model_is_announced_once_and_then_needs_no_network(hub, hark
     hub.server_close()
     assert harken.load().transcribe("talk.wav").text == hub.words
     assert not harken_cli("transcribe", "talk.wav", "talk.wav").err
-    assert "Check the name and the network" in one_error(harken_cli, "our/asr", "talk.wav")
+    assert "Check the network" in one_error(harken_cli, "our/asr", "talk.wav")
 
 
 def test_weights_in_parts_come_too_and_no_tokenizer_config_is_needed(hub):

@@ -36,7 +36,7 @@ def make(encoder="causal", **changes):
         decoder=sizes | {"reverse_blocks": 1, "frame_positions": True},
     ).changed(changes)
     tokenizer = build_tokenizer(count_words(["abcdef"]), "characters")
-    spec = ModelSpec("u2", description, Fbank(), tokenizer, DecodeOptions())
+    spec = ModelSpec("u2", description, Fbank(num_mel_bins=23), tokenizer, DecodeOptions())
     network = build_network(spec).eval()
     with torch.no_grad():
         network.encoder.normalisation.mean.fill_(1)

@@ -96,7 +96,7 @@ def test_it_learns_and_a_moved_model_gives_the_same(run, corpora, harken_cli, tm
         (tmp_path / ("result.bleu" if family == "u2_st" else "result.err")).read_text()
     )
     assert stored["wer"] == summary["wer"] == evaluation.score.wer
-    _, batch = kind.build_collate_fn(None, True)(
+    _, batch = tasks.dynamic_import_trainer(family).build_collate_fn(None, True)(
         [("a", {"y": np.array([1, 2])}), ("b", {"y": np.array([3])})]
     )
     assert batch["y"].tolist() == [[1, 2], [3, -1]]
