@@ -6,11 +6,11 @@ import struct
 import zlib
 
 import numpy as np
-import soundfile
 
 from harken import audio, features
 
 _RATE, MOST_SECONDS = 16000, 120
+_QUICK_MP3 = {"b": "40k", "compression_level": "7"}  # over three times as fast as the default
 _BINS, _MOST_COLUMNS, _RANGE = 64, 1000, 14  # the range is in natural logarithms: 60 dB
 _COLOURS = (0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)
 
@@ -25,7 +25,14 @@ def _url(kind: str, data: bytes) -> str:
 
 def sound(samples: np.ndarray, rate: int) -> str:
     """Of (samples,) float32, as MP3, which is small and which every browser plays."""
-    soundfile.write(stream := io.BytesIO(), _start_of(samples, rate), _RATE, format="MP3")
+    import av  # slow to load
+
+    start = np.pad(_start_of(samples, rate), (0, 1)).astype(np.float32)  # never an empty frame
+    frame = av.AudioFrame.from_ndarray(start[None], "fltp", "mono")
+    frame.rate = _RATE
+    with av.open(stream := io.BytesIO(), "w", "mp3") as file:
+        track = file.add_stream("mp3", _RATE, _QUICK_MP3, layout="mono")
+        file.mux([*track.encode(frame), *track.encode()])
     return _url("audio/mpeg", stream.getvalue())
 
 
