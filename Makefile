@@ -18,7 +18,7 @@ test: lint
 	$(PYTEST) -m "not full"
 
 # HARKEN_TEST_DATA names the folder with AN4 and the Kaldi and WeNet fixtures.
-test-full: lint
+test-full: lint .venv/peers.installed
 	$(PYTEST)
 
 lint: .venv/dev.installed
@@ -27,7 +27,7 @@ lint: .venv/dev.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/dev.installed
+bench: .venv/peers.installed
 	$(BIN)/python -m benchmarks
 
 # PyTorch goes in first and alone, so that pip takes a local or CPU-only build where one is offered.
@@ -39,4 +39,8 @@ bench: .venv/dev.installed
 
 .venv/dev.installed: .venv/harken.installed
 	$(PIP) --editable ".[dev]"
+	touch $@
+
+.venv/peers.installed: .venv/dev.installed
+	$(PIP) --editable ".[peers]"
 	touch $@

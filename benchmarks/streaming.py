@@ -20,7 +20,7 @@ from harken.tasks import Recipe
 from harken.text import make_tokenizer
 
 RATE, SECONDS, MESSAGE = 16000, 8, 1600
-OPTIONS = harken.DecodeOptions(chunk=16, left_chunks=4)
+OPTIONS = harken.DecodeOptions(chunk=16, left_chunks=4, vad=False)  # the network alone is timed
 
 
 def write_model(folder: Path, samples: np.ndarray) -> None:

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from harken.cli import main
+from harken.segment.silero import Silero
 from harken.shards import http_client
 from tests.guard import sitecustomize as guard
 from tests.kaldi import programs
@@ -77,6 +78,12 @@ def trained_run(tones, tmp_path_factory):
         main(["train", "u2-small", *corpora, "--out", str(run), *TINY, "train.epochs=25"])
     assert stop.value.code == 0
     return run
+
+
+@pytest.fixture
+def hears_tones(monkeypatch):
+    """For models that have no `vad: false` of their own: whatever is loud counts as speech."""
+    monkeypatch.setattr(Silero, "probabilities", lambda _, frames: 1.0 * (frames.std(1) > 0.01))
 
 
 @pytest.fixture(autouse=True)

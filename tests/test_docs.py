@@ -4,6 +4,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import soundfile
 import torch
@@ -52,6 +53,15 @@ def test_the_decoding_example_runs(trained_run, tones, tmp_path, monkeypatch, ca
     exec(blocks("docs/language.md", "python")[0], {})
     exec(blocks("docs/using.md", "python")[0], {})
     assert capsys.readouterr().out.endswith(f"final {read_manifest(tones.test)[0]['text']}\n")
+
+
+def test_the_dialogue_example_runs(hears_tones, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(hub_download, "download", lambda *_: write_parakeet(tmp_path / "default"))
+    turn, silence = say("do re mi fa do re"), np.zeros(8000 * 3)
+    soundfile.write("call.wav", np.c_[np.r_[turn, silence], np.r_[silence, turn]], 8000)
+    exec(blocks("docs/subtitles.md", "python")[0], {})
+    assert re.search(r"Speaker 1: .*Speaker 2: .*\n1\n00:", capsys.readouterr().out, re.DOTALL)
 
 
 def commands_of(page):

@@ -25,10 +25,8 @@ QUICK = {"gru", "transducer", "tdnnf", "ds2"}
 def assert_same_hypotheses(source, exported, tmp_path, **margin):
     harken.text.write_arpa(harken.text.estimate_ngrams(["do re mi fa"]), lm := tmp_path / "lm")
     description = harken.load(source).spec.description
-    try:
-        chunks = [{}, {"chunk": 4, "left_chunks": 1}][: 1 + bool(description.stepping())]
-    except HarkenError:
-        chunks = None
+    chunks = [{}, {"chunk": 4, "left_chunks": 1}][: 1 + bool(description.stepping())]
+    chunks = chunks if description.streams else None
     for method in description.searches:
         for own in chunks or [{}]:
             options = harken.DecodeOptions(

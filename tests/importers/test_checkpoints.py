@@ -21,6 +21,8 @@ from harken.settings import merge
 from harken.text import make_tokenizer
 from tests.tones import say
 
+pytestmark = pytest.mark.usefixtures("hears_tones")
+
 MADE = Path(__file__).parent / "made"
 FAMILIES = {
     **dict.fromkeys(("wenet-conv2d6", "wenet-conv2d8", "paddle-u2", "paddle-u2pp"), "u2"),

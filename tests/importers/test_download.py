@@ -20,6 +20,8 @@ from harken.models.ctc_network import CtcNetwork
 from tests.importers.hub_models import write_parakeet, write_whisper
 from tests.tones import say
 
+pytestmark = pytest.mark.usefixtures("hears_tones")
+
 
 class Mirror(http.server.BaseHTTPRequestHandler):
     """It lists no files, and refuses some that it lacks."""

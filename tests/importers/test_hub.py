@@ -16,6 +16,8 @@ from harken.models.wav2vec2.description import Wav2Vec2Description
 from tests.importers.hub_models import LETTERS, write_ctc, write_whisper
 from tests.tones import say
 
+pytestmark = pytest.mark.usefixtures("hears_tones")
+
 CLIPS = [say(text, 16000) for text in ("do", "re mi fa do", "fa fa")]
 LIBRIVOX = Path("/usr/share/pocketsphinx/test/data/librivox")
 

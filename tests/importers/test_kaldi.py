@@ -11,6 +11,8 @@ from tests import tones as tone_corpus
 from tests.importers import experiment
 from tests.kaldi.extractors import MADE
 
+pytestmark = pytest.mark.usefixtures("hears_tones")
+
 GRAPH = ("HCLG.fst", "words.txt", "phones/word_boundary.int")
 IN_A_RECIPE = {
     name: f"exp/chain/tdnn/{name}"

@@ -21,6 +21,8 @@ from harken.models.parakeet import description
 from tests.importers.hub_models import write_parakeet, write_whisper
 from tests.tones import read_manifest, say
 
+pytestmark = pytest.mark.usefixtures("hears_tones")
+
 CLIPS = [say(text, 16000) for text in ("do re", "re mi fa do re mi", "fa", "mi mi do fa")]
 
 
@@ -70,7 +72,7 @@ def test_the_published_models_give_them_too(id, outside_data):
 
 
 def test_padding_and_order_change_nothing_and_words_lie_in_order(folder):
-    recognizer = harken.load(folder)
+    recognizer = harken.load(folder, options=harken.DecodeOptions(vad=False))
     features = [recognizer.features(clip, 16000) for clip in CLIPS]
     alone = [recognizer.transcribe(clip, 16000).words for clip in CLIPS]
     together = recognizer.transcribe_features(features[::-1], timed=True)[::-1]
@@ -168,7 +170,9 @@ def test_neither_it_nor_whisper_needs_an_extra(tmp_path):
 import sys
 sys.modules.update(dict.fromkeys("fastapi kaldifst onnx onnxruntime ray s3fs transformers".split()))
 import harken
-print(all(harken.load(each).transcribe("a.mp3").text for each in sys.argv[1:]))
+for model in map(harken.load, sys.argv[1:]):
+    assert model.changed(vad=False).transcribe("a.mp3").text and not model.transcribe("a.mp3").text
+print(True)
 """
     models = write_parakeet(tmp_path / "one"), write_whisper(tmp_path / "other")
     assert subprocess.check_output([sys.executable, "-c", code, *models], cwd=tmp_path) == b"True\n"

@@ -14,7 +14,9 @@ TEXT = "do re mi fa"
 
 def write_untrained(folder, family, *settings):
     rate = [] if family == "u2_kaldi" else ["features.sample_frequency=8000"]
-    config = Recipe.load(f"{family}-small", [*SETTINGS[family], *rate, *settings]).config
+    config = Recipe.load(
+        f"{family}-small", [*SETTINGS[family], *rate, "decode.vad=false", *settings]
+    ).config
     sources = Sources([TEXT].__iter__, [].__iter__, None, None, None)
     tokenizer = config.model.make_tokenizer(sources) or make_tokenizer([TEXT], "words")
     (folder / "files").mkdir(parents=True)

@@ -44,7 +44,7 @@ def test_it_does_what_its_row_says(family, setting, row, tones, harken_cli, tmp_
     else:
         write_untrained(folder, family, *filter(None, [setting]))
     recognizer, samples = (
-        harken.load(folder, options=harken.DecodeOptions(piece_seconds=1)),
+        harken.load(folder, options=harken.DecodeOptions(piece_seconds=1, vad=False)),
         say("do re mi fa " * 3),
     )
     if family == "u2_kaldi":
@@ -59,9 +59,10 @@ def test_it_does_what_its_row_says(family, setting, row, tones, harken_cli, tmp_
     )
     found = [
         said.words is not None,
-        can(lambda: recognizer.stream(8000).accept(samples)),
+        recognizer.spec.streams,
         can(lambda: harken.evaluation.align_corpus(recognizer, corpus, tmp_path / "aligned")),
         can(lambda: harken.export.export_model(folder, tmp_path / "onnx")),
     ]
+    assert can(lambda: recognizer.stream(8000).accept(samples)) == (family != "u2_kaldi")
     assert found == [cell == "yes" for cell in re.findall(r"\w+", row)]
     assert recognizer.has_word_times == found[0]

@@ -12,6 +12,8 @@ from harken.search.alignment import TokenAlignment
 from harken.text import make_tokenizer
 from tests.tones import read_manifest, write_manifest
 
+pytestmark = pytest.mark.usefixtures("hears_tones")
+
 
 def test_wrong_transcripts_score_worst_and_each_format_has_the_same_times(
     trained_run, tones, harken_cli, tmp_path

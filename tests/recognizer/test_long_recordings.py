@@ -13,10 +13,10 @@ import pytest
 import soundfile
 
 import harken
-from harken.audio.pauses import Piece, cut_at_pauses
-from harken.recognizer import Segment, Transcript, Word, formats
+from harken.recognizer import Transcript, Word
 from harken.recognizer.stitching import stitch
 from harken.recognizer.transcript import joined
+from harken.segment.pauses import Piece, cut_at_pauses
 from tests.tones import PITCHES, say, write_manifest
 
 
@@ -150,7 +150,7 @@ def test_folders_channels_and_a_bad_file(trained_run, harken_cli, tmp_path):
     assert "need --out" in harken_cli(*command, "--format", "srt", status=2).err
     harken_cli(*command, "--format", "srt", "--out", tmp_path / "out", status=1)
     cue = (tmp_path / "out/deep/call.1.1.srt").read_text()
-    assert re.fullmatch(r"1\n00:00:00,\d{3} --> 00:00:00,\d{3}\nfa\n\n", cue)
+    assert re.fullmatch(r"1\n00:00:00,\d{3} --> 00:00:01,000\nfa\n\n", cue)
     assert [
         line.split()[1:5:3]
         for line in harken_cli(*command, "--format", "ctm", status=1).out.splitlines()
@@ -187,22 +187,3 @@ def test_standard_input(trained_run):
     command = [sys.executable, "-m", "harken", "transcribe", trained_run, "-", "--format", "json"]
     said = json.loads(subprocess.check_output(command, input=stream.getvalue()))
     assert [word["text"] for word in said["words"]] == ["re", "mi"]
-
-
-def test_cues_are_short_ordered_and_stay_text():
-    words = [
-        Word("word", 3599 + 0.3 * n + 5 * (n > 40), 3599.2 + 0.3 * n + 5 * (n > 40), 1)
-        for n in range(50)
-    ]
-    cues = formats.cues_of(Transcript("", tuple(words)))
-    assert " ".join(cue.text for cue in cues).split() == ["word"] * 50
-    assert all(
-        a.start < a.end <= b.start and a.end - a.start < 7.6 for a, b in itertools.pairwise(cues)
-    )
-    assert max(map(len, formats.as_srt(cues).splitlines())) <= 42
-    odd = [Segment("<b>a</b> & {\\an8} --> c", 3599.9996, 3601.5)]
-    assert formats.as_vtt(odd) == (
-        "WEBVTT\n\n01:00:00.000 --> 01:00:01.500\n&lt;b&gt;a&lt;/b&gt; &amp; {\\an8} --&gt; c\n\n"
-    )
-    text = formats.as_srt(odd).splitlines()[2]
-    assert text.replace("\u2060", "") == odd[0].text and not re.search(r"<[\w/]|\{\\|-->", text)

@@ -18,6 +18,8 @@ from harken.text import make_tokenizer
 from tests.importers import experiment
 from tests.tones import read_manifest, say, write_corpus, write_manifest
 
+pytestmark = pytest.mark.usefixtures("hears_tones")
+
 
 def calls_of(monkeypatch, owner, name):
     calls, function = [], getattr(owner, name)

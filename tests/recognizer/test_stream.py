@@ -12,6 +12,7 @@ from tests.recognizer.test_long_recordings import talk
 from tests.tones import say
 
 WENETS = "positions=key", "subsampling.padded=false", "conv_norm=batch", "blocks=2"
+RAW = harken.DecodeOptions(vad=False)  # tones are no speech
 MODELS = {
     "u2": ("u2",),
     "wenet": ("u2", *(f"model.encoder.{each}" for each in WENETS)),
@@ -65,7 +66,10 @@ def test_graph_models_give_their_offline_words_and_partial_ones(kind, tmp_path):
         folder = write_untrained(tmp_path, kind)
     else:
         folder = experiment.write(tmp_path, {}, "ivector" * (kind != "kaldi"))
-    recognizer, samples = harken.load(folder), np.pad(say("do re mi fa"), (0, 4000), "wrap")
+    recognizer, samples = (
+        harken.load(folder, options=RAW),
+        np.pad(say("do re mi fa"), (0, 4000), "wrap"),
+    )
     *partials, last = streamed(recognizer, samples, 8000, np.random.default_rng(0))
     assert_same(last, recognizer.transcribe(samples, 8000))
     assert partials[-1].text.split()[:2] == last.text.split()[:2] != []
@@ -73,7 +77,9 @@ def test_graph_models_give_their_offline_words_and_partial_ones(kind, tmp_path):
 
 @pytest.mark.parametrize("kind", ["u2", "kaldi"])
 def test_endpointing_hands_each_utterance_over_once(kind, trained_run, tmp_path):
-    recognizer = harken.load(trained_run if kind == "u2" else experiment.write(tmp_path, {}))
+    recognizer = harken.load(
+        trained_run if kind == "u2" else experiment.write(tmp_path, {}), options=RAW
+    )
     (samples, words, spans), random = talk(8, 1.6), np.random.default_rng(1)
     samples = samples[: round(8000 * (spans[-1][1] - 0.1))]  # it stops right at the last word
     for pieces in (0, 200):

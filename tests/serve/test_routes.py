@@ -215,7 +215,7 @@ def test_a_full_server_says_so_and_clients_that_vanish_free_their_places(serve):
     assert client_of(address)(file).text == "re"
 
 
-def test_whisper_takes_a_language_and_says_that_it_cannot_stream(serve, tmp_path):
+def test_whisper_takes_a_language_and_live_audio_by_utterances(serve, hears_tones, tmp_path):
     transcribe = client_of(address := serve(write_whisper(tmp_path)))
     assert (
         transcribe(file_of(say("do")), language="es", response_format="verbose_json").language
@@ -224,9 +224,11 @@ def test_whisper_takes_a_language_and_says_that_it_cannot_stream(serve, tmp_path
     with pytest.raises(openai.BadRequestError, match="Choose from: en, es"):
         transcribe(file_of(say("do")), language="xx")
     assert not json.loads(fetch(address, "/health")[1])["streams"]
-    with pytest.raises(InvalidStatus) as refused:
-        connect(f"ws://{address}/v1/stream")
-    assert b"whole utterances" in refused.value.response.body
+    with connect(f"ws://{address}/v1/stream?sample_rate=8000") as socket:
+        socket.send((say("do re") * 32767).astype("<i2").tobytes())
+        socket.send("end")
+        (answer,) = map(json.loads, socket)
+    assert answer["type"] == "final" and answer["words"]
 
 
 def test_the_command_listens_on_loopback_and_leaves_on_request(trained_run, harken_cli):

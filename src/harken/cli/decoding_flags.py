@@ -39,6 +39,10 @@ _FLAGS = {
     "language": Annotated[
         str | None, Option(metavar="CODE", help="The speech's, such as en. [default: detected]")
     ],
+    "vad": Annotated[
+        bool | None,
+        Option("--vad/--no-vad", help="Decode only where there is speech. [default: vad]"),
+    ],
     "lm": Annotated[
         str | None,
         Option(metavar="PATH", help="An ARPA file, or the run of a neural language model."),

@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from harken import files
 from harken.cli import flags
@@ -13,6 +13,7 @@ from harken.cli.output import (
     PARTIAL,
     describe_comparison,
     describe_score,
+    describe_turns,
     note,
     progress,
     result,
@@ -102,14 +103,33 @@ def score(
         Option(metavar="HYP", help="Another system's hypotheses: is the difference luck?"),
     ] = None,
     normalize: flags.Normalize = "none",
+    collar: Annotated[
+        float | None,
+        Option(min=0, max=10, help="For RTTM: seconds forgiven beside a boundary. [default: 0.25]"),
+    ] = None,
     json: flags.Json = False,
 ) -> None:
     """Measure the error rates of a file of transcripts, or compare two.
 
+    Two .rttm files give the diarisation error rate (DER) instead.
+
     Example: harken score report/ref.txt report/hyp.txt
     """
-    from harken.evaluation import score_files
+    from harken.evaluation import diarization, score_files
 
+    if diarization.is_rttm(ref) or diarization.is_rttm(hyp):
+        if against or normalize != "none":
+            raise BadParameter("RTTM files take neither --against nor --normalize.")
+        summary = diarization.score_turns(ref, hyp, **flags.given(collar=collar))
+        if missing := summary["missing"]:
+            note(f"{hyp} lacks {len(missing)} recordings, such as {missing[:5]}; they are missed.")
+        if json:
+            result_json(summary)
+        else:
+            result(describe_turns(summary))
+        return
+    if collar is not None:
+        raise BadParameter("--collar is for files whose names end in .rttm.")
     # Python cannot interrupt the library's edit distance, and there is no file to leave whole.
     with handling_signals(signal.SIG_DFL, signal.SIGINT, signal.SIGTERM):
         summary = score_files(ref, hyp, against=against, normalize=normalize)

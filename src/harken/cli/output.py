@@ -83,6 +83,19 @@ def describe_score(summary: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def describe_turns(summary: Mapping[str, Any]) -> str:
+    shares = (
+        100 * summary[key] / summary["speech"] for key in ("missed", "false_alarm", "confusion")
+    )
+    return (
+        f"DER {summary['der']:.2f} % of {summary['speech']:,.1f} s of speech, with "
+        f"{summary['collar']:g} s forgiven on either side of a boundary\n"
+        + "{:.2f} % missed, {:.2f} % false alarms, {:.2f} % given to the wrong speaker".format(
+            *shares
+        )
+    )
+
+
 def describe_comparison(first: str, second: str, summary: Mapping[str, Any]) -> str:
     other = summary["against"]
     better = first if other["difference"] < 0 else second

@@ -1,10 +1,9 @@
 """`transcribe`."""
 
 import contextlib
-import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -15,13 +14,13 @@ from harken.cli.decoding_flags import files_of, options_of, with_decoding_flags
 from harken.cli.model_argument import split_off_model
 from harken.cli.output import PARTIAL, note, result
 from harken.cli.transcript_files import TranscriptFiles, ids_of, names_of
+from harken.cli.transcript_text import Format, Writer
 from harken.errors import ConfigError, DataError
 
 if TYPE_CHECKING:
     from harken.evaluation.bulk import Transcriber
-    from harken.recognizer import Transcript
+    from harken.recognizer.recognizer import Speakers
 
-Format = Literal["text", "json", "srt", "vtt", "ctm"]
 _CORPUS_FILES = {"text": "hyp.txt", "json": "hyp.jsonl", "ctm": "hyp.ctm"}
 
 
@@ -38,7 +37,7 @@ def transcribe(
     ],
     decoding: dict[str, Any] | None = None,
     format: Annotated[
-        Format, Option(help="A line of text or of JSON for each file, subtitles, or a line a word.")
+        Format, Option(help="Text, a line of JSON, subtitles, a line a word, or a line a turn.")
     ] = "text",
     out: Annotated[
         Path | None,
@@ -57,6 +56,23 @@ def transcribe(
         int | None,
         Option(min=0, help="Of a video's audio tracks, from 0. [default: the one that plays]"),
     ] = None,
+    speakers: Annotated[
+        str | None,
+        Option(
+            metavar="channels|auto|N",
+            help="Say who spoke: one person on each channel, or any number or N by their voices.",
+        ),
+    ] = None,
+    speaker_model: Annotated[
+        Path | None, Option(help="The folder of the model of voices. [default: downloaded]")
+    ] = None,
+    line_width: Annotated[
+        int | None, Option(min=8, max=200, help="Of subtitles, in characters. [default: 42]")
+    ] = None,
+    lines: Annotated[int | None, Option(min=1, max=6, help="In a subtitle. [default: 2]")] = None,
+    cue_seconds: Annotated[
+        float | None, Option(min=1, max=60, help="The longest subtitle. [default: 7]")
+    ] = None,
     jobs: Annotated[
         int | None, Option(min=1, help="Processes, each with a copy of the model. [default: 1]")
     ] = None,
@@ -70,17 +86,32 @@ def transcribe(
     """
     from harken.corpus.layouts import is_listed
     from harken.evaluation.bulk import Transcriber
+    from harken.recognizer import SubtitleLimits
 
     if nbest and format != "json":
         raise typer.BadParameter("--nbest needs --format json.")
     if channel not in (None, "each") and not (channel and channel.isdecimal()):
         raise typer.BadParameter("--channel is a number from 0, or each.")
+    limits = flags.given(line_width=line_width, lines=lines, cue_seconds=cue_seconds)
+    if limits and format not in ("srt", "vtt"):
+        raise typer.BadParameter("The limits of subtitles need --format srt or --format vtt.")
+    writer = Writer(format, SubtitleLimits.parse(limits, "the flags"))
+    who = _speakers(speakers or ("auto" if format == "rttm" or speaker_model else None), channel)
     model, audio = split_off_model(arguments)
     if "-" in audio and (ray or (jobs or 1) > 1):
         raise typer.BadParameter("Standard input takes neither --jobs nor --ray.")
     options = options_of((decoding or {}) | flags.given(nbest=nbest))
     transcriber = Transcriber(
-        model, device, options, allow_commands, jobs, ray, track, format != "text"
+        model,
+        device,
+        options,
+        allow_commands,
+        jobs,
+        ray,
+        track,
+        format != "text",
+        who,
+        speaker_model,
     )
     if len(audio) > 1 or not is_listed(audio[0]):
         names = names_of([Path(each) for each in audio])
@@ -90,20 +121,38 @@ def transcribe(
             )
         if not out:
             is_several = len(names) > 1 or any(Path(each).is_dir() for each in audio)
-            raise typer.Exit(_print(transcriber, names, format, channel, is_several))
+            raise typer.Exit(_print(transcriber, names, writer, channel, is_several))
         # Its own files of an unfinished recording are replaced; `to_do` guards the finished ones.
-        with files.Outputs("transcribe", [*names, *files_of(decoding)], True) as outputs:
+        with files.Outputs(
+            "transcribe", [*names, *files_of(decoding), *filter(None, [speaker_model])], True
+        ) as outputs:
             outputs.folder(out)
-            status = _write(transcriber, names, format, channel, out, overwrite, outputs)
+            status = _write(transcriber, names, writer, channel, out, overwrite, outputs)
         raise typer.Exit(status)
-    if channel or track is not None or format not in _CORPUS_FILES:
+    if channel or who or track is not None or format not in _CORPUS_FILES:
         raise typer.BadParameter(
-            "A corpus takes neither --channel nor --track, and gives text, json or ctm."
+            "A corpus takes no --channel, --speakers or --track, and gives text, json or ctm. "
+            "Name its recordings, or their folder, instead."
         )
     with files.Outputs("transcribe", [*audio, *files_of(decoding)], overwrite) as outputs:
         work = outputs.folder(out, [_CORPUS_FILES[format]]) if out else None
-        status = _corpus(transcriber, audio[0], format, out and out / _CORPUS_FILES[format], work)
+        status = _corpus(transcriber, audio[0], writer, out and out / _CORPUS_FILES[format], work)
     raise typer.Exit(status)
+
+
+def _speakers(given: str | None, channel: str | None) -> "Speakers | None":
+    match given and given.strip().lower():
+        case None:
+            return None
+        case "auto":
+            return "auto"
+        case "channels" if channel:
+            raise typer.BadParameter("--speakers channels takes all channels. Leave --channel out.")
+        case "channels":
+            return "channels"
+        case number if number.isdecimal() and int(number):
+            return int(number)
+    raise typer.BadParameter("--speakers is channels, auto, or the number of speakers.")
 
 
 def _check_format(transcriber: "Transcriber", format: Format) -> None:
@@ -112,13 +161,13 @@ def _check_format(transcriber: "Transcriber", format: Format) -> None:
 
 
 def _corpus(
-    transcriber: "Transcriber", corpus: str, format: Format, target: Path | None, work: Path | None
+    transcriber: "Transcriber", corpus: str, writer: Writer, target: Path | None, work: Path | None
 ) -> int:
     from harken.corpus.journal import journal_in
     from harken.corpus.tally import Problem, Tally, describe_problems
     from harken.evaluation.transcripts import as_line
 
-    _check_format(transcriber, format)
+    _check_format(transcriber, writer.format)
     tally = Tally()
     writing = files.atomic_write(target) if target else contextlib.nullcontext()
     with journal_in(work) as journal, writing as stream:
@@ -128,8 +177,8 @@ def _corpus(
                 continue
             id, channel, transcript = item
             tally.used += 1
-            text = _render(transcript, format, {"id": id}, id, channel)
-            text = f"{as_line(id, transcript.text)}\n" if format == "text" else text
+            text = writer.text(transcript, {"id": id}, id, channel)
+            text = f"{as_line(id, transcript.text)}\n" if writer.format == "text" else text
             if stream:
                 stream.write(text.encode())
             elif text:
@@ -143,11 +192,11 @@ def _texts(
     transcriber: "Transcriber",
     paths: list[Path],
     names: dict[Path, Path],
-    format: Format,
+    writer: Writer,
     channel: str | None,
 ) -> Iterator[tuple[Path, dict[int | None, str]]]:
     """Each usable recording's text by channel. The others' faults are printed."""
-    _check_format(transcriber, format)
+    _check_format(transcriber, writer.format)
     ids, choice = ids_of(names), int(channel) if channel and channel != "each" else channel
     for path, found in zip(paths, transcriber.recordings(paths, choice), strict=True):
         if isinstance(found, str):
@@ -155,42 +204,46 @@ def _texts(
             continue
         if not all(transcript.is_complete for _, transcript in found):
             note(f"{path}: {PARTIAL}")
+        if not any(transcript.text for _, transcript in found):
+            note(f"{path}: no speech was found.")
         about = {"file": str(path)}
-        yield path, {at: _render(said, format, about, ids[path], at) for at, said in found}
+        yield path, {at: writer.text(said, about, ids[path], at) for at, said in found}
 
 
 def _print(
     transcriber: "Transcriber",
     names: dict[Path, Path],
-    format: Format,
+    writer: Writer,
     channel: str | None,
     is_several: bool,
 ) -> int:
     done = 0
-    for path, texts in _texts(transcriber, list(names), names, format, channel):
+    for path, texts in _texts(transcriber, list(names), names, writer, channel):
         done += 1
         for number, text in texts.items():
             labels = [path] * is_several + [number] * (channel == "each")
+            label = _label(labels) * (writer.format == "text")
             if text:
-                result(_label(labels) * (format == "text") + text.removesuffix("\n"))
+                result(label + text.removesuffix("\n").replace("\n", f"\n{label}"))
     return int(done < len(names))
 
 
 def _write(
     transcriber: "Transcriber",
     names: dict[Path, Path],
-    format: Format,
+    writer: Writer,
     channel: str | None,
     out: Path,
     overwrite: bool,
     outputs: files.Outputs,
 ) -> int:
-    suffix, settings = f".{'txt' if format == 'text' else format}", transcriber.key(channel)
+    suffix = f".{'txt' if writer.format == 'text' else writer.format}"
+    settings = transcriber.key(channel, writer.limits)
     targets = TranscriptFiles(names, out, suffix, channel == "each", settings, outputs)
     wanted, done = targets.to_do(overwrite), 0
     if kept := len(names) - len(wanted):
         note(f"{out} has {kept:,} of the files already. They are kept; --overwrite replaces them.")
-    for path, texts in _texts(transcriber, wanted, names, format, channel):
+    for path, texts in _texts(transcriber, wanted, names, writer, channel):
         try:
             targets.write(path, texts)
             done += 1
@@ -204,17 +257,3 @@ def _write(
 
 def _label(labels: list[Any]) -> str:
     return "".join(str(each).replace("\t", " ").replace("\n", " ") + "\t" for each in labels)
-
-
-def _render(
-    transcript: "Transcript", format: Format, about: dict[str, str], name: str, channel: int | None
-) -> str:
-    from harken.recognizer import formats
-
-    if format == "json":
-        return json.dumps(about | flags.given(channel=channel) | transcript.as_dict()) + "\n"
-    if format == "ctm":
-        return formats.as_ctm(transcript.words or (), name, channel or 0)
-    if format == "text":
-        return f"{transcript.text}\n"
-    return (formats.as_srt if format == "srt" else formats.as_vtt)(formats.cues_of(transcript))

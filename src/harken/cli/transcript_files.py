@@ -26,7 +26,7 @@ def names_of(paths: list[Path]) -> dict[Path, Path]:
 
 
 def ids_of(names: dict[Path, Path]) -> dict[Path, str]:
-    """For CTM: a recording's stem, or as much of its path as sets it apart from the others."""
+    """For CTM and RTTM: a recording's stem, or as much of its path as sets it apart."""
     choices = {
         path: (name.stem, name.with_suffix("").as_posix(), str(path).removesuffix(path.suffix))
         for path, name in names.items()
@@ -55,7 +55,8 @@ class TranscriptFiles:
     ) -> None:
         self._suffix, self._per_channel = suffix, per_channel
         self._settings, self._outputs = settings, outputs
-        self._ids = ids_of(names) if suffix == ".ctm" else {}  # which may change with the others
+        # An id may change with the other recordings.
+        self._ids = ids_of(names) if suffix in (".ctm", ".rttm") else {}
         owners: dict[Path, Path] = {}
         for path, name in names.items():
             stem = out / name.with_suffix("")

@@ -72,7 +72,8 @@ def _alignments(
             tally.problems.append(item)
             continue
         try:
-            alignment = recognizer.align_pieces(pieces_of(item, loader, recognizer), item.text)
+            pieces = pieces_of(item, loader, recognizer, not recognizer.spec.description.has_ctc)
+            alignment = recognizer.align_pieces(pieces, item.text)
         except UtteranceError as error:
             tally.problems.append(Problem.of(error, item.id))
             continue

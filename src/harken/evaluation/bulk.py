@@ -29,6 +29,7 @@ from harken.evaluation.inputs import (
 )
 from harken.models.folder import WEIGHTS_FILE, find_model
 from harken.recognizer import Recognizer, Transcript, load
+from harken.recognizer.recognizer import Speakers
 from harken.recognizer.runner import PieceFeatures, Recording
 from harken.redaction import redacted
 from harken.search import DecodeOptions
@@ -56,11 +57,17 @@ class Transcriber:
     ray: str | None
     track: int | None = None
     timed: bool = True
+    speakers: Speakers | None = None
+    speaker_model: Path | None = None
     _identity: uuid.UUID = field(default_factory=uuid.uuid4)
 
     @property
     def recognizer(self) -> Recognizer:
         return _load(self)
+
+    @property
+    def finds_voices(self) -> bool:
+        return self.speakers not in (None, "channels")
 
     def key(self, *more: object) -> str:
         """Changes with the model's content and the settings, and not when the model is moved."""
@@ -70,10 +77,11 @@ class Transcriber:
         used = [find_model(path) / WEIGHTS_FILE if path.is_dir() else path for path in used]
         weights = spec.folder.glob("*.onnx") if spec.folder and spec.is_exported else ()
         used += [*(sorted(weights) or [spec.weights_file]), *spec.files.values()]
+        used += [recognizer.speaker_model.file] if self.finds_voices else []
         facts = (
             [files.checksum(path) for path in used if path.is_file()],
             (spec.description, spec.features, options.model_dump(exclude=set(named))),
-            (self.track, self.timed, more),
+            (self.track, self.timed, self.speakers, more),
         )
         return xxhash.xxh3_64_hexdigest(ascii(facts).encode())
 
@@ -116,7 +124,10 @@ class Transcriber:
                 try:
                     with _rereadable(path) as source:
                         for number in self._channels(source, path, channel):
-                            yield Recording((path, number), self._pieces(source, path, number))
+                            if self.speakers:
+                                found[path].append((number, self._dialogue(source, number)))
+                            else:
+                                yield Recording((path, number), self._pieces(source, path, number))
                 except DataError as error:
                     fail(path, error)
 
@@ -127,6 +138,11 @@ class Transcriber:
             else:
                 found[path].append((number, result.transcripts[0]))
         return [faults.get(path) or found[path] for path in paths]
+
+    def _dialogue(self, source: Any, channel: int | None) -> Transcript:
+        return self.recognizer.transcribe(
+            source, channel=channel, track=self.track, speakers=self.speakers
+        )
 
     def _channels(self, source: Any, path: Path, channel: Any) -> Sequence[int | None]:
         if channel != "each":
@@ -189,7 +205,16 @@ def _units_of_items(
 
 @functools.lru_cache(1)
 def _load(owner: Transcriber) -> Recognizer:
-    return load(owner.model, owner.device, owner.options, allow_commands=owner.allow_commands)
+    recognizer = load(
+        owner.model,
+        owner.device,
+        owner.options,
+        allow_commands=owner.allow_commands,
+        speaker_model=owner.speaker_model,
+    )
+    if owner.finds_voices:
+        _ = recognizer.speaker_model  # so that its fault is not taken for each recording's
+    return recognizer
 
 
 @contextlib.contextmanager

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from harken.audio.pauses import Piece
 from harken.audio.samples import to_mono
 from harken.corpus.clips import ClipLoader
 from harken.corpus.layouts import Corpus, scan
@@ -16,6 +15,7 @@ from harken.errors import UtteranceError
 from harken.recognizer import Recognizer
 from harken.recognizer.decoder import Decoder
 from harken.recognizer.runner import PieceFeatures, Recording, Result
+from harken.segment.pauses import Piece
 
 Item = Utterance | Problem
 Value = TypeVar("Value")
@@ -67,14 +67,18 @@ def in_corpus_order(placed: Iterable[tuple[int, Value]]) -> Iterator[Value]:
             wanted += 1
 
 
-def pieces_of(item: Item, loader: ClipLoader, recognizer: Recognizer) -> Iterator[PieceFeatures]:
+def pieces_of(
+    item: Item, loader: ClipLoader, recognizer: Recognizer, may_trim: bool = True
+) -> Iterator[PieceFeatures]:
     """Raises an `UtteranceError` for what is unusable."""
     if isinstance(clip := item if isinstance(item, Problem) else loader.load(item), Problem):
         raise UtteranceError(clip.reason, clip.detail, clip.id)
     front_end = recognizer.spec.features
     front_end.check_source(clip.feature_size, clip.rate)
     if front_end.takes_audio:
-        yield from recognizer.pieces([to_mono(clip.samples)], clip.rate)
+        # Whoever made the corpus has cut a short utterance already.
+        is_long = clip.duration > recognizer.decoder.piece_limits.whole
+        yield from recognizer.pieces([to_mono(clip.samples)], clip.rate, may_trim and is_long)
     else:
         piece = Piece(np.empty(0), 0, clip.duration, clip.duration)
         yield piece, front_end.from_stored(clip.samples, np.asarray(clip.cmvn))

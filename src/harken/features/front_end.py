@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from harken.errors import ConfigError, DataError, UtteranceError
+from harken.errors import DataError, UtteranceError
 from harken.features.cmvn import apply_cmvn
 from harken.features.options import FbankOptions
 from harken.features.spectral import fbank
@@ -46,9 +46,9 @@ class FrontEnd(Settings):
         """The same, with any noise that only training has."""
         return self.compute(samples)
 
-    def stream(self) -> FeatureStream:
-        """Gives the frames of `compute` as the samples arrive."""
-        raise ConfigError("This model's features cannot be computed live. Transcribe whole files.")
+    def stream(self) -> FeatureStream | None:
+        """Gives the frames of `compute` as the samples arrive; None if it needs them all."""
+        return None
 
     def check_source(self, stored_size: int, frame_rate: int) -> None:
         """Refuse an utterance of the wrong kind. `stored_size` is 0 for a recording."""

@@ -81,6 +81,8 @@ class Description(Settings):
         files: those that its model folder may hold besides the usual ones.
         fewest_bins: the smallest feature size that the network takes.
         learns_tokens: whether its output layers have a row for each token.
+        pause_seconds: the pause that ends a piece of a recording. It is infinite for a family that
+            does as well on several utterances in one piece as on each alone.
         finetuning: the dotted keys in which it departs from the preset `finetune`.
         hub_types: each `model_type` of the Hugging Face hub that it reads.
         published: the hub ids of the models to recommend, each with its languages.
@@ -96,6 +98,7 @@ class Description(Settings):
     files: ClassVar[tuple[str, ...]] = ()
     fewest_bins: ClassVar[int] = 1
     learns_tokens: ClassVar[bool] = True
+    pause_seconds: ClassVar[float] = 0.25
     finetuning: ClassVar[Mapping[str, Any]] = {}
     hub_types: ClassVar[tuple[str, ...]] = ()
     published: ClassVar[Mapping[str, Sequence[str]]] = {}
@@ -147,11 +150,14 @@ class Description(Settings):
         if not self.has_word_times:
             raise ConfigError("Aligning needs a model that gives word times. See docs/using.md.")
 
+    @property
+    def streams(self) -> bool:
+        """Whether it can decode an utterance chunk by chunk, before its end."""
+        return self.stepping() is not None
+
     def stepping(self) -> Stepping | None:
-        """None if it streams by windows, with its network's `context`. Raises if it cannot."""
-        raise ConfigError(
-            "This model takes whole utterances. See docs/using.md for those that stream."
-        )
+        """None if it does not stream, or does so by windows, with its network's `context`."""
+        return None
 
     def window_context(self) -> tuple[int, int]:
         """That `context`, where the settings alone fix it. An export has no network to ask."""

@@ -23,7 +23,7 @@ class EncoderDescription(Description):
         return int(self.encoder.subsampling.output_frames(frames))
 
     def stepping(self) -> Stepping | None:
-        return stepping_of(self.encoder) if self.has_word_times else super().stepping()
+        return stepping_of(self.encoder) if self.has_word_times else None
 
     def choose(self, examples: Sequence[Example]) -> dict[str, Any]:
         """Subsample by 4 unless the tokens come too fast for that; 2 is twice the work."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import safetensors
 
 from harken import files, settings
-from harken.errors import DataError
+from harken.errors import ConfigError, DataError
 from harken.models import checksums
 from harken.models.description import Description
 from harken.models.registry import find_family
@@ -56,6 +56,20 @@ class ModelSpec:
     @property
     def weights_file(self) -> Path:
         return self.foreign.path if self.foreign else (self.folder or Path()) / WEIGHTS_FILE
+
+    @property
+    def sample_rate(self) -> int:
+        if not self.features.takes_audio:
+            raise ConfigError(
+                "This model takes stored features, not audio. Make a data directory with `harken "
+                "features`, as for its training, and give that to `harken test`."
+            )
+        return round(self.features.sample_frequency)
+
+    @property
+    def streams(self) -> bool:
+        """Whether it gives words while an utterance is still being spoken."""
+        return self.description.streams and self.features.stream() is not None
 
     @property
     def is_exported(self) -> bool:

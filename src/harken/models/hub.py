@@ -1,5 +1,6 @@
 """What the families have in common that take their sizes from the hub's `config.json`."""
 
+import math
 from typing import ClassVar
 
 from pydantic import Field
@@ -16,6 +17,7 @@ CONFIG = "hub_config.json"
 class HubDescription(Description):
     """Its sizes are those of the hub's `config.json`, which its folder keeps."""
 
+    pause_seconds: ClassVar[float] = math.inf
     files: ClassVar[tuple[str, ...]] = (CONFIG,)
 
     dropout: float | None = Field(

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from harken.errors import ConfigError
 from harken.models import part_names as names
 from harken.models.description import Stepping
 from harken.models.folder import ModelSpec
@@ -77,11 +76,7 @@ def encoder_parts(network: Any, examples: Examples, takes_chunks: bool = True) -
     yield Part(names.ENCODER, module, examples.utterances, FEATURE_AXES, outputs)
     if names.HEAD in description.parts:
         yield head_part(Calling(network, network.scores), examples)
-    try:
-        stepping = description.stepping()
-    except ConfigError:  # it does not stream
-        return
-    if stepping:
+    if stepping := description.stepping():
         yield _step(network.encoder, stepping, examples.features)
 
 

@@ -1,22 +1,19 @@
 """The state with which each kind of encoder takes a stream."""
 
-from harken.errors import ConfigError
 from harken.models.description import Stepping
 from harken.models.layers.config import POSITION_COLUMNS, EncoderConfig, RecurrentConfig
 
 
-def stepping_of(encoder: EncoderConfig | RecurrentConfig) -> Stepping:
-    """See the `step` of each encoder."""
+def stepping_of(encoder: EncoderConfig | RecurrentConfig) -> Stepping | None:
+    """See the `step` of each encoder. None if it needs whole utterances."""
     if isinstance(encoder, RecurrentConfig):
         if encoder.bidirectional:
-            raise _cannot("bidirectional=false")
+            return None
         shape = (encoder.layers, 1, encoder.width)
         return Stepping(encoder.subsampling, [shape] * (1 + (encoder.kind == "lstm")), 0)
     is_conformer = encoder.kind == "conformer"
-    if is_conformer and not encoder.causal:
-        raise _cannot("causal=true")
-    if not encoder.dynamic_chunks:
-        raise _cannot("dynamic_chunks=true")
+    if (is_conformer and not encoder.causal) or not encoder.dynamic_chunks:
+        return None
     front, size = (encoder.blocks, 1, encoder.heads, 0), encoder.width // encoder.heads
     shapes = [(*front, size + POSITION_COLUMNS * (encoder.positions == "key")), (*front, size)]
     if is_conformer and encoder.conv_kernel > 1:
@@ -24,9 +21,3 @@ def stepping_of(encoder: EncoderConfig | RecurrentConfig) -> Stepping:
             encoder.subsampling, [*shapes, (*front[:2], encoder.conv_kernel - 1, encoder.width)], 2
         )
     return Stepping(encoder.subsampling, list(shapes), 2)
-
-
-def _cannot(setting: str) -> ConfigError:
-    return ConfigError(
-        f"This model needs whole utterances. Train one with model.encoder.{setting}."
-    )

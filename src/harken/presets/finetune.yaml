@@ -17,4 +17,5 @@ train:
   keep_best: 3
   normalize: both
 decode:
+  vad: auto
   piece_seconds: auto

@@ -32,5 +32,6 @@ train:
   decay: linear
   weight_decay: 0.1
 decode:
+  vad: auto
   piece_seconds: auto
   ctc_weight: 1.5

@@ -3,7 +3,8 @@
 from harken.recognizer.aligning import Alignment
 from harken.recognizer.recognizer import Recognizer, load
 from harken.recognizer.stream import Stream
-from harken.recognizer.transcript import Alternative, Segment, Transcript, Word
+from harken.recognizer.subtitles import SubtitleLimits
+from harken.recognizer.transcript import Alternative, Segment, Transcript, Turn, Word
 
 __all__ = [
     "Alignment",
@@ -11,7 +12,9 @@ __all__ = [
     "Recognizer",
     "Segment",
     "Stream",
+    "SubtitleLimits",
     "Transcript",
+    "Turn",
     "Word",
     "load",
 ]

@@ -3,6 +3,7 @@
 import copy
 import functools
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +22,7 @@ from harken.search.fusion import Summed
 from harken.search.graph_search import graph_search
 from harken.search.hotwords import HotwordScorer
 from harken.search.interfaces import DecodingContext, Encoded, Hypothesis
+from harken.segment.pieces import PieceLimits
 from harken.text import read_arpa
 from harken.text.phrases import Hotwords, read_hotwords, usable
 from harken.text.scripts import split_words
@@ -63,10 +65,14 @@ class Decoder:
         self.subsampling = round(_LONG / (frames(2 * _LONG) - frames(_LONG)))
         repeats = self.graph.repeats if self.graph else 1
         self.frame_seconds = self.subsampling // repeats * spec.features.frame_shift / 1000
-        # The longest recording that is decoded whole, and the longest piece of one that is not.
         most = spec.features.most_seconds
-        self.whole_seconds, self.piece_seconds = (
-            min(n * options.piece_seconds, most) for n in (2, 1)
+        # Readings are listed for one piece alone.
+        usual_pause = spec.description.pause_seconds if options.nbest == 1 else math.inf
+        self.piece_limits = PieceLimits(
+            longest=min(options.piece_seconds, most),
+            whole=min(2 * options.piece_seconds, most),
+            may_overlap=spec.description.has_word_times,
+            pause=options.pause_seconds or usual_pause,
         )
 
     @property

@@ -1,16 +1,22 @@
-"""A transcript as subtitles, or as CTM."""
+"""A transcript as text, subtitles, CTM or RTTM."""
 
 import html
+import itertools
 import re
-import textwrap
-from collections.abc import Iterator, Sequence
+import unicodedata
+from collections.abc import Sequence
 from urllib.parse import quote
 
-from harken.recognizer.transcript import Segment, Transcript, Word
+from harken.recognizer.subtitles import Cue, SubtitleLimits, cues_of
+from harken.recognizer.transcript import Transcript, Turn, Word
 from harken.text.scripts import join_words
 
-_LINE_CHARACTERS, _CUE_SECONDS, _PAUSE_SECONDS, _LINGER_SECONDS = 42, 7, 1, 0.5
-_SENTENCE_ENDS = tuple(".?!。？！")
+
+def as_text(transcript: Transcript) -> str:
+    """One line; or, if it has speakers, a line for each change of speaker."""
+    runs = itertools.groupby(transcript.turns or (), lambda turn: turn.speaker)
+    lines = [f"{speaker}: {join_words(turn.text for turn in own)}" for speaker, own in runs]
+    return "\n".join(lines or [transcript.text]) + "\n"
 
 
 def as_field(id: str) -> str:
@@ -27,59 +33,44 @@ def as_ctm(words: Sequence[Word], name: str, channel: int = 0) -> str:
     )
 
 
-def as_srt(cues: Sequence[Segment]) -> str:
-    """SRT has no escapes, so a word joiner keeps players from taking text for tags or times."""
-    apart = {"<": "<\u2060", "{": "{\u2060", "-->": "--\u2060>"}
-    blocks = []
-    for number, (text, start, end) in enumerate(cues, 1):
-        lines = _lines(text)
-        for sign, harmless in apart.items():
-            lines = lines.replace(sign, harmless)
-        blocks.append(f"{number}\n{_clock(start, ',')} --> {_clock(end, ',')}\n{lines}\n\n")
-    return "".join(blocks)
-
-
-def as_vtt(cues: Sequence[Segment]) -> str:
-    return "WEBVTT\n\n" + "".join(
-        f"{_clock(start, '.')} --> {_clock(end, '.')}\n{html.escape(_lines(text), False)}\n\n"
-        for text, start, end in cues
+def as_rttm(turns: Sequence[Turn], name: str) -> str:
+    return "".join(
+        f"SPEAKER {as_field(name)} 1 {start:.3f} {end - start:.3f} <NA> <NA> "
+        f"{'_'.join(speaker.split())} <NA> <NA>\n"
+        for speaker, start, end, _ in turns
     )
 
 
-def cues_of(transcript: Transcript) -> list[Segment]:
-    """Up to two lines and seven seconds each; or the segments, where words have no times."""
-    if not transcript.words:
-        return list(transcript.segments)
-    groups = list(_groups(transcript.words))
-    last = max([transcript.words[-1].end, *(each.end for each in transcript.segments)])
-    limits = [*(words[0].start for words in groups[1:]), last]
-    return [
-        Segment(
-            join_words(each.text for each in words),
-            words[0].start,
-            max(words[-1].end, min(words[-1].end + _LINGER_SECONDS, limit)),
-        )
-        for words, limit in zip(groups, limits, strict=True)
-    ]
+def as_srt(transcript: Transcript, limits: SubtitleLimits | None = None) -> str:
+    """SRT has no escapes, so a word joiner keeps players from taking text for tags or times."""
+    apart = {"<": "<\u2060", "{": "{\u2060", "-->": "--\u2060>"}
+    blocks = []
+    for number, cue in enumerate(cues_of(transcript, limits, with_names=True), 1):
+        lines = "\n".join(map(_in_its_direction, cue.lines))
+        for sign, harmless in apart.items():
+            lines = lines.replace(sign, harmless)
+        blocks.append(f"{number}\n{_times(cue, ',')}\n{lines}\n\n")
+    return "".join(blocks)
 
 
-def _groups(words: Sequence[Word]) -> Iterator[list[Word]]:
-    group = [words[0]]
-    for word in words[1:]:
-        if (
-            word.start - group[-1].end > _PAUSE_SECONDS
-            or word.end - group[0].start > _CUE_SECONDS
-            or (group[-1].text.endswith(_SENTENCE_ENDS) and word.start - group[0].start > 1)
-            or _lines(join_words(each.text for each in (*group, word))).count("\n") > 1
-        ):
-            yield group
-            group = []
-        group.append(word)
-    yield group
+def as_vtt(transcript: Transcript, limits: SubtitleLimits | None = None) -> str:
+    blocks = ["WEBVTT\n\n"]
+    for cue in cues_of(transcript, limits):
+        voice = f"<v {html.escape(cue.speaker, False)}>" if cue.speaker else ""
+        lines = html.escape("\n".join(map(_in_its_direction, cue.lines)), False)
+        blocks.append(f"{_times(cue, '.')}\n{voice}{lines}\n\n")
+    return "".join(blocks)
 
 
-def _lines(text: str) -> str:
-    return "\n".join(textwrap.wrap(text, _LINE_CHARACTERS, break_on_hyphens=False))
+def _in_its_direction(line: str) -> str:
+    """Without the marks, many players put the full stop of Arabic or Hebrew at the wrong end."""
+    kinds = list(map(unicodedata.bidirectional, line))
+    is_right_to_left = kinds.count("R") + kinds.count("AL") > kinds.count("L")
+    return f"\u200f{line}\u200f" if is_right_to_left else line
+
+
+def _times(cue: Cue, point: str) -> str:
+    return f"{_clock(cue.start, point)} --> {_clock(cue.end, point)}"
 
 
 def _clock(seconds: float, point: str) -> str:

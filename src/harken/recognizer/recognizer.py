@@ -2,18 +2,18 @@
 
 import contextlib
 import copy
+import functools
 import io
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import BinaryIO, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harken.audio.blocks import Resampler, mono, opened
+from harken.audio.blocks import Resampler, mono, on_disk, opened
 from harken.audio.decoding import Source
-from harken.audio.pauses import cut_at_pauses
 from harken.audio.samples import from_array
 from harken.errors import ConfigError, UtteranceError
 from harken.models.folder import ModelSpec
@@ -28,23 +28,35 @@ from harken.recognizer.stream import Stream
 from harken.recognizer.transcript import Transcript, joined
 from harken.recognizer.word_matching import align_words
 from harken.search import DecodeOptions
+from harken.segment.echo import Levels
+from harken.segment.pauses import cut_at_pauses
+from harken.segment.pieces import speech_pieces
+from harken.segment.timeline import Span
 from harken.text.phrases import Hotwords
+
+if TYPE_CHECKING:
+    from harken.segment.speaker_model import SpeakerModel
 
 # Attention over a whole utterance costs the square of its length.
 MAX_SECONDS = 300
 
 
 Audio = Source | BinaryIO | ArrayLike
+Speakers = Literal["channels", "auto"] | int
 
 
 class Recognizer:
     """A model and a way to decode with it. `harken.load` makes one."""
 
     def __init__(
-        self, spec: ModelSpec, backend: Backend, options: DecodeOptions | None = None
+        self,
+        spec: ModelSpec,
+        backend: Backend,
+        options: DecodeOptions | None = None,
+        speaker_model: str | os.PathLike[str] | None = None,
     ) -> None:
         self.spec = spec
-        self._backend = backend
+        self._backend, self._speaker_model = backend, speaker_model
         self.decoder = Decoder(spec, options, backend.device)
 
     @property
@@ -55,21 +67,27 @@ class Recognizer:
     @property
     def sample_rate(self) -> int:
         """The model's own rate. Audio at any other is resampled."""
-        if not self.spec.features.takes_audio:
-            raise ConfigError(
-                "This model takes stored features, not audio. Make a data directory with `harken "
-                "features`, as for its training, and give that to `harken test`."
-            )
-        return round(self.spec.features.sample_frequency)
+        return self.spec.sample_rate
 
     @property
     def has_word_times(self) -> bool:
         return self.spec.description.has_word_times
 
+    @functools.cached_property
+    def speaker_model(self) -> "SpeakerModel":
+        """It is loaded, and perhaps downloaded, on first use."""
+        from harken.segment.speaker_model import SpeakerModel  # loads PyTorch
+
+        return SpeakerModel(self._speaker_model)
+
     def in_language(self, language: str) -> "Recognizer":
         """The same model, for another `language` option. Nothing is loaded again."""
+        return self.changed(language=language)
+
+    def changed(self, **options: Any) -> "Recognizer":
+        """Likewise for `language` or `vad`."""
         other = copy.copy(self)
-        other.decoder = self.decoder.changed({"language": language})
+        other.decoder = self.decoder.changed(options)
         return other
 
     def runner(self, decoders: Sequence[Decoder] = ()) -> BatchRunner:
@@ -87,6 +105,7 @@ class Recognizer:
         channel: int | None = None,
         track: int | None = None,
         hotwords: Hotwords | None = None,
+        speakers: Speakers | None = None,
     ) -> Transcript:
         """Transcribe a path, a file's bytes, an open file, or an array at `sample_rate`.
 
@@ -97,9 +116,47 @@ class Recognizer:
             track: of a video's audio tracks, counted from 0; None takes the one that plays.
             hotwords: for this call, besides those of the options: phrases, phrases with weights,
                 or a file.
+            speakers: gives the transcript its `turns`. `channels` is for a file with a speaker on
+                each; `auto`, or their number, tells them apart by their voices.
         """
+        if speakers is not None:
+            with _rereadable(audio) as source:
+                return self._dialogue(source, sample_rate, channel, track, hotwords, speakers)
         with self._opened(audio, sample_rate, channel, track) as (samples, rate):
             return joined(self.transcribe_blocks(samples, rate, hotwords=hotwords))
+
+    def _dialogue(
+        self,
+        audio: Audio,
+        sample_rate: int | None,
+        channel: int | None,
+        track: int | None,
+        hotwords: Hotwords | None,
+        speakers: Speakers,
+    ) -> Transcript:
+        """The audio is read more than once, so that none of it need be held."""
+        from harken.recognizer import dialogue  # loads SciPy
+
+        transcribe = functools.partial(
+            self.transcribe, audio, sample_rate, track=track, hotwords=hotwords
+        )
+        if speakers == "channels":
+            if channel is not None or not _is_file(audio):
+                raise ConfigError("speakers='channels' takes a file, and all of its channels.")
+            with opened(cast(Source, audio), track=track) as recording:
+                levels = Levels.of(recording)
+            said = [transcribe(channel=number) for number in range(recording.channels)]
+            return dialogue.by_channels(said, levels)
+        if speakers != "auto" and not (type(speakers) is int and speakers > 0):
+            raise ConfigError(f"speakers is {speakers!r}. Give channels, auto, or their number.")
+        model = self.speaker_model
+
+        def embed(windows: list[Span]) -> np.ndarray:
+            with self._opened(audio, sample_rate, channel, track) as (blocks, rate):
+                return model.embed(blocks, rate, windows)
+
+        count = None if isinstance(speakers, str) else speakers
+        return dialogue.by_voices(transcribe(channel=channel), embed, count)
 
     def transcribe_blocks(
         self, blocks: Iterable[np.ndarray], sample_rate: int, *, hotwords: Hotwords | None = None
@@ -117,7 +174,8 @@ class Recognizer:
         """Find when each word and token of `text` is said, in what `transcribe` takes."""
         self.spec.description.check_aligns()
         with self._opened(audio, sample_rate, None) as (samples, rate):
-            return self.align_pieces(self.pieces(samples, rate), text)
+            trim = not self.spec.description.has_ctc  # which can find the text in any sound
+            return self.align_pieces(self.pieces(samples, rate, trim), text)
 
     def align_pieces(self, pieces: Iterable[PieceFeatures], text: str) -> Alignment:
         if not self.spec.description.has_ctc:
@@ -138,11 +196,17 @@ class Recognizer:
 
         return align_scores(text, self.spec.tokenizer, scores(), step)
 
-    def pieces(self, blocks: Iterable[np.ndarray], sample_rate: int) -> Iterator[PieceFeatures]:
-        """A short recording is one piece, and a long one is cut at its pauses."""
-        rate, decoder = self.sample_rate, self.decoder
-        limits = decoder.piece_seconds, decoder.whole_seconds, self.has_word_times
-        for piece in cut_at_pauses(Resampler(sample_rate, rate).through(blocks), rate, *limits):
+    def pieces(
+        self, blocks: Iterable[np.ndarray], sample_rate: int, trim: bool = True
+    ) -> Iterator[PieceFeatures]:
+        """Of its speech; or of all of it, without `trim` or the option `vad`."""
+        rate, limits = self.sample_rate, self.decoder.piece_limits
+        blocks = Resampler(sample_rate, rate).through(blocks)
+        for piece in (
+            speech_pieces(blocks, rate, limits)
+            if trim and self.options.vad
+            else cut_at_pauses(blocks, rate, *limits[:3])
+        ):
             yield piece._replace(samples=np.empty(0)), self.spec.features.compute(piece.samples)
 
     @contextlib.contextmanager
@@ -151,7 +215,7 @@ class Recognizer:
     ) -> Iterator[tuple[Iterable[np.ndarray], int]]:
         if isinstance(audio, io.BytesIO):
             audio = audio.getvalue()
-        if isinstance(audio, str | bytes | os.PathLike) or hasattr(audio, "read"):
+        if _is_file(audio):
             with opened(cast(Source, audio), track=track) as recording:
                 yield mono(recording, channel), recording.rate
         elif sample_rate is None:
@@ -159,7 +223,7 @@ class Recognizer:
         elif channel is not None or track is not None:
             raise ConfigError("channel and track are for files. Pass that part of the array alone.")
         else:
-            yield [from_array(audio)], sample_rate
+            yield [from_array(cast(ArrayLike, audio))], sample_rate
 
     def features(self, audio: Audio, sample_rate: int | None = None) -> np.ndarray:
         """The model's (frames, bins) features of what `transcribe` takes, up to five minutes."""
@@ -198,6 +262,15 @@ class Recognizer:
         return self.runner().ctc_log_probs(np.asarray(features, np.float32))
 
 
+def _is_file(audio: Audio) -> bool:
+    return isinstance(audio, str | bytes | os.PathLike) or hasattr(audio, "read")
+
+
+def _rereadable(audio: Audio) -> contextlib.AbstractContextManager[Audio]:
+    is_open = hasattr(audio, "read") and not isinstance(audio, io.BytesIO)
+    return on_disk(cast(BinaryIO, audio)) if is_open else contextlib.nullcontext(audio)
+
+
 def load(
     model: str | os.PathLike[str] | None = None,
     device: str | None = None,
@@ -205,6 +278,7 @@ def load(
     *,
     family: str | None = None,
     allow_commands: bool = False,
+    speaker_model: str | os.PathLike[str] | None = None,
 ) -> Recognizer:
     """Open a model folder, a run's final model, a hub id, or a Kaldi, WeNet or PaddleSpeech model.
 
@@ -214,13 +288,20 @@ def load(
         options: how to decode; what they leave out is taken from the model.
         family: the `module:Class` of a family from outside the package, which the model may then
             import. `allow_commands` lets it import any.
+        speaker_model: the folder of the model that tells voices apart; None downloads it.
     """
-    return from_spec(open_to_decode(model, options, allow_commands, family), device, options)
+    spec = open_to_decode(model, options, allow_commands, family)
+    return from_spec(spec, device, options, speaker_model)
 
 
-def from_spec(spec: ModelSpec, device: str | None, options: DecodeOptions | None) -> Recognizer:
+def from_spec(
+    spec: ModelSpec,
+    device: str | None,
+    options: DecodeOptions | None,
+    speaker_model: str | os.PathLike[str] | None = None,
+) -> Recognizer:
     if spec.is_exported:
-        return Recognizer(spec, OnnxNetwork(spec, device), options)
+        return Recognizer(spec, OnnxNetwork(spec, device), options, speaker_model)
     from harken.models.network import load_network  # PyTorch loads only for a PyTorch model
 
-    return Recognizer(spec, load_network(spec, device), options)
+    return Recognizer(spec, load_network(spec, device), options, speaker_model)

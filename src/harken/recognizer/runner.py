@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from harken.audio.pauses import Piece
 from harken.errors import DataError, UnreachableError
 from harken.models.folder import ModelSpec
 from harken.models.memory import naming_shortage
@@ -15,6 +14,7 @@ from harken.recognizer.backend import Backend
 from harken.recognizer.decoder import Decoder
 from harken.recognizer.stitching import stitch
 from harken.recognizer.transcript import Transcript, joined
+from harken.segment.pauses import Piece
 
 # So much is read ahead, and sorted by length into batches.
 _WINDOW_SECONDS, _WINDOW_PIECES = 240, 512
@@ -164,8 +164,8 @@ class BatchRunner:
 
 def jobs_of(pieces: Iterable[PieceFeatures], speaker: Hashable, timed: bool) -> Iterator[Job]:
     """Of one recording, each owned by its piece. Pieces that overlap are joined by their times."""
-    reached = 0.0
+    follows_overlap = False
     for piece, features in pieces:
-        overlaps = piece.start < reached or piece.cut < piece.end
-        yield Job(features, speaker, timed or overlaps, piece)
-        reached = piece.end
+        overlaps = piece.cut < piece.end
+        yield Job(features, speaker, timed or overlaps or follows_overlap, piece)
+        follows_overlap = overlaps

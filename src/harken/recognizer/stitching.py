@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from harken.audio.pauses import Piece
+from harken.recognizer.placing import in_recording
 from harken.recognizer.transcript import Segment, Transcript, Word, placed
+from harken.segment.pauses import Piece
 from harken.text.scripts import join_words
 
 _SAME_WORD_SECONDS = 0.3
@@ -21,10 +22,10 @@ def stitch(pieces: Iterable[tuple[Piece, Transcript]]) -> Iterator[Transcript]:
                 kept, rest = _hand_over(said.words, transcript.words, earlier)
                 said = _with_words(said, kept, said.segments[0].start if kept else cut, cut)
                 transcript = _with_words(transcript, rest, cut, piece.end)
-            yield said
+            yield in_recording(said, earlier.timeline)
         waiting = (piece, transcript) if piece.cut < piece.end else None
         if not waiting:
-            yield transcript
+            yield in_recording(transcript, piece.timeline)
 
 
 def _middle(word: Word) -> float:

@@ -1,11 +1,12 @@
 """From the frames of tokens to the times of words."""
 
+import unicodedata
 from collections.abc import Sequence
 
 from harken.recognizer.transcript import Word
 from harken.search.alignment import TokenAlignment
 from harken.text import Tokenizer
-from harken.text.scripts import is_unspaced
+from harken.text.scripts import is_mark, is_tight, is_unspaced
 
 
 def timed_words(
@@ -15,13 +16,19 @@ def timed_words(
     words = []
     for own in _words_of(tokens, tokenizer):
         if text := tokenizer.decode(tokens[at] for at in own):
+            # Punctuation has no sound, and a model writes it somewhere in the pause.
+            said = [at for at in own if not _is_punctuation(tokenizer.spellings[tokens[at]])] or own
             start, end = (
-                round(n * frame_seconds, 4) for n in (placed.starts[own[0]], placed.ends[own[-1]])
+                round(n * frame_seconds, 4) for n in (placed.starts[said[0]], placed.ends[said[-1]])
             )
             words.append(
                 Word(text, float(start), float(end), float(placed.probabilities[own].min()))
             )
     return tuple(words)
+
+
+def _is_punctuation(spelling: str) -> bool:
+    return all(unicodedata.category(each).startswith("P") for each in spelling.strip())
 
 
 def _words_of(tokens: Sequence[int], tokenizer: Tokenizer) -> list[list[int]]:
@@ -32,8 +39,9 @@ def _words_of(tokens: Sequence[int], tokenizer: Tokenizer) -> list[list[int]]:
         if not (spelling := tokenizer.spellings[token]).strip():
             last = spelling or last
             continue
-        edges = last[-1], spelling[0]
-        if any(each.isspace() for each in edges) or all(map(is_unspaced, edges)):
+        before, after = last[-1], spelling[0]
+        is_character = is_tight(before) and is_unspaced(after) and not is_mark(after)
+        if before.isspace() or after.isspace() or is_character:
             words.append([])
         words[-1].append(at)
         last = spelling

@@ -1,7 +1,7 @@
 """What a recogniser gives."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from harken.text.scripts import join_words
@@ -17,11 +17,20 @@ class Word(NamedTuple):
 
 
 class Segment(NamedTuple):
-    """A stretch of a recording that was decoded as one utterance."""
+    """A stretch of speech between two pauses, or as much of it as was decoded in one piece."""
 
     text: str
     start: float
     end: float
+
+
+class Turn(NamedTuple):
+    """What one speaker said without a pause."""
+
+    speaker: str
+    start: float
+    end: float
+    text: str
 
 
 class Alternative(NamedTuple):
@@ -29,6 +38,14 @@ class Alternative(NamedTuple):
 
     text: str
     score: float
+
+
+_LISTS: dict[str, Any] = {
+    "words": Word,
+    "segments": Segment,
+    "alternatives": Alternative,
+    "turns": Turn,
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +58,9 @@ class Transcript:
         is_complete: false if no path reached the graph's end, so that this is the best partial one.
         segments: those that have words.
         is_final: false while a stream may still change it.
+        turns: in the order of their starts; None unless speakers were asked for.
+        word_speakers: likewise, the speaker of each of the `words`.
+        duration: of the recording, in seconds, where it is known.
     """
 
     text: str
@@ -49,21 +69,29 @@ class Transcript:
     is_complete: bool = True
     segments: tuple[Segment, ...] = ()
     is_final: bool = True
+    turns: tuple[Turn, ...] | None = None
+    word_speakers: tuple[str, ...] | None = None
+    duration: float | None = field(default=None, compare=False, repr=False)
 
     def as_dict(self) -> dict[str, Any]:
         """Plain data, without what is None."""
-        lists = {"words": self.words, "segments": self.segments, "alternatives": self.alternatives}
+        lists = {key: getattr(self, key) for key in _LISTS}
         plain = {
             key: [each._asdict() for each in own] for key, own in lists.items() if own is not None
         }
+        for word, speaker in zip(plain.get("words", ()), self.word_speakers or (), strict=False):
+            word["speaker"] = speaker
         return {"text": self.text, **plain, "is_complete": self.is_complete}
 
     @classmethod
     def from_dict(cls, plain: dict[str, Any]) -> Self:
-        kinds = {"words": Word, "segments": Segment, "alternatives": Alternative}
         lists: dict[str, Any] = {
-            key: tuple(kinds[key](**each) for each in plain[key]) for key in kinds.keys() & plain
+            key: tuple(kind(*map(each.get, kind._fields)) for each in plain[key])
+            for key, kind in _LISTS.items()
+            if key in plain
         }
+        if "turns" in plain and "words" in plain:
+            lists["word_speakers"] = tuple(word["speaker"] for word in plain["words"])
         return cls(**plain | lists)
 
 
@@ -77,17 +105,20 @@ def placed(transcript: Transcript, start: float, end: float) -> Transcript:
         word._replace(start=moved(word.start), end=moved(word.end)) for word in transcript.words
     )
     segments = [Segment(transcript.text, moved(0), round(end, 4))] if transcript.text else []
-    return replace(transcript, words=words, segments=tuple(segments))
+    return replace(transcript, words=words, segments=tuple(segments), duration=end)
 
 
 def joined(transcripts: Iterable[Transcript]) -> Transcript:
     """Of one transcript or more, in order."""
-    if len(parts := list(transcripts)) == 1:
-        return parts[0]
+    parts = list(transcripts)
+    duration = parts[-1].duration
+    if len(parts := [part for part in parts if part.text] or parts[:1]) == 1:
+        return replace(parts[0], duration=duration)
     has_words = all(part.words is not None for part in parts)
     return Transcript(
         join_words(part.text for part in parts),
         tuple(word for part in parts for word in part.words or ()) if has_words else None,
         is_complete=all(part.is_complete for part in parts),
         segments=tuple(segment for part in parts for segment in part.segments),
+        duration=duration,
     )

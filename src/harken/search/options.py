@@ -64,8 +64,12 @@ class DecodeOptions(Settings):
         le=1000,
         description="The range of costs for a graph's n-best lists and confidences.",
     )
+    vad: bool = Field(True, description="Decode only what voice activity detection finds.")
     piece_seconds: float = Field(
-        20, ge=1, le=150, description="A recording of over twice this is cut into such pieces."
+        20, ge=1, le=150, description="Speech of over twice this is cut into such pieces."
+    )
+    pause_seconds: float | None = Field(
+        None, gt=0, description="The pause that ends a piece; null means as suits the family."
     )
     endpoint_seconds: float = Field(
         0.8, gt=0, le=60, description="The pause that ends an utterance of a stream."

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from harken.corpus.pool import usable_cores
-from harken.errors import ConfigError, HarkenError
+from harken.errors import HarkenError
 from harken.recognizer import Recognizer
 from harken.search import alignment
 from harken.serve.limits import Gate, Limits, refusal
@@ -44,7 +44,8 @@ def make_app(
     state.recognizer, state.limits, state.metrics = recognizer, limits or Limits(), metrics
     state.workers = anyio.CapacityLimiter(max(2, usable_cores()))
     app.add_middleware(Gate, state.limits, metrics, api_key, is_local, {*_PAGE, "/health"})
-    facts = {"status": "ok", "streams": _warm_up(recognizer), "needs_key": bool(api_key)}
+    _warm_up(recognizer)
+    facts = {"status": "ok", "streams": recognizer.spec.streams, "needs_key": bool(api_key)}
 
     async def refuse(_: Any, error: Exception) -> Response:
         status, message = (
@@ -88,13 +89,10 @@ def make_app(
     return app
 
 
-def _warm_up(recognizer: Recognizer) -> bool:
-    """So that no client waits for kernels to compile. Gives whether the model streams."""
+def _warm_up(recognizer: Recognizer) -> None:
+    """So that no client waits for kernels to compile."""
+    recognizer = recognizer.changed(vad=False)  # or the noise would never reach the model
     noise = np.random.default_rng(0).normal(0, 0.1, 2 * recognizer.sample_rate)
     recognizer.transcribe(noise, recognizer.sample_rate)
     alignment.align(np.zeros((1, 2)), [1])
-    try:
-        recognizer.stream(recognizer.sample_rate).accept(noise)
-    except ConfigError:
-        return False
-    return True
+    recognizer.stream(recognizer.sample_rate).accept(noise)

@@ -13,6 +13,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from harken.audio.blocks import mono, opened
 from harken.recognizer import Recognizer, Transcript, formats
+from harken.recognizer.subtitles import cues_of
 from harken.recognizer.transcript import joined
 
 FORMATS = "json", "text", "srt", "vtt", "verbose_json"
@@ -80,11 +81,15 @@ def _response(
         return JSONResponse({"text": transcript.text})
     if format == "text":
         return PlainTextResponse(f"{transcript.text}\n")
-    cues = formats.cues_of(transcript)
     if format != "verbose_json":
-        return PlainTextResponse((formats.as_srt if format == "srt" else formats.as_vtt)(cues))
+        return PlainTextResponse(
+            (formats.as_srt if format == "srt" else formats.as_vtt)(transcript)
+        )
     body: dict[str, Any] = {"task": "transcribe", "language": language or "", "duration": seconds}
-    body["segments"] = [{"id": id, **each._asdict()} for id, each in enumerate(cues)]
+    body["segments"] = [
+        {"id": id, "text": cue.text, "start": cue.start, "end": cue.end}
+        for id, cue in enumerate(cues_of(transcript))
+    ]
     if transcript.words is not None:
         body["words"] = [
             {"word": text, "start": start, "end": end, "confidence": confidence}

@@ -1,7 +1,8 @@
-"""Scripts that are written without spaces between their words."""
+"""Where words, clauses and sentences end, in scripts with spaces and without."""
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterable
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
@@ -11,10 +12,39 @@ _UNSPACED = (
 )
 _CHARACTER, _WORD = re.compile(f"[{_UNSPACED}]"), re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
 _TIGHT = re.compile(f"[{_UNSPACED}\u3001-\u303f\uff01-\uff0f\uff1a-\uff1f]+")
+_CLOSERS = "\"'”’»)]」』）"
+_SENTENCE_ENDS, _CLAUSE_ENDS = tuple(".?!…。？！؟۔।॥"), tuple(",;:—–，、；：،؛")
+_TITLE = re.compile(r"(Mr|Mrs|Ms|Dr|Prof|St|Sr|Sra|Mme|Hr|Fr|vs|[A-HJ-Z])\.")
+_BREAK = re.compile(f"\\s+|(?<={_TIGHT.pattern[:-1]})(?=[{_UNSPACED}])")
+
+
+def ends_sentence(word: str) -> bool:
+    return word.rstrip(_CLOSERS).endswith(_SENTENCE_ENDS) and not _TITLE.fullmatch(word)
+
+
+def ends_clause(word: str) -> bool:
+    return word.rstrip(_CLOSERS).endswith(_CLAUSE_ENDS)
+
+
+def split_at_breaks(text: str) -> list[str]:
+    """Wherever a line may end. Punctuation and combining marks stay with what they follow."""
+    parts: list[str] = []
+    for part in filter(None, _BREAK.split(text)):
+        parts.append(parts.pop() + part if parts and is_mark(part[0]) else part)
+    return parts
+
+
+def is_mark(character: str) -> bool:
+    return unicodedata.category(character).startswith("M")
 
 
 def is_unspaced(character: str) -> bool:
     return _CHARACTER.match(character) is not None
+
+
+def is_tight(character: str) -> bool:
+    """Whether it is of those scripts, or of their punctuation."""
+    return _TIGHT.match(character) is not None
 
 
 def split_words(text: str) -> list[str]:

@@ -6,12 +6,14 @@ import statistics
 from typing import Any
 
 from harken.models.description import Sources
+from harken.segment import silero
+from harken.segment.voice_activity import VoiceDetector
 from harken.settings import flatten
 from harken.text import Tokenizer
 from harken.text.vocabulary import build_tokenizer, choose_units, count_words
 from harken.training.config import Config, Recipe
 from harken.training.corpora import Split
-from harken.training.input_path import feature_frames, plain_features
+from harken.training.input_path import feature_frames, plain_audio, plain_features
 from harken.training.starting_point import StartingPoint
 from harken.training.targets import texts_of
 
@@ -25,6 +27,7 @@ _WORK_FRAMES, _FIXED_FRAMES_PER_SECOND = 5_000_000, 10
 _FEWEST_EPOCHS, _MOST_EPOCHS = 10, 100
 _WARMUP_SHARE = 0.08
 _SHORTEST_PIECE_SECONDS = 2
+_SHARE_DETECTED = 0.8
 
 
 def choose(
@@ -65,6 +68,8 @@ def choose(
         if start and start.is_whole
         else build_tokenizer(words, config.data.units, config.data.pieces)
     )
+    if "decode.vad" in recipe.automatic:
+        config = fill(config, {"decode.vad": _detector_hears(train, config)})
     if start and "decode.language" in recipe.automatic:
         own = config.model_copy(update={"features": start.spec.features})
         heard = plain_features(train, own, tokenizer, _UTTERANCES_TO_HEAR)
@@ -95,3 +100,12 @@ def choose(
             " ".join(f"{key}={chosen[key]}".removesuffix(".0") for key in sorted(recipe.automatic)),
         )
     return config, tokenizer
+
+
+def _detector_hears(train: Split, config: Config) -> bool:
+    """A model may be for sounds that the detector does not take for speech, such as singing."""
+    if not config.features.takes_audio:
+        return True
+    clips = plain_audio(train, silero.RATE, _UTTERANCES_TO_HEAR)
+    heard = [bool(VoiceDetector(silero.RATE).accept(clip, is_last=True)) for clip in clips]
+    return sum(heard) >= _SHARE_DETECTED * len(heard)

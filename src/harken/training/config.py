@@ -39,6 +39,7 @@ _AUTOMATIC = {
     "train.warmup_steps",
     "decode.language",
     "decode.piece_seconds",
+    "decode.vad",
 }
 
 

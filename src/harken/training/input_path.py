@@ -171,3 +171,9 @@ def plain_features(
         for sample in run_stages(item, stages, None, found):
             yield sample["feat"].numpy()
     found.check(train.name, config.data.max_skipped, "data.max_skipped")
+
+
+def plain_audio(train: Split, rate: int, count: int) -> Iterator[np.ndarray]:
+    """Likewise its (samples,). What cannot be read is left for training to report."""
+    for item in train.sample(count):
+        yield from map(waveform, run_stages(item, [streamdata.audio_resample(rate)], None, Tally()))

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -27,6 +28,7 @@ class KaldiDescription(Description):
     searches: ClassVar[Mapping[str, Search]] = {"graph_search": graph_search}
     features: ClassVar[Any] = KaldiFrontEnd
     trainer: ClassVar[str] = ""
+    pause_seconds: ClassVar[float] = math.inf
     learns_tokens: ClassVar[bool] = False
     files: ClassVar[tuple[str, ...]] = (*graph.FILES, STATS, *EXTRACTOR.values())
 
@@ -46,8 +48,9 @@ class KaldiDescription(Description):
     def adapts(self) -> bool:
         return bool(self.norm_means or self.online_cmvn or self.ivector)
 
-    def stepping(self) -> None:
-        return None
+    @property
+    def streams(self) -> bool:
+        return True
 
     def output_frames(self, frames: int) -> int:
         return -(-frames // self.frame_subsampling_factor)

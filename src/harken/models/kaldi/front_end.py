@@ -56,9 +56,9 @@ class KaldiFrontEnd(FrontEnd):
         track = process_pitch(track, seed=0, **self.process_pitch.model_dump())
         return np.hstack([frames[: len(track)], track[: len(frames)]])
 
-    def stream(self) -> FeatureStream:
+    def stream(self) -> FeatureStream | None:
         """With the same dither as for a whole recording."""
         if self.pitch:
-            return super().stream()
+            return None
         kind = "mfcc" if self.mfcc else "fbank"
         return FeatureStream(kind, self.sample_frequency, seed=0, **self.spectral.model_dump())

@@ -1,4 +1,5 @@
 import filecmp
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -29,6 +30,7 @@ class LfmmiDescription(Description):
     sources: ClassVar[tuple[str, ...]] = ("lexicon", "alignments", "graph")
     files: ClassVar[tuple[str, ...]] = (*flat_start.FILES, *kaldi.FILES, from_alignments.PRIORS)
     fewest_bins: ClassVar[int] = 7
+    pause_seconds: ClassVar[float] = math.inf
     learns_tokens: ClassVar[bool] = False
 
     tdnnf: TdnnfConfig = TdnnfConfig()
@@ -81,6 +83,10 @@ class LfmmiDescription(Description):
             flat_start.make_files(
                 sources, tokenizer, folder, self.phone_order, least, self.word_order
             )
+
+    @property
+    def streams(self) -> bool:
+        return not self.encoder or super().streams
 
     def stepping(self) -> Stepping | None:
         return stepping_of(self.encoder) if self.encoder else None

@@ -67,6 +67,7 @@ class TdtConfig(Settings):
 class ParakeetDescription(Description):
     network: ClassVar[str] = "harken.models.parakeet.network:ParakeetNetwork"
     features: ClassVar[type[FrontEnd]] = ParakeetFeatures
+    pause_seconds: ClassVar[float] = math.inf
     trainer: ClassVar[str] = ""
     hub_types: ClassVar[tuple[str, ...]] = ("parakeet_tdt", "parakeet_ctc")
     published: ClassVar[Mapping[str, Sequence[str]]] = {

@@ -25,6 +25,7 @@ _PADDLE_HEADS = [
 class U2STDescription(U2Description):
     network: ClassVar[str] = "harken.models.u2_st.network:U2STNetwork"
     searches: ClassVar[Mapping[str, Search]] = {"fullsentence": fullsentence}
+    pause_seconds: ClassVar[float] = 0.6  # a translation needs its whole sentence
 
     decoder: DecoderConfig = DecoderConfig(blocks=6, reverse_blocks=0)
     asr_weight: float = Field(

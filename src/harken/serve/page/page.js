@@ -94,6 +94,5 @@ document.ondragover = document.ondragleave = document.ondrop = (event) => {
 
 const health = await (await fetch("health")).json();
 document.getElementById("key-row").hidden = !health.needs_key;
-if (!health.streams) tell("This model takes files only.");
-else if (!navigator.mediaDevices) tell("A browser lends its microphone only to localhost or over HTTPS.");
+if (!navigator.mediaDevices) tell("A browser lends its microphone only to localhost or over HTTPS.");
 else speak.disabled = false;

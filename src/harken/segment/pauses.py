@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from harken.segment.timeline import Timeline
+
 _LEVELS_PER_SECOND = 100
 _AROUND, _AT_THE_CUT = 51, 21  # levels: a long pause is best, and its middle must be quiet
 _PAUSE_DB, _SILENCE_DB = 20, 60  # under the speech near it
@@ -14,7 +16,7 @@ _MOST_OVERLAP_SECONDS = 1
 
 
 class Piece(NamedTuple):
-    """Its times are seconds of the recording.
+    """Its times are seconds of the recording; or of the kept samples, if it has a `timeline`.
 
     Attributes:
         cut: where the next piece takes over. If that is before `end`, the two overlap.
@@ -24,10 +26,16 @@ class Piece(NamedTuple):
     start: float
     cut: float
     end: float
+    timeline: Timeline | None = None
 
 
 def cut_at_pauses(
-    blocks: Iterable[np.ndarray], rate: int, longest: float, whole: float, may_overlap: bool
+    blocks: Iterable[np.ndarray],
+    rate: int,
+    longest: float,
+    whole: float,
+    may_overlap: bool,
+    timeline: Timeline | None = None,
 ) -> Iterator[Piece]:
     """Pieces of at most `longest` seconds, unless the recording lasts at most `whole`.
 
@@ -40,19 +48,30 @@ def cut_at_pauses(
         held = np.concatenate([held, block]) if len(held) else block
         while len(held) > limit:
             # The rest must not be a scrap, whatever the blocks' sizes are.
-            place, is_pause = _quietest(held[:size], hop, size // 3, size - max(margin, size // 10))
+            first, last = size // 3, size - max(margin, size // 10)
+            levels = _levels(held[:size], hop)
+            if timeline:  # music or noise may be as loud as speech
+                starts = (start + hop * np.arange(len(levels))) / rate
+                levels -= [0 if timeline.is_speech(each) else _PAUSE_DB for each in starts]
+            place, is_pause = _quietest(levels, hop, first, last)
             reach = 0 if is_pause else margin
-            times = (start, start + place, start + place + reach)
-            yield Piece(held[: place + reach], *(each / rate for each in times))
+            cut = start + place
+            yield Piece(
+                held[: place + reach], start / rate, cut / rate, (cut + reach) / rate, timeline
+            )
             held, start, limit = held[place - reach :], start + place - reach, size
     end = (start + len(held)) / rate
-    yield Piece(held, start / rate, end, end)
+    yield Piece(held, start / rate, end, end, timeline)
 
 
-def _quietest(samples: np.ndarray, hop: int, first: int, last: int) -> tuple[int, bool]:
-    """The best sample from `first` to `last` to cut at, and whether it lies in a pause."""
+def _levels(samples: np.ndarray, hop: int) -> np.ndarray:
+    """In decibels, with 0 for the louder speech."""
     levels = 10 * np.log10(samples[: len(samples) // hop * hop].reshape(-1, hop).var(1) + 1e-12)
-    levels = (levels - np.percentile(levels, 90)).clip(min=-_SILENCE_DB)
+    return np.asarray((levels - np.percentile(levels, 90)).clip(min=-_SILENCE_DB))
+
+
+def _quietest(levels: np.ndarray, hop: int, first: int, last: int) -> tuple[int, bool]:
+    """The best sample from `first` to `last` to cut at, and whether it lies in a pause."""
 
     def around(count: int) -> np.ndarray:
         windows = sliding_window_view(np.pad(levels, count // 2, "edge"), count)

@@ -1,0 +1,178 @@
+"""Breaking a transcript into cues that are easy to read, and timing them."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pydantic import Field
+from rich.cells import cell_len
+
+from harken.recognizer.transcript import Segment, Transcript, Word
+from harken.settings import Settings
+from harken.text.scripts import ends_clause, ends_sentence, join_words, split_at_breaks
+
+_LONG_PAUSE_SECONDS, _PAUSE_SECONDS = 1.2, 0.3  # no cue spans the first
+_LEAST_SECONDS, _LINGER_SECONDS = 1.0, 0.25
+_SHORTEST_SECONDS, _MOST_DELAY_SECONDS = 0.3, 0.4  # where the next cue presses
+_CELLS_PER_SECOND = 20  # that a quick viewer reads
+_SHORT_WORD = 3  # letters; in most languages such a word leans on the next one
+
+# What a viewer minds, in one unit.
+_AT_CLAUSE, _AT_PAUSE, _MID_PHRASE, _AFTER_SHORT_WORD = 1.5, 3.0, 6.0, 9.0
+_A_CUE, _TWO_SENTENCES, _LONE_WORD, _A_FLASH, _EMPTINESS, _IMBALANCE = (
+    1.0,
+    4.0,
+    12.0,
+    5.0,
+    2.0,
+    12.0,
+)
+
+
+class SubtitleLimits(Settings):
+    line_width: int = Field(42, ge=8, le=200, description="A Chinese character counts twice.")
+    lines: int = Field(2, ge=1, le=6)
+    cue_seconds: float = Field(7, ge=1, le=60)
+
+
+class Cue(NamedTuple):
+    lines: tuple[str, ...]
+    start: float
+    end: float
+    speaker: str | None = None
+
+    @property
+    def text(self) -> str:
+        return join_words(self.lines)
+
+
+def cues_of(
+    transcript: Transcript, limits: SubtitleLimits | None = None, with_names: bool = False
+) -> list[Cue]:
+    """In order, and never two at once. `with_names` writes each new speaker's into the text."""
+    limits, cues, last = limits or SubtitleLimits(), list[Cue](), None
+    for speaker, words in _passages(transcript):
+        name = f"{speaker}:" if with_names and speaker and speaker != last else ""
+        cues += (cue._replace(speaker=speaker) for cue in _broken(words, name, limits))
+        last = speaker
+    cues.sort(key=lambda cue: cue.start)
+    return list(_timed(cues, limits, transcript.duration or math.inf))
+
+
+def _passages(transcript: Transcript) -> list[tuple[str | None, list[Word]]]:
+    """Each is what someone said until a long pause, or until another person spoke in a pause."""
+    words, speakers = transcript.words, transcript.word_speakers
+    if words is None:
+        by_segment = [_spread(each) for each in transcript.segments]
+        words = tuple(itertools.chain(*by_segment))
+        pairs = zip(transcript.turns or (), by_segment, strict=False)
+        speakers = tuple(turn.speaker for turn, own in pairs for _ in own)
+    passages: list[tuple[str | None, list[Word]]] = []
+    latest: dict[str | None, list[Word]] = {}
+    before = None
+    for word, speaker in zip(words, speakers or [None] * len(words), strict=True):
+        own = latest.get(speaker)
+        patience = _LONG_PAUSE_SECONDS if speaker == before else _PAUSE_SECONDS
+        if not own or word.start - own[-1].end > patience:
+            passages.append((speaker, own := []))
+        own.append(word)
+        latest[speaker], before = own, speaker
+    return passages
+
+
+def _spread(segment: Segment) -> list[Word]:
+    """Words without times of their own share out their segment's, by their lengths."""
+    texts = split_at_breaks(segment.text)
+    reached = [0, *itertools.accumulate(len(text) + 1 for text in texts)]
+    times = [segment.start + (segment.end - segment.start) * at / reached[-1] for at in reached]
+    return [Word(text, times[at], times[at + 1], 1) for at, text in enumerate(texts)]
+
+
+def _break_cost(word: Word, after: Word) -> float:
+    if ends_sentence(word.text):
+        return 0
+    if ends_clause(word.text):
+        return _AT_CLAUSE
+    if (pause := after.start - word.end) >= _PAUSE_SECONDS:
+        return _AT_PAUSE - min(pause, 1)
+    return _AFTER_SHORT_WORD if len(word.text) <= _SHORT_WORD else _MID_PHRASE
+
+
+def _broken(words: Sequence[Word], name: str, limits: SubtitleLimits) -> list[Cue]:
+    """The cheapest way to break a passage into cues, and each of those into lines."""
+    if name:  # it is laid out as a word, after which no break should come
+        words = [Word(name, words[0].start, words[0].start, 1), *words]
+    breaks = [*itertools.starmap(_break_cost, itertools.pairwise(words)), 0]
+    if name:
+        breaks[0] = 2 * _LONE_WORD
+
+    @functools.lru_cache(4096)
+    def text(first: int, last: int) -> str:
+        return join_words(word.text for word in words[first:last])
+
+    def is_lone(first: int, last: int) -> bool:
+        return last - first == 1 and bool((first and breaks[first - 1]) or breaks[first])
+
+    @functools.lru_cache(4096)
+    def lines(first: int, last: int, count: int, even: float) -> tuple[float, tuple[str, ...]]:
+        """Each should be `even` cells wide. A word that is wider than a line stands alone."""
+        best: tuple[float, tuple[str, ...]] = math.inf, ()
+        for end in [last] if count == 1 else range(first + 1, last):
+            if (width := cell_len(text(first, end))) > limits.line_width and end > first + 1:
+                break
+            cost = _IMBALANCE * abs(width - even) / limits.line_width
+            rest = lines(end, last, count - 1, even) if count > 1 else (-breaks[end - 1], ())
+            best = min(best, (cost + breaks[end - 1] + rest[0], (text(first, end), *rest[1])))
+        return best
+
+    room = limits.lines * (limits.line_width + 1)
+    paths: list[tuple[float, int, tuple[str, ...]]] = [(0, 0, ())]
+    for last in range(1, len(words) + 1):
+        choices = []
+        for first in reversed(range(last)):
+            width, seconds = cell_len(text(first, last)), words[last - 1].end - words[first].start
+            if first < last - 1 and (width > room or seconds > limits.cue_seconds):
+                break
+            layouts = (lines(first, last, n, width / n) for n in range(1, limits.lines + 1))
+            if not (layout := next((each for each in layouts if each[1]), None)):
+                break
+            cost = (
+                _A_CUE
+                + breaks[last - 1]
+                + layout[0] / 3
+                + _EMPTINESS * (1 - width / room) ** 2
+                + _TWO_SENTENCES * breaks[first : last - 1].count(0)
+                + _LONE_WORD * is_lone(first, last)
+                + _A_FLASH * (_time_for(words, first, last) < _LEAST_SECONDS)
+            )
+            choices.append((paths[first][0] + cost, first, layout[1]))
+        paths.append(min(choices))
+    cues, last = [], len(words)
+    while last:
+        _, first, own = paths[last]
+        cues.append(Cue(own, words[first].start, words[last - 1].end))
+        last = first
+    return cues[::-1]
+
+
+def _time_for(words: Sequence[Word], first: int, last: int) -> float:
+    """Until the passage's next word."""
+    return words[last].start - words[first].start if last < len(words) else math.inf
+
+
+def _timed(cues: Sequence[Cue], limits: SubtitleLimits, duration: float) -> Iterator[Cue]:
+    reached = 0.0
+    for cue, following in zip(cues, [*(each.start for each in cues[1:]), math.inf], strict=False):
+        start = max(cue.start, reached)
+        wanted = max(cue.end + _LINGER_SECONDS, start + _LEAST_SECONDS)
+        allowed = max(
+            following,
+            min(start + _LEAST_SECONDS, following + _MOST_DELAY_SECONDS),
+            min(cue.end, start + cell_len(cue.text) / _CELLS_PER_SECOND),  # where two speak at once
+        )
+        latest = duration if following == math.inf else max(following, duration - _LEAST_SECONDS)
+        end = min(wanted, allowed, start + limits.cue_seconds, latest)
+        reached = round(end if end > start + 0.01 else start + _SHORTEST_SECONDS, 3)
+        yield cue._replace(start=round(start, 3), end=reached)

@@ -1,0 +1,1 @@
+"""Where a recording has speech, where to cut it, and who speaks."""

@@ -1,0 +1,32 @@
+"""Faint noise for digital silence, which most models have never heard."""
+
+import numpy as np
+
+_LEVEL = 4 / 2**15
+_SHORTEST_SILENCE_SECONDS = 0.002  # sound, too, has samples that are 0
+_CUT_OFF_SECONDS, _TAIL_SECONDS = 0.05, 0.3
+
+
+class ComfortNoise:
+    """It is seeded, and the same for any split of the samples."""
+
+    def __init__(self, rate: int) -> None:
+        self._rate, self._random = rate, np.random.default_rng(0)
+        self._zeros = round(_SHORTEST_SILENCE_SECONDS * rate)  # in a row, at the end so far
+
+    def fill(self, samples: np.ndarray) -> np.ndarray:
+        if not len(samples):
+            return samples
+        places = np.arange(1, len(samples) + 1)
+        zeros = places - np.maximum.accumulate(np.where(samples != 0, places, -self._zeros))
+        is_silent, self._zeros = zeros >= _SHORTEST_SILENCE_SECONDS * self._rate, zeros[-1]
+        filled = samples.copy()
+        filled[is_silent] = self._noise(is_silent.sum())
+        return filled
+
+    def after_speech(self, pause: float) -> np.ndarray:
+        """For audio that ends so long after its speech: a model writes a word after its sound."""
+        return self._noise(round(_TAIL_SECONDS * self._rate) if pause < _CUT_OFF_SECONDS else 0)
+
+    def _noise(self, count: int) -> np.ndarray:
+        return self._random.normal(0, _LEVEL, count).astype(np.float32)
