@@ -16,7 +16,7 @@ import harken
 from harken.errors import DataError
 from harken.evaluation.diarization import errors_of
 from harken.foreign import weights
-from harken.recognizer import Segment, Transcript, Turn, Word, dialogue
+from harken.recognizer import Segment, SegmentScores, Transcript, Turn, Word, dialogue
 from harken.segment import campplus, speaker_model, speakers
 from harken.segment.echo import Levels
 from harken.segment.timeline import Span
@@ -53,7 +53,9 @@ def words_over(spans):
     """Five for each."""
     edges = (np.linspace(*span, 6).tolist() for span in spans)
     words = [Word("w", *pair, 1) for own in edges for pair in itertools.pairwise(own)]
-    return Transcript("", tuple(words), segments=tuple(Segment("", *span) for span in spans))
+    segments = tuple(Segment("", *span) for span in spans)
+    scores = tuple(SegmentScores(-start, None, 1, None) for _, start, _ in segments)
+    return Transcript("", tuple(words), segments=segments, segment_scores=scores)
 
 
 @pytest.mark.parametrize(("loss", "delay"), [(200, 0), (10, 0.02), (25, 0.3)])

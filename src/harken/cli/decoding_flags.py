@@ -43,6 +43,13 @@ _FLAGS = {
         bool | None,
         Option("--vad/--no-vad", help="Decode only where there is speech. [default: vad]"),
     ],
+    "guards": Annotated[
+        bool | None,
+        Option(
+            "--guards/--no-guards",
+            help="Decode again where the model skips speech or loops. [default: guards]",
+        ),
+    ],
     "lm": Annotated[
         str | None,
         Option(metavar="PATH", help="An ARPA file, or the run of a neural language model."),

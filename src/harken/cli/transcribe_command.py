@@ -67,12 +67,10 @@ def transcribe(
         Path | None, Option(help="The folder of the model of voices. [default: downloaded]")
     ] = None,
     line_width: Annotated[
-        int | None, Option(min=8, max=200, help="Of subtitles, in characters. [default: 42]")
+        int | None, Option(help="Of subtitles, in characters. [default: 42]")
     ] = None,
-    lines: Annotated[int | None, Option(min=1, max=6, help="In a subtitle. [default: 2]")] = None,
-    cue_seconds: Annotated[
-        float | None, Option(min=1, max=60, help="The longest subtitle. [default: 7]")
-    ] = None,
+    lines: Annotated[int | None, Option(help="In a subtitle. [default: 2]")] = None,
+    cue_seconds: Annotated[float | None, Option(help="The longest subtitle. [default: 7]")] = None,
     jobs: Annotated[
         int | None, Option(min=1, help="Processes, each with a copy of the model. [default: 1]")
     ] = None,

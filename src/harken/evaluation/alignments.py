@@ -72,7 +72,7 @@ def _alignments(
             tally.problems.append(item)
             continue
         try:
-            pieces = pieces_of(item, loader, recognizer, not recognizer.spec.description.has_ctc)
+            pieces = functools.partial(pieces_of, item, loader, recognizer)
             alignment = recognizer.align_pieces(pieces, item.text)
         except UtteranceError as error:
             tally.problems.append(Problem.of(error, item.id))

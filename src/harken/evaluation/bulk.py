@@ -29,10 +29,12 @@ from harken.evaluation.inputs import (
 )
 from harken.models.folder import WEIGHTS_FILE, find_model
 from harken.recognizer import Recognizer, Transcript, load
+from harken.recognizer.audio_input import AudioInput
 from harken.recognizer.recognizer import Speakers
 from harken.recognizer.runner import PieceFeatures, Recording
 from harken.redaction import redacted
 from harken.search import DecodeOptions
+from harken.segment.echo import sides_of
 
 STANDARD_INPUT = Path("-")
 _UNIT_UTTERANCES = 200
@@ -115,6 +117,7 @@ class Transcriber:
     def _recordings(self, channel: int | str | None, paths: list[Path]) -> list[Channels | str]:
         found: dict[Path, Channels] = {path: [] for path in paths}
         faults: dict[Path, str] = {}
+        sources: dict[Path, Any] = {}
 
         def fail(path: Path, error: DataError) -> None:
             faults[path] = str(error) if redacted(path) in str(error) else f"{path}: {error}"
@@ -122,33 +125,44 @@ class Transcriber:
         def recordings() -> Iterator[Recording]:
             for path in paths:
                 try:
-                    with _rereadable(path) as source:
-                        for number in self._channels(source, path, channel):
-                            if self.speakers:
-                                found[path].append((number, self._dialogue(source, number)))
-                            else:
-                                yield Recording((path, number), self._pieces(source, path, number))
+                    sources[path] = source = stack.enter_context(_rereadable(path))
+                    for number in self._channels(source, path, channel):
+                        yield Recording((path, number), self._pieces(source, path, number))
                 except DataError as error:
                     fail(path, error)
 
-        for result in self.recognizer.runner().transcribe(recordings(), self.timed):
-            path, number = result.key
-            if result.error:
-                fail(path, result.error)
-            else:
-                found[path].append((number, result.transcripts[0]))
+        with contextlib.ExitStack() as stack:
+            timed = self.timed or bool(self.speakers)
+            for result in self.recognizer.runner().transcribe(recordings(), timed):
+                path, number = result.key
+                if result.error:
+                    fail(path, result.error)
+                else:
+                    found[path].append((number, result.transcripts[0]))
+            for path in sources.keys() - faults.keys():
+                try:
+                    found[path] = self._with_speakers(sources[path], found[path])
+                except DataError as error:
+                    fail(path, error)
         return [faults.get(path) or found[path] for path in paths]
 
-    def _dialogue(self, source: Any, channel: int | None) -> Transcript:
-        return self.recognizer.transcribe(
-            source, channel=channel, track=self.track, speakers=self.speakers
-        )
+    def _with_speakers(self, source: Any, channels: Channels) -> Channels:
+        if not self.speakers:
+            return channels
+        groups = [(number, [said]) for number, said in channels]
+        if self.speakers == "channels":
+            groups = [(None, [said for _, said in channels])]
+        find, track = self.recognizer.with_speakers, self.track
+        return [
+            (number, find(said, AudioInput(source, None, number, track), self.speakers))
+            for number, said in groups
+        ]
 
     def _channels(self, source: Any, path: Path, channel: Any) -> Sequence[int | None]:
-        if channel != "each":
+        if channel != "each" and self.speakers != "channels":
             return [channel]
         with opened(source, str(path), self.track) as recording:
-            return range(recording.channels)
+            return range(recording.channels) if channel else sides_of(recording)
 
     def _pieces(self, source: Any, path: Path, channel: int | None) -> Iterator[PieceFeatures]:
         with opened(source, str(path), self.track) as recording:

@@ -40,6 +40,14 @@ class FrontEnd(Settings):
         """(samples,) float32 in [-1, 1] to (frames, size), the same every time."""
         raise NotImplementedError
 
+    def without_padding(self, features: np.ndarray) -> np.ndarray:
+        """The frames of `compute` that stand for samples."""
+        return features
+
+    def part(self, features: np.ndarray, frames: range) -> np.ndarray:
+        """Some of the frames of `compute`, as a network takes them alone."""
+        return features[frames.start : frames.stop]
+
     def compute_for_training(
         self, samples: np.ndarray, random: Callable[[], np.random.Generator]
     ) -> np.ndarray:

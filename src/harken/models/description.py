@@ -138,6 +138,11 @@ class Description(Settings):
         return False
 
     @property
+    def gap_seconds(self) -> float | None:
+        """If it may skip speech: the shortest stretch without words to decode again."""
+        return None
+
+    @property
     def has_word_times(self) -> bool:
         return self.targets[0] == "text"
 

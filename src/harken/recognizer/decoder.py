@@ -22,6 +22,7 @@ from harken.search.fusion import Summed
 from harken.search.graph_search import graph_search
 from harken.search.hotwords import HotwordScorer
 from harken.search.interfaces import DecodingContext, Encoded, Hypothesis
+from harken.search.scores import SegmentScores, compression_ratio
 from harken.segment.pieces import PieceLimits
 from harken.text import read_arpa
 from harken.text.phrases import Hotwords, read_hotwords, usable
@@ -65,15 +66,24 @@ class Decoder:
         self.subsampling = round(_LONG / (frames(2 * _LONG) - frames(_LONG)))
         repeats = self.graph.repeats if self.graph else 1
         self.frame_seconds = self.subsampling // repeats * spec.features.frame_shift / 1000
-        most = spec.features.most_seconds
+
+    @property
+    def piece_limits(self) -> PieceLimits:
+        options, description = self.options, self.spec.description
+        most = self.spec.features.most_seconds
         # Readings are listed for one piece alone.
-        usual_pause = spec.description.pause_seconds if options.nbest == 1 else math.inf
-        self.piece_limits = PieceLimits(
+        usual_pause = description.pause_seconds if options.nbest == 1 else math.inf
+        return PieceLimits(
             longest=min(options.piece_seconds, most),
             whole=min(2 * options.piece_seconds, most),
-            may_overlap=spec.description.has_word_times,
+            may_overlap=description.has_word_times,
             pause=options.pause_seconds or usual_pause,
         )
+
+    @property
+    def gap_seconds(self) -> float | None:
+        """Sound that has no words for so long is decoded again."""
+        return self.spec.description.gap_seconds if self.options.guards else None
 
     @property
     def has_lm(self) -> bool:
@@ -126,7 +136,9 @@ class Decoder:
         return [
             self._read_path(best)
             if self.graph
-            else self._spell(best, encoded, item, timed[item] and has_times)
+            else self._spell(
+                best, encoded, item, has_times and (timed[item] or bool(self.gap_seconds))
+            )
             for item, best in enumerate(self._search(encoded, self.options, self.context))
         ]
 
@@ -146,15 +158,20 @@ class Decoder:
 
     def _spell(self, best: Hypothesis, encoded: Encoded, item: int, timed: bool) -> Transcript:
         tokens, text = best.tokens, self.text_of(best.tokens)
-        if not timed:
-            return Transcript(text)
-        if not tokens:
-            return Transcript(text, ())
-        if not (found := best.alignment or encoded.align(item, tokens)):
-            # There are more tokens than frames, which are shared out.
+        if not text:
+            return Transcript(text, () if timed else None)
+        found, words = best.alignment or (encoded.align(item, tokens) if timed else None), None
+        scores = best.scores or _scores_of(text, found)
+        if timed:
             edges = np.linspace(0, encoded.lengths[item], len(tokens) + 1)
-            found = TokenAlignment(edges[:-1], edges[1:], np.zeros(len(tokens)), 0)
-        return Transcript(text, timed_words(tokens, found, self.spec.tokenizer, self.frame_seconds))
+            # Where there are more tokens than frames, those are shared out.
+            found = found or TokenAlignment(edges[:-1], edges[1:], np.zeros(len(tokens)), 0)
+            words = timed_words(tokens, found, self.spec.tokenizer, self.frame_seconds)
+        return Transcript(text, words, language=self._language(best), segment_scores=(scores,))
+
+    def _language(self, best: Hypothesis) -> str | None:
+        codes = self.spec.description.language_codes
+        return best.language or self.options.language or (codes[0] if len(codes) == 1 else None)
 
     def _read_path(self, best: Hypothesis) -> Transcript:
         assert self.graph and best.alignment
@@ -166,7 +183,14 @@ class Decoder:
             )
         )
         ranking = (Alternative(self.text_of(each.tokens), each.score) for each in best.alternatives)
-        return Transcript(self.text_of(best.tokens), words, tuple(ranking), best.is_complete)
+        text = self.text_of(best.tokens)
+        scores = (_scores_of(text, best.alignment),) if text else ()
+        return Transcript(text, words, tuple(ranking), best.is_complete, segment_scores=scores)
+
+
+def _scores_of(text: str, found: TokenAlignment | None) -> SegmentScores:
+    mean = float(np.log(np.maximum(found.probabilities, 1e-9)).mean()) if found else None
+    return SegmentScores(mean, None, compression_ratio(text), None)
 
 
 def _open_lm(path: Path, spec: ModelSpec, device: Any) -> Any:

@@ -1,4 +1,7 @@
-"""Two ways to decode samples that are still arriving. Their times count from their first sample."""
+"""Two ways to decode samples that are still arriving.
+
+Their times count from their first sample, and anew after each that `is_last`.
+"""
 
 from dataclasses import replace
 
@@ -34,7 +37,9 @@ class BufferedDecoder:
         """Those of the pieces that have ended."""
         held, start = np.concatenate([self._held, samples]), self._start
         pieces = list(cut_at_pauses([held], self._spec.sample_rate, *self._limits, False))
-        if not is_last:
+        if is_last:
+            self._held, self._start = held[:0], 0.0
+        else:
             rest = pieces.pop()
             self._held, self._start = rest.samples, start + rest.start
         jobs = (Job(self._spec.features.compute(own.samples), self, True, own) for own in pieces)
@@ -50,7 +55,6 @@ class ChunkDecoder:
     def __init__(self, decoder: Decoder, backend: Backend, endpointing: bool) -> None:
         self._spec = spec = decoder.spec
         self._stepping = spec.description.stepping()
-        self._features = spec.features.stream()
         self._decoder, self._backend = decoder, backend
         if self._stepping and not decoder.options.chunk:
             self._decoder = decoder.changed({"chunk": USUAL_CHUNK})
@@ -63,8 +67,12 @@ class ChunkDecoder:
             else CtcPartial(options, decoder.context)
         )
         self._ended: list[Transcript] = []
+        self._reset()
+
+    def _reset(self) -> None:
+        self._features = self._spec.features.stream()
         self._start = self._samples = 0  # the utterance's first feature frame, and all that came
-        self._begin(np.empty((0, spec.features.size), np.float32))
+        self._begin(np.empty((0, self._spec.features.size), np.float32))
 
     @property
     def partial_text(self) -> str:
@@ -77,6 +85,7 @@ class ChunkDecoder:
         if is_last:
             self._take(self._features.finish())
             self._end_utterance(flush=True)
+            self._reset()
         ended, self._ended = self._ended, []
         return ended
 
@@ -125,4 +134,5 @@ class ChunkDecoder:
             end = self._samples / self._spec.sample_rate if flush else self._seconds(self._start)
             if said.text:
                 self._ended.append(placed(said, start, end))
-        self._begin(np.concatenate(self._heard)[taken:])
+        if not flush:
+            self._begin(np.concatenate(self._heard)[taken:])

@@ -34,7 +34,10 @@ def in_recording(transcript: Transcript, timeline: Timeline | None) -> Transcrip
         for word, (start, end) in zip(transcript.words, _in_order(spans, piece), strict=True)
     ]
     segments = _segments(words, [_inside(each, piece) for each in stretches])
-    return replace(transcript, words=tuple(words), segments=segments, duration=None)
+    scores = transcript.segment_scores * len(segments)
+    return replace(
+        transcript, words=tuple(words), segments=segments, segment_scores=scores, duration=None
+    )
 
 
 def _inside(span: Span, limits: Span) -> Span:

@@ -1,24 +1,22 @@
 """From audio to a transcript."""
 
-import contextlib
 import copy
 import functools
-import io
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal, cast
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harken.audio.blocks import Resampler, mono, on_disk, opened
-from harken.audio.decoding import Source
-from harken.audio.samples import from_array
+from harken.audio.blocks import Resampler
 from harken.errors import ConfigError, UtteranceError
 from harken.models.folder import ModelSpec
 from harken.models.opening import open_to_decode
 from harken.recognizer.aligning import Alignment, align_scores
+from harken.recognizer.audio_input import Audio, AudioInput
 from harken.recognizer.backend import Backend
 from harken.recognizer.decoder import Decoder
 from harken.recognizer.onnx_backend import OnnxNetwork
@@ -28,7 +26,7 @@ from harken.recognizer.stream import Stream
 from harken.recognizer.transcript import Transcript, joined
 from harken.recognizer.word_matching import align_words
 from harken.search import DecodeOptions
-from harken.segment.echo import Levels
+from harken.segment.echo import Levels, sides_of
 from harken.segment.pauses import cut_at_pauses
 from harken.segment.pieces import speech_pieces
 from harken.segment.timeline import Span
@@ -40,8 +38,6 @@ if TYPE_CHECKING:
 # Attention over a whole utterance costs the square of its length.
 MAX_SECONDS = 300
 
-
-Audio = Source | BinaryIO | ArrayLike
 Speakers = Literal["channels", "auto"] | int
 
 
@@ -85,7 +81,7 @@ class Recognizer:
         return self.changed(language=language)
 
     def changed(self, **options: Any) -> "Recognizer":
-        """Likewise for `language` or `vad`."""
+        """Likewise for any options but those that name a file or a search."""
         other = copy.copy(self)
         other.decoder = self.decoder.changed(options)
         return other
@@ -119,44 +115,44 @@ class Recognizer:
             speakers: gives the transcript its `turns`. `channels` is for a file with a speaker on
                 each; `auto`, or their number, tells them apart by their voices.
         """
-        if speakers is not None:
-            with _rereadable(audio) as source:
-                return self._dialogue(source, sample_rate, channel, track, hotwords, speakers)
-        with self._opened(audio, sample_rate, channel, track) as (samples, rate):
+        given = AudioInput(audio, sample_rate, channel, track)
+        if speakers is None:
+            return self._transcribe(given, hotwords)
+        with given.rereadable() as source:
+            said = [self._transcribe(each, hotwords) for each in self._sides_of(source, speakers)]
+            return self.with_speakers(said, source, speakers)
+
+    def _transcribe(self, audio: AudioInput, hotwords: Hotwords | None) -> Transcript:
+        with audio.opened() as (samples, rate):
             return joined(self.transcribe_blocks(samples, rate, hotwords=hotwords))
 
-    def _dialogue(
-        self,
-        audio: Audio,
-        sample_rate: int | None,
-        channel: int | None,
-        track: int | None,
-        hotwords: Hotwords | None,
-        speakers: Speakers,
-    ) -> Transcript:
-        """The audio is read more than once, so that none of it need be held."""
-        from harken.recognizer import dialogue  # loads SciPy
-
-        transcribe = functools.partial(
-            self.transcribe, audio, sample_rate, track=track, hotwords=hotwords
-        )
+    def _sides_of(self, audio: AudioInput, speakers: Speakers) -> list[AudioInput]:
+        """What must be transcribed. Any fault shows here, before that work."""
         if speakers == "channels":
-            if channel is not None or not _is_file(audio):
+            if audio.channel is not None or not audio.is_file:
                 raise ConfigError("speakers='channels' takes a file, and all of its channels.")
-            with opened(cast(Source, audio), track=track) as recording:
-                levels = Levels.of(recording)
-            said = [transcribe(channel=number) for number in range(recording.channels)]
-            return dialogue.by_channels(said, levels)
+            with audio.recording() as recording:
+                return [replace(audio, channel=number) for number in sides_of(recording)]
         if speakers != "auto" and not (type(speakers) is int and speakers > 0):
             raise ConfigError(f"speakers is {speakers!r}. Give channels, auto, or their number.")
-        model = self.speaker_model
+        _ = self.speaker_model
+        return [audio]
+
+    def with_speakers(
+        self, said: Sequence[Transcript], audio: AudioInput, speakers: Speakers
+    ) -> Transcript:
+        """From its transcript, or each channel's. The audio is read again, so none need be held."""
+        from harken.recognizer import dialogue  # loads SciPy
+
+        if speakers == "channels":
+            with audio.recording() as recording:
+                return dialogue.by_channels(said, Levels(recording.blocks, recording.rate))
 
         def embed(windows: list[Span]) -> np.ndarray:
-            with self._opened(audio, sample_rate, channel, track) as (blocks, rate):
-                return model.embed(blocks, rate, windows)
+            with audio.opened() as (blocks, rate):
+                return self.speaker_model.embed(blocks, rate, windows)
 
-        count = None if isinstance(speakers, str) else speakers
-        return dialogue.by_voices(transcribe(channel=channel), embed, count)
+        return dialogue.by_voices(said[0], embed, None if isinstance(speakers, str) else speakers)
 
     def transcribe_blocks(
         self, blocks: Iterable[np.ndarray], sample_rate: int, *, hotwords: Hotwords | None = None
@@ -173,13 +169,15 @@ class Recognizer:
     def align(self, audio: Audio, text: str, sample_rate: int | None = None) -> Alignment:
         """Find when each word and token of `text` is said, in what `transcribe` takes."""
         self.spec.description.check_aligns()
-        with self._opened(audio, sample_rate, None) as (samples, rate):
-            trim = not self.spec.description.has_ctc  # which can find the text in any sound
-            return self.align_pieces(self.pieces(samples, rate, trim), text)
+        with AudioInput(audio, sample_rate).opened() as (samples, rate):
+            return self.align_pieces(functools.partial(self.pieces, samples, rate), text)
 
-    def align_pieces(self, pieces: Iterable[PieceFeatures], text: str) -> Alignment:
+    def align_pieces(
+        self, pieces: Callable[[bool], Iterable[PieceFeatures]], text: str
+    ) -> Alignment:
+        """`pieces` is told whether to trim. A CTC head can find the text in any sound."""
         if not self.spec.description.has_ctc:
-            (result,) = self.runner().transcribe([Recording(None, pieces)], timed=True)
+            (result,) = self.runner().transcribe([Recording(None, pieces(True))], timed=True)
             if result.error:
                 raise result.error
             heard = result.transcripts[0].words or ()
@@ -188,7 +186,7 @@ class Recognizer:
 
         def scores() -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
             first = 0.0
-            for piece, features in pieces:
+            for piece, features in pieces(False):
                 log_probs = self.ctc_log_probs(features)
                 times = piece.start + step * np.arange(len(log_probs))
                 is_own, first = (times >= first) & (times < piece.cut), piece.cut
@@ -209,25 +207,9 @@ class Recognizer:
         ):
             yield piece._replace(samples=np.empty(0)), self.spec.features.compute(piece.samples)
 
-    @contextlib.contextmanager
-    def _opened(
-        self, audio: Audio, sample_rate: int | None, channel: int | None, track: int | None = None
-    ) -> Iterator[tuple[Iterable[np.ndarray], int]]:
-        if isinstance(audio, io.BytesIO):
-            audio = audio.getvalue()
-        if _is_file(audio):
-            with opened(cast(Source, audio), track=track) as recording:
-                yield mono(recording, channel), recording.rate
-        elif sample_rate is None:
-            raise ConfigError("An array does not tell its rate. Pass sample_rate.")
-        elif channel is not None or track is not None:
-            raise ConfigError("channel and track are for files. Pass that part of the array alone.")
-        else:
-            yield [from_array(cast(ArrayLike, audio))], sample_rate
-
     def features(self, audio: Audio, sample_rate: int | None = None) -> np.ndarray:
         """The model's (frames, bins) features of what `transcribe` takes, up to five minutes."""
-        with self._opened(audio, sample_rate, None) as (blocks, rate):
+        with AudioInput(audio, sample_rate).opened() as (blocks, rate):
             held, room = [], MAX_SECONDS * self.sample_rate
             for block in Resampler(rate, self.sample_rate).through(blocks):
                 held.append(block)
@@ -260,15 +242,6 @@ class Recognizer:
     def ctc_log_probs(self, features: ArrayLike) -> np.ndarray:
         """(frames, bins) features before normalisation to (frames', tokens)."""
         return self.runner().ctc_log_probs(np.asarray(features, np.float32))
-
-
-def _is_file(audio: Audio) -> bool:
-    return isinstance(audio, str | bytes | os.PathLike) or hasattr(audio, "read")
-
-
-def _rereadable(audio: Audio) -> contextlib.AbstractContextManager[Audio]:
-    is_open = hasattr(audio, "read") and not isinstance(audio, io.BytesIO)
-    return on_disk(cast(BinaryIO, audio)) if is_open else contextlib.nullcontext(audio)
 
 
 def load(

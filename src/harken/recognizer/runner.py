@@ -12,6 +12,7 @@ from harken.models.folder import ModelSpec
 from harken.models.memory import naming_shortage
 from harken.recognizer.backend import Backend
 from harken.recognizer.decoder import Decoder
+from harken.recognizer.gaps import gaps_between, is_trusted, with_fill
 from harken.recognizer.stitching import stitch
 from harken.recognizer.transcript import Transcript, joined
 from harken.segment.pauses import Piece
@@ -92,16 +93,47 @@ class BatchRunner:
     def decode(self, jobs: Iterable[Job]) -> Iterator[tuple[Any, list[Transcript]]]:
         """Each job's owner with a transcript by each decoder, in order."""
         for window in self._windows(self._adapted(jobs)):
-            found = [[decoder.nothing() for decoder in self._decoders] for _ in window]
-            for batch in self._batches(window):
-                features = [window[index].features for index in batch]
-                timed = [window[index].timed for index in batch]
-                with naming_shortage("transcribe"):
-                    encoded = self._backend.encode(features, self._decoders[0].options)
-                    readings = [decoder.decode(encoded, timed) for decoder in self._decoders]
-                for index, *own in zip(batch, *readings, strict=True):
-                    found[index] = own
-            yield from zip((job.owner for job in window), found, strict=True)
+            readings = zip(self._read(window, self._decoders), self._decoders, strict=True)
+            found = [self._with_gaps_filled(window, *each) for each in readings]
+            yield from ((job.owner, own) for job, *own in zip(window, *found, strict=True))
+
+    def _read(self, jobs: Sequence[Job], decoders: Sequence[Decoder]) -> list[list[Transcript]]:
+        """By each decoder, a transcript of each job."""
+        found = [[decoder.nothing()] * len(jobs) for decoder in decoders]
+        for batch in self._batches(jobs):
+            timed = [jobs[index].timed for index in batch]
+            with naming_shortage("transcribe"):
+                features = [jobs[index].features for index in batch]
+                encoded = self._backend.encode(features, decoders[0].options)
+                for decoder, own in zip(decoders, found, strict=True):
+                    for index, said in zip(batch, decoder.decode(encoded, timed), strict=True):
+                        own[index] = said
+                del encoded  # or two batches would be held at once
+        return found
+
+    def _with_gaps_filled(
+        self, jobs: Sequence[Job], found: list[Transcript], decoder: Decoder
+    ) -> list[Transcript]:
+        front_end, step = self._spec.features, self._spec.features.frame_shift / 1000
+        again = [
+            Job(front_end.part(job.features, frames), None, True, (index, frames))
+            for index, (job, said) in enumerate(zip(jobs, found, strict=True))
+            if decoder.gap_seconds and said.words
+            for frames in gaps_between(
+                said.words, front_end.without_padding(job.features), step, decoder.gap_seconds
+            )
+        ]
+        if again:
+            (heard,) = self._read(again, [decoder])
+            trusted = [fill if is_trusted(fill) else decoder.nothing() for fill in heard]
+            for job, fill in zip(
+                again, self._with_gaps_filled(again, trusted, decoder), strict=True
+            ):
+                index, frames = job.owner
+                found[index] = with_fill(
+                    found[index], fill, frames.start * step, frames.stop * step
+                )
+        return found
 
     def ctc_log_probs(self, features: np.ndarray) -> np.ndarray:
         """(frames, size) to (frames', tokens)."""

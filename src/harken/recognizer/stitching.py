@@ -55,4 +55,7 @@ def _hand_over(
 def _with_words(whole: Transcript, words: Sequence[Word], start: float, end: float) -> Transcript:
     text = join_words(word.text for word in words)
     segments = [Segment(text, round(start, 4), round(end, 4))] if words else []
-    return replace(whole, text=text, words=tuple(words), segments=tuple(segments))
+    scores = whole.segment_scores * len(segments)
+    return replace(
+        whole, text=text, words=tuple(words), segments=tuple(segments), segment_scores=scores
+    )

@@ -27,7 +27,7 @@ class Stream:
             raise ConfigError(
                 f"sample_rate is {sample_rate}. Give {LOWEST_RATE:,} to {HIGHEST_RATE:,} Hz."
             )
-        self._decoder, self._backend, self._endpointing = decoder, backend, endpointing
+        self._decoder, self._endpointing = decoder, endpointing
         self._rate, rate = sample_rate, decoder.spec.sample_rate
         self._resampler = Resampler(sample_rate, rate)
         pause, margin = decoder.piece_limits.pause, MARGIN_SECONDS
@@ -35,7 +35,8 @@ class Stream:
             pause = decoder.options.endpoint_seconds
             margin = min(margin, pause / 2)  # or its end would be waited for
         self._speech = SpeechFilter(rate, pause, margin) if decoder.options.vad else None
-        self._live = self._new_live_decoder()
+        kind = ChunkDecoder if decoder.spec.streams else BufferedDecoder
+        self._live = kind(decoder, backend, endpointing)
         self._ended: list[Transcript] = []
         self._is_finished = False
 
@@ -65,10 +66,6 @@ class Stream:
         if self._is_finished:
             raise DataError("This stream is finished. Make a new one for more samples.")
 
-    def _new_live_decoder(self) -> ChunkDecoder | BufferedDecoder:
-        kind = ChunkDecoder if self._decoder.spec.streams else BufferedDecoder
-        return kind(self._decoder, self._backend, self._endpointing)
-
     def _take(self, samples: np.ndarray, is_last: bool) -> None:
         samples = self._resampler.accept(samples, is_last)
         if not self._speech:
@@ -80,8 +77,6 @@ class Stream:
     def _decode(self, samples: np.ndarray, timeline: Timeline | None, is_last: bool) -> None:
         found = self._live.accept(samples, is_last)
         self._ended += [in_recording(each, timeline) for each in found if each.text]
-        if is_last:
-            self._live = self._new_live_decoder()
 
     def _hand_over(self) -> Transcript:
         ended, self._ended = self._ended or [self._decoder.nothing()], []

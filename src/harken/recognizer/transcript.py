@@ -1,9 +1,11 @@
 """What a recogniser gives."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
+from harken.search.scores import SegmentScores
 from harken.text.scripts import join_words
 
 
@@ -45,6 +47,7 @@ _LISTS: dict[str, Any] = {
     "segments": Segment,
     "alternatives": Alternative,
     "turns": Turn,
+    "segment_scores": SegmentScores,
 }
 
 
@@ -60,6 +63,8 @@ class Transcript:
         is_final: false while a stream may still change it.
         turns: in the order of their starts; None unless speakers were asked for.
         word_speakers: likewise, the speaker of each of the `words`.
+        language: the code of the one that is spoken most, if the model tells or was told.
+        segment_scores: for each of the `segments`. Those that were decoded together share theirs.
         duration: of the recording, in seconds, where it is known.
     """
 
@@ -71,6 +76,8 @@ class Transcript:
     is_final: bool = True
     turns: tuple[Turn, ...] | None = None
     word_speakers: tuple[str, ...] | None = None
+    language: str | None = None
+    segment_scores: tuple[SegmentScores, ...] = field(default=(), repr=False)
     duration: float | None = field(default=None, compare=False, repr=False)
 
     def as_dict(self) -> dict[str, Any]:
@@ -81,7 +88,8 @@ class Transcript:
         }
         for word, speaker in zip(plain.get("words", ()), self.word_speakers or (), strict=False):
             word["speaker"] = speaker
-        return {"text": self.text, **plain, "is_complete": self.is_complete}
+        language = {"language": self.language} if self.language else {}
+        return {"text": self.text, **language, **plain, "is_complete": self.is_complete}
 
     @classmethod
     def from_dict(cls, plain: dict[str, Any]) -> Self:
@@ -120,5 +128,14 @@ def joined(transcripts: Iterable[Transcript]) -> Transcript:
         tuple(word for part in parts for word in part.words or ()) if has_words else None,
         is_complete=all(part.is_complete for part in parts),
         segments=tuple(segment for part in parts for segment in part.segments),
+        language=commonest_language(parts),
+        segment_scores=tuple(scores for part in parts for scores in part.segment_scores),
         duration=duration,
     )
+
+
+def commonest_language(transcripts: Iterable[Transcript]) -> str | None:
+    seconds: dict[str | None, float] = defaultdict(float)
+    for each in transcripts:
+        seconds[each.language] += sum(end - start for _, start, end in each.segments)
+    return max(seconds, key=seconds.__getitem__)

@@ -8,6 +8,7 @@ import numpy as np
 from harken.search.alignment import TokenAlignment
 from harken.search.graph import DecodingGraph
 from harken.search.options import DecodeOptions
+from harken.search.scores import SegmentScores
 
 BLANK_ID = 0
 
@@ -20,6 +21,8 @@ class Hypothesis(NamedTuple):
             that goes by attention, has none, and `Encoded.align` finds them if they are wanted.
         alternatives: of a graph search: the n-best list, which starts with this one's tokens.
         is_complete: false if no path reached the graph's end.
+        scores: if the search judges its own results.
+        language: of the speech, if the search finds it.
     """
 
     tokens: tuple[int, ...]
@@ -27,6 +30,8 @@ class Hypothesis(NamedTuple):
     alignment: TokenAlignment | None = None
     alternatives: tuple["Hypothesis", ...] = ()
     is_complete: bool = True
+    scores: SegmentScores | None = None
+    language: str | None = None
 
 
 class Candidates(NamedTuple):

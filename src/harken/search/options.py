@@ -65,6 +65,9 @@ class DecodeOptions(Settings):
         description="The range of costs for a graph's n-best lists and confidences.",
     )
     vad: bool = Field(True, description="Decode only what voice activity detection finds.")
+    guards: bool = Field(
+        True, description="Decode again where Parakeet or Whisper skips speech, or Whisper loops."
+    )
     piece_seconds: float = Field(
         20, ge=1, le=150, description="Speech of over twice this is cut into such pieces."
     )

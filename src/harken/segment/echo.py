@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Self
 
 import numpy as np
 
@@ -30,18 +29,7 @@ class Levels:
         self._powers = np.concatenate(powers or [np.empty((0, 1))]).T + 1e-10
         self._frame_seconds = size / rate
 
-    @classmethod
-    def of(cls, recording: Blocks) -> Self:
-        """It must have a different sound on each channel."""
-        remedy = "Use --speakers auto, which tells them apart by their voices."
-        if recording.channels < 2:
-            raise DataError(f"It is mono, so its speakers have no channels of their own. {remedy}")
-        levels = cls(recording.blocks, recording.rate)
-        if levels._are_alike():
-            raise DataError(f"Its channels all hold the same sound. {remedy}")
-        return levels
-
-    def _are_alike(self) -> bool:
+    def are_alike(self) -> bool:
         """Whether all channels hold one sound, as in a mono recording that was saved as stereo."""
         is_loud = self._powers.sum(0) > self._powers.sum(0).max(initial=0) / 1000
         levels = 10 * np.log10(self._powers[:, is_loud])
@@ -79,3 +67,13 @@ class Levels:
         gain = np.median(heard[is_loud] / source[is_loud])
         ringing = np.convolve(source, 0.5 ** np.arange(_RINGING_FRAMES))[: len(source)] / 2
         return np.asarray(np.minimum(gain, 10 ** (-_OWN_DB / 10)) * np.maximum(source, ringing))
+
+
+def sides_of(recording: Blocks) -> range:
+    """Its channels, which must each have a sound of their own."""
+    remedy = "Use --speakers auto, which tells them apart by their voices."
+    if recording.channels < 2:
+        raise DataError(f"It is mono, so its speakers have no channels of their own. {remedy}")
+    if Levels(recording.blocks, recording.rate).are_alike():
+        raise DataError(f"Its channels all hold the same sound. {remedy}")
+    return range(recording.channels)

@@ -47,14 +47,15 @@ class Timeline:
 
     def speech_within(self, start: float, end: float) -> list[Span]:
         """All of each stretch of speech that reaches between these times."""
+        return self.speech[slice(*self._places(start, end))]
+
+    def _places(self, start: float, end: float) -> tuple[int, int]:
         first = bisect.bisect(self.speech, start, key=lambda span: span.end)
-        return self.speech[first : bisect.bisect_left(self.speech, end, key=lambda own: own.start)]
+        return first, bisect.bisect_left(self.speech, end, key=lambda span: span.start)
 
     def speech_around(self, kept: Span) -> list[Span]:
         """The stretches that reach into it, and the next one on either side."""
-        start, end = map(self.in_recording, kept)
-        first = bisect.bisect(self.speech, start, key=lambda span: span.end)
-        last = bisect.bisect(self.speech, end, key=lambda span: span.start)
+        first, last = self._places(*map(self.in_recording, kept))
         return self.speech[max(0, first - 1) : last + 1]
 
     def is_speech(self, kept: float) -> bool:

@@ -91,6 +91,10 @@ class ParakeetDescription(Description):
         return self.languages
 
     @property
+    def gap_seconds(self) -> float | None:
+        return 1.2 if self.tdt else None
+
+    @property
     def parts(self) -> tuple[str, ...]:
         later = map(part_names.later_encoder, range(2, len(self.encoder.runs_of_blocks) + 1))
         heads = (part_names.PREDICTOR, part_names.JOINER) if self.tdt else (part_names.HEAD,)
