@@ -21,9 +21,9 @@ RUN += ["train.epochs=6", "train.log_every=1", "train.keep_best=1", "train.preci
 RUN += ["data.workers=0"]
 
 
-def results_of(model, lm=None):
+def results_of(model, lm=None, **more):
     """The transcripts; and times and confidences, which show changes too small to alter those."""
-    options = harken.DecodeOptions(**{"lm": lm, "alpha": 4, "beta": 6} if lm else {})
+    options = harken.DecodeOptions(**{"lm": lm, "alpha": 4, "beta": 6} if lm else more)
     recognizer = harken.load(model, "cpu", options)
     corpus = model.parents[1] / ("features" if model.name == "u2_kaldi" else "corpus")
     items = in_decoding_order(items_of(recognizer, corpus, False), by_speaker=True)
@@ -53,6 +53,13 @@ class TestEachVersion:
         for name, (texts, numbers) in found.items():
             assert texts == expected(version)[name][0] and any(texts), name
             np.testing.assert_allclose(numbers, expected(version)[name][1], atol=5e-3, err_msg=name)
+
+    def test_its_exported_decoders_say_what_their_source_says(self, version):
+        for method in ("attention", "attention_rescoring"):
+            ours, theirs = (
+                results_of(version / each / "u2", method=method) for each in ("exports", "models")
+            )
+            assert ours[0] == theirs[0] and any(ours[0])
 
     def test_its_run_goes_on_as_it_would_have(self, version, harken_cli, tmp_path, monkeypatch):
         monkeypatch.chdir(shutil.copytree(version, tmp_path / "copy"))

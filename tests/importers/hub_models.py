@@ -7,7 +7,8 @@ import torch
 import transformers
 
 LETTERS = ["|", *"DOREMIFA", "[UNK]", "[PAD]"]  # the blank last, as most fine-tuned models have it
-SPECIAL = ["endoftext", "startoftranscript", "en", "es", "translate", "transcribe", "notimestamps"]
+SPECIAL = ["endoftext", "startoftranscript", "en", "es", "translate", "transcribe"]
+SPECIAL += ["startofprev", "nospeech", "notimestamps"]
 
 
 def write_ctc(folder, kind="wav2vec2", spread=0.2, **changes):
@@ -37,35 +38,34 @@ def write_ctc(folder, kind="wav2vec2", spread=0.2, **changes):
     return folder
 
 
-def write_whisper(folder, spread=0.3, banned=250):
-    """Its window is two seconds."""
+def write_whisper(folder, spread=0.3, banned=250, added=(), dtype=None, generation=(), **changes):
+    """Its window is two seconds. `changes` are to its configuration."""
     pieces = tokenizers.ByteLevelBPETokenizer()
     pieces.train_from_iterator([" do re mi fa"] * 3, show_progress=False)
     pieces.add_special_tokens([f"<|{name}|>" for name in SPECIAL])
+    pieces.add_tokens(list(added))
     ids = {name: pieces.token_to_id(f"<|{name}|>") for name in SPECIAL}
     ends = dict.fromkeys(("eos_token_id", "bos_token_id", "pad_token_id"), ids["endoftext"])
     ends["decoder_start_token_id"] = ids["startoftranscript"]
     sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 64}
+    sizes = {f"{side}_{name}": sizes[name] for side in ("encoder", "decoder") for name in sizes}
+    sizes |= {"d_model": 32, "max_source_positions": 100, "max_target_positions": 16}
     config = transformers.WhisperConfig(
-        **{f"{side}_{name}": sizes[name] for side in ("encoder", "decoder") for name in sizes},
-        d_model=32,
-        max_source_positions=100,
-        max_target_positions=16,
-        init_std=spread,
-        **ends,
-        vocab_size=pieces.get_vocab_size(),
+        **sizes | changes, init_std=spread, **ends, vocab_size=pieces.get_vocab_size()
     )
     torch.manual_seed(0)
-    model = transformers.WhisperForConditionalGeneration(config)
-    model.generation_config = transformers.GenerationConfig(
-        **ends,
-        is_multilingual=True,
-        lang_to_id={f"<|{name}|>": ids[name] for name in ("en", "es")},
-        task_to_id={name: ids[name] for name in ("translate", "transcribe")},
-        no_timestamps_token_id=ids["notimestamps"],
-        suppress_tokens=[*range(0, banned, 2), *list(ids.values())[1:]],
-        begin_suppress_tokens=[*range(min(banned, 100)), ids["endoftext"]],
-    )
+    model = transformers.WhisperForConditionalGeneration(config).to(dtype)
+    stored = {
+        "is_multilingual": True,
+        "lang_to_id": {f"<|{name}|>": ids[name] for name in ("en", "es")},
+        "task_to_id": {name: ids[name] for name in ("translate", "transcribe")},
+        "no_timestamps_token_id": ids["notimestamps"],
+        "prev_sot_token_id": ids["startofprev"],
+        "suppress_tokens": [*range(0, banned, 2), *list(ids.values())[1:]],
+        "begin_suppress_tokens": [*range(min(banned, 100)), ids["endoftext"]],
+    }
+    stored = {key: value for key, value in (stored | dict(generation)).items() if value is not None}
+    model.generation_config = transformers.GenerationConfig(**ends, **stored)
     model.save_pretrained(folder, max_shard_size="60KB")
     pieces.save(str(folder / "tokenizer.json"))
     return folder

@@ -66,6 +66,15 @@ def test_a_ctc_model_gives_the_scores_and_words_of_transformers(
     )
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("kind", Wav2Vec2Description.hub_types)
+def test_a_ctc_model_exports(kind, tmp_path, monkeypatch):
+    source = harken.load(folder := write_ctc(tmp_path / "hub", kind))
+    harken.export.export_model(folder, tmp_path / "onnx")
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert together(harken.load(tmp_path / "onnx")) == together(source)
+
+
 def test_a_ctc_model_takes_a_language_model_hotwords_and_a_graph(ctc, tmp_path):
     harken.text.write_arpa(harken.text.estimate_ngrams(["DO RE", "MI FA"]), lm := tmp_path / "lm")
     plain = harken.load(ctc)
@@ -76,20 +85,6 @@ def test_a_ctc_model_takes_a_language_model_hotwords_and_a_graph(ctc, tmp_path):
         said = harken.load(ctc, options=options).transcribe(CLIPS[1], 16000)
         assert set() < set(said.text.split()) <= {"DO", "RE", "MI", "FA"}
     assert 0.5 < said.words[-1].end / (len(CLIPS[1]) / 16000) <= 1
-
-
-@pytest.mark.parametrize("language", [None, "en", "es"])
-def test_whisper_gives_the_words_of_transformers(language, whisper, tmp_path):
-    model = transformers.WhisperForConditionalGeneration.from_pretrained(whisper).eval()
-    pieces = transformers.PreTrainedTokenizerFast(tokenizer_file=str(whisper / "tokenizer.json"))
-    extractor, theirs = transformers.WhisperFeatureExtractor(chunk_length=2), []
-    for clip in CLIPS:
-        features = extractor(clip, sampling_rate=16000, return_tensors="pt").input_features
-        tokens = model.generate(features, language=language, task="transcribe", max_new_tokens=12)
-        theirs.append(" ".join(pieces.decode(tokens[0], skip_special_tokens=True).split()))
-    harken.importers.import_model(whisper, tmp_path / "model")
-    recognizer = harken.load(tmp_path / "model", options=harken.DecodeOptions(language=language))
-    assert together(recognizer) == theirs and len(set(theirs)) > 1
 
 
 @pytest.mark.parametrize("beam", [1, 3])
@@ -193,4 +188,4 @@ def test_published_models_give_the_transcripts_of_transformers(id):
         inputs = processor(audio=clip, sampling_rate=16000, return_tensors="pt")
         tokens = model(**inputs).logits.argmax(-1) if is_ctc else model.generate(**inputs)
         theirs.append(processor.batch_decode(tokens, skip_special_tokens=not is_ctc)[0].strip())
-    assert together(harken.load(id), clips) == theirs and len(theirs) == 5
+    assert together(harken.load(id).changed(guards=False), clips) == theirs and len(theirs) == 5

@@ -9,7 +9,7 @@ from harken.models.network import read_tensors
 from tests.importers import experiment
 from tests.importers.hub_models import write_ctc, write_whisper
 from tests.importers.test_checkpoints import MADE
-from tests.tones import read_manifest, write_manifest
+from tests.tones import read_manifest, say, write_manifest
 
 
 @pytest.fixture
@@ -125,6 +125,22 @@ def test_a_hub_model_learns_and_resumes_exactly(write, finetune, harken_cli, tmp
     assert harken.load(tmp_path / "run").options.language in (
         ("en", "es") if write is write_whisper else (None,)
     )
+
+
+def test_whisper_learns_suppressed_tokens_and_still_takes_long_recordings(finetune, tmp_path):
+    model = write_whisper(tmp_path / "hub", spread=0.05, generation={"suppress_tokens": [2, 3]})
+    quick = "train.learning_rate=0.004", "train.freeze=null", "data.batch_seconds=4"
+    finetune(model, *quick, "train.epochs=2", change=lambda _: "do #")  # the hub's token 2
+    finetune(tmp_path / "run", "train.max_steps=1", "train.learning_rate=1e-9", out="again")
+    samples = say("do re mi fa " * 4, 16000)
+    for run in ("run", "again"):
+        recognizer = harken.load(tmp_path / run, options=harken.DecodeOptions(vad=False))
+        said, banned = (
+            recognizer.transcribe(samples, 16000),
+            recognizer.decoder.context.request.banned,
+        )
+        assert said.text.count("#") > 1 and said.words[-1].end > 2
+        assert recognizer.spec.tokenizer.decode(banned[2:]) == "$"
 
 
 def test_it_needs_a_model_that_can_be_trained(tones, harken_cli, finetune, tmp_path):

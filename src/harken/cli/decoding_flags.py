@@ -37,7 +37,25 @@ _FLAGS = {
         int | None, Option(min=-1, help="Earlier chunks that a frame sees; -1 for all.")
     ],
     "language": Annotated[
-        str | None, Option(metavar="CODE", help="The speech's, such as en. [default: detected]")
+        str | None,
+        Option(metavar="NAME", help="The speech's: en, pt-BR or French. [default: detected]"),
+    ],
+    "task": Annotated[
+        str | None,
+        Option(
+            metavar="transcribe|translate",
+            help="Whisper translates into English. [default: the model's]",
+        ),
+    ],
+    "prompt": Annotated[
+        str | None, Option(help="For Whisper: names to spell, or a sample of the style.")
+    ],
+    "previous_text": Annotated[
+        bool | None,
+        Option(
+            "--previous-text/--no-previous-text",
+            help="Whisper reads the text before each piece. [default: no-previous-text]",
+        ),
     ],
     "vad": Annotated[
         bool | None,

@@ -14,11 +14,10 @@ import torch
 
 from harken import files
 from harken.errors import HarkenError, import_extra
-from harken.models.parts import Inputs
+from harken.models.parts import Inputs, check_size
 
 TOLERANCE = 1e-3  # of the largest output, or absolute if that is below 1
 _INT8_TOLERANCE = 0.3
-_MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
 
 def require_extra() -> None:
@@ -43,8 +42,7 @@ def write_checked(
         facts: stored as the file's metadata.
         int8: once it has passed, quantise it. The difference is then that of `_relative_error`.
     """
-    if sum(each.nbytes for each in module.state_dict().values()) > _MOST_BYTES:
-        raise HarkenError("An ONNX file holds 2 GB, and this model is larger.")
+    check_size(module)
     model, largest = _traced(module, example, free_axes, outputs, int8), 0.0
     model.metadata_props.extend(
         _onnx().StringStringEntryProto(key=key, value=str(facts[key])) for key in facts
@@ -135,7 +133,7 @@ def _results(
         for own, theirs in zip(
             actual, expected if isinstance(expected, tuple) else [expected], strict=True
         ):
-            yield inputs, own, theirs.numpy()
+            yield inputs, own.astype(float), theirs.numpy().astype(float)
 
 
 def _relative_error(actual: np.ndarray, expected: np.ndarray) -> float:

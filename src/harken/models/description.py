@@ -81,6 +81,7 @@ class Description(Settings):
         files: those that its model folder may hold besides the usual ones.
         fewest_bins: the smallest feature size that the network takes.
         learns_tokens: whether its output layers have a row for each token.
+        has_history: whether its search learns from a recording's pieces, and so needs their order.
         pause_seconds: the pause that ends a piece of a recording. It is infinite for a family that
             does as well on several utterances in one piece as on each alone.
         finetuning: the dotted keys in which it departs from the preset `finetune`.
@@ -98,6 +99,7 @@ class Description(Settings):
     files: ClassVar[tuple[str, ...]] = ()
     fewest_bins: ClassVar[int] = 1
     learns_tokens: ClassVar[bool] = True
+    has_history: ClassVar[bool] = False
     pause_seconds: ClassVar[float] = 0.25
     finetuning: ClassVar[Mapping[str, Any]] = {}
     hub_types: ClassVar[tuple[str, ...]] = ()
@@ -137,8 +139,7 @@ class Description(Settings):
         """Whether an utterance's result depends on its speaker's others; see `Network.adapt`."""
         return False
 
-    @property
-    def gap_seconds(self) -> float | None:
+    def gap_seconds(self, options: DecodeOptions) -> float | None:
         """If it may skip speech: the shortest stretch without words to decode again."""
         return None
 
@@ -195,6 +196,17 @@ class Description(Settings):
         if options.left_chunks is not None and options.chunk is None:
             raise ConfigError("Left chunks were given without a chunk size. Give --chunk too.")
         return method, self.searches[method]
+
+    def request(self, spec: "ModelSpec", options: DecodeOptions, hotwords: Sequence[str]) -> Any:
+        """Check the task and the prompt, and give what its search needs of them."""
+        own = "transcribe" if self.targets[0] == "text" else "translate"
+        remedy = "or name a Whisper model, such as openai/whisper-small."
+        if options.task not in (None, own):
+            raise ConfigError(f"This model's only task is {own}. Leave --task out, {remedy}")
+        if options.prompt or options.previous_text:
+            flag = "--prompt" if options.prompt else "--previous-text"
+            raise ConfigError(f"This model takes no {flag}. Give names as --hotwords, {remedy}")
+        return None
 
     def for_validation(self, options: DecodeOptions) -> DecodeOptions:
         """The quickest search, by the network alone."""

@@ -19,7 +19,7 @@ from harken.models.registry import find_family
 from harken.search import DecodeOptions
 from harken.text.tokenizer import TOKENS_FILE, Tokenizer
 
-FORMAT = 1
+FORMAT, EXPORT_FORMAT = 1, 2  # in an export of format 1, a decoder has no cache
 CONFIG_FILE, WEIGHTS_FILE = "config.yaml", "model.safetensors"
 # The names by which a run folder is known.
 RUN_FILE, MODEL_IN_RUN, METRICS_IN_RUN = "run.yaml", "model", "metrics.jsonl"
@@ -52,6 +52,7 @@ class ModelSpec:
     files: Mapping[str, Path] = field(default_factory=dict)
     folder: Path | None = None
     foreign: ForeignWeights | None = None
+    format: int = FORMAT
 
     @property
     def weights_file(self) -> Path:
@@ -82,7 +83,7 @@ class ModelSpec:
             )
         return self.files[name]
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, format: int = FORMAT) -> None:
         """With copies of its files, and of those that its decoding options name."""
         self.tokenizer.save(folder)
         named = {
@@ -96,7 +97,7 @@ class ModelSpec:
             else:
                 shutil.copyfile(path, folder / name)
         config = {
-            "format": FORMAT,
+            "format": format,
             "family": self.family,
             "features": self.features.model_dump(),
             "model": self.description.model_dump(),
@@ -109,7 +110,8 @@ class ModelSpec:
         """A family from outside the package is imported only if allowed, or if it is `trusted`."""
         path = folder / CONFIG_FILE
         config, where = settings.read_yaml(path), str(path)
-        files.check_format(path, config.get("format"), FORMAT)
+        if config.get("format") != FORMAT:
+            files.check_format(path, config.get("format"), EXPORT_FORMAT)
         family = find_family(
             config.get("family"), where, allow_commands or config.get("family") == trusted
         )
@@ -125,6 +127,7 @@ class ModelSpec:
             decode.changed(named),
             description.find_files(folder),
             folder,
+            format=config["format"],
         )
 
 

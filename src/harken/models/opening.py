@@ -51,9 +51,10 @@ def open_to_decode(
             if not Path(path).exists():
                 raise DataError(f"{path} does not exist. Check the name of that file.")
         if options.language and (known := registry.published_languages(id)):
-            registry.check_language(options.language, known)
+            registry.find_language(options.language, known)
     spec = open_model(model, allow_commands, family)
-    spec.description.search(options.over(spec.decode))
+    spec.description.search(options := options.over(spec.decode))
+    spec.description.request(spec, options, ())
     return spec
 
 

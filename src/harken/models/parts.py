@@ -1,18 +1,23 @@
 """A network's parts as modules of tensors alone, each with the inputs to trace and to check it."""
 
-from collections.abc import Callable, Iterator, Mapping
+import functools
+import itertools
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from harken.errors import ConfigError
 from harken.models import part_names as names
 from harken.models.description import Stepping
 from harken.models.folder import ModelSpec
+from harken.models.layers.decoder import Source, in_pairs
 
 Inputs = dict[str, Tensor]
 FRAME_AXES = {"frames": {0: "batch", 1: "time"}, "lengths": {0: "batch"}}
 FEATURE_AXES = {"features": {0: "batch", 1: "time"}, "lengths": {0: "batch"}}
+_MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 _CHUNKS = (names.NO_LIMIT, 4, 1, 16)
 
 
@@ -24,6 +29,11 @@ class Part(NamedTuple):
     inputs: Callable[[int], Inputs]
     free_axes: Mapping[str, Mapping[int, str]]
     outputs: list[str]
+
+
+def check_size(module: nn.Module) -> None:
+    if sum(each.nbytes for each in module.state_dict().values()) > _MOST_BYTES:
+        raise ConfigError("An ONNX file holds 2 GB, and a part of this model is larger. Take another.")
 
 
 class Calling(nn.Module):
@@ -62,6 +72,11 @@ class Examples:
     def encoded(self, trial: int) -> tuple[Tensor, Tensor]:
         given = self.utterances(trial)
         return self._encoder(given["features"], given["lengths"])
+
+
+def whole_utterance() -> Inputs:
+    """The inputs that every encoder's file has for chunks, where the model knows none."""
+    return {name: torch.tensor(names.NO_LIMIT) for name in ("chunk", "left_chunks")}
 
 
 def encoder_parts(network: Any, examples: Examples, takes_chunks: bool = True) -> Iterator[Part]:
@@ -106,31 +121,87 @@ def _step(encoder: Any, stepping: Stepping, features: Callable[[int, int], Tenso
     return Part(names.STEP, Calling(encoder, encoder.step), inputs, free, outputs)
 
 
-def decoder_part(name: str, decoder: Any, examples: Examples) -> Part:
-    encoded, vocabulary = examples.encoded, len(examples.spec.tokenizer)
+class DecoderExport(NamedTuple):
+    """What an attention decoder needs to be exported with a cache.
 
-    def predict(tokens: Tensor, frames: Tensor, lengths: Tensor, places: Tensor) -> Tensor:
-        logits = decoder(
-            tokens.flatten(0, 1), decoder.project_memory(frames, lengths), places=places
-        )[0]
-        return logits.log_softmax(-1)
+    Attributes:
+        project: from (batch, time, width) frames and their lengths.
+        predict: from (rows, length) tokens, the `Source`, the past and the wanted places, to the
+            logits, the next past, and what else the `outputs` name.
+        encoded: frames and their lengths for each trial.
+    """
+
+    module: nn.Module
+    project: Callable[[Tensor, Tensor], Source]
+    predict: Callable[..., tuple[Any, ...]]
+    encoded: Callable[[int], tuple[Tensor, Tensor]]
+    vocabulary: int
+    outputs: Sequence[str] = ()
+
+
+def decoder_parts(name: str, decoder: Any, examples: Examples) -> Iterator[Part]:
+    """Of a `harken.models.layers.decoder.Decoder`."""
+    size = len(examples.spec.tokenizer)
+    own = DecoderExport(decoder, decoder.project_memory, decoder, examples.encoded, size)
+    return cached_decoder_parts(name, own)
+
+
+def cached_decoder_parts(name: str, decoder: DecoderExport) -> Iterator[Part]:
+    """The axis of hypotheses stands apart in the files, so that it and the batch are both free."""
+    encoded = functools.cache(decoder.encoded)
+    blocks = range(len(decoder.project(*encoded(0)).blocks))
+    sources, pasts = (
+        [f"{kind}_{half}_{number}" for number in blocks for half in ("keys", "values")]
+        for kind in ("source", "past")
+    )
+
+    def project(frames: Tensor, lengths: Tensor) -> tuple[Tensor, ...]:
+        return tuple(decoder.project(frames, lengths).flat())
+
+    def frames(trial: int) -> Inputs:
+        return dict(zip(("frames", "lengths"), encoded(trial), strict=True))
+
+    module = Calling(decoder.module, project)
+    yield Part(names.memory_of(name), module, frames, FRAME_AXES, ["mask", *sources])
+
+    def predict(tokens: Tensor, places: Tensor, *cache: Tensor) -> tuple[Tensor, ...]:
+        source = Source.from_flat(cache[: -len(pasts)])
+        past = in_pairs([each.flatten(0, 1) for each in cache[-len(pasts) :]])
+        logits, present, *more = decoder.predict(tokens.flatten(0, 1), source, past, places)
+        return logits, *more, *itertools.chain(*present)
 
     def inputs(trial: int) -> Inputs:
-        (frames, lengths), (each, length, first) = (
-            encoded(trial),
-            [(3, 9, 4), (1, 1, 0), (10, 6, 5), (2, 30, 0)][trial],
-        )
-        tokens = torch.randint(vocabulary, (len(frames), each, length))
-        return {
-            "tokens": tokens,
-            "frames": frames,
-            "lengths": lengths,
-            "places": torch.arange(first, length),
-        }
+        each, past, length, first = [(3, 5, 7, 3), (1, 0, 1, 0), (10, 6, 1, 0), (2, 0, 9, 0)][trial]
+        source = dict(zip(["mask", *sources], project(*encoded(trial)), strict=True))
+        batch, heads, _, size = source[sources[0]].shape
+        tokens = torch.randint(decoder.vocabulary, (batch, each, length))
+        given = {"tokens": tokens, "places": torch.arange(first, length)}
+        given |= {key: own.contiguous() for key, own in source.items()}
+        return given | {key: torch.randn(batch, each, heads, past, size) / 2 for key in pasts}
 
-    free = {"tokens": {0: "batch", 1: "hypotheses", 2: "length"}, "frames": {0: "batch", 1: "time"}}
-    free |= {"lengths": {0: "batch"}, "places": {0: "wanted"}}
-    return Part(name, Calling(decoder, predict), inputs, free, ["log_probs"])
+    free = {"tokens": {0: "batch", 1: "hypotheses", 2: "length"}, "places": {0: "wanted"}}
+    free |= {"mask": {0: "batch", 3: "time"}} | {key: {0: "batch", 2: "time"} for key in sources}
+    free |= {key: {0: "batch", 1: "hypotheses", 3: "past"} for key in pasts}
+    outputs = ["logits", *decoder.outputs, *(f"next_{key}" for key in pasts)]
+    yield Part(name, Calling(decoder.module, predict), inputs, free, outputs)
+
+
+def later_encoder_parts(
+    runs: Sequence[nn.Module],
+    through: Callable[[Any, Tensor, Tensor], Tensor],
+    trials: list[tuple[Tensor, Tensor]],
+) -> Generator[Part, None, list[tuple[Tensor, Tensor]]]:
+    """A file for each run of blocks. Returns the trials' frames and lengths after the last.
+
+    The blocks have a narrow range, so each file is checked on what the one before it gives.
+    """
+    for number, blocks in enumerate(runs, 2):
+        go_on = functools.partial(through, blocks)
+        inputs: list[Inputs] = [{"frames": own, "lengths": n} for own, n in trials]
+        name, module = names.later_encoder(number), Calling(blocks, go_on)
+        yield Part(name, module, inputs.__getitem__, FRAME_AXES, ["next_frames"])
+        trials = [(go_on(own, lengths), lengths) for own, lengths in trials]
+    return trials
 
 
 def transducer_parts(network: Any, examples: Examples) -> Iterator[Part]:

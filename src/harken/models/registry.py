@@ -9,6 +9,7 @@ from harken.errors import ConfigError
 from harken.foreign.config_converter import ConfigConverter
 from harken.models.description import Description
 from harken.settings import suggestion
+from harken.text.languages import code_of
 
 # Another toolkit's files are shown to them in this order, so the particular precede the general.
 FAMILIES = {
@@ -69,11 +70,15 @@ def published_languages(id: str) -> Sequence[str] | None:
     return next((each.published[id] for each in families() if id in each.published), None)
 
 
-def check_language(language: str | None, known: Sequence[str]) -> None:
-    if not language or language in known:
-        return
+def find_language(language: str | None, known: Sequence[str]) -> str | None:
+    """The model's own code for it."""
+    if not language or language.strip().lower() == "auto":
+        return None
+    if code := code_of(language, known):
+        return code
     remedy = f"Choose from: {', '.join(known)}." if known else "Leave --language out."
-    others = (id for each in families() for id, own in each.published.items() if language in own)
+    published = (pair for each in families() for pair in each.published.items())
+    others = (id for id, own in published if code_of(language, own))
     if other := next(others, None):
         remedy += f" The model {other} knows it."
     fault = "does not know" if known else "has no setting for"

@@ -12,7 +12,7 @@ import numpy as np
 
 from harken.errors import ConfigError
 from harken.models.folder import ModelSpec, find_model
-from harken.models.registry import check_language
+from harken.models.registry import find_language
 from harken.recognizer.timing import timed_words
 from harken.recognizer.transcript import Alternative, Transcript, Word
 from harken.recognizer.tuned_weights import TunedWeights
@@ -21,7 +21,7 @@ from harken.search.alignment import TokenAlignment
 from harken.search.fusion import Summed
 from harken.search.graph_search import graph_search
 from harken.search.hotwords import HotwordScorer
-from harken.search.interfaces import DecodingContext, Encoded, Hypothesis
+from harken.search.interfaces import DecodingContext, Encoded, Hypothesis, PieceFacts
 from harken.search.scores import SegmentScores, compression_ratio
 from harken.segment.pieces import PieceLimits
 from harken.text import read_arpa
@@ -31,6 +31,7 @@ from harken.text.scripts import split_words
 log = logging.getLogger(__name__)
 
 _ALPHA, _BETA = 0.5, 1
+_IN_THE_CONTEXT = {"alpha", "beta", "task", "prompt", "previous_text"}
 _LONG = 10**7  # frames
 
 
@@ -44,8 +45,8 @@ class Decoder:
     def __init__(self, spec: ModelSpec, given: DecodeOptions | None, device: Any = None) -> None:
         options = given.over(spec.decode) if given else spec.decode
         method, self._search = spec.description.search(options)
-        check_language(options.language, spec.description.language_codes)
-        self.spec, self.options = spec, options.changed({"method": method})
+        language = find_language(options.language, spec.description.language_codes)
+        self.spec, self.options = spec, options.changed({"method": method, "language": language})
         self.graph, self._lm = None, None
         if self._search is graph_search:
             self.graph = spec.description.graph(spec, options)
@@ -83,7 +84,7 @@ class Decoder:
     @property
     def gap_seconds(self) -> float | None:
         """Sound that has no words for so long is decoded again."""
-        return self.spec.description.gap_seconds if self.options.guards else None
+        return self.spec.description.gap_seconds(self.options) if self.options.guards else None
 
     @property
     def has_lm(self) -> bool:
@@ -103,9 +104,9 @@ class Decoder:
     def changed(self, changes: Mapping[str, Any], hotwords: Hotwords | None = None) -> Self:
         """With these options, and with these hotwords besides its own. Nothing is read again."""
         other = copy.copy(self)
-        other.options = self.options.changed(changes)
-        check_language(other.options.language, self.spec.description.language_codes)
-        if hotwords is not None or not {"alpha", "beta"}.isdisjoint(changes):
+        options, codes = self.options.changed(changes), self.spec.description.language_codes
+        other.options = options.changed({"language": find_language(options.language, codes)})
+        if hotwords is not None or not _IN_THE_CONTEXT.isdisjoint(changes):
             other.context = self._context_for(other.options, hotwords)
         return other
 
@@ -114,6 +115,8 @@ class Decoder:
     ) -> DecodingContext:
         phrases = self._phrases | (self._read(hotwords) if hotwords is not None else {})
         bonuses = {phrase: weight * len(split_words(phrase)) for phrase, weight in phrases.items()}
+        favoured = [phrase for phrase in phrases if phrases[phrase] > 0]
+        request = self.spec.description.request(self.spec, options, favoured)
         if self.graph:
             by_ids = {
                 tuple(map(self._word_ids.__getitem__, key.split())): bonuses[key] for key in bonuses
@@ -128,18 +131,22 @@ class Decoder:
             }
         if bonuses:
             scorers.append(HotwordScorer(bonuses, self.spec.tokenizer))
-        return DecodingContext(Summed(scorers) if len(scorers) > 1 else next(iter(scorers), None))
+        text = Summed(scorers) if len(scorers) > 1 else next(iter(scorers), None)
+        return DecodingContext(text, request=request)
 
-    def decode(self, encoded: Encoded, timed: Sequence[bool]) -> list[Transcript]:
+    def decode(
+        self, encoded: Encoded, timed: Sequence[bool], pieces: Sequence[PieceFacts] = ()
+    ) -> list[Transcript]:
         """Each utterance's words get their times if it is `timed`. A graph's always do."""
         has_times = self.spec.description.has_word_times
+        context = self.context._replace(pieces=pieces)
         return [
             self._read_path(best)
             if self.graph
             else self._spell(
                 best, encoded, item, has_times and (timed[item] or bool(self.gap_seconds))
             )
-            for item, best in enumerate(self._search(encoded, self.options, self.context))
+            for item, best in enumerate(self._search(encoded, self.options, context))
         ]
 
     def nothing(self) -> Transcript:

@@ -12,6 +12,7 @@ from harken.recognizer.decoder import Decoder
 from harken.recognizer.runner import BatchRunner, Job
 from harken.recognizer.streaming_encoders import StreamingEncoder, WindowedEncoder
 from harken.recognizer.transcript import Transcript, placed
+from harken.search.interfaces import History
 from harken.search.partial import CtcPartial, GraphPartial
 from harken.segment.pauses import cut_at_pauses
 from harken.text.scripts import join_words
@@ -32,6 +33,7 @@ class BufferedDecoder:
         self._runner = BatchRunner(decoder.spec, backend, [decoder])
         self._limits = limits.longest, limits.longest if endpointing else limits.whole
         self._held, self._start = np.empty(0, np.float32), 0.0
+        self._histories: dict[Decoder, History] = {}
 
     def accept(self, samples: np.ndarray, is_last: bool) -> list[Transcript]:
         """Those of the pieces that have ended."""
@@ -42,7 +44,8 @@ class BufferedDecoder:
         else:
             rest = pieces.pop()
             self._held, self._start = rest.samples, start + rest.start
-        jobs = (Job(self._spec.features.compute(own.samples), self, True, own) for own in pieces)
+        compute = self._spec.features.compute
+        jobs = (Job(compute(own.samples), self, True, own, self._histories) for own in pieces)
         return [
             placed(said, start + piece.start, start + piece.end)
             for piece, (said,) in self._runner.decode(jobs)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from harken.errors import ConfigError, DataError, HarkenError, import_extra
-from harken.models.folder import ModelSpec
+from harken.models.folder import EXPORT_FORMAT, ModelSpec
 from harken.models.frame_scores import FrameScores
 from harken.models.memory import naming_shortage
 from harken.models.part_names import (
@@ -25,15 +25,26 @@ from harken.models.part_names import (
     STEP,
     later_encoder,
 )
+from harken.recognizer.onnx_decoders import DecoderWithoutCache, OnnxDecoder
 from harken.search import DecodeOptions
 from harken.search.alignment import TokenAlignment
-from harken.search.interfaces import BLANK_ID, Candidates
+from harken.search.cache import CachedDecoder, CachedScorer
+from harken.search.interfaces import BLANK_ID, Candidates, Scorer
 
 
 def _best(scores: np.ndarray, count: int) -> Candidates:
     from harken.search.pruning import best_tokens  # loads Numba
 
     return best_tokens(scores, count)
+
+
+def _padded(arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """(time, size) arrays as (batch, time, size), and their lengths."""
+    lengths = np.array([len(each) for each in arrays], np.int64)
+    padded = np.zeros((len(arrays), lengths.max(), arrays[0].shape[1]), np.float32)
+    for row, each in zip(padded, arrays, strict=True):
+        row[: len(each)] = each
+    return padded, lengths
 
 
 class OnnxNetwork:
@@ -56,6 +67,10 @@ class OnnxNetwork:
 
     def has(self, name: str) -> bool:
         return name in self.spec.description.parts
+
+    def _has_encoder(self, name: str) -> bool:
+        """Not every family's settings say how many files its encoder takes."""
+        return self.has(name) or (self._folder / f"{name}.onnx").is_file()
 
     def session(self, name: str) -> Any:
         if name not in self._sessions:
@@ -86,16 +101,14 @@ class OnnxNetwork:
         return iter(features)
 
     def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> "OnnxEncoded":
-        lengths = np.array([len(each) for each in features], np.int64)
-        padded = np.zeros((len(features), lengths.max(), features[0].shape[1]), np.float32)
-        for row, each in zip(padded, features, strict=True):
-            row[: len(each)] = each
-        limits = (
-            NO_LIMIT if each is None else min(each, NO_LIMIT)
-            for each in (options.chunk, options.left_chunks)
-        )
-        frames, lengths = self.run(ENCODER, padded, lengths, *limits)
-        for name in itertools.takewhile(self.has, map(later_encoder, itertools.count(2))):
+        sizes = options.chunk, options.left_chunks
+        limits = [NO_LIMIT if each is None else min(each, NO_LIMIT) for each in sizes]
+        if self.session(ENCODER).get_inputs()[0].shape[0] == 1:  # it cannot take padding
+            alone = [self.run(ENCODER, each[None], [len(each)], *limits) for each in features]
+            frames, lengths = _padded([own[0] for own, _ in alone])
+        else:
+            frames, lengths = self.run(ENCODER, *_padded(features), *limits)
+        for name in itertools.takewhile(self._has_encoder, map(later_encoder, itertools.count(2))):
             (frames,) = self.run(name, frames, lengths)
         return OnnxEncoded(self, frames, lengths)
 
@@ -138,53 +151,18 @@ class OnnxEncoded:
     def align(self, item: int, tokens: Sequence[int]) -> TokenAlignment | None:
         return self._scores.align(item, tokens)
 
-    def scorer(self, reverse: bool = False) -> "_Scorer | None":
+    def scorer(self, reverse: bool = False) -> Scorer | None:
         name = REVERSE_DECODER if reverse else DECODER
-        return _Scorer(self, name) if self.network.has(name) else None
+        if not self.network.has(name):
+            return None
+        return CachedScorer(self.cached_decoder(name), self.network.end_id)
+
+    def cached_decoder(self, name: str = DECODER) -> CachedDecoder:
+        kind = OnnxDecoder if self.network.spec.format == EXPORT_FORMAT else DecoderWithoutCache
+        return kind(self.network, name, self.frames, self.lengths)
 
     def joiner(self) -> "_Joiner | None":
         return _Joiner(self.network, self.frames) if self.network.has(JOINER) else None
-
-
-class _Scorer:
-    """A state is the utterances that are left, and their (utterances, rows, length) tokens."""
-
-    def __init__(self, encoded: OnnxEncoded, name: str) -> None:
-        self._encoded, self._name, self.end_id = encoded, name, encoded.network.end_id
-
-    def _predict(self, utterances: Any, tokens: np.ndarray, first: int) -> np.ndarray:
-        """(rows, length - first, vocabulary)."""
-        own, places = self._encoded, np.arange(first, tokens.shape[2])
-        return own.network.run(
-            self._name, tokens, own.frames[utterances], own.lengths[utterances], places
-        )[0]
-
-    def init(self, rows_each: int) -> tuple[np.ndarray, np.ndarray]:
-        count = len(self._encoded.lengths)
-        return np.arange(count), np.empty((count, rows_each, 0), np.int64)
-
-    def step(self, state: Any, tokens: np.ndarray, count: int) -> tuple[Candidates, Any]:
-        utterances, earlier = state
-        history = np.concatenate([earlier, tokens.reshape(len(earlier), -1, 1)], 2)
-        log_probs = self._predict(utterances, history, earlier.shape[2])[:, 0]
-        return _best(log_probs, count), (utterances, history)
-
-    def select(self, state: Any, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        utterances, history = state
-        owners, own = np.divmod(rows.reshape(-1, history.shape[1]), history.shape[1])
-        return utterances[owners[:, 0]], history[owners, own]
-
-    def score(self, sequences: Sequence[Sequence[Sequence[int]]]) -> list[np.ndarray]:
-        sizes = max(map(len, sequences)), max(len(each) for found in sequences for each in found)
-        tokens = np.full((len(sequences), sizes[0], sizes[1] + 2), self.end_id)
-        is_real = np.zeros((*tokens.shape[:2], sizes[1] + 1), bool)
-        for item, found in enumerate(sequences):
-            for row, each in enumerate(found):
-                tokens[item, row, 1 : len(each) + 1] = each
-                is_real[item, row, : len(each) + 1] = True
-        log_probs = self._predict(slice(None), tokens[..., :-1], 0).reshape(*is_real.shape, -1)
-        totals = (np.take_along_axis(log_probs, tokens[..., 1:, None], 3)[..., 0] * is_real).sum(2)
-        return [row[: len(found)] for row, found in zip(totals, sequences, strict=True)]
 
 
 class _Joiner:

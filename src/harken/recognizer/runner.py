@@ -1,6 +1,7 @@
 """The one way from features to transcripts: pieces of any recordings, decoded in shared batches."""
 
 import itertools
+import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from harken.recognizer.decoder import Decoder
 from harken.recognizer.gaps import gaps_between, is_trusted, with_fill
 from harken.recognizer.stitching import stitch
 from harken.recognizer.transcript import Transcript, joined
+from harken.search.interfaces import History, PieceFacts
 from harken.segment.pauses import Piece
 
 # So much is read ahead, and sorted by length into batches.
@@ -32,12 +34,14 @@ class Job(NamedTuple):
         speaker: a model that adapts does so over each run of jobs with the same one.
         timed: whether its words need their times.
         owner: for the caller.
+        histories: by each decoder. A recording's pieces share them.
     """
 
     features: np.ndarray
     speaker: Hashable
     timed: bool
     owner: Any = None
+    histories: dict[Decoder, History] | None = None
 
 
 class Recording(NamedTuple):
@@ -106,17 +110,31 @@ class BatchRunner:
                 features = [jobs[index].features for index in batch]
                 encoded = self._backend.encode(features, decoders[0].options)
                 for decoder, own in zip(decoders, found, strict=True):
-                    for index, said in zip(batch, decoder.decode(encoded, timed), strict=True):
+                    facts = [self._facts(jobs[index], decoder) for index in batch]
+                    for index, said in zip(
+                        batch, decoder.decode(encoded, timed, facts), strict=True
+                    ):
                         own[index] = said
                 del encoded  # or two batches would be held at once
         return found
+
+    def _facts(self, job: Job, decoder: Decoder) -> PieceFacts:
+        frames = len(self._spec.features.without_padding(job.features))
+        history = (
+            History() if job.histories is None else job.histories.setdefault(decoder, History())
+        )
+        return PieceFacts(frames, frames * self._spec.features.frame_shift / 1000, history)
 
     def _with_gaps_filled(
         self, jobs: Sequence[Job], found: list[Transcript], decoder: Decoder
     ) -> list[Transcript]:
         front_end, step = self._spec.features, self._spec.features.frame_shift / 1000
+
+        def after(said: Transcript) -> dict[Decoder, History]:
+            return {decoder: History({said.language: math.inf} if said.language else {})}
+
         again = [
-            Job(front_end.part(job.features, frames), None, True, (index, frames))
+            Job(front_end.part(job.features, frames), None, True, (index, frames), after(said))
             for index, (job, said) in enumerate(zip(jobs, found, strict=True))
             if decoder.gap_seconds and said.words
             for frames in gaps_between(
@@ -179,16 +197,18 @@ class BatchRunner:
             yield window
 
     def _batches(self, window: Sequence[Job]) -> Iterator[list[int]]:
-        """The places of the jobs that give a frame, the longest first."""
-        usable = (index for index, job in enumerate(window) if self._gives_frames(job.features))
-        batch, padding = list[int](), 0.0
-        for index in sorted(usable, key=lambda index: -len(window[index].features)):
-            longest = self._seconds(window[batch[0] if batch else index])
-            padding += longest - self._seconds(window[index])
-            is_full = len(batch) >= _BATCH_PIECES or (len(batch) + 1) * longest > _BATCH_SECONDS
-            if batch and (is_full or padding > _MOST_PADDING_SECONDS):
+        """The places of the jobs that give a frame: the longest first, unless order matters."""
+        usable = [index for index, job in enumerate(window) if self._gives_frames(job.features)]
+        if not self._spec.description.has_history:
+            usable.sort(key=lambda index: -len(window[index].features))
+        batch = list[int]()
+        for index in usable:
+            seconds = [self._seconds(window[each]) for each in (*batch, index)]
+            padded = len(seconds) * max(seconds)
+            is_full = len(batch) >= _BATCH_PIECES or padded > _BATCH_SECONDS
+            if batch and (is_full or padded - sum(seconds) > _MOST_PADDING_SECONDS):
                 yield batch
-                batch, padding = [], 0.0
+                batch = []
             batch.append(index)
         if batch:
             yield batch
@@ -196,8 +216,8 @@ class BatchRunner:
 
 def jobs_of(pieces: Iterable[PieceFeatures], speaker: Hashable, timed: bool) -> Iterator[Job]:
     """Of one recording, each owned by its piece. Pieces that overlap are joined by their times."""
-    follows_overlap = False
+    follows_overlap, histories = False, dict[Decoder, History]()
     for piece, features in pieces:
         overlaps = piece.cut < piece.end
-        yield Job(features, speaker, timed or overlaps or follows_overlap, piece)
+        yield Job(features, speaker, timed or overlaps or follows_overlap, piece, histories)
         follows_overlap = overlaps

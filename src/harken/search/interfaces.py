@@ -1,6 +1,7 @@
 """What a search asks of a back end. Only pruned scores cross, as NumPy arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -101,12 +102,39 @@ class TextScorer(Protocol):
         """The state of these rows, each with its token appended unless that is the blank."""
 
 
+@dataclass
+class History:
+    """What a search has learnt from the earlier pieces of a recording.
+
+    Attributes:
+        languages: the seconds that were probably spoken in each.
+        tokens: the last that were said.
+    """
+
+    languages: dict[str, float] = field(default_factory=dict)
+    tokens: tuple[int, ...] = ()
+
+
+class PieceFacts(NamedTuple):
+    """Of an item in a batch. Its feature frames and its seconds leave any padding out."""
+
+    frames: int
+    seconds: float
+    history: History
+
+
 class DecodingContext(NamedTuple):
-    """What a search knows of the language: a scorer, or a graph with bonuses for its words."""
+    """What a search knows of the language: a scorer, or a graph with bonuses for its words.
+
+    Attributes:
+        request: what the family makes of the options; see `Description.request`.
+    """
 
     text: TextScorer | None = None
     graph: DecodingGraph | None = None
     phrases: Mapping[tuple[int, ...], float] = {}
+    request: Any = None
+    pieces: Sequence[PieceFacts] = ()
 
 
 NO_CONTEXT = DecodingContext()

@@ -1,6 +1,7 @@
 """How to decode: the same in Python and in every command."""
 
 import os
+from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
@@ -12,8 +13,13 @@ class DecodeOptions(Settings):
 
     method: str | None = Field(None, description="The search; null means the family's best.")
     language: str | None = Field(
-        None, description="For a multilingual model, a code such as `en`; null detects it."
+        None, description="A code such as `en` or `pt-BR`, or an English name; null detects it."
     )
+    task: Literal["transcribe", "translate"] | None = Field(
+        None, description="Whisper translates into English; null means the model's own."
+    )
+    prompt: str | None = Field(None, description="For Whisper: names, or a sample of the style.")
+    previous_text: bool = Field(False, description="Whisper reads the text before each piece.")
     beam: int = Field(
         10,
         ge=1,
@@ -83,6 +89,11 @@ class DecodeOptions(Settings):
     @classmethod
     def _take_a_path(cls, value: object) -> object:
         return os.fspath(value) if isinstance(value, os.PathLike) else value or None
+
+    @field_validator("task", mode="before")
+    @classmethod
+    def _take_any_case(cls, value: object) -> object:
+        return value.strip().lower() if isinstance(value, str) else value
 
     def weights(self, alpha: float, beta: float) -> tuple[float, float]:
         """`alpha` and `beta`, with these for the ones that are not set."""

@@ -46,7 +46,8 @@ async def transcribe_upload(request: Request) -> Response:
                 if await request.is_disconnected():
                     raise HTTPException(499, "The client has gone.")
     state.metrics.audio.labels("file").inc(heard.seconds)
-    return _response(joined(parts), str(format), heard.seconds, recognizer.options.language)
+    said = joined(parts)
+    return _response(said, str(format), heard.seconds, said.language or recognizer.options.language)
 
 
 class _Heard:

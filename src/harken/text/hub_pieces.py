@@ -1,6 +1,11 @@
 """A hub model's pieces of text or of UTF-8 bytes, through the `tokenizers` package."""
 
+import itertools
 from collections.abc import Sequence
+
+
+def is_control(piece: str) -> bool:
+    return piece.startswith("<|") and piece.endswith("|>")
 
 
 class HubPieces:
@@ -16,7 +21,11 @@ class HubPieces:
             raise ValueError(error) from None
         self._model.no_padding()
         self._model.no_truncation()
-        self._model.encode_special_tokens = True  # "<|en|>" in a transcript is text
+        added = [each.content for each in self._model.get_added_tokens_decoder().values()]
+        # "<|en|>" in a transcript is text. So is "<|0.00|>", which the hub does not call special.
+        self._model.add_special_tokens([each for each in added if is_control(each)])
+        self._model.encode_special_tokens = True
+        self._added = set(added)
 
     def __reduce__(self) -> tuple[type, tuple[bytes]]:
         return HubPieces, (self._stored,)
@@ -26,7 +35,14 @@ class HubPieces:
         return list(self._model.encode(f" {text}", add_special_tokens=False).tokens) if text else []
 
     def join(self, pieces: Sequence[str]) -> str:
-        return str(self._model.decoder.decode(pieces))
+        """An added token is stored as its text, and not as bytes."""
+        runs = itertools.groupby(pieces, self._added.__contains__)
+        decode = self._model.decoder.decode
+        return "".join("".join(own) if is_added else decode(list(own)) for is_added, own in runs)
+
+    def id_of(self, piece: str) -> int | None:
+        id: int | None = self._model.token_to_id(piece)
+        return id
 
     def pieces(self, count: int) -> list[str]:
         return [self._model.id_to_token(id) or "" for id in range(count)]

@@ -111,6 +111,10 @@ class Tokenizer:
             text = "".join(" " if token == SPACE else token for token in tokens)
         return " ".join(text.split())
 
+    def hub_id(self, piece: str) -> int | None:
+        """In the hub's own list of `bytes`, which has the special tokens too."""
+        return self._bytes.id_of(piece) if self._bytes else None
+
     def sounds(self, text: str) -> Sequence[int | str]:
         """The fewest units that a network must give for the text: its tokens, or their phones."""
         if not self.lexicon:

@@ -21,7 +21,7 @@ from harken.corpus.tally import MAX_SKIPPED
 from harken.errors import ConfigError
 from harken.models.description import Description
 from harken.models.folder import ModelSpec
-from harken.models.registry import check_language, find_family
+from harken.models.registry import find_family, find_language
 from harken.search import DecodeOptions
 from harken.settings import Settings
 from harken.text.normalisation import Normalization
@@ -248,7 +248,8 @@ class Recipe:
         config = parse_config(settings.merge({"features": {}}, given), where)
         if config.model.searches:
             config.model.search(config.decode)
-            check_language(config.decode.language, config.model.language_codes)
+            if code := find_language(config.decode.language, config.model.language_codes):
+                config = config.changed({"decode.language": code})
         return cls(config, automatic)
 
     def requested(self) -> dict[str, Any]:

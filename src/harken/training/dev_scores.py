@@ -28,9 +28,9 @@ def transcribe_batch(recognizer: Recognizer, batch: Batch) -> list[str]:
 
 
 def wer_before(start: StartingPoint, data: Prepared, device: torch.device) -> float:
-    """With the model's own tokens and features, and the run's language."""
+    """With the model's own tokens and features, and the run's language and task."""
     config, references, hypotheses = data.config, [], []
-    decode = start.spec.decode.changed({"language": config.decode.language})
+    decode = start.spec.decode.changed(config.decode.model_dump(include={"language", "task"}))
     recognizer = quick_recognizer(replace(start.spec, decode=decode), start.network.to(device))
     own = config.model_copy(update={"features": start.spec.features})
     for batch, texts in input_path.plain_batches(data.dev, own, data.tokenizer):

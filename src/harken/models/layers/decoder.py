@@ -1,5 +1,7 @@
 """The attention decoder, for whole transcripts and for one token at a time."""
 
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 import torch
@@ -17,6 +19,18 @@ class Source(NamedTuple):
 
     blocks: list[KeysAndValues]
     mask: Tensor  # (batch, 1, 1, time)
+
+    def flat(self) -> list[Tensor]:
+        """As a `Cache` holds it."""
+        return [self.mask, *itertools.chain(*self.blocks)]
+
+    @classmethod
+    def from_flat(cls, tensors: Sequence[Tensor]) -> "Source":
+        return cls(in_pairs(tensors[1:]), tensors[0])
+
+
+def in_pairs(tensors: Sequence[Tensor]) -> list[KeysAndValues]:
+    return list(zip(tensors[::2], tensors[1::2], strict=True))
 
 
 def teacher_forcing(labels: Tensor, end_id: int, reverse: bool = False) -> tuple[Tensor, Tensor]:

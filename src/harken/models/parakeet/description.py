@@ -23,7 +23,6 @@ EUROPEAN_LANGUAGES = (
     *("bg", "cs", "da", "de", "el", "en", "es", "et", "fi", "fr", "hr", "hu", "it"),
     *("lt", "lv", "mt", "nl", "pl", "pt", "ro", "ru", "sk", "sl", "sv", "uk"),
 )
-_WEIGHTS_IN_A_FILE = 2**27  # ONNX would take twice that, but tracing holds several copies
 
 
 class FastConformerConfig(Settings):
@@ -50,9 +49,7 @@ class FastConformerConfig(Settings):
     def runs_of_blocks(self) -> list[range]:
         """Those that each of an export's files holds."""
         weights = 4 * self.width * self.feed_forward + 8 * self.width**2
-        count = math.ceil(self.blocks / max(1, _WEIGHTS_IN_A_FILE // weights))
-        size = math.ceil(self.blocks / count)
-        return [range(at, min(at + size, self.blocks)) for at in range(0, self.blocks, size)]
+        return part_names.runs_of_blocks(self.blocks, weights)
 
 
 class TdtConfig(Settings):
@@ -90,9 +87,9 @@ class ParakeetDescription(Description):
     def language_codes(self) -> Sequence[str]:
         return self.languages
 
-    @property
-    def gap_seconds(self) -> float | None:
-        return 1.2 if self.tdt else None
+    def gap_seconds(self, options: DecodeOptions) -> float | None:
+        """Alone, a shorter sound is often given a word of the wrong language."""
+        return 2.2 if self.tdt else None
 
     @property
     def parts(self) -> tuple[str, ...]:

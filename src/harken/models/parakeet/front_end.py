@@ -36,3 +36,7 @@ class ParakeetFeatures(FrontEnd):
         logs = np.log(energies[:count].astype(np.float64) + _LEAST_ENERGY)
         deviations = logs.std(0, ddof=1) + _LEAST_DEVIATION
         return ((logs - logs.mean(0)) / deviations).astype(np.float32)
+
+    def part(self, features: np.ndarray, frames: range) -> np.ndarray:
+        own = super().part(features, frames)
+        return np.asarray((own - own.mean(0)) / (own.std(0, ddof=1) + _LEAST_DEVIATION))

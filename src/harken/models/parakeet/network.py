@@ -10,7 +10,7 @@ from harken.models.folder import ModelSpec
 from harken.models.layers.transducer import NetworkJoiner, Predictor
 from harken.models.parakeet.description import ParakeetDescription
 from harken.models.parakeet.encoder import FastConformer
-from harken.models.parts import Calling, Examples, Inputs, Part
+from harken.models.parts import Calling, Examples, Part
 
 
 class ParakeetNetwork(CtcNetwork):
@@ -56,14 +56,5 @@ class ParakeetNetwork(CtcNetwork):
 
         module = Calling(nn.ModuleList([encoder.subsampling, first]), begin)
         yield Part(part_names.ENCODER, module, examples.utterances, parts.FEATURE_AXES, outputs)
-        # The blocks have a narrow range, so each file is checked on what the one before it gives.
         trials = [begin(*examples.utterances(trial).values()) for trial in range(4)]
-        for number, blocks in enumerate(later, 2):
-
-            def go_on(frames: Tensor, lengths: Tensor, blocks: nn.ModuleList = blocks) -> Tensor:
-                return encoder.through(blocks, frames, lengths)
-
-            inputs: list[Inputs] = [{"frames": own, "lengths": n} for own, n in trials]
-            name, module = part_names.later_encoder(number), Calling(blocks, go_on)
-            yield Part(name, module, inputs.__getitem__, parts.FRAME_AXES, ["next_frames"])
-            trials = [(go_on(own, lengths), lengths) for own, lengths in trials]
+        yield from parts.later_encoder_parts(later, encoder.through, trials)

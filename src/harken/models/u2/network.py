@@ -10,7 +10,7 @@ from harken.models.folder import ModelSpec
 from harken.models.layers.decoder import Decoder, teacher_forcing
 from harken.models.layers.encoder import Encoder
 from harken.models.layers.scorer import DecoderScorer
-from harken.models.parts import Examples, Part, decoder_part, encoder_parts
+from harken.models.parts import Examples, Part, decoder_parts, encoder_parts
 from harken.models.u2.description import U2Description
 
 
@@ -72,6 +72,6 @@ class U2Network(CtcNetwork):
     def parts(self, spec: ModelSpec) -> Iterator[Part]:
         examples = Examples(spec, self.encoder, self.encoder.normalisation)
         yield from encoder_parts(self, examples)
-        yield decoder_part(part_names.DECODER, self.decoder, examples)
+        yield from decoder_parts(part_names.DECODER, self.decoder, examples)
         if self.reverse_decoder:
-            yield decoder_part(part_names.REVERSE_DECODER, self.reverse_decoder, examples)
+            yield from decoder_parts(part_names.REVERSE_DECODER, self.reverse_decoder, examples)

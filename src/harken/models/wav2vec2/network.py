@@ -1,16 +1,16 @@
+import itertools
 from collections.abc import Iterator
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from harken.collate import collate_frames
-from harken.models import hub
+from harken.models import hub, part_names, parts
 from harken.models.ctc_network import CtcNetwork
 from harken.models.folder import ModelSpec
 from harken.models.layers import masks
-from harken.models.network import Network
-from harken.models.parts import Part
+from harken.models.parts import FRAME_AXES, Calling, Examples, Inputs, Part
 from harken.models.wav2vec2 import library
 from harken.models.wav2vec2.description import Wav2Vec2Description
 
@@ -55,4 +55,28 @@ class Wav2Vec2Network(CtcNetwork):
         ]
 
     def parts(self, spec: ModelSpec) -> Iterator[Part]:
-        return Network.parts(self, spec)  # which refuses
+        """The encoder's file takes one utterance, and so no padding."""
+        examples = Examples(spec, self.encoder)
+        fewest = next(n for n in itertools.count(1) if spec.description.output_frames(n) > 0)
+
+        def encode(samples: Tensor, lengths: Any, *_: Tensor) -> Any:
+            return self.encoder.model(samples[..., 0])[0], spec.description.output_frames(lengths)
+
+        def utterance(trial: int) -> Inputs:
+            time = fewest + [8000, 0, 3001, 20_000][trial]
+            given = {"features": examples.features(1, time), "lengths": torch.tensor([time])}
+            return given | parts.whole_utterance()
+
+        def frames(trial: int) -> Inputs:
+            own = encode(*utterance(trial).values())[0]
+            return {"frames": own.expand(2 + trial, -1, -1).contiguous()}
+
+        free, outputs = {"features": {1: "time"}}, ["frames", "frame_counts"]
+        yield Part(part_names.ENCODER, Calling(self.encoder, encode), utterance, free, outputs)
+        yield Part(
+            part_names.HEAD,
+            Calling(cast(nn.Linear, self.ctc), self.scores),
+            frames,
+            FRAME_AXES,
+            ["scores"],
+        )

@@ -1,25 +1,32 @@
+import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from harken import files
 from harken.errors import DataError, UtteranceError
-from harken.models import hub
-from harken.models.description import ForeignModel
+from harken.models import hub, part_names
+from harken.models.description import ForeignModel, Sources
 from harken.models.folder import ModelSpec
 from harken.models.whisper.front_end import WhisperFeatures
-from harken.models.whisper.languages import CODES
-from harken.search.attention import attention
+from harken.models.whisper.request import FREED_FILE, Request, read_freed
+from harken.models.whisper.search import whisper_search
+from harken.search import DecodeOptions
 from harken.search.interfaces import Search
-
-OWN_TOKENS = 2  # the blank and the unknown token come before the hub's own
+from harken.text import Tokenizer
+from harken.text.languages import CODES
 
 
 class WhisperDescription(hub.HubDescription):
     """Its ids of tokens are the hub's."""
 
     network: ClassVar[str] = "harken.models.whisper.network:WhisperNetwork"
-    searches: ClassVar[Mapping[str, Search]] = {"attention": attention}
+    searches: ClassVar[Mapping[str, Search]] = {"attention": whisper_search}
+    files: ClassVar[tuple[str, ...]] = (hub.CONFIG, FREED_FILE)
+    learns_tokens: ClassVar[bool] = False
+    has_history: ClassVar[bool] = True
     features: ClassVar[Any] = WhisperFeatures
     hub_types: ClassVar[tuple[str, ...]] = ("whisper",)
     published: ClassVar[Mapping[str, Sequence[str]]] = {
@@ -36,6 +43,9 @@ class WhisperDescription(hub.HubDescription):
         (0,), min_length=1, description="The tokens before the text; a language's comes second."
     )
     languages: dict[str, NonNegativeInt] = Field({}, description="The token of each.")
+    added: tuple[NonNegativeInt, ...] = Field(
+        (), description="Tokens of text that it was given later."
+    )
     suppressed: tuple[NonNegativeInt, ...] = Field((), description="Tokens that it never gives.")
     suppressed_first: tuple[NonNegativeInt, ...] = Field((), description="Nor these, at first.")
     alignment_heads: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] = Field(
@@ -58,7 +68,22 @@ class WhisperDescription(hub.HubDescription):
 
     @property
     def parts(self) -> tuple[str, ...]:
-        return ()
+        return part_names.ENCODER, part_names.DECODER
+
+    def gap_seconds(self, options: DecodeOptions) -> float | None:
+        """A translation's words lie less exactly over their speech."""
+        return 3 if options.task == "translate" else 1.5
+
+    def request(self, spec: ModelSpec, options: DecodeOptions, hotwords: Sequence[str]) -> Request:
+        return Request(spec, options, hotwords)
+
+    def make_files(self, sources: Sources, tokenizer: Tokenizer, folder: Path) -> None:
+        super().make_files(sources, tokenizer, folder)
+        assert sources.start
+        banned = Request(sources.start, DecodeOptions()).banned_first.tolist()
+        used = {token for text in sources.texts() for token in tokenizer.encode(text)}
+        if freed := used.intersection(banned).union(read_freed(sources.start)):
+            files.write_text(folder / FREED_FILE, json.dumps(sorted(freed)))
 
     @classmethod
     def check_hub_config(cls, config: Mapping[str, Any], name: object) -> None:

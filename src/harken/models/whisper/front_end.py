@@ -45,3 +45,14 @@ class WhisperFeatures(FrontEnd):
         logs = np.full((count, self.size), _LEAST_LOG, np.float32)
         logs[:heard] = np.log10(energies[:heard].clip(min=10.0**_LEAST_LOG))
         return (logs.clip(min=logs.max() - _RANGE) + 4) / 4
+
+    def without_padding(self, features: np.ndarray) -> np.ndarray:
+        """Padding is a run of equal frames."""
+        differs = (features != features[-1:]).any(1)
+        return features[: len(features) - differs[::-1].argmax()] if len(features) else features
+
+    def part(self, features: np.ndarray, frames: range) -> np.ndarray:
+        own = features[frames.start : frames.stop]
+        least = max(own.max() - _RANGE / 4, (_LEAST_LOG + 4) / 4)
+        padding = self.frames(len(own) * _HOP) - len(own)
+        return np.pad(own, ((0, padding), (0, 0)), constant_values=min(least, own.min()))

@@ -10,13 +10,13 @@ from harken.models.folder import ForeignWeights, ModelSpec
 from harken.models.hub import CONFIG
 from harken.models.whisper.description import WhisperDescription
 from harken.models.whisper.front_end import WhisperFeatures
-from harken.models.whisper.languages import CODES_BY_NAME
 from harken.search import DecodeOptions
 from harken.text import Tokenizer
-from harken.text.hub_pieces import HubPieces
+from harken.text.hub_pieces import HubPieces, is_control
+from harken.text.languages import code_of
 from harken.text.tokenizer import BLANK, END, UNKNOWN
 
-_FEWEST_MULTILINGUAL_TOKENS = 51865
+_FEWEST_MULTILINGUAL_TOKENS, _END_OF_ENGLISH_TOKENS = 51865, 50256
 
 
 def read_folder(folder: Path, config: dict[str, Any]) -> ModelSpec:
@@ -25,35 +25,69 @@ def read_folder(folder: Path, config: dict[str, Any]) -> ModelSpec:
 
 
 def _read(folder: Path, config: dict[str, Any], weights: Path) -> ModelSpec:
-    stored = hub.optional_json(folder / "generation_config.json")
-    stored = stored or {
-        key: config.get(key) for key in ("suppress_tokens", "begin_suppress_tokens")
-    }
+    # Older models have these settings in their configuration.
+    stored = hub.optional_json(folder / "generation_config.json") or config
     pieces = _pieces(folder)
     names, end = HubPieces(pieces).pieces(config["vocab_size"]), config["eos_token_id"]
-    special = {name.strip("<|>"): id for id, name in enumerate(names) if name and id > end}
-    start, languages = config["decoder_start_token_id"], {}
-    if stored.get("is_multilingual", config["vocab_size"] >= _FEWEST_MULTILINGUAL_TOKENS):
-        languages = {name: id for name, id in special.items() if start < id < special["translate"]}
+    later = {name: id for id, name in enumerate(names) if name and id > end}
+    special = {name.strip("<|>"): id for name, id in later.items() if is_control(name)}
+    forced = {place: id for place, id in stored.get("forced_decoder_ids") or () if id is not None}
+    start, languages = config["decoder_start_token_id"], _languages(stored, config, special, forced)
+    prompt = _prompt(start, special, forced, bool(languages))
+    controls = {*languages.values(), *prompt, config.get("pad_token_id")}
+    added = {name: id for name, id in later.items() if not is_control(name) and id not in controls}
     description = WhisperDescription(
-        prompt=(start, *[special["transcribe"]] * bool(languages), special["notimestamps"]),
+        prompt=prompt,
         languages=languages,
+        added=tuple(added.values()),
         suppressed=stored.get("suppress_tokens") or (),
         suppressed_first=stored.get("begin_suppress_tokens") or (),
         alignment_heads=stored.get("alignment_heads") or (),
-        most_tokens=config["max_target_positions"] - 4,
+        most_tokens=config["max_target_positions"] - max(4, len(prompt) + 1),
     )
     features = WhisperFeatures(
         size=config["num_mel_bins"], window_frames=2 * config["max_source_positions"]
     )
-    tokenizer = Tokenizer("bytes", [BLANK, UNKNOWN, *names[:end], END], pieces)
-    language = _own_language(stored, languages)
+    tokenizer = Tokenizer("bytes", [BLANK, UNKNOWN, *names[:end], END, *added], pieces)
+    is_forced = special.get("translate") in forced.values()
+    task = stored.get("task") or ("translate" if is_forced else None)
+    decode = DecodeOptions(
+        beam=1,
+        piece_seconds=features.most_seconds,
+        language=_own_language(stored.get("language"), forced.get(1), languages),
+        task="translate" if task == "translate" else None,
+    )
     return ModelSpec(
-        *("whisper", description, features, tokenizer),
-        DecodeOptions(beam=1, piece_seconds=features.most_seconds, language=language),
+        *("whisper", description, features, tokenizer, decode),
         files={CONFIG: folder / hub.CONFIG},
         foreign=ForeignWeights(weights, functools.partial(_read_weights, weights)),
     )
+
+
+def _languages(
+    stored: dict[str, Any], config: dict[str, Any], special: dict[str, int], forced: dict[int, int]
+) -> dict[str, int]:
+    listed = {name.strip("<|>"): id for name, id in (stored.get("lang_to_id") or {}).items()}
+    is_large = config["vocab_size"] >= _FEWEST_MULTILINGUAL_TOKENS
+    # An English-only model has one token fewer, unless someone has added more.
+    is_english = config["eos_token_id"] == _END_OF_ENGLISH_TOKENS
+    if not stored.get("is_multilingual", listed or (is_large and not is_english)):
+        return {}
+    usual = range(config["decoder_start_token_id"] + 1, special["translate"])
+    languages = listed or {name: id for name, id in special.items() if id in usual}
+    if forced.get(1) not in languages.values():
+        languages |= {name: id for name, id in special.items() if id == forced.get(1)}
+    return languages
+
+
+def _prompt(
+    start: int, special: dict[str, int], forced: dict[int, int], has_languages: bool
+) -> tuple[int, ...]:
+    """The tokens before the text, but for the language's. The task in them is to transcribe."""
+    usual = {2: special["transcribe"]} if has_languages else {}
+    tokens = [id for place, id in sorted((usual | forced).items()) if place > has_languages]
+    tokens = [special["transcribe"] if id == special.get("translate") else id for id in tokens]
+    return start, *tokens, *{special["notimestamps"]}.difference(tokens)
 
 
 def _pieces(folder: Path) -> bytes:
@@ -74,17 +108,15 @@ def _pieces(folder: Path) -> bytes:
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
     added = hub.optional_json(folder / "added_tokens.json")
-    tokenizer.add_special_tokens(sorted(added, key=added.__getitem__))
+    tokenizer.add_tokens(sorted(added, key=added.__getitem__))
     return str(tokenizer.to_str()).encode()
 
 
-def _own_language(generation: dict[str, Any], languages: dict[str, int]) -> str | None:
-    """A fine-tuned model may name the one that it has learnt, in any of three ways."""
-    name = (generation.get("language") or "").strip("<|>").lower()
-    name = CODES_BY_NAME.get(name, name)
-    forced = dict(generation.get("forced_decoder_ids") or ()).get(1)
-    named = (code for code, id in languages.items() if (code == name if name else id == forced))
-    return next(named, None)
+def _own_language(name: str | None, forced: int | None, languages: dict[str, int]) -> str | None:
+    """A fine-tuned model may name the one that it has learnt, or force its token."""
+    if name:
+        return code_of(name.strip("<|>"), list(languages))
+    return next((code for code, id in languages.items() if id == forced), None)
 
 
 def _read_weights(path: Path, network: Any) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_valid
 from torch import Tensor, nn
 from torch.nn import functional
 
+from harken.models.layers import masks
 from harken.models.layers.attention import KeysAndValues
 from harken.settings import Settings
 
@@ -61,13 +62,15 @@ class Attention(nn.Module):
     def project_memory(self, frames: Tensor) -> KeysAndValues:
         return self._split(self.k_proj(frames)), self._split(self.v_proj(frames))
 
-    def logits(self, queries: Tensor, memory: KeysAndValues) -> Tensor:
-        """(batch, length, width) to (batch, heads, length, time)."""
-        return self._split(self.q_proj(queries)) @ memory[0].mT * memory[0].shape[-1] ** -0.5
+    def logits(self, queries: Tensor, memory: KeysAndValues, heads: list[int]) -> Tensor:
+        """(batch * hypotheses, length, width) to (batch, heads, hypotheses * length, time)."""
+        together = self.q_proj(queries).reshape(memory[0].shape[0], -1, queries.shape[-1])
+        keys = memory[0][:, heads]
+        return self._split(together)[:, heads] @ keys.mT * keys.shape[-1] ** -0.5
 
     def forward(self, queries: Tensor, memory: KeysAndValues, mask: Tensor | None) -> Tensor:
         """(batch * hypotheses, length, width) to the same. Hypotheses share their memory."""
-        together = self.q_proj(queries).reshape(len(memory[0]), -1, queries.shape[-1])
+        together = self.q_proj(queries).reshape(memory[0].shape[0], -1, queries.shape[-1])
         attended = functional.scaled_dot_product_attention(
             self._split(together), *memory, mask, self._dropout * self.training
         )
@@ -123,18 +126,27 @@ class Encoder(nn.Module):
         )
         self.layer_norm = nn.LayerNorm(sizes.d_model)
 
-    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """(batch, time, bins) to (batch, time / 2, width), and its (batch, 1, 1, time / 2) mask."""
-        positions = self.embed_positions.weight
-        features = features[:, : 2 * len(positions)]  # augmentation may have stretched it
-        real = (torch.arange(features.shape[1], device=lengths.device) < lengths[:, None])[:, None]
+    def embed(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """(batch, time, bins) to (batch, time / 2, width), and its lengths."""
+        real = masks.real_frames(lengths, features.shape[1])[:, None]
         frames = functional.gelu(self.conv1(features.mT * real)) * real
-        frames, mask = functional.gelu(self.conv2(frames)).mT, real[:, None, :, ::2]
-        frames = (frames + positions[: frames.shape[1]]).contiguous()
+        frames = functional.gelu(self.conv2(frames)).mT
+        places = torch.arange(frames.shape[1], device=frames.device)
+        return (frames + self.embed_positions(places)).contiguous(), (lengths + 1) // 2
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Likewise, but with a (batch, 1, 1, time / 2) mask."""
+        most = 2 * self.embed_positions.num_embeddings  # augmentation may have stretched it
+        frames, lengths = self.embed(features[:, :most], lengths)
+        mask = mask_of(frames, lengths)
         needed = None if mask.all() else mask  # attention is quicker without one
         for layer in self.layers:
             frames = layer(frames, needed)[0]
         return self.layer_norm(frames), mask
+
+
+def mask_of(frames: Tensor, lengths: Tensor) -> Tensor:
+    return masks.real_frames(lengths, frames.shape[1])[:, None, None]
 
 
 class Decoder(nn.Module):
@@ -164,12 +176,14 @@ class Decoder(nn.Module):
     ) -> tuple[Tensor, list[KeysAndValues], list[Tensor]]:
         """(rows, length) of the hub's ids to what a `Block` gives, the last two for each layer."""
         start, length = past[0][0].shape[2] if past else 0, tokens.shape[1]
-        hidden = self.embed_tokens(tokens) + self.embed_positions.weight[start : start + length]
-        earlier = mask.new_ones(length, start + length).tril(start) if length > 1 else None
+        places = start + torch.arange(length, device=tokens.device)
+        hidden = self.embed_tokens(tokens) + self.embed_positions(places)
+        known = torch.arange(start + length, device=tokens.device)
+        earlier = known <= places[:, None] if length > 1 else None
         present, queries = [], []
         for number, layer in enumerate(self.layers):
             hidden, own, asked = layer(
-                hidden, earlier, sources[number], mask, past and past[number]
+                hidden, earlier, sources[number], mask, past[number] if past else None
             )
             present.append(own)
             queries.append(asked)

@@ -1,4 +1,7 @@
-"""The languages that Whisper has tokens for: each code, with its English names."""
+"""Languages as users name them. The codes are Whisper's, of which Parakeet's are a part."""
+
+import re
+from collections.abc import Sequence
 
 _TABLE = """
 af:afrikaans am:amharic ar:arabic as:assamese az:azerbaijani ba:bashkir be:belarusian bg:bulgarian
@@ -21,3 +24,16 @@ CODES_BY_NAME = {
     for name in names.split("/")
 }
 CODES = tuple(dict.fromkeys(CODES_BY_NAME.values()))
+# ISO's other codes for them, and its older ones.
+_OTHER_CODES = {"jv": "jw", "nb": "no", "iw": "he", "in": "id", "ji": "yi", "fil": "tl"}
+_OTHER_CODES |= {"cmn": "zh", "zh-yue": "yue", "farsi": "fa", "filipino": "tl", "slovene": "sl"}
+
+
+def code_of(language: str, known: Sequence[str]) -> str | None:
+    """The one of `known` that a code, a regional code or an English name means, in any case."""
+    name = " ".join(language.lower().split()).replace("_", "-")
+    own = {code.lower().replace("_", "-"): code for code in known}
+    for each in (name, re.split(r"[-(]", name)[0].strip()):
+        if found := own.get(each) or own.get((CODES_BY_NAME | _OTHER_CODES).get(each, "")):
+            return found
+    return None

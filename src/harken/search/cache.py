@@ -1,0 +1,104 @@
+"""An attention decoder's keys and values between its steps, in PyTorch or in ONNX Runtime."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from harken.search.interfaces import Candidates
+
+
+class Cache(NamedTuple):
+    """Its arrays are the back end's own.
+
+    Attributes:
+        source: the mask of the encoder's frames, and each block's keys and values of them. They
+            have a row for each utterance, which its `rows_each` hypotheses share.
+        past: each block's keys and values of the tokens so far, with a row for each hypothesis.
+    """
+
+    source: Sequence[Any]
+    rows_each: int = 1
+    past: Sequence[Any] = ()
+
+    def select(self, rows: np.ndarray) -> Self:
+        """As `StepScorer.select`."""
+        utterances, source = rows[:: self.rows_each] // self.rows_each, self.source
+        if len(utterances) < len(source[0]):
+            source = [each[utterances] for each in source]
+        elif self.rows_each == 1:
+            return self
+        return self._replace(source=source, past=[each[rows] for each in self.past])
+
+
+class Prediction(NamedTuple):
+    """Of a `CachedDecoder`.
+
+    Attributes:
+        logits: (rows, wanted places, outputs), of the token after each.
+        attention: (utterances, heads, length, time) logits of the heads that follow the speech,
+            if the model names any and they were asked for.
+    """
+
+    logits: np.ndarray
+    cache: Cache
+    attention: np.ndarray | None = None
+
+
+class CachedDecoder(Protocol):
+    @property
+    def cache(self) -> Cache:
+        """Of a batch, before any token."""
+
+    def predict(
+        self, tokens: np.ndarray, cache: Cache, first: int, attends: bool = False
+    ) -> Prediction:
+        """Append (rows, length) tokens. The places from `first` on are wanted."""
+
+
+class Attending(Protocol):
+    """An `Encoded` whose search drives its decoder directly."""
+
+    def cached_decoder(self) -> CachedDecoder: ...
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
+
+
+class CachedScorer:
+    """A `Scorer` over a decoder whose outputs are the model's tokens."""
+
+    def __init__(self, decoder: CachedDecoder, end_id: int) -> None:
+        self._decoder, self.end_id = decoder, end_id
+
+    def init(self, rows_each: int) -> Cache:
+        return self._decoder.cache._replace(rows_each=rows_each)
+
+    def step(self, state: Cache, tokens: np.ndarray, count: int) -> tuple[Candidates, Cache]:
+        logits, state, _ = self._decoder.predict(tokens[:, None], state, 0)
+        return best_of_logits(logits[:, 0], count), state
+
+    def select(self, state: Cache, rows: np.ndarray) -> Cache:
+        return state.select(rows)
+
+    def score(self, sequences: Sequence[Sequence[Sequence[int]]]) -> list[np.ndarray]:
+        sizes = max(map(len, sequences)), max(len(each) for found in sequences for each in found)
+        tokens = np.full((len(sequences), sizes[0], sizes[1] + 2), self.end_id)
+        is_real = np.zeros((*tokens.shape[:2], sizes[1] + 1), bool)
+        for item, found in enumerate(sequences):
+            for row, each in enumerate(found):
+                tokens[item, row, 1 : len(each) + 1] = each
+                is_real[item, row, : len(each) + 1] = True
+        inputs = tokens[..., :-1].reshape(-1, sizes[1] + 1)
+        logits = self._decoder.predict(inputs, self.init(sizes[0]), 0).logits
+        log_probs = log_softmax(logits).reshape(*is_real.shape, -1)
+        totals = (np.take_along_axis(log_probs, tokens[..., 1:, None], 3)[..., 0] * is_real).sum(2)
+        return [row[: len(found)] for row, found in zip(totals, sequences, strict=True)]
+
+
+def best_of_logits(logits: np.ndarray, count: int) -> Candidates:
+    from harken.search.pruning import best_tokens  # loads Numba
+
+    return best_tokens(log_softmax(logits), count)

@@ -1,0 +1,111 @@
+"""Whisper's published weights, on real and on synthetic speech."""
+
+import functools
+import gzip
+import re
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sacrebleu
+
+import harken
+from harken.models.opening import open_model
+from harken.recognizer.recognizer import from_spec
+from harken.search.scores import compression_ratio
+from tests.tones import read_manifest
+
+pytestmark = [pytest.mark.full, pytest.mark.downloads]
+
+TINY, BASE = "openai/whisper-tiny", "openai/whisper-base"
+SOUNDS = Path("/usr/share/asterisk/sounds/fr_CA_f_June")
+load = functools.lru_cache(1)(harken.load)
+
+
+@pytest.fixture
+def data(outside_data):
+    return outside_data / "data"
+
+
+def words_of(transcript):
+    return re.findall(r"[\w']+", transcript.text.lower())
+
+
+def synthetic(text, voice, tmp_path):
+    subprocess.run(["espeak-ng", "-v", voice, "-w", path := tmp_path / "a.wav", text], check=True)
+    return path
+
+
+@pytest.mark.parametrize("language", [None, "zh"])
+def test_synthetic_mandarin_gives_no_loop(language, tmp_path):
+    path = synthetic("今天天气很好，我们一起去公园散步吧。", "cmn", tmp_path)
+    recognizer = load(TINY).changed(language=language)
+    text = recognizer.transcribe(path).text
+    assert len(text) < 120 and not re.search(r"(.{2,}?)\1{4}", text)
+    if not language:
+        assert compression_ratio(recognizer.changed(guards=False).transcribe(path).text) > 5
+
+
+@pytest.mark.parametrize("beam", [1, 5])
+def test_a_beam_loses_no_sentence(beam, data):
+    said = load(TINY).changed(beam=beam).transcribe(data / "cases/two-speakers.flac")
+    assert {"americans", "country", "sorrow", "cotton", "dreams"} <= set(words_of(said))
+
+
+def test_speech_after_an_early_end_is_decoded(data):
+    spec, path = open_model(TINY), data / "cases/two-speakers.flac"
+    short = replace(spec, description=spec.description.changed({"most_tokens": 24}))
+    recognizer, whole = from_spec(short, "cpu", None), words_of(load(TINY).transcribe(path))
+    assert len(words_of(recognizer.changed(guards=False).transcribe(path))) <= 24 < len(whole) / 2
+    said = words_of(recognizer.transcribe(path))
+    assert harken.text.score([" ".join(whole)], [" ".join(said)]).wer < 8
+
+
+def test_real_repetition_survives(data, tmp_path):
+    path = synthetic("Please mind the gap. " * 5, "en", tmp_path)
+    assert words_of(load(TINY).transcribe(path)).count("mind") == 5
+    records = [each for each in read_manifest(data / "an4/train.jsonl") if each["text"] == "STOP"]
+    clips = [harken.audio.read(data / "an4" / each["audio_filepath"])[0] for each in records[:10]]
+    assert 9 <= words_of(load(BASE).transcribe(np.concatenate(clips), 16000)).count("stop") <= 11
+
+
+def test_it_names_the_language_of_every_sentence(data):
+    records = read_manifest(data / "fleurs/test.jsonl")
+    found = [load(BASE).transcribe(data / "fleurs" / each["audio_filepath"]) for each in records]
+    assert [each.language for each in found] == [each["language"] for each in records]
+
+
+def test_it_translates_french_telephone_prompts():
+    texts = Path("/usr/share/doc/asterisk-core-sounds-en/core-sounds-en.txt.gz")
+    if not (SOUNDS.is_dir() and texts.exists()):
+        pytest.skip("install Debian's asterisk-core-sounds-en and asterisk-core-sounds-fr-wav")
+    english = dict(re.findall(r"(?m)^([\w-]+): (.*)", gzip.decompress(texts.read_bytes()).decode()))
+    ids = [id for id in english if len(english[id]) > 60 and (SOUNDS / f"{id}.wav").exists()][:8]
+    scores = []
+    for task in ("transcribe", "translate"):
+        said = [load(BASE).changed(task=task).transcribe(SOUNDS / f"{id}.wav") for id in ids]
+        assert {each.language for each in said} == {"fr"}
+        references = [[english[id] for id in ids]]
+        scores.append(sacrebleu.corpus_chrf([each.text for each in said], references).score)
+    assert scores[1] > max(35, scores[0] + 10)
+
+
+def test_it_aligns_a_transcript_as_the_detector_hears_it(data):
+    said = load(TINY).transcribe(path := data / "cases/two-speakers.flac")
+    aligned = load(TINY).align(path, said.text.upper().replace("COTTON", "BUTTON"))
+    assert [word.start for word in aligned.words] == pytest.approx(
+        [word.start for word in said.words], abs=0.05
+    )
+
+
+def test_its_export_gives_the_same_words(data, tmp_path):
+    harken.export.export_model(TINY, tmp_path / "onnx")
+    for beam in (1, 5):
+        ours, theirs = (
+            each.changed(beam=beam).transcribe(data / "cases/two-speakers.flac")
+            for each in (harken.load(tmp_path / "onnx"), load(TINY))
+        )
+        assert ours.text == theirs.text
+        assert [word.start for word in ours.words] == [word.start for word in theirs.words]

@@ -1,0 +1,83 @@
+format: 1
+family: u2
+features:
+  sample_frequency: 8000.0
+  frame_length: 25.0
+  frame_shift: 10.0
+  dither: 0.0
+  preemphasis_coefficient: 0.97
+  remove_dc_offset: true
+  window_type: povey
+  blackman_coeff: 0.42
+  round_to_power_of_two: true
+  snip_edges: true
+  allow_downsample: false
+  allow_upsample: false
+  energy_floor: 0.0
+  raw_energy: true
+  subtract_mean: false
+  num_mel_bins: 10
+  low_freq: 20.0
+  high_freq: 0.0
+  vtln_warp: 1.0
+  vtln_low: 100.0
+  vtln_high: -500.0
+  use_energy: false
+  htk_compat: false
+  use_log_fbank: true
+  use_power: true
+model:
+  encoder:
+    kind: conformer
+    width: 16
+    heads: 2
+    feed_forward: 8
+    blocks: 1
+    dropout: 0.1
+    norm_epsilon: 1.0e-05
+    positions: key
+    feature_floor: 0.0
+    subsampling:
+      factor: 4
+      channels: 4
+      padded: true
+    conv_kernel: 8
+    conv_norm: layer
+    causal: true
+    dynamic_chunks: true
+    dynamic_left_chunks: false
+  decoder:
+    heads: 4
+    feed_forward: 8
+    blocks: 1
+    reverse_blocks: 1
+    dropout: 0.1
+    norm_epsilon: 1.0e-05
+    frame_positions: true
+  ctc_weight: 0.8
+  reverse_weight: 0.3
+  label_smoothing: 0.1
+  length_normalized_loss: false
+decode:
+  method: null
+  language: null
+  beam: 10
+  chunk: null
+  left_chunks: null
+  ctc_weight: 1.5
+  reverse_weight: 0.3
+  word_reward: 0.0
+  maxlenratio: 0.5
+  frame_tokens: 3
+  lm: null
+  alpha: null
+  beta: null
+  hotwords: null
+  hotword_weight: 3.0
+  lexicon: null
+  max_active: 7000
+  min_active: 200
+  lattice_beam: 8.0
+  piece_seconds: 2.0
+  endpoint_seconds: 0.8
+  nbest: 1
