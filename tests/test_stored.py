@@ -11,7 +11,8 @@ import harken
 from harken.evaluation.inputs import in_corpus_order, in_decoding_order, items_of, transcribe_items
 from tests.tones import read_manifest
 
-VERSIONS = sorted(Path(__file__).parent.glob("stored/*"))
+VERSIONS = sorted(Path(__file__).parent.glob("stored/*/"))
+CORRECTIONS = json.loads((Path(__file__).parent / "stored/corrections.json").read_text())
 RUN = ["train", "u2-small", "--train", "corpus", "--dev", "corpus", "--out", "run"]
 RUN += ["--device", "cpu"]
 RUN += ["model.encoder.width=8", "model.encoder.heads=1", "model.encoder.blocks=1"]
@@ -36,7 +37,8 @@ def results_of(model, lm=None, **more):
 
 
 def expected(version):
-    return json.loads((version / "expected.json").read_text())
+    stored = json.loads((version / "expected.json").read_text())
+    return stored | {name: own["now"] for name, own in CORRECTIONS[version.name].items()}
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
@@ -53,6 +55,13 @@ class TestEachVersion:
         for name, (texts, numbers) in found.items():
             assert texts == expected(version)[name][0] and any(texts), name
             np.testing.assert_allclose(numbers, expected(version)[name][1], atol=5e-3, err_msg=name)
+
+    def test_only_its_stated_reason_has_changed_a_models_words(self, version):
+        stored = json.loads((version / "expected.json").read_text())
+        for name, own in CORRECTIONS[version.name].items():
+            texts, numbers = results_of(version / "models" / name, **own["as_before_with"])
+            assert texts == stored[name][0]
+            np.testing.assert_allclose(numbers, stored[name][1], atol=5e-3)
 
     def test_its_exported_decoders_say_what_their_source_says(self, version):
         for method in ("attention", "attention_rescoring"):

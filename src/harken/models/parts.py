@@ -33,7 +33,9 @@ class Part(NamedTuple):
 
 def check_size(module: nn.Module) -> None:
     if sum(each.nbytes for each in module.state_dict().values()) > _MOST_BYTES:
-        raise ConfigError("An ONNX file holds 2 GB, and a part of this model is larger. Take another.")
+        raise ConfigError(
+            "An ONNX file holds 2 GB, and a part of this model is larger. Take another."
+        )
 
 
 class Calling(nn.Module):

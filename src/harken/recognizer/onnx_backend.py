@@ -149,7 +149,7 @@ class OnnxEncoded:
         return self._scores.ctc_candidates(count)
 
     def align(self, item: int, tokens: Sequence[int]) -> TokenAlignment | None:
-        return self._scores.align(item, tokens)
+        return self._scores.align(item, tokens) if self.has_ctc else None
 
     def scorer(self, reverse: bool = False) -> Scorer | None:
         name = REVERSE_DECODER if reverse else DECODER
