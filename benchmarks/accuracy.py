@@ -17,7 +17,12 @@ from benchmarks.timing import data_folder
 from harken import audio, files
 
 ENGLISH_ONLY = "nvidia/parakeet-ctc-0.6b"
-MODELS = "nvidia/parakeet-tdt-0.6b-v3", ENGLISH_ONLY, "openai/whisper-base", "openai/whisper-small"
+MODELS = {
+    "nvidia/parakeet-tdt-0.6b-v3": ("float32", "auto"),
+    ENGLISH_ONLY: ("auto",),
+    "openai/whisper-base": ("float32", "auto"),
+    "openai/whisper-small": ("auto",),
+}
 SETS = "librispeech/test-other", "learners/test", "calls/utterances", "fleurs/test"
 
 
@@ -53,20 +58,25 @@ def wer(records: list[dict], heard: dict[str, str]) -> float:
     return 100 * jiwer.wer(said, found)
 
 
+def heard_by(model: str, precision: str, name: str, folder: Path) -> dict[str, str]:
+    if not (path := folder / model / f"{name}, {precision}.json").exists():
+        heard = transcribe(harken.load(model, precision=precision), records_of(name))
+        files.write_text(path, json.dumps(heard, indent=0))
+    return json.loads(path.read_text())
+
+
 def main(folder: Path) -> None:
-    print(f"| WER, % | {' | '.join(f'`{name}`' for name in SETS)} |\n|---|{'--:|' * len(SETS)}")
-    for model in MODELS:
-        recognizer, cells = None, []
-        for name in SETS:
-            if model == ENGLISH_ONLY and name.startswith("fleurs"):
-                cells.append("")
-                continue
-            records, path = records_of(name), folder / model / f"{name}.json"
-            if not path.exists():
-                recognizer = recognizer or harken.load(model)
-                files.write_text(path, json.dumps(transcribe(recognizer, records), indent=0))
-            cells.append(f"{wer(records, json.loads(path.read_text())):.1f}")
-        print(f"| `{model}` | {' | '.join(cells)} |", flush=True)
+    print(f"| WER, % | Precision | {' | '.join(f'`{name}`' for name in SETS)} | The first three |")
+    print(f"|---|---|{'--:|' * (len(SETS) + 1)}")
+    english = [record for name in SETS[:3] for record in records_of(name)]
+    for model, precisions in MODELS.items():
+        for precision in precisions:
+            cells, heard = [""] * len(SETS), {}
+            for at, name in enumerate(SETS[: 3 if model == ENGLISH_ONLY else None]):
+                heard |= heard_by(model, precision, name, folder)
+                cells[at] = f"{wer(records_of(name), heard):.1f}"
+            cells.append(f"{wer(english, heard):.2f}")
+            print(f"| `{model}` | {precision} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

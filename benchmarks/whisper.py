@@ -43,8 +43,17 @@ def recordings_of(name: str) -> list[dict]:
 
 
 def ours(model: str, **options: Any) -> Transcribe:
-    recognizer = harken.load(model, options=harken.DecodeOptions(**options))
+    recognizer = harken.load(model, options=harken.DecodeOptions(**options), precision="float32")
     return lambda samples: recognizer.transcribe(samples, RATE).text
+
+
+def converted(model: str, folder: Path) -> str:
+    """The hub's weights, as CTranslate2 reads them."""
+    from ctranslate2.converters import TransformersConverter
+
+    if not (path := folder / model / "converted").exists():
+        TransformersConverter(model, copy_files=["tokenizer.json"]).convert(str(path))
+    return str(path)
 
 
 def theirs(model: str, beam: int, folder: Path) -> Transcribe:
@@ -52,12 +61,7 @@ def theirs(model: str, beam: int, folder: Path) -> Transcribe:
     import ctranslate2
     import faster_whisper
 
-    if not (converted := folder / model / "converted").exists():
-        converter = ctranslate2.converters.TransformersConverter(
-            model, copy_files=["tokenizer.json"]
-        )
-        converter.convert(str(converted))
-    peer = faster_whisper.WhisperModel(str(converted), "cpu", compute_type="float32")
+    peer = faster_whisper.WhisperModel(converted(model, folder), "cpu", compute_type="float32")
     ctranslate2.set_random_seed(0)
     return lambda samples: "".join(own.text for own in peer.transcribe(samples, beam_size=beam)[0])
 

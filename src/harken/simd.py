@@ -69,35 +69,53 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _VECTOR)
 
 
-def _is_floats(array: Any) -> bool:
-    return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
+def _is_one_of(array: Any, *kinds: Any) -> bool:
+    return isinstance(array, types.Array) and array.dtype in kinds and array.layout == "C"
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [start]), _VECTOR.as_pointer())
+    vector = ir.VectorType(context.get_data_type(array_type.dtype), LANES)
+    return builder.bitcast(builder.gep(data, [start]), vector.as_pointer())
 
 
 @intrinsic
 def load(_: Any, array: Any, start: Any) -> Any:
-    """The `LANES` values from flat position `start` of a contiguous float32 array."""
+    """The `LANES` values from flat position `start` of a contiguous array.
+
+    It holds float32, int32, or the bits of bfloat16 as uint16.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(
-            _address(context, builder, signature.args[0], *args[:2]), align=4, typ=_VECTOR
-        )
+        kind = ir.VectorType(context.get_data_type(array.dtype), LANES)
+        address = _address(context, builder, signature.args[0], *args[:2])
+        values = builder.load(address, align=array.dtype.bitwidth // 8, typ=kind)
+        if array.dtype == types.uint16:
+            bits = builder.shl(builder.zext(values, _INDICES), _INDICES([16] * LANES))
+            return builder.bitcast(bits, _VECTOR)
+        return builder.sitofp(values, _VECTOR) if array.dtype == types.int32 else values
 
-    return (_lanes(array, types.intp), generate) if _is_floats(array) else None
+    is_known = _is_one_of(array, types.float32, types.int32, types.uint16)
+    return (_lanes(array, types.intp), generate) if is_known else None
 
 
 @intrinsic
 def store(_: Any, array: Any, start: Any, values: Any) -> Any:
-    """The reverse of `load`."""
+    """The reverse of `load`, for float32, bfloat16, or bytes whose range the values keep to."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature.args[0], *args[:2]), align=4)
+        kind, stored = ir.VectorType(context.get_data_type(array.dtype), LANES), args[2]
+        if array.dtype == types.uint16:
+            bits = builder.add(builder.bitcast(stored, _INDICES), _INDICES([0x8000] * LANES))
+            stored = builder.trunc(builder.lshr(bits, _INDICES([16] * LANES)), kind)
+        elif array.dtype != types.float32:
+            rounded = builder.fadd(stored, _VECTOR([_ROUNDER] * LANES))
+            stored = builder.trunc(builder.bitcast(rounded, _INDICES), kind)
+        address = _address(context, builder, signature.args[0], *args[:2])
+        builder.store(stored, address, align=array.dtype.bitwidth // 8)
 
-    return (types.void(array, types.intp, _lanes), generate) if _is_floats(array) else None
+    is_known = _is_one_of(array, types.float32, types.uint16, types.int8, types.uint8)
+    return (types.void(array, types.intp, _lanes), generate) if is_known else None
 
 
 @intrinsic
@@ -167,6 +185,23 @@ largest = _across_lanes(lambda builder, a, b: builder.select(builder.fcmp_ordere
 
 
 @intrinsic
+def hadamard(_: Any, values: Any) -> Any:
+    """The lanes times Sylvester's matrix of 1 and -1."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        mixed = args[0]
+        for size in (2**power for power in range(LANES.bit_length() - 1)):
+            partners = _INDICES([lane ^ size for lane in range(LANES)])
+            signs = _VECTOR([-1.0 if lane & size else 1.0 for lane in range(LANES)])
+            own = builder.fmul(mixed, signs, flags=["contract"])
+            others = builder.shuffle_vector(mixed, mixed, partners)
+            mixed = builder.fadd(own, others, flags=["contract"])
+        return mixed
+
+    return _lanes(_lanes), generate
+
+
+@intrinsic
 def split_exponent(_: Any, values: Any) -> Any:
     """Write positive values as m * 2**e, with m from 0.71 to 1.41; give e and m."""
 
@@ -206,6 +241,21 @@ def exp(values: Any) -> Any:
     return series * _power_of_two(whole)
 
 
+@inline
+def sigmoid(values: Any) -> Any:
+    return splat(1) / (splat(1) + exp(splat(0) - maximum(values, splat(-60))))
+
+
+@inline
+def rough_exp(values: Any) -> Any:
+    """As `exp`, within 2e-4 of its value, which is more exact than bfloat16."""
+    powers = maximum(values, splat(-60)) * splat(1 / _LOG_2)
+    whole = (powers + splat(_ROUNDER)) - splat(_ROUNDER)
+    rest = powers - whole
+    series = splat(1) + rest * (splat(0.69328) + rest * (splat(0.24221) + rest * splat(0.05501)))
+    return series * _power_of_two(whole)
+
+
 @intrinsic
 def transpose(
     _: Any, source: Any, start: Any, stride: Any, target: Any, target_start: Any, target_stride: Any
@@ -235,7 +285,8 @@ def transpose(
             builder.store(values, address, align=4)
 
     arguments = source, types.intp, types.intp, target, types.intp, types.intp
-    return (types.void(*arguments), generate) if _is_floats(source) and _is_floats(target) else None
+    are_floats = all(_is_one_of(each, types.float32) for each in (source, target))
+    return (types.void(*arguments), generate) if are_floats else None
 
 
 def _define(python_operator: Any, instruction: str) -> None:

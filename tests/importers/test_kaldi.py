@@ -139,7 +139,7 @@ def test_a_speakers_utterances_stay_together_however_they_are_listed(tones, tmp_
         sizes.append(len(own := list(features)))
         return iter(own)
 
-    monkeypatch.setattr("harken.recognizer.runner._WINDOW_PIECES", 3)
+    monkeypatch.setattr("harken.recognizer.batches._WINDOW_PIECES", 3)
     monkeypatch.setattr(recognizer._backend, "adapt", adapt)
     assert harken.evaluation.evaluate(recognizer, tones.train).score.wer == 0
     assert sizes == [10] * 12

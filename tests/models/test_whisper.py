@@ -17,7 +17,7 @@ from harken.errors import ConfigError
 from harken.models import part_names
 from harken.models.whisper.attention_path import heard_tokens
 from harken.models.whisper.network import EncoderOutput
-from harken.recognizer.runner import jobs_of
+from harken.recognizer.batches import jobs_of
 from harken.segment.pauses import Piece
 from tests.importers.hub_models import write_parakeet, write_whisper
 from tests.importers.test_hub import CLIPS, together

@@ -9,7 +9,7 @@ from harken import tasks
 from harken.recognizer.aligning import align_scores
 from harken.recognizer.timing import timed_words
 from harken.search.alignment import TokenAlignment
-from harken.text import make_tokenizer
+from harken.text import Tokenizer, make_tokenizer
 from tests.tones import read_manifest, write_manifest
 
 pytestmark = pytest.mark.usefixtures("hears_tones")
@@ -80,3 +80,10 @@ def test_tokens_of_any_units_are_grouped_into_the_words_of_the_text(units):
     )
     assert [word.text for word in words] == text.split()
     assert words[-1][2:] == (len(tokens), pytest.approx(1 / len(tokens)))
+
+
+def test_a_stray_token_does_not_stretch_its_word_but_a_number_may_be_slow():
+    tokenizer = Tokenizer("characters", ["<blank>", "<unk>", "<sos/eos>", "a", "1"])
+    placed = TokenAlignment(np.array([0, 50, 52]), np.array([1, 51, 53]), np.ones(3), 0)
+    assert timed_words([3, 3, 3], placed, tokenizer, 0.1)[0][1:3] == (5, 5.3)
+    assert timed_words([4, 4, 4], placed, tokenizer, 0.1)[0][1:3] == (0, 5.3)

@@ -5,8 +5,9 @@ import pytest
 
 import harken
 from harken.recognizer import SegmentScores, Transcript, Word
+from harken.recognizer.batches import Job
 from harken.recognizer.gaps import gaps_between
-from harken.recognizer.runner import BatchRunner, Job
+from harken.recognizer.runner import BatchRunner
 from tests.importers.hub_models import write_parakeet
 
 

@@ -92,7 +92,7 @@ def test_a_word_on_the_cut_comes_once_though_the_pieces_time_it_differently(jitt
 
 
 def test_memory_does_not_grow_with_the_length(recognizer, tmp_path, monkeypatch):
-    monkeypatch.setattr("harken.recognizer.runner._WINDOW_SECONDS", 60)  # two are held at once
+    monkeypatch.setattr("harken.recognizer.batches._WINDOW_SECONDS", 60)  # two are held at once
     samples, peaks = with_pause("do"), []
     for seconds in (400, 1200):
         soundfile.write(tmp_path / "long.flac", np.resize(samples, 8000 * seconds), 8000)

@@ -11,7 +11,7 @@ from harken.audio import decoding
 from harken.evaluation import bulk
 from harken.models.ctc_network import CtcNetwork, EncodedFrames
 from harken.models.frame_scores import FrameScores
-from harken.recognizer import Word, runner
+from harken.recognizer import Word
 from harken.recognizer.word_matching import align_words
 from harken.search import DecodeOptions, alignment, ctc_greedy_search
 from harken.text import make_tokenizer
@@ -69,7 +69,7 @@ def test_no_grouping_changes_what_a_speaker_teaches(cmvn, harken_cli, tmp_path, 
     network, seen = type(harken.load(model)._backend), []
     for command, pieces in (("test", 512), ("transcribe", 2)):
         with monkeypatch.context() as patch:
-            patch.setattr(runner, "_WINDOW_PIECES", pieces)
+            patch.setattr("harken.recognizer.batches._WINDOW_PIECES", pieces)
             patch.setattr(bulk, "_UNIT_UTTERANCES", pieces)
             batches = calls_of(patch, network, "encode")
             harken_cli(command, model, manifest)

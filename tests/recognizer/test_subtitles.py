@@ -92,6 +92,23 @@ def test_each_cue_has_one_speaker_even_where_two_speak_at_once():
     assert Transcript.from_dict(dialogue.as_dict()) == dialogue
 
 
+@pytest.mark.parametrize(("start", "count"), [(4, 3), (6.1, 8), (2, 30)])
+def test_cues_of_people_who_speak_at_once_are_named_and_on_time(start, count):
+    words = [Word(f"A{at}", 0.4 * at, 0.4 * at + 0.4, 1) for at in range(40)]
+    words += [Word(f"B{at}", start + 0.4 * at, start + 0.4 * at + 0.4, 1) for at in range(count)]
+    words.sort(key=lambda word: word.start)
+    speakers, times = tuple(word.text[0] for word in words), {w.text: w.start for w in words}
+    name, shown = None, []
+    for cue in cues_of(Transcript("", tuple(words), word_speakers=speakers), with_names=True):
+        for text in cue.text.split():
+            if text.endswith(":"):
+                name = text[0]
+            else:
+                assert text[0] == name and cue.start - 1.5 < times[text] < cue.end + 1.5
+                shown.append(text)
+    assert sorted(shown) == sorted(times)
+
+
 def test_text_stays_text():
     odd = Transcript("", segments=(Segment("<b>a</b> & {\\an8} --> c", 3599.9996, 3601.5),))
     assert formats.as_vtt(odd) == (

@@ -74,6 +74,15 @@ def test_an_echo_is_left_out_and_speaking_at_once_is_not(loss, delay):
     ]
 
 
+def test_speech_under_an_interjection_is_no_echo():
+    random, times = np.random.default_rng(0), np.arange(8 * RATE) / RATE
+    syllables = np.stack([np.sin(np.pi * pace * times) ** 4 for pace in (4, 3.1)], 1) + 0.01
+    channels = random.normal(0, [0.02, 0.1], syllables.shape) * syllables
+    channels[(times < 3) | (times > 5), 1] = 0
+    words = [[Span(at / 2, at / 2 + 0.5) for at in own] for own in (range(16), range(6, 10))]
+    assert not np.concatenate(Levels([channels], RATE).echoes(words)).any()
+
+
 def test_a_call_in_each_format(model, harken_cli, tmp_path):
     channels, spans = call()
     soundfile.write(path := tmp_path / "a call.wav", channels, RATE)

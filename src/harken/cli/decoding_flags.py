@@ -57,6 +57,13 @@ _FLAGS = {
             help="Whisper reads the text before each piece. [default: no-previous-text]",
         ),
     ],
+    "precision": Annotated[
+        str | None,
+        Option(
+            metavar="auto|float32|bfloat16|int8",
+            help="Of the network. [default: auto, the quickest that costs no accuracy here]",
+        ),
+    ],
     "vad": Annotated[
         bool | None,
         Option("--vad/--no-vad", help="Decode only where there is speech. [default: vad]"),

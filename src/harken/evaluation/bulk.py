@@ -30,8 +30,9 @@ from harken.evaluation.inputs import (
 from harken.models.folder import WEIGHTS_FILE, find_model
 from harken.recognizer import Recognizer, Transcript, load
 from harken.recognizer.audio_input import AudioInput
+from harken.recognizer.batches import PieceFeatures
 from harken.recognizer.recognizer import Speakers
-from harken.recognizer.runner import PieceFeatures, Recording
+from harken.recognizer.runner import Recording
 from harken.redaction import redacted
 from harken.search import DecodeOptions
 from harken.segment.echo import sides_of

@@ -13,8 +13,9 @@ from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
 from harken.errors import UtteranceError
 from harken.recognizer import Recognizer
+from harken.recognizer.batches import PieceFeatures
 from harken.recognizer.decoder import Decoder
-from harken.recognizer.runner import PieceFeatures, Recording, Result
+from harken.recognizer.runner import Recording, Result
 from harken.segment.pauses import Piece
 
 Item = Utterance | Problem

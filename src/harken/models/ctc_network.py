@@ -13,7 +13,7 @@ from harken.errors import ConfigError
 from harken.losses import ctc_loss
 from harken.models.folder import ModelSpec
 from harken.models.layers.scorer import best_candidates
-from harken.models.network import Network, first_layers, pad_features
+from harken.models.network import Network, first_layers
 from harken.models.parts import Examples, Part, encoder_parts
 from harken.search import DecodeOptions, alignment
 from harken.search.alignment import TokenAlignment
@@ -67,8 +67,8 @@ class CtcNetwork(Network):
 
     @torch.inference_mode()
     def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> "EncodedFrames":
-        padded, lengths = pad_features(features, self.device)
-        frames, lengths = self.encoder(padded, lengths, options.chunk, options.left_chunks)
+        limits = options.chunk, options.left_chunks
+        frames, lengths = self.in_groups(features, lambda *own: self.encoder(*own, *limits))
         return EncodedFrames(self, frames, lengths.cpu().numpy())
 
     def encoded(self, frames: np.ndarray) -> "EncodedFrames":

@@ -38,11 +38,15 @@ def check_room(weights: Path, copies: float = _TO_DECODE) -> None:
         )
 
 
+def is_shortage(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(_SHORTAGE.search(str(error)))
+
+
 @contextlib.contextmanager
 def naming_shortage(purpose: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, MemoryError) or _SHORTAGE.search(str(error)):
+        if is_shortage(error):
             raise HarkenError(f"There is too little memory to {purpose}. {_REMEDY}") from None
         raise

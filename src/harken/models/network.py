@@ -1,7 +1,7 @@
 """What every family's PyTorch network offers, and its weights on disk."""
 
-import contextlib
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -14,13 +14,21 @@ from torch import Tensor, nn
 from harken import files
 from harken.collate import collate_frames
 from harken.errors import ConfigError, DataError
-from harken.models import products
 from harken.models.folder import ModelSpec, open_tensors
 from harken.models.memory import check_room, naming_shortage
 from harken.models.parts import Part
 from harken.models.registry import dynamic_import
 from harken.search import DecodeOptions
 from harken.search.interfaces import Encoded
+
+
+class _WithoutInitialisation(torch.overrides.TorchFunctionMode):
+    """Drawing values for a tensor that has none would import PyTorch's compiler."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__module__", None) == "torch.nn.init":
+            return kwargs["tensor"]
+        return func(*args, **kwargs or {})
 
 
 class Network(nn.Module):
@@ -31,18 +39,28 @@ class Network(nn.Module):
     Attributes:
         is_all_weights: its file holds every tensor that it has. It is then loaded without first
             making random ones, which for a large network saves seconds and half the memory.
+        frames_at_once: of features. More would push its layers' values out of a CPU's caches.
+        batch_seconds, cores: see `harken.recognizer.backend.Backend`.
     """
 
     is_all_weights: ClassVar[bool] = False
+    frames_at_once: ClassVar[float] = math.inf
+    batch_seconds: float = 120
+    cores: int = 1
+
+    @classmethod
+    def empty(cls, spec: ModelSpec) -> Self:
+        """With the shapes of its weights, and no values."""
+        with torch.device("meta"), _WithoutInitialisation():
+            return cls(spec)
 
     @classmethod
     def load(cls, spec: ModelSpec) -> Self:
         """With the weights of the spec's folder. Nothing loads in part."""
         if spec.is_exported:
             raise DataError(f"{spec.folder} is an export. Here, give the model that it came from.")
-        empty = torch.device("meta") if cls.is_all_weights else contextlib.nullcontext()
-        with torch.random.fork_rng(devices=[]), empty:
-            network = cls(spec)
+        with torch.random.fork_rng(devices=[]):
+            network = cls.empty(spec) if cls.is_all_weights else cls(spec)
         path = spec.weights_file
         weights = spec.foreign.read(network) if spec.foreign else read_tensors(path)[0]
         expected = network.state_dict()
@@ -89,6 +107,33 @@ class Network(nn.Module):
 
     def after_step(self, step: int) -> None:
         """Is called after each update of the weights, with its number."""
+
+    def prepare_to_decode(self, fuses: bool) -> None:
+        """Is called before its layers get their precision. It need not train or export after.
+
+        Args:
+            fuses: whether it may put in kernels for the CPU, which round differently.
+        """
+
+    def use_cores(self, count: int) -> None:
+        torch.set_num_threads(count)
+
+    def in_groups(
+        self,
+        features: Sequence[np.ndarray],
+        encode: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
+    ) -> tuple[Tensor, Tensor]:
+        """What `encode` gives for them all: padded (batch, time, width), and its lengths."""
+        device, found = self.device, []
+        while features:
+            fitting = self.frames_at_once / len(features[0]) if device.type == "cpu" else math.inf
+            count = int(min(max(1, fitting), len(features)))
+            found.append(encode(*pad_features(features[:count], device)))
+            features = features[count:]
+        if len(found) == 1:
+            return found[0]
+        frames = collate_frames([own for group, _ in found for own in group])
+        return frames, torch.cat([lengths for _, lengths in found])
 
     def adapt(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """What `encode` takes, from all the (frames, bins) arrays of one speaker, in order."""
@@ -170,12 +215,11 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 
 def load_network(spec: ModelSpec, device: str | torch.device | None) -> Network:
-    """The network of a stored model, ready to decode."""
+    """The network of a stored model, as it was trained."""
     target, kind = choose_device(device), dynamic_import(spec.description.network)
     check_room(spec.weights_file)
     with naming_shortage("load the model"):
         network: Network = kind.load(spec)
-        products.use_for(network)
         return network.to(target).eval()
 
 

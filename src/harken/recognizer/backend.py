@@ -10,7 +10,18 @@ from harken.search.interfaces import Encoded
 
 
 class Backend(Protocol):
-    """A `harken.models.network.Network`, or the same in ONNX Runtime."""
+    """A `harken.models.network.Network`, or the same in ONNX Runtime.
+
+    Attributes:
+        batch_seconds: of the audio in a batch, with its padding.
+        cores: how many its batches may share out among them.
+    """
+
+    batch_seconds: float
+    cores: int
+
+    def use_cores(self, count: int) -> None:
+        """From now on, in the calling thread."""
 
     @property
     def device(self) -> Any: ...

@@ -4,7 +4,8 @@ import copy
 import functools
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -135,11 +136,15 @@ class Decoder:
         return DecodingContext(text, request=request)
 
     def decode(
-        self, encoded: Encoded, timed: Sequence[bool], pieces: Sequence[PieceFacts] = ()
+        self,
+        encoded: Encoded,
+        timed: Sequence[bool],
+        pieces: Sequence[PieceFacts] = (),
+        turn: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> list[Transcript]:
         """Each utterance's words get their times if it is `timed`. A graph's always do."""
         has_times = self.spec.description.has_word_times
-        context = self.context._replace(pieces=pieces)
+        context = self.context._replace(pieces=pieces, turn=turn)
         return [
             self._read_path(best)
             if self.graph

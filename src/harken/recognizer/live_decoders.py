@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from harken.recognizer.backend import Backend
+from harken.recognizer.batches import Job
 from harken.recognizer.decoder import Decoder
-from harken.recognizer.runner import BatchRunner, Job
+from harken.recognizer.runner import BatchRunner
 from harken.recognizer.streaming_encoders import StreamingEncoder, WindowedEncoder
 from harken.recognizer.transcript import Transcript, placed
 from harken.search.interfaces import History

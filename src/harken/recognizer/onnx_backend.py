@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from harken.cores import usable_cores
 from harken.errors import ConfigError, DataError, HarkenError, import_extra
 from harken.models.folder import EXPORT_FORMAT, ModelSpec
 from harken.models.frame_scores import FrameScores
@@ -50,9 +51,11 @@ def _padded(arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 class OnnxNetwork:
     """A `Backend`. Each file is opened when it is first needed."""
 
-    device = "cpu"
+    device, cores, batch_seconds = "cpu", 1, 120.0
 
-    def __init__(self, spec: ModelSpec, device: str | None) -> None:
+    def __init__(self, spec: ModelSpec, device: str | None, precision: str = "auto") -> None:
+        if precision != "auto":
+            raise ConfigError("An export has its own precision. Leave --precision out.")
         if device not in (None, "auto", "cpu"):
             raise ConfigError("An exported model runs on the CPU. Leave --device out.")
         self._library = import_extra("onnxruntime", "onnx", "An exported model")
@@ -64,6 +67,9 @@ class OnnxNetwork:
         has_other_tokens = spec.description.learns_tokens and sizes - {len(spec.tokenizer)}
         if bins != spec.features.size or has_other_tokens:
             raise DataError(f"{self._folder}: its files do not fit each other. Export it again.")
+
+    def use_cores(self, count: int) -> None:
+        """ONNX Runtime shares them out by itself."""
 
     def has(self, name: str) -> bool:
         return name in self.spec.description.parts
@@ -77,15 +83,17 @@ class OnnxNetwork:
             settings, path = self._library.SessionOptions(), self._folder / f"{name}.onnx"
             settings.log_severity_level = 4
             threads = os.environ.get("OMP_NUM_THREADS", "")
-            settings.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
+            settings.intra_op_num_threads = int(threads) if threads.isdecimal() else usable_cores()
             # The files take turns, so one's waiting threads would take the cores from the next.
             settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
             try:
                 # From bytes, so that the file cannot name others to read.
                 with naming_shortage("load the model"):
                     self._sessions[name] = self._library.InferenceSession(
-                        path.read_bytes(), settings, ["CPUExecutionProvider"]
+                        data := path.read_bytes(), settings, ["CPUExecutionProvider"]
                     )
+                if b"DynamicQuantize" in data:  # a whole batch would share one scale
+                    self.batch_seconds = 0
             except HarkenError:
                 raise
             except Exception:  # its errors share no narrower class

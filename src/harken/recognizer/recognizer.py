@@ -18,9 +18,10 @@ from harken.models.opening import open_to_decode
 from harken.recognizer.aligning import Alignment, align_scores
 from harken.recognizer.audio_input import Audio, AudioInput
 from harken.recognizer.backend import Backend
+from harken.recognizer.batches import Job, PieceFeatures, jobs_of
 from harken.recognizer.decoder import Decoder
 from harken.recognizer.onnx_backend import OnnxNetwork
-from harken.recognizer.runner import BatchRunner, Job, PieceFeatures, Recording, jobs_of
+from harken.recognizer.runner import BatchRunner, Recording
 from harken.recognizer.stitching import stitch
 from harken.recognizer.stream import Stream
 from harken.recognizer.transcript import Transcript, joined
@@ -81,7 +82,7 @@ class Recognizer:
         return self.changed(language=language)
 
     def changed(self, **options: Any) -> "Recognizer":
-        """Likewise for any options but those that name a file or a search."""
+        """Likewise for any options but the precision, and those that name a file or a search."""
         other = copy.copy(self)
         other.decoder = self.decoder.changed(options)
         return other
@@ -249,6 +250,7 @@ def load(
     device: str | None = None,
     options: DecodeOptions | None = None,
     *,
+    precision: str | None = None,
     family: str | None = None,
     allow_commands: bool = False,
     speaker_model: str | os.PathLike[str] | None = None,
@@ -259,10 +261,14 @@ def load(
         model: None takes the default model, which is downloaded on first use.
         device: `cpu`, `cuda` or `cuda:N`; None takes CUDA if there is one.
         options: how to decode; what they leave out is taken from the model.
+        precision: `auto`, `float32`, `bfloat16` or `int8`; short for that option.
         family: the `module:Class` of a family from outside the package, which the model may then
             import. `allow_commands` lets it import any.
         speaker_model: the folder of the model that tells voices apart; None downloads it.
     """
+    if precision:
+        given = options.model_dump(exclude_unset=True) if options else {}
+        options = DecodeOptions.parse(given | {"precision": precision}, "harken.load")
     spec = open_to_decode(model, options, allow_commands, family)
     return from_spec(spec, device, options, speaker_model)
 
@@ -273,8 +279,9 @@ def from_spec(
     options: DecodeOptions | None,
     speaker_model: str | os.PathLike[str] | None = None,
 ) -> Recognizer:
+    precision = (options.over(spec.decode) if options else spec.decode).precision
     if spec.is_exported:
-        return Recognizer(spec, OnnxNetwork(spec, device), options, speaker_model)
-    from harken.models.network import load_network  # PyTorch loads only for a PyTorch model
+        return Recognizer(spec, OnnxNetwork(spec, device, precision), options, speaker_model)
+    from harken.models.inference.loading import load_to_decode  # loads PyTorch
 
-    return Recognizer(spec, load_network(spec, device), options, speaker_model)
+    return Recognizer(spec, load_to_decode(spec, device, precision), options, speaker_model)

@@ -10,38 +10,15 @@ import numpy as np
 
 from harken.errors import DataError, UnreachableError
 from harken.models.folder import ModelSpec
-from harken.models.memory import naming_shortage
+from harken.models.memory import is_shortage, naming_shortage
 from harken.recognizer.backend import Backend
+from harken.recognizer.batches import Job, PieceFeatures, batches, jobs_of, windows
 from harken.recognizer.decoder import Decoder
 from harken.recognizer.gaps import gaps_between, is_trusted, with_fill
+from harken.recognizer.lanes import Turn, in_lanes
 from harken.recognizer.stitching import stitch
 from harken.recognizer.transcript import Transcript, joined
 from harken.search.interfaces import History, PieceFacts
-from harken.segment.pauses import Piece
-
-# So much is read ahead, and sorted by length into batches.
-_WINDOW_SECONDS, _WINDOW_PIECES = 240, 512
-_BATCH_SECONDS, _BATCH_PIECES = 120, 64  # with the padding
-_MOST_PADDING_SECONDS = 10  # more costs more than another batch would
-
-PieceFeatures = tuple[Piece, np.ndarray]  # a piece, without its samples, and its (frames, size)
-
-
-class Job(NamedTuple):
-    """One piece to decode.
-
-    Attributes:
-        speaker: a model that adapts does so over each run of jobs with the same one.
-        timed: whether its words need their times.
-        owner: for the caller.
-        histories: by each decoder. A recording's pieces share them.
-    """
-
-    features: np.ndarray
-    speaker: Hashable
-    timed: bool
-    owner: Any = None
-    histories: dict[Decoder, History] | None = None
 
 
 class Recording(NamedTuple):
@@ -60,6 +37,12 @@ class Result:
     seconds: float = 0
     transcripts: Sequence[Transcript] = ()
     error: DataError | None = None
+
+
+class _Task(NamedTuple):
+    window: list[Job]
+    places: list[int]  # of one batch in it
+    ends_window: bool
 
 
 class BatchRunner:
@@ -96,27 +79,62 @@ class BatchRunner:
 
     def decode(self, jobs: Iterable[Job]) -> Iterator[tuple[Any, list[Transcript]]]:
         """Each job's owner with a transcript by each decoder, in order."""
-        for window in self._windows(self._adapted(jobs)):
-            readings = zip(self._read(window, self._decoders), self._decoders, strict=True)
-            found = [self._with_gaps_filled(window, *each) for each in readings]
-            yield from ((job.owner, own) for job, *own in zip(window, *found, strict=True))
+        backend, step = self._backend, self._spec.features.frame_shift / 1000
 
-    def _read(self, jobs: Sequence[Job], decoders: Sequence[Decoder]) -> list[list[Transcript]]:
-        """By each decoder, a transcript of each job."""
-        found = [[decoder.nothing()] * len(jobs) for decoder in decoders]
-        for batch in self._batches(jobs):
-            timed = [jobs[index].timed for index in batch]
-            with naming_shortage("transcribe"):
-                features = [jobs[index].features for index in batch]
-                encoded = self._backend.encode(features, decoders[0].options)
-                for decoder, own in zip(decoders, found, strict=True):
-                    facts = [self._facts(jobs[index], decoder) for index in batch]
-                    for index, said in zip(
-                        batch, decoder.decode(encoded, timed, facts), strict=True
-                    ):
-                        own[index] = said
-                del encoded  # or two batches would be held at once
-        return found
+        def tasks() -> Iterator[_Task]:
+            for window in windows(self._adapted(jobs), step, backend.batch_seconds):
+                own = list(self._batches(window)) or [[]]
+                yield from (_Task(window, batch, batch is own[-1]) for batch in own)
+
+        def work(task: _Task, turn: Turn) -> tuple[_Task, list[list[Transcript]]]:
+            own = [task.window[place] for place in task.places]
+            readings = zip(self._read(own, self._decoders, turn), self._decoders, strict=True)
+            return task, [self._with_gaps_filled(own, *each) for each in readings]
+
+        # Several decoders would each need a turn, and a language model may hold state.
+        is_plain = len(self._decoders) == 1 and not self._decoders[0].has_lm
+        cores, found = backend.cores if is_plain else 1, dict[int, list[Transcript]]()
+        for task, readings in in_lanes(work, tasks(), cores, backend.use_cores):
+            found |= {place: own for place, *own in zip(task.places, *readings, strict=True)}
+            if task.ends_window:
+                nothing = [decoder.nothing() for decoder in self._decoders]
+                yield from (
+                    (job.owner, found.pop(at, nothing)) for at, job in enumerate(task.window)
+                )
+
+    def _batches(self, jobs: Sequence[Job]) -> Iterator[list[int]]:
+        """The places of the jobs that give a frame: the longest first, unless order matters."""
+        seconds = [len(job.features) * self._spec.features.frame_shift / 1000 for job in jobs]
+        usable = [place for place, job in enumerate(jobs) if self._gives_frames(job.features)]
+        if not self._spec.description.has_history:
+            usable.sort(key=lambda place: -seconds[place])
+        return batches(usable, seconds, self._backend.batch_seconds)
+
+    def _read(
+        self, batch: Sequence[Job], decoders: Sequence[Decoder], turn: Turn
+    ) -> list[list[Transcript]]:
+        """By each decoder, a transcript of each job. Without memory for all, half go first."""
+        if not batch:
+            return [[] for _ in decoders]
+        timed = [job.timed for job in batch]
+        with naming_shortage("transcribe"):
+            try:
+                encoded = self._backend.encode([job.features for job in batch], decoders[0].options)
+                return [
+                    each.decode(
+                        encoded, timed, [self._facts(job, each) for job in batch], turn.taken
+                    )
+                    for each in decoders
+                ]
+            except Exception as error:
+                if len(batch) == 1 or not is_shortage(error):
+                    raise
+        encoded, half = None, len(batch) // 2  # type: ignore[assignment]
+        longest = max(len(job.features) for job in batch) * self._spec.features.frame_shift / 1000
+        self._backend.batch_seconds = min(self._backend.batch_seconds, half * longest)
+        with turn.taken():
+            halves = [self._read(own, decoders, Turn()) for own in (batch[:half], batch[half:])]
+        return [first + second for first, second in zip(*halves, strict=True)]
 
     def _facts(self, job: Job, decoder: Decoder) -> PieceFacts:
         frames = len(self._spec.features.without_padding(job.features))
@@ -141,12 +159,11 @@ class BatchRunner:
                 said.words, front_end.without_padding(job.features), step, decoder.gap_seconds
             )
         ]
-        if again:
-            (heard,) = self._read(again, [decoder])
+        for batch in self._batches(again):
+            own = [again[place] for place in batch]
+            (heard,) = self._read(own, [decoder], Turn())
             trusted = [fill if is_trusted(fill) else decoder.nothing() for fill in heard]
-            for job, fill in zip(
-                again, self._with_gaps_filled(again, trusted, decoder), strict=True
-            ):
+            for job, fill in zip(own, self._with_gaps_filled(own, trusted, decoder), strict=True):
                 index, frames = job.owner
                 found[index] = with_fill(
                     found[index], fill, frames.start * step, frames.stop * step
@@ -181,43 +198,3 @@ class BatchRunner:
             for job in own:
                 is_usable = self._gives_frames(self._checked(job.features))
                 yield job._replace(features=next(adapted)) if is_usable else job
-
-    def _seconds(self, job: Job) -> float:
-        return float(len(job.features) * self._spec.features.frame_shift / 1000)
-
-    def _windows(self, jobs: Iterable[Job]) -> Iterator[list[Job]]:
-        window, seconds = [], 0.0
-        for job in jobs:
-            window.append(job)
-            seconds += self._seconds(job)
-            if seconds >= _WINDOW_SECONDS or len(window) >= _WINDOW_PIECES:
-                yield window
-                window, seconds = [], 0.0
-        if window:
-            yield window
-
-    def _batches(self, window: Sequence[Job]) -> Iterator[list[int]]:
-        """The places of the jobs that give a frame: the longest first, unless order matters."""
-        usable = [index for index, job in enumerate(window) if self._gives_frames(job.features)]
-        if not self._spec.description.has_history:
-            usable.sort(key=lambda index: -len(window[index].features))
-        batch = list[int]()
-        for index in usable:
-            seconds = [self._seconds(window[each]) for each in (*batch, index)]
-            padded = len(seconds) * max(seconds)
-            is_full = len(batch) >= _BATCH_PIECES or padded > _BATCH_SECONDS
-            if batch and (is_full or padded - sum(seconds) > _MOST_PADDING_SECONDS):
-                yield batch
-                batch = []
-            batch.append(index)
-        if batch:
-            yield batch
-
-
-def jobs_of(pieces: Iterable[PieceFeatures], speaker: Hashable, timed: bool) -> Iterator[Job]:
-    """Of one recording, each owned by its piece. Pieces that overlap are joined by their times."""
-    follows_overlap, histories = False, dict[Decoder, History]()
-    for piece, features in pieces:
-        overlaps = piece.cut < piece.end
-        yield Job(features, speaker, timed or overlaps or follows_overlap, piece, histories)
-        follows_overlap = overlaps

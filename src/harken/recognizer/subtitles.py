@@ -1,6 +1,7 @@
 """Breaking a transcript into cues that are easy to read, and timing them."""
 
 import functools
+import heapq
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -29,6 +30,9 @@ _A_CUE, _TWO_SENTENCES, _LONE_WORD, _A_FLASH, _EMPTINESS, _IMBALANCE = (
     2.0,
     12.0,
 )
+_WAITING = 4.0  # for each second
+
+Passage = tuple[str | None, list[Word]]  # with its speaker
 
 
 class SubtitleLimits(Settings):
@@ -53,15 +57,14 @@ def cues_of(
 ) -> list[Cue]:
     """In order, and never two at once. `with_names` writes each new speaker's into the text."""
     limits, cues, last = limits or SubtitleLimits(), list[Cue](), None
-    for speaker, words in _passages(transcript):
+    for speaker, words in _taking_turns(_passages(transcript)):
         name = f"{speaker}:" if with_names and speaker and speaker != last else ""
         cues += (cue._replace(speaker=speaker) for cue in _broken(words, name, limits))
         last = speaker
-    cues.sort(key=lambda cue: cue.start)
     return list(_timed(cues, limits, transcript.duration or math.inf))
 
 
-def _passages(transcript: Transcript) -> list[tuple[str | None, list[Word]]]:
+def _passages(transcript: Transcript) -> list[Passage]:
     """Each is what someone said until a long pause, or until another person spoke in a pause."""
     words, speakers = transcript.words, transcript.word_speakers
     if words is None:
@@ -69,7 +72,7 @@ def _passages(transcript: Transcript) -> list[tuple[str | None, list[Word]]]:
         words = tuple(itertools.chain(*by_segment))
         pairs = zip(transcript.turns or (), by_segment, strict=False)
         speakers = tuple(turn.speaker for turn, own in pairs for _ in own)
-    passages: list[tuple[str | None, list[Word]]] = []
+    passages: list[Passage] = []
     latest: dict[str | None, list[Word]] = {}
     before = None
     for word, speaker in zip(words, speakers or [None] * len(words), strict=True):
@@ -80,6 +83,23 @@ def _passages(transcript: Transcript) -> list[tuple[str | None, list[Word]]]:
         own.append(word)
         latest[speaker], before = own, speaker
     return passages
+
+
+def _taking_turns(passages: list[Passage]) -> Iterator[Passage]:
+    """Where two speak at once, a passage gives way at a good break soon after the other begins."""
+    waiting = [(words[0].start, at, speaker, words) for at, (speaker, words) in enumerate(passages)]
+    while waiting:
+        _, number, speaker, words = heapq.heappop(waiting)
+        due = max(waiting[0][0], words[0].start + _LEAST_SECONDS) if waiting else math.inf
+        costs = {
+            at: _break_cost(*words[at - 1 : at + 1]) + _WAITING * abs(words[at].start - due)
+            for at in range(2, len(words) - 1)
+            if words[-1].start > due + _LEAST_SECONDS and words[at].start > due - _PAUSE_SECONDS
+        }
+        count = min(costs, key=costs.__getitem__, default=len(words))
+        yield speaker, words[:count]
+        if rest := words[count:]:
+            heapq.heappush(waiting, (max(rest[0].start, due + 1e-3), number, speaker, rest))
 
 
 def _spread(segment: Segment) -> list[Word]:

@@ -99,6 +99,7 @@ class CachedScorer:
 
 
 def best_of_logits(logits: np.ndarray, count: int) -> Candidates:
-    from harken.search.pruning import best_tokens  # loads Numba
+    from harken.search.pruning import best_tokens, log_totals  # loads Numba
 
-    return best_tokens(log_softmax(logits), count)
+    best, tokens = best_tokens(logits, count)
+    return Candidates(best - log_totals(logits)[..., None], tokens)

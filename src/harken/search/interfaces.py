@@ -1,6 +1,7 @@
 """What a search asks of a back end. Only pruned scores cross, as NumPy arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -128,6 +129,7 @@ class DecodingContext(NamedTuple):
 
     Attributes:
         request: what the family makes of the options; see `Description.request`.
+        turn: a search holds it while it uses the pieces' histories, which earlier batches share.
     """
 
     text: TextScorer | None = None
@@ -135,6 +137,7 @@ class DecodingContext(NamedTuple):
     phrases: Mapping[tuple[int, ...], float] = {}
     request: Any = None
     pieces: Sequence[PieceFacts] = ()
+    turn: Callable[[], AbstractContextManager[None]] = nullcontext
 
 
 NO_CONTEXT = DecodingContext()

@@ -20,6 +20,9 @@ class DecodeOptions(Settings):
     )
     prompt: str | None = Field(None, description="For Whisper: names, or a sample of the style.")
     previous_text: bool = Field(False, description="Whisper reads the text before each piece.")
+    precision: Literal["auto", "float32", "bfloat16", "int8"] = Field(
+        "auto", description="Of the network's large layers. `auto` is the quickest that is safe."
+    )
     beam: int = Field(
         10,
         ge=1,
@@ -90,7 +93,7 @@ class DecodeOptions(Settings):
     def _take_a_path(cls, value: object) -> object:
         return os.fspath(value) if isinstance(value, os.PathLike) else value or None
 
-    @field_validator("task", mode="before")
+    @field_validator("task", "precision", mode="before")
     @classmethod
     def _take_any_case(cls, value: object) -> object:
         return value.strip().lower() if isinstance(value, str) else value

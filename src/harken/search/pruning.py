@@ -1,10 +1,10 @@
-"""The best few of many scores, in one pass."""
+"""The best few of many scores, and their total."""
 
 import numpy as np
 from numpy import ndarray
 
 from harken.search.interfaces import Candidates
-from harken.simd import LANES, kernel, largest, load
+from harken.simd import LANES, exp, kernel, largest, load, maximum, splat, total
 
 
 def best_tokens(scores: ndarray, count: int) -> Candidates:
@@ -34,3 +34,28 @@ def _select(rows: ndarray, best: ndarray, tokens: ndarray) -> None:
                         )
                         place -= 1
                     best[row, place], tokens[row, place] = score, token
+
+
+def log_totals(logits: ndarray) -> ndarray:
+    """The logarithm of the sum of their exponentials, along the last axis."""
+    rows = np.require(logits, np.float32, ["C", "W"]).reshape(-1, logits.shape[-1])
+    return _log_totals(rows).reshape(logits.shape[:-1])
+
+
+@kernel
+def _log_totals(rows: ndarray) -> ndarray:
+    size, found = rows.shape[1], np.empty(len(rows), np.float32)
+    whole = size - size % LANES
+    for row in range(len(rows)):
+        peaks, sums = splat(-np.inf), splat(0)
+        for at in range(row * size, row * size + whole, LANES):
+            peaks = maximum(load(rows, at), peaks)
+        peak, rest = largest(peaks), 0.0
+        for value in rows[row, whole:]:
+            peak = max(peak, value)
+        for at in range(row * size, row * size + whole, LANES):
+            sums = sums + exp(load(rows, at) - splat(peak))
+        for value in rows[row, whole:]:
+            rest += np.exp(value - peak)
+        found[row] = peak + np.log(total(sums) + rest)
+    return found

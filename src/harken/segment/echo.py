@@ -64,7 +64,9 @@ class Levels:
         if not is_alone.any():
             return np.zeros_like(heard)
         is_loud = is_alone & (source >= np.median(source[is_alone]))
-        gain = np.median(heard[is_loud] / source[is_loud])
+        # An echo follows its source closely. Speech of its own has pauses, which are far lower.
+        low, usual = np.percentile(heard[is_loud] / source[is_loud], [10, 50])
+        gain = min(usual, low * 10 ** (_OWN_DB / 10))
         ringing = np.convolve(source, 0.5 ** np.arange(_RINGING_FRAMES))[: len(source)] / 2
         return np.asarray(np.minimum(gain, 10 ** (-_OWN_DB / 10)) * np.maximum(source, ringing))
 

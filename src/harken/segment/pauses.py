@@ -52,7 +52,7 @@ def cut_at_pauses(
             levels = _levels(held[:size], hop)
             if timeline:  # music or noise may be as loud as speech
                 starts = (start + hop * np.arange(len(levels))) / rate
-                levels -= [0 if timeline.is_speech(each) else _PAUSE_DB for each in starts]
+                levels -= _PAUSE_DB * ~timeline.is_speech(starts)
             place, is_pause = _quietest(levels, hop, first, last)
             reach = 0 if is_pause else margin
             cut = start + place

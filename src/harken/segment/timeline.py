@@ -3,6 +3,8 @@
 import bisect
 from typing import NamedTuple
 
+import numpy as np
+
 _SHORTEST_PAUSE_SECONDS = 0.15  # a word may have such a gap in it
 
 
@@ -58,6 +60,8 @@ class Timeline:
         first, last = self._places(*map(self.in_recording, kept))
         return self.speech[max(0, first - 1) : last + 1]
 
-    def is_speech(self, kept: float) -> bool:
-        time = self.in_recording(kept)
-        return bool(self.speech_within(time, time))
+    def is_speech(self, kept: np.ndarray) -> np.ndarray:
+        """For each of some rising times."""
+        near = self.speech_within(self.in_recording(kept[0]), self.in_recording(kept[-1]))
+        edges = [self.in_kept(time) for span in near for time in span]
+        return np.searchsorted(edges, kept) % 2 == 1

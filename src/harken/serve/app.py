@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from harken.corpus.pool import usable_cores
+from harken.cores import usable_cores
 from harken.errors import HarkenError
 from harken.recognizer import Recognizer
 from harken.search import alignment

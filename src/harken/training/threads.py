@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from harken.corpus.pool import usable_cores
+from harken.cores import usable_cores
 
 _MOST_WORKERS = 8
 # Below this size a step is thousands of tiny operations, which threads hardly speed up.

@@ -1,11 +1,13 @@
 """Multi-head attention on PyTorch's fused kernel."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from harken.models.layers.config import POSITION_COLUMNS
-from harken.models.layers.positions import rotate
+from harken.models.layers.positions import rotate, sinusoids
 
 KeysAndValues = tuple[Tensor, Tensor]  # each (batch, heads, time, head_size)
 
@@ -19,6 +21,45 @@ def _split_heads(joined: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
 
 def _join_heads(heads: Tensor) -> Tensor:
     return heads.transpose(1, 2).flatten(2)
+
+
+class Distances(NamedTuple):
+    """Relative positions: a (batch, heads, time, head_size) query, and the layer for their keys."""
+
+    query: Tensor
+    layer: nn.Module
+
+    def projected(self, time: int) -> Tensor:
+        """(2 * time - 1, width): the keys of the distances from 1 - time on."""
+        width = self.query.shape[-3] * self.query.shape[-1]
+        return self.layer(sinusoids(1 - time, 2 * time - 1, width, self.query.device))
+
+
+class DotProducts(nn.Module):
+    """Attention to whole utterances. It is a module so that decoding can put in a quicker one."""
+
+    def stored(self, memory: Tensor) -> Tensor:
+        """(batch, heads, time, head_size) keys or values, for many steps. It may add padding."""
+        return memory.contiguous()
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        mask: Tensor | None,
+        distances: Distances | None = None,
+        dropout: float = 0,
+    ) -> Tensor:
+        """Each is (batch, heads, time, head_size). The keys' mask is (batch, 1, 1, time)."""
+        if distances:
+            batch, heads, time, size = query.shape
+            (keys,) = _split_heads(distances.projected(time)[None], 1, heads)
+            places = torch.arange(time, device=query.device)
+            columns = (places[:, None] - places + (time - 1)).expand(batch, heads, -1, -1)
+            bias = (distances.query * size**-0.5 @ keys.mT).gather(-1, columns)
+            mask = bias if mask is None else bias.masked_fill(~mask, -torch.inf)
+        return scaled_dot_product_attention(query, key, value, mask, dropout)
 
 
 class SelfAttention(nn.Module):
@@ -80,6 +121,7 @@ class RelativeAttention(SelfAttention):
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__(width, heads, "key")  # which has the same weights
+        self.attend = DotProducts()
 
     def forward(
         self,
@@ -88,16 +130,10 @@ class RelativeAttention(SelfAttention):
         table: Tensor | None = None,
         past: KeysAndValues | None = None,
     ) -> tuple[Tensor, KeysAndValues]:
-        """`table` is the (2 * time - 1, width) sinusoids of the distances from 1 - time on."""
         query, key, value = _split_heads(self.project(frames), 3, self.heads)
-        (distances,) = _split_heads(self.project_position(table)[None], 1, self.heads)
-        by_distance = (query + self.position_bias) * query.shape[-1] ** -0.5 @ distances.mT
-        places = torch.arange(time := frames.shape[1], device=frames.device)
-        columns = places[:, None] - places + (time - 1)
-        bias = by_distance.gather(-1, columns.expand(*query.shape[:2], -1, -1))
-        bias = bias if mask is None else bias.masked_fill(~mask, -torch.inf)
+        distances = Distances(query + self.position_bias, self.project_position)
         query = query + self.content_bias.to(query.dtype)
-        attended = scaled_dot_product_attention(query, key, value, bias)
+        attended = self.attend(query, key, value, mask, distances)
         return self.out(_join_heads(attended)), (key, value)
 
 

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from harken.models.inference.linear import two_layers
+
 
 class Dropout(nn.Dropout):
     """Dropout that is several times cheaper on a CPU.
@@ -29,4 +31,6 @@ class FeedForward(nn.Module):
         self.out = nn.Linear(hidden, width)
 
     def forward(self, frames: Tensor) -> Tensor:
+        if not self.training:
+            return two_layers(self.expand, self.activation, self.out, frames)
         return self.out(self.dropout(self.activation(self.expand(frames))))

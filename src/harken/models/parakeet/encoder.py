@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from torch import Tensor, nn
 
-from harken.models.layers import masks, positions
+from harken.models.layers import masks
 from harken.models.layers.attention import RelativeAttention
 from harken.models.layers.encoder import ConformerBlock
 from harken.models.layers.feed_forward import Dropout
@@ -54,9 +54,7 @@ class FastConformer(nn.Module):
 
     def through(self, blocks: Iterable[nn.Module], frames: Tensor, lengths: Tensor) -> Tensor:
         """(batch, time, width) to the same."""
-        time = frames.shape[1]
-        real = masks.real_frames(lengths, time)
-        distances = positions.sinusoids(1 - time, 2 * time - 1, self.config.width, frames.device)
+        real = masks.real_frames(lengths, frames.shape[1])
         for block in blocks:
-            frames = block(frames, real, real[:, None, None], distances)[0]
+            frames = block(frames, real, real[:, None, None], None)[0]
         return frames

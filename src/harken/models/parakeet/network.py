@@ -8,6 +8,7 @@ from harken.models import part_names, parts
 from harken.models.ctc_network import CtcNetwork
 from harken.models.folder import ModelSpec
 from harken.models.layers.transducer import NetworkJoiner, Predictor
+from harken.models.parakeet.cpu_subsampling import CpuSubsampling
 from harken.models.parakeet.description import ParakeetDescription
 from harken.models.parakeet.encoder import FastConformer
 from harken.models.parts import Calling, Examples, Part
@@ -15,6 +16,7 @@ from harken.models.parts import Calling, Examples, Part
 
 class ParakeetNetwork(CtcNetwork):
     is_all_weights: ClassVar[bool] = True
+    frames_at_once: ClassVar[float] = 6400
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
@@ -26,6 +28,11 @@ class ParakeetNetwork(CtcNetwork):
             self.project = nn.Linear(width, tdt.predictor.width)
             self.predictor = Predictor(tdt.predictor, self._tokens, tdt.predictor.width)
             self.out = nn.Linear(tdt.predictor.width, self._tokens + len(tdt.durations))
+
+    def prepare_to_decode(self, fuses: bool) -> None:
+        sizes = self.config.encoder
+        if fuses and sizes.halvings > 1 and sizes.channels % 16 == 0:
+            self.encoder.subsampling = CpuSubsampling(self.encoder.subsampling)
 
     def joiner(self, frames: Tensor) -> NetworkJoiner | None:
         return NetworkJoiner(self, frames) if self.config.tdt else None

@@ -7,8 +7,9 @@ from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_valid
 from torch import Tensor, nn
 from torch.nn import functional
 
+from harken.models.inference.linear import two_layers
 from harken.models.layers import masks
-from harken.models.layers.attention import KeysAndValues
+from harken.models.layers.attention import DotProducts, KeysAndValues
 from harken.settings import Settings
 
 
@@ -47,13 +48,14 @@ class Sizes(Settings):
 
 
 class Attention(nn.Module):
-    def __init__(self, sizes: Sizes, heads: int) -> None:
+    def __init__(self, sizes: Sizes, heads: int, is_causal: bool = False) -> None:
         super().__init__()
         self.heads, self._dropout, width = heads, sizes.attention_dropout, sizes.d_model
         self.k_proj = nn.Linear(width, width, bias=False)
         self.v_proj = nn.Linear(width, width)
         self.q_proj = nn.Linear(width, width)
         self.out_proj = nn.Linear(width, width)
+        self.attend = None if is_causal else DotProducts()
 
     def _split(self, values: Tensor) -> Tensor:
         """(batch, time, width) to (batch, heads, time, head_size)."""
@@ -62,25 +64,32 @@ class Attention(nn.Module):
     def project_memory(self, frames: Tensor) -> KeysAndValues:
         return self._split(self.k_proj(frames)), self._split(self.v_proj(frames))
 
+    def stored_memory(self, frames: Tensor) -> KeysAndValues:
+        assert self.attend
+        keys, values = map(self.attend.stored, self.project_memory(frames))
+        return keys, values
+
     def logits(self, queries: Tensor, memory: KeysAndValues, heads: list[int]) -> Tensor:
         """(batch * hypotheses, length, width) to (batch, heads, hypotheses * length, time)."""
         together = self.q_proj(queries).reshape(memory[0].shape[0], -1, queries.shape[-1])
-        keys = memory[0][:, heads]
+        keys = memory[0][:, heads].to(together.dtype)
         return self._split(together)[:, heads] @ keys.mT * keys.shape[-1] ** -0.5
 
     def forward(self, queries: Tensor, memory: KeysAndValues, mask: Tensor | None) -> Tensor:
         """(batch * hypotheses, length, width) to the same. Hypotheses share their memory."""
         together = self.q_proj(queries).reshape(memory[0].shape[0], -1, queries.shape[-1])
-        attended = functional.scaled_dot_product_attention(
-            self._split(together), *memory, mask, self._dropout * self.training
-        )
+        query, dropout = self._split(together), self._dropout * self.training
+        if self.attend:
+            attended = self.attend(query, *memory, mask, dropout=dropout)
+        else:
+            attended = functional.scaled_dot_product_attention(query, *memory, mask, dropout)
         return self.out_proj(attended.transpose(1, 2).reshape(queries.shape))
 
 
 class Block(nn.Module):
     def __init__(self, sizes: Sizes, heads: int, hidden: int, has_source: bool) -> None:
         super().__init__()
-        self.self_attn = Attention(sizes, heads)
+        self.self_attn = Attention(sizes, heads, is_causal=has_source)
         self.self_attn_layer_norm = nn.LayerNorm(sizes.d_model)
         if has_source:
             self.encoder_attn = Attention(sizes, heads)
@@ -89,7 +98,9 @@ class Block(nn.Module):
         self.fc2 = nn.Linear(hidden, sizes.d_model)
         self.final_layer_norm = nn.LayerNorm(sizes.d_model)
         self.dropout = nn.Dropout(sizes.dropout)
-        self.activation_dropout = nn.Dropout(sizes.activation_dropout)
+        self.activation: nn.Module = nn.GELU()
+        if sizes.activation_dropout:
+            self.activation = nn.Sequential(nn.GELU(), nn.Dropout(sizes.activation_dropout))
 
     def forward(
         self,
@@ -108,8 +119,7 @@ class Block(nn.Module):
         if source:
             queries = self.encoder_attn_layer_norm(hidden)
             hidden = hidden + self.dropout(self.encoder_attn(queries, source, source_mask))
-        expanded = functional.gelu(self.fc1(self.final_layer_norm(hidden)))
-        update = self.fc2(self.activation_dropout(expanded))
+        update = two_layers(self.fc1, self.activation, self.fc2, self.final_layer_norm(hidden))
         return hidden + self.dropout(update), (keys, values), queries
 
 
@@ -135,14 +145,14 @@ class Encoder(nn.Module):
         return (frames + self.embed_positions(places)).contiguous(), (lengths + 1) // 2
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Likewise, but with a (batch, 1, 1, time / 2) mask."""
+        """Likewise, through all the blocks."""
         most = 2 * self.embed_positions.num_embeddings  # augmentation may have stretched it
         frames, lengths = self.embed(features[:, :most], lengths)
         mask = mask_of(frames, lengths)
         needed = None if mask.all() else mask  # attention is quicker without one
         for layer in self.layers:
             frames = layer(frames, needed)[0]
-        return self.layer_norm(frames), mask
+        return self.layer_norm(frames), lengths
 
 
 def mask_of(frames: Tensor, lengths: Tensor) -> Tensor:
@@ -164,8 +174,7 @@ class Decoder(nn.Module):
 
     def project_memory(self, frames: Tensor) -> list[KeysAndValues]:
         """Once, for all the steps of a search."""
-        projected = (each.project_memory(frames) for each in self.source_attentions)
-        return [(keys.contiguous(), values.contiguous()) for keys, values in projected]
+        return [each.stored_memory(frames) for each in self.source_attentions]
 
     def forward(
         self,

@@ -7,17 +7,19 @@ from typing import Any, ClassVar, cast
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from harken.errors import ConfigError, DataError
 from harken.foreign.hub import read_json
 from harken.losses import smoothed_cross_entropy
-from harken.models import hub, products
+from harken.models import hub
 from harken.models.folder import ModelSpec
+from harken.models.inference.linear import linear_of
 from harken.models.layers.decoder import Source, in_pairs, teacher_forcing
 from harken.models.network import Network, pad_features
 from harken.models.parts import Part
 from harken.models.whisper.description import WhisperDescription
-from harken.models.whisper.layers import Sizes, Transformer
+from harken.models.whisper.layers import Sizes, Transformer, mask_of
 from harken.models.whisper.parts import whisper_parts
 from harken.models.whisper.request import OWN_TOKENS, Request
 from harken.search import DecodeOptions
@@ -27,6 +29,8 @@ from harken.search.interfaces import Candidates
 
 class WhisperNetwork(Network):
     is_all_weights: ClassVar[bool] = True
+    frames_at_once: ClassVar[float] = 3000
+    batch_seconds = 240
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
@@ -50,6 +54,11 @@ class WhisperNetwork(Network):
         upper = [(layer, head) for layer in layers[len(layers) // 2 :] for head in heads]
         self.alignment_heads = listed if fits else upper
         self.model = Transformer(sizes)
+        self.output: nn.Module | None = None
+
+    def prepare_to_decode(self, fuses: bool) -> None:
+        """The embedding is the output layer too, and as that it takes the precision."""
+        self.output = linear_of(self.model.decoder.embed_tokens.weight)
 
     def output_layers(self) -> list[nn.Module]:
         return []
@@ -62,8 +71,10 @@ class WhisperNetwork(Network):
 
     def source(self, features: Tensor, lengths: Tensor) -> Source:
         """(batch, time, bins) through the encoder, as the decoder attends to it."""
-        frames, mask = self.model.encoder(features, lengths)
-        return Source(self.model.decoder.project_memory(frames), mask)
+        return self._source(*self.model.encoder(features, lengths))
+
+    def _source(self, frames: Tensor, lengths: Tensor) -> Source:
+        return Source(self.model.decoder.project_memory(frames), mask_of(frames, lengths))
 
     def predict(
         self, tokens: Tensor, source: Source, past: Any, places: Tensor, *, attends: bool
@@ -71,7 +82,8 @@ class WhisperNetwork(Network):
         """From (rows, length) of the hub's ids, what a `Prediction` has."""
         decoder = self.model.decoder
         hidden, present, queries = decoder(tokens, *source, past)
-        logits = products.linear(hidden[:, places], decoder.embed_tokens.weight)
+        own, embedding = hidden[:, places], decoder.embed_tokens.weight
+        logits = self.output(own) if self.output else functional.linear(own, embedding)
         if not attends:
             return logits, present, None
         attention = [
@@ -117,7 +129,7 @@ class WhisperNetwork(Network):
 
     @torch.inference_mode()
     def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> "EncoderOutput":
-        source = self.source(*pad_features(features, self.device))
+        source = self._source(*self.in_groups(features, self.model.encoder))
         lengths = source.mask.sum(-1).flatten().cpu().numpy()
         return EncoderOutput(self, Cache(source.flat()), lengths)
 

@@ -52,6 +52,11 @@ class Request:
         )
         return np.union1d(ids, range(OWN_TOKENS))
 
+    def in_our_order(self, logits: np.ndarray) -> np.ndarray:
+        """(rows, the hub's ids) to (rows, our tokens). Most are one run, which is quick to copy."""
+        own, added = self.hub_ids[:OWN_TOKENS], list(self.config.added)
+        return np.hstack([logits[:, own], logits[:, : own[0] + 1], logits[:, added]])
+
     def before_text(self, language: str | None, earlier: Sequence[int] = ()) -> list[int]:
         """The hub's ids. The text that was said `earlier` gets what room the prompt leaves."""
         room = self.most_earlier - len(self._prompt)

@@ -1,6 +1,6 @@
 """Decoding with Whisper, in any back end: the language, the search, and its guards."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -49,10 +49,24 @@ def whisper_search(
     encoded: Encoded, options: DecodeOptions, context: DecodingContext
 ) -> list[Hypothesis]:
     """A recording's pieces must come in their order."""
-    request: Request = context.request
-    config, decoder = request.config, cast(Attending, encoded).cached_decoder()
+    config, decoder = context.request.config, cast(Attending, encoded).cached_decoder()
     starts = np.full((len(encoded.lengths), 1), config.prompt[0])
-    first_logits, pieces = decoder.predict(starts, decoder.cache, 0).logits[:, 0], []
+    logits, reader = (
+        decoder.predict(starts, decoder.cache, 0).logits[:, 0],
+        _Reader(decoder, options, context),
+    )
+    with context.turn():
+        pieces = list(_pieces(logits, options, context))
+        if options.previous_text:
+            return _one_by_one(pieces, reader, context)
+    return reader.read(pieces)
+
+
+def _pieces(
+    first_logits: np.ndarray, options: DecodeOptions, context: DecodingContext
+) -> Iterator[_Piece]:
+    request: Request = context.request
+    config = request.config
     for item, (logits, own) in enumerate(zip(first_logits, context.pieces, strict=True)):
         language = options.language
         if config.languages and not language:
@@ -60,10 +74,14 @@ def whisper_search(
             language = _language(dict(zip(config.languages, odds, strict=True)), *own[1:])
         no_speech = request.no_speech and float(np.exp(log_softmax(logits)[request.no_speech]))
         frames = max(1, config.output_frames(own.frames))
-        pieces.append(_Piece(item, frames, language, no_speech, request.before_text(language)))
-    reader = _Reader(decoder, options, context)
-    if not options.previous_text:
-        return reader.read(pieces)
+        yield _Piece(item, frames, language, no_speech, request.before_text(language))
+
+
+def _one_by_one(
+    pieces: list[_Piece], reader: "_Reader", context: DecodingContext
+) -> list[Hypothesis]:
+    """Each after the text of those before it."""
+    request: Request = context.request
     found = []
     for piece, (_, _, history) in zip(pieces, context.pieces, strict=True):
         before_text = request.before_text(piece.language, history.tokens)
@@ -109,7 +127,7 @@ class _Scorer:
             logits, once, _ = self.decoder.predict(inputs, once, inputs.shape[1] - 1)
             rows, banned = np.arange(len(inputs)).repeat(each), request.banned_first
             logits, state = logits[rows], state._replace(past=[own[rows] for own in once.past])
-        logits = logits[:, 0].take(request.hub_ids, 1)
+        logits = request.in_our_order(logits[:, 0])
         logits[:, banned] = -np.inf
         return best_of_logits(logits, count), state
 
@@ -185,15 +203,18 @@ class _Reader:
 
     def _forced(self, piece: _Piece, tokens: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """The log-probability of each token and of the end, and (heads, places, time) attention."""
+        from harken.search.pruning import log_totals  # loads Numba
+
         request, before = self._request, piece.before_text
         inputs = np.array([[*before, *request.hub_ids[list(tokens)]]])
         cache = self._decoder.cache.select(np.array([piece.item]))
         logits, _, attention = self._decoder.predict(inputs, cache, len(before) - 1, attends=True)
         assert attention is not None
-        log_probs = log_softmax(logits[0].take(request.hub_ids[OWN_TOKENS:], 1))
-        targets = np.array([*tokens, request.tokenizer.end_id]) - OWN_TOKENS
+        logits = request.in_our_order(logits[0])
+        logits[:, :OWN_TOKENS] = -np.inf
+        chosen = logits[range(len(logits)), [*tokens, request.tokenizer.end_id]]
         own = attention[0, :, before.index(request.config.prompt[0]) :, : piece.frames]
-        return log_probs[range(len(targets)), targets], np.exp(log_softmax(own))
+        return chosen - log_totals(logits), np.exp(own - log_totals(own)[..., None])
 
 
 def _is_doubted(verdict: _Verdict) -> bool:

@@ -1,0 +1,114 @@
+"""Attention for decoding in less than single precision."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from harken.models.inference import attention_kernels
+from harken.models.inference.attention_kernels import STEP
+from harken.models.layers.attention import Distances, DotProducts
+
+_FEW_QUERIES = 8
+_SCORES_IN_CACHE = 2**20
+
+
+def _bits(values: Tensor) -> np.ndarray:
+    return (values.view(torch.uint16) if values.dtype == torch.bfloat16 else values).numpy()
+
+
+def _padded(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """(..., time, size) with zeros up to a multiple of `STEP`, so that few shapes are compiled."""
+    *rest, time, size = values.shape
+    padded = torch.empty(*rest, time + -time % STEP, size, dtype=dtype)
+    padded[..., :time, :], padded[..., time:, :] = values, 0
+    return padded
+
+
+class CudaDotProducts(DotProducts):
+    def stored(self, memory: Tensor) -> Tensor:
+        return memory.bfloat16().contiguous()
+
+    def forward(self, query: Tensor, *rest: Any, **named: Any) -> Tensor:
+        with torch.autocast(query.device.type, torch.bfloat16):
+            return super().forward(query, *rest, **named).float()
+
+
+class CpuDotProducts(DotProducts):
+    """An utterance at a time, so that padding costs and changes nothing.
+
+    Its matrix products are in `dtype`, and a decoder's memory is kept in bfloat16.
+    """
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._dtype, self._distances = dtype, torch.empty(0, 0, 0)
+
+    def stored(self, memory: Tensor) -> Tensor:
+        return _padded(memory, torch.bfloat16)
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        mask: Tensor | None,
+        distances: Distances | None = None,
+        dropout: float = 0,
+    ) -> Tensor:
+        batch, heads, count, size = query.shape
+        lengths = np.full(batch, key.shape[2]) if mask is None else mask.numpy().sum((1, 2, 3))
+        is_stored = key.dtype == torch.bfloat16
+        if is_stored and count <= _FEW_QUERIES and size % STEP == 0:
+            attended = torch.empty(query.shape)
+            memory = _bits(key.contiguous()), _bits(value.contiguous())
+            attention_kernels.attend_few(
+                query.contiguous().numpy(), *memory, lengths, attended.numpy()
+            )
+            return attended
+        attended = torch.zeros(batch, count, heads, size).transpose(1, 2)
+        for item, real in enumerate(lengths.tolist()):
+            asked = count if is_stored else real
+            own = query[item, :, :asked], key[item, :, :real], value[item, :, :real]
+            near = distances and distances._replace(query=distances.query[item, :, :real])
+            attended[item, :, :asked] = self._attend(*own, near)
+        return attended
+
+    def _attend(
+        self, query: Tensor, key: Tensor, value: Tensor, distances: Distances | None
+    ) -> Tensor:
+        """Of one utterance: each is (heads, time, size)."""
+        if self._dtype == torch.float32 and not distances:
+            query, key, value = (each[None].float() for each in (query, key, value))
+            return functional.scaled_dot_product_attention(query, key, value)[0]
+        (heads, count, size), real = query.shape, key.shape[1]
+        # What all keys share leaves the weights the same, and would use up the scores' few bits.
+        key = key - key.mean(1, keepdim=True, dtype=torch.float32)
+        query, key, value = (
+            _padded(each, self._dtype) for each in (query * size**-0.5, key, value)
+        )
+        if distances:
+            asking = _padded(distances.query * size**-0.5, self._dtype)
+            table = self._projected(distances, heads, key.shape[1])
+        attended = torch.empty_like(query)
+        together = max(1, _SCORES_IN_CACHE // (query.shape[1] * key.shape[1]))
+        for own in (slice(at, at + together) for at in range(0, heads, together)):
+            scores = torch.bmm(query[own], key[own].mT)
+            if distances:
+                by_distance = torch.bmm(asking[own], table[own].contiguous().mT)
+                attention_kernels.softmax_with_distances(_bits(scores), real, _bits(by_distance))
+            else:
+                attention_kernels.softmax(_bits(scores), real)
+            torch.bmm(scores, value[own], out=attended[own])
+        return attended[:, :count]
+
+    def _projected(self, distances: Distances, heads: int, time: int) -> Tensor:
+        """(heads, 2 * time, size), from the distance time - 1 down. Every piece has the same."""
+        if (known := self._distances).shape[1] < 2 * time:
+            table = distances.projected(time + 1).flip(0)[1:]
+            known = table.unflatten(1, (heads, -1)).transpose(0, 1).to(self._dtype).contiguous()
+            self._distances = known
+        middle = known.shape[1] // 2
+        return known[:, middle - time : middle + time]

@@ -1,0 +1,85 @@
+"""The subsampling for decoding on a CPU. Its first image, of 3 MB a second, is never stored."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor, nn
+
+from harken.models.inference.linear import linear_of
+from harken.simd import LANES, kernel, load, maximum, splat, store
+
+
+class CpuSubsampling(nn.Module):
+    """Of a `SeparableSubsampling` with two halvings or more, and a multiple of 16 channels."""
+
+    def __init__(self, module: Any) -> None:
+        super().__init__()
+        self.spatial = nn.ParameterList(_taps_and_bias(each[0]) for each in module.halvings)
+        self.pointwise = nn.ModuleList(
+            linear_of(layer.weight.flatten(1), layer.bias) for _, layer in module.halvings[1:]
+        )
+        self.out = module.out
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """(batch, time, bins) to (batch, time', width) and its lengths."""
+        alone = [self._image(own[:n].numpy()) for own, n in zip(features, lengths, strict=True)]
+        frames = self.out(nn.utils.rnn.pad_sequence(alone, batch_first=True))
+        return frames, torch.tensor([len(each) for each in alone])
+
+    def _image(self, features: ndarray) -> Tensor:
+        """(time, bins) to (time', channels * bins')."""
+        first, second, *later = (each.detach().numpy() for each in self.spatial)
+        (time, bins), channels = features.shape, first.shape[1]
+        image = torch.empty(-(-time // 4), -(-bins // 4), channels)
+        _halve_twice(np.pad(features, (1, 2)), first, second, image.numpy())
+        image = self.pointwise[0](image)
+        for taps, pointwise in zip(later, self.pointwise[1:], strict=True):
+            halved = torch.empty(-(-len(image) // 2), -(-image.shape[1] // 2), channels)
+            _halve(image.contiguous().numpy(), taps, halved.numpy())
+            image = pointwise(halved)
+        return image.relu_().mT.flatten(1)
+
+
+def _taps_and_bias(layer: Any) -> Tensor:
+    """(10, channels)."""
+    if layer.weight.is_meta:
+        return layer.weight.new_empty(10, len(layer.weight))
+    return torch.cat([layer.weight.flatten(1).T, layer.bias[None]]).contiguous()
+
+
+@kernel
+def _halve_twice(padded: ndarray, first: ndarray, second: ndarray, image: ndarray) -> None:
+    """The first convolution of (1 + time + 2, 1 + bins + 2), its ReLU, and a depthwise one."""
+    times, bins, channels = image.shape
+    inner_times, inner_bins = (padded.shape[0] - 2) // 2, (padded.shape[1] - 2) // 2
+    for time in range(times):
+        for bin in range(bins):
+            for at in range(0, channels, LANES):
+                sums = load(second, 9 * channels + at)
+                for outer in range(9):
+                    row, column = 2 * time + outer // 3 - 1, 2 * bin + outer % 3 - 1
+                    if 0 <= row < inner_times and 0 <= column < inner_bins:
+                        inner = load(first, 9 * channels + at)
+                        for tap in range(9):
+                            place = np.uint64(2 * row + tap // 3), np.uint64(2 * column + tap % 3)
+                            inner = inner + splat(padded[place]) * load(first, tap * channels + at)
+                        sums = sums + maximum(inner, splat(0)) * load(second, outer * channels + at)
+                store(image, (time * bins + bin) * channels + at, sums)
+
+
+@kernel
+def _halve(image: ndarray, taps: ndarray, halved: ndarray) -> None:
+    """A ReLU and a depthwise convolution, of (time, bins, channels)."""
+    times, bins, channels = halved.shape
+    for time in range(times):
+        for bin in range(bins):
+            for at in range(0, channels, LANES):
+                sums = load(taps, 9 * channels + at)
+                for tap in range(9):
+                    row, column = 2 * time + tap // 3 - 1, 2 * bin + tap % 3 - 1
+                    if 0 <= row < image.shape[0] and 0 <= column < image.shape[1]:
+                        value = load(image, (row * image.shape[1] + column) * channels + at)
+                        sums = sums + maximum(value, splat(0)) * load(taps, tap * channels + at)
+                store(halved, (time * bins + bin) * channels + at, sums)
