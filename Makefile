@@ -14,11 +14,14 @@ transcribe: .venv/harken.installed
 demo: .venv/harken.installed
 	$(BIN)/harken demo
 
+# Many tests start Python anew, which may be set not to keep what it compiles.
 test: lint
+	$(BIN)/python -m compileall -q src
 	$(PYTEST) -m "not full"
 
 # HARKEN_TEST_DATA names the folder with AN4 and the Kaldi and WeNet fixtures.
 test-full: lint .venv/peers.installed
+	$(BIN)/python -m compileall -q src
 	$(PYTEST)
 
 lint: .venv/dev.installed

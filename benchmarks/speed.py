@@ -38,7 +38,9 @@ _CLIPS, _CLIP_SECONDS = 20, 3
 
 def workloads() -> dict[str, tuple[list[np.ndarray], list[str]]]:
     long = records_of("librispeech/test-other")
-    short = sorted(records_of("learners/test"), key=lambda own: abs(own["duration"] - _CLIP_SECONDS))
+    short = sorted(
+        records_of("learners/test"), key=lambda own: abs(own["duration"] - _CLIP_SECONDS)
+    )
     samples, clips = ([samples_of(each["path"]) for each in own] for own in (long, short[:_CLIPS]))
     return {
         "One recording": ([np.concatenate(samples)], [each["text"] for each in long]),
@@ -82,7 +84,9 @@ def operations(model: str, tokens: float) -> float:
     return counter.get_total_flops() / 30 + 2 * tokens * sum(own.numel() for own in others)
 
 
-def rows(model: str, clips: list[np.ndarray], said: Sequence[str], folder: Path) -> dict[str, float]:
+def rows(
+    model: str, clips: list[np.ndarray], said: Sequence[str], folder: Path
+) -> dict[str, float]:
     """Prints them, and gives each contestant's speed on one thread."""
     seconds, speeds = sum(map(len, clips)) / RATE, {}
     found = [
@@ -115,7 +119,8 @@ def main(folder: Path) -> None:
     limits = []
     for title, (clips, said) in workloads().items():
         seconds, threads = sum(map(len, clips)) / RATE, f"{usable_cores()} threads"
-        print(f"| {title}, {seconds:.0f} s | | One thread | By CPU time | {threads} | By CPU time | MB | WER, % |")
+        columns = f"One thread | By CPU time | {threads} | By CPU time | MB | WER, %"
+        print(f"| {title}, {seconds:.0f} s | | {columns} |")
         print(f"|---|---|{'--:|' * 6}")
         for model in CONTESTS:
             speed = rows(model, clips, said, folder)["Harken"]
@@ -123,11 +128,13 @@ def main(folder: Path) -> None:
                 tokens = len(open_model(model).tokenizer.encode(" ".join(said).lower()))
                 limits.append((model, speed, operations(model, tokens / seconds)))
         print()
-    print(f"One thread's best product of bytes makes {(rate := best_rate()) / 1e9:.0f} billion operations a second.\n")
-    print("| Model | Billions of operations for a second | The limit, times real time | Reached, % |")
+    rate = best_rate()
+    print(f"One thread's best product makes {rate / 1e9:.0f} billion operations a second.\n")
+    print("| Model | Billions for a second of audio | The limit, times real time | Reached, % |")
     print("|---|--:|--:|--:|")
     for model, speed, count in limits:
-        print(f"| `{model}` | {count / 1e9:.1f} | {rate / count:.0f} | {100 * speed * count / rate:.0f} |")
+        limit = rate / count
+        print(f"| `{model}` | {count / 1e9:.1f} | {limit:.0f} | {100 * speed / limit:.0f} |")
 
 
 if __name__ == "__main__":

@@ -27,6 +27,14 @@ def _downloads(request, monkeypatch):
         monkeypatch.setenv(guard.LIFTED, "1")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _cache_home(tmp_path_factory):
+    """Converted weights stay out of the user's cache. The hub's downloads stay in it."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("HF_HOME", str(home / "huggingface"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache_home"))
+
+
 @pytest.fixture(scope="session")
 def outside_data():
     folder = Path(os.environ.get("HARKEN_TEST_DATA", "../shared")).resolve()

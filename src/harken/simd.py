@@ -23,6 +23,7 @@ from harken.errors import warn_once
 # A kernel on disk is keyed by the CPU that it was compiled for, so the lanes must follow that too.
 _FOR_THIS_CPU = numba.config.CPU_NAME is None and numba.config.CPU_FEATURES is None
 LANES = 16 if _FOR_THIS_CPU and "+avx512f" in get_host_cpu_features() else 8
+HADAMARD_SIZE = 128
 
 _LOG_2, _LOG_2_HIGH = math.log(2), 355 / 512  # the second has few bits, so its products are exact
 _ROUNDER = 1.5 * 2**23  # a float this large has no fraction
@@ -185,20 +186,41 @@ largest = _across_lanes(lambda builder, a, b: builder.select(builder.fcmp_ordere
 
 
 @intrinsic
-def hadamard(_: Any, values: Any) -> Any:
-    """The lanes times Sylvester's matrix of 1 and -1."""
+def hadamard(_: Any, array: Any, start: Any, factors: Any) -> Any:
+    """Multiply `HADAMARD_SIZE` floats by `factors`, and then by Sylvester's matrix, in place.
+
+    Returns each lane's largest magnitude.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        mixed = args[0]
-        for size in (2**power for power in range(LANES.bit_length() - 1)):
-            partners = _INDICES([lane ^ size for lane in range(LANES)])
-            signs = _VECTOR([-1.0 if lane & size else 1.0 for lane in range(LANES)])
-            own = builder.fmul(mixed, signs, flags=["contract"])
-            others = builder.shuffle_vector(mixed, mixed, partners)
-            mixed = builder.fadd(own, others, flags=["contract"])
-        return mixed
+        def addresses(at: int, first: Any) -> list[Any]:
+            starts = (builder.add(first, first.type(n)) for n in range(0, HADAMARD_SIZE, LANES))
+            return [_address(context, builder, signature.args[at], args[at], n) for n in starts]
 
-    return _lanes(_lanes), generate
+        places, rows = addresses(0, args[1]), []
+        for pair in zip(places, addresses(2, args[1].type(0)), strict=True):
+            row = builder.fmul(*(builder.load(each, align=4, typ=_VECTOR) for each in pair))
+            for size in (2**power for power in range(LANES.bit_length() - 1)):
+                others = builder.shuffle_vector(
+                    row, row, _INDICES([n ^ size for n in range(LANES)])
+                )
+                signs = _VECTOR([-1.0 if lane & size else 1.0 for lane in range(LANES)])
+                own = builder.fmul(row, signs, flags=["contract"])
+                row = builder.fadd(own, others, flags=["contract"])
+            rows.append(row)
+        for size in (2**power for power in range(len(rows).bit_length() - 1)):
+            for at in (at for at in range(len(rows)) if not at & size):
+                both = rows[at], rows[at + size]
+                rows[at], rows[at + size] = builder.fadd(*both), builder.fsub(*both)
+        peak = _INDICES(None)  # a float's bits without its sign rise as it does
+        for row, place in zip(rows, places, strict=True):
+            builder.store(row, place, align=4)
+            bits = builder.and_(builder.bitcast(row, _INDICES), _INDICES([2**31 - 1] * LANES))
+            peak = builder.select(builder.icmp_signed("<", peak, bits), bits, peak)
+        return builder.bitcast(peak, _VECTOR)
+
+    are_floats = all(_is_one_of(each, types.float32) for each in (array, factors))
+    return (_lanes(array, types.intp, factors), generate) if are_floats else None
 
 
 @intrinsic
@@ -242,11 +264,6 @@ def exp(values: Any) -> Any:
 
 
 @inline
-def sigmoid(values: Any) -> Any:
-    return splat(1) / (splat(1) + exp(splat(0) - maximum(values, splat(-60))))
-
-
-@inline
 def rough_exp(values: Any) -> Any:
     """As `exp`, within 2e-4 of its value, which is more exact than bfloat16."""
     powers = maximum(values, splat(-60)) * splat(1 / _LOG_2)
@@ -254,6 +271,11 @@ def rough_exp(values: Any) -> Any:
     rest = powers - whole
     series = splat(1) + rest * (splat(0.69328) + rest * (splat(0.24221) + rest * splat(0.05501)))
     return series * _power_of_two(whole)
+
+
+@inline
+def rough_sigmoid(values: Any) -> Any:
+    return splat(1) / (splat(1) + rough_exp(splat(0) - maximum(values, splat(-60))))
 
 
 @intrinsic

@@ -20,11 +20,11 @@ from ray.cluster_utils import Cluster
 Node.start_api_server = lambda *_, **__: None  # it would ask the network which cloud this is
 small = {"node_ip_address": "127.0.0.1", "object_store_memory": 80 * 2**20}
 cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small})
-worker = cluster.add_node(num_cpus=1, **small)
+worker = cluster.add_node(num_cpus=1, num_gpus=1, **small)
 print(cluster.address, flush=True)
 for _ in sys.stdin:
     cluster.remove_node(worker, allow_graceful=False)
-    worker = cluster.add_node(num_cpus=1, **small)
+    worker = cluster.add_node(num_cpus=1, num_gpus=1, **small)
     print("replaced", flush=True)
 cluster.shutdown()
 """
@@ -116,3 +116,18 @@ def test_no_cluster_and_no_extra_are_named(tones, harken_cli, tmp_path, monkeypa
         assert "Cannot join Ray" in harken_cli(*command, status=1).err
         monkeypatch.setitem(sys.modules, "ray", None)
         assert "pip install '.[ray]'" in harken_cli(*command, status=1).err
+
+
+def test_work_for_gpus_gets_one_and_keeps_its_process(cluster):
+    code = f"""if True:
+        import os, ray
+        from harken.corpus.pool import map_in_order
+
+        def work(_):
+            return os.getpid(), len(ray.get_gpu_ids())
+
+        for on_gpus in (False, True):
+            found = set(map_in_order(work, range(3), None, {cluster.address!r}, on_gpus=on_gpus))
+            assert [gpus for _, gpus in found] == [on_gpus], found
+    """
+    subprocess.run([sys.executable, "-c", code], env=os.environ | LOOPBACK, check=True, timeout=120)

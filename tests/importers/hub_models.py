@@ -71,7 +71,7 @@ def write_whisper(folder, spread=0.3, banned=250, added=(), dtype=None, generati
     return folder
 
 
-def write_parakeet(folder, kind="tdt"):
+def write_parakeet(folder, kind="tdt", **changes):
     """As the published ones: the transducer has no biases, and the CTC model scales its input."""
     pieces = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>"))
     pieces.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
@@ -83,7 +83,7 @@ def write_parakeet(folder, kind="tdt"):
     encoder = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     encoder |= {"intermediate_size": 48, "subsampling_conv_channels": 4, "num_mel_bins": 32}
     encoder |= dict.fromkeys(["attention_bias", "convolution_bias", "scale_input"], not is_tdt)
-    shared = {"encoder_config": encoder, "vocab_size": blank + 1, "pad_token_id": blank}
+    shared = {"encoder_config": encoder | changes, "vocab_size": blank + 1, "pad_token_id": blank}
     if is_tdt:
         config = transformers.ParakeetTDTConfig(
             **shared, blank_token_id=blank, decoder_hidden_size=16

@@ -40,7 +40,7 @@ def assert_as_transformers(folder, clips):
     model = kind.from_pretrained(folder, dtype=torch.float32).eval()
     extractor = transformers.ParakeetFeatureExtractor(config.encoder_config.num_mel_bins)
     pieces = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    recognizer, outputs, theirs = harken.load(folder), [], []
+    recognizer, outputs, theirs = harken.load(folder, precision="float32"), [], []
     model.encoder.register_forward_hook(lambda *call: outputs.append(call[2][0][0]))
     features = [recognizer.features(clip, 16000) for clip in clips]
     for clip, own in zip(clips, features, strict=True):

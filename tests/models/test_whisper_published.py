@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.full, pytest.mark.downloads]
 
 TINY, BASE = "openai/whisper-tiny", "openai/whisper-base"
 SOUNDS = Path("/usr/share/asterisk/sounds/fr_CA_f_June")
-load = functools.lru_cache(1)(harken.load)
+load = functools.lru_cache(2)(harken.load)
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_its_export_gives_the_same_words(data, tmp_path):
     for beam in (1, 5):
         ours, theirs = (
             each.changed(beam=beam).transcribe(data / "cases/two-speakers.flac")
-            for each in (harken.load(tmp_path / "onnx"), load(TINY))
+            for each in (harken.load(tmp_path / "onnx"), load(TINY, precision="float32"))
         )
         assert ours.text == theirs.text
         assert [word.start for word in ours.words] == [word.start for word in theirs.words]

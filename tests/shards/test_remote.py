@@ -9,8 +9,10 @@ import pytest
 import s3fs
 from moto.server import ThreadedMotoServer
 
+import harken
 from harken import corpus
 from harken import streamdata as sd
+from harken.corpus import packing
 from harken.errors import ConfigError, DataError, ShardError, UnreachableError
 from harken.shards import storage
 from tests.archives import archive, keys_of, members, write_shards
@@ -200,6 +202,25 @@ def test_an_upload_is_tried_again(server):
     with sd.TarWriter(f"{server.url}/up.tgz") as writer:
         writer.write({"__key__": "a", "txt": "hi"})
     assert keys_of(sd.WebDataset(f"{server.url}/up.tgz")) == ["a"]
+
+
+def test_preparing_to_a_server_goes_on_where_it_stopped(server, tones, monkeypatch):
+    written, write = [], packing._pack
+
+    def pack(url, items):
+        written.append(url[-5])
+        if written == list("0123"):
+            raise KeyboardInterrupt
+        return write(url, items)
+
+    monkeypatch.setattr(packing, "_pack", pack)
+    with pytest.raises(KeyboardInterrupt):
+        harken.corpus.prepare(tones.test, f"{server.url}/set", shard_size=4, jobs=1)
+    del server.files["/set/shard-000000.tar"]
+    server.files["/set/shard-000001.tar"] = server.files["/set/shard-000002.tar"]
+    harken.corpus.prepare(tones.test, f"{server.url}/set", shard_size=4, jobs=1)
+    facts = harken.corpus.inspect(f"{server.url}/set", jobs=1)
+    assert written[4:] == list("0134") and (facts["utterances"], facts["problems"]) == (20, [])
 
 
 def test_an_upload_follows_a_307_and_is_not_lost_to_a_303(server):

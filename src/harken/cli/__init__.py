@@ -1,5 +1,7 @@
 """The `harken` command. Each command imports what it needs when it runs, so help is instant."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -73,6 +75,10 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when done, 1 if the input or the machine is at fault, 2 for a wrong call."""
+    if arguments is None:
+        # Searching the libraries' objects for garbage would take a second, at import and at exit.
+        gc.set_threshold(2000, 10, 100)
+        atexit.register(gc.freeze)
     log = logging.getLogger("harken")
     log.handlers, log.propagate = [LogHandler()], False
     log.setLevel(logging.INFO)

@@ -5,7 +5,9 @@ import json
 import logging
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
+from datetime import timedelta
 from typing import Any, TextIO
 
 from harken.redaction import redacted
@@ -40,25 +42,60 @@ class LogHandler(logging.Handler):
 @contextlib.contextmanager
 def progress(title: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
     """Give a function that takes how much is done. Without a total, utterances are counted."""
-    from rich import console
     from rich import progress as bars
 
     if total is None:
         columns = (bars.SpinnerColumn(), "{task.completed:,} utterances", bars.TimeElapsedColumn())
     else:
         columns = (bars.BarColumn(), "{task.percentage:.0f} %", bars.TimeRemainingColumn(), "left")  # type: ignore[assignment]
-    with bars.Progress(
-        title,
+    with _bar(title, *columns) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done: bar.update(task, completed=done)
+
+
+@contextlib.contextmanager
+def audio_progress(total: float | None) -> Iterator[Callable[[float], None]]:
+    """Give a function that takes the further seconds of audio that are done."""
+    from rich import progress as bars
+
+    start, done = time.monotonic(), 0.0
+
+    def advance(seconds: float) -> None:
+        nonlocal done
+        done += seconds
+        bar.update(task, completed=done, text=describe_pace(done, total, time.monotonic() - start))
+
+    with _bar(bars.BarColumn(20), "{task.fields[text]}") as bar:
+        task = bar.add_task("", total=total, text=describe_pace(0, total, 0))
+        yield advance
+
+
+def describe_pace(done: float, total: float | None, elapsed: float) -> str:
+    def clock(seconds: float) -> timedelta:
+        return timedelta(seconds=round(max(0, seconds)))
+
+    parts = [f"{clock(done)} of {f'{clock(total)}' if total else 'audio'}"]
+    if done > 0 and elapsed:
+        parts.append(f"{done / elapsed:.1f} times real time")
+        parts += [f"{clock((total - done) * elapsed / done)} left"] if total else []
+    return ", ".join(parts)
+
+
+def _bar(*columns: Any) -> Any:
+    from rich import console
+    from rich import progress as bars
+
+    return bars.Progress(
         *columns,
-        console=console.Console(stderr=True, markup=False, emoji=False, highlight=False),
+        console=console.Console(
+            stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True
+        ),
         transient=True,
-        redirect_stdout=False,
+        redirect_stdout=sys.stdout.isatty(),
         refresh_per_second=2,
         speed_estimate_period=120,
         disable=not sys.stderr.isatty(),
-    ) as bar:
-        task = bar.add_task(title, total=total)
-        yield lambda done: bar.update(task, completed=done)
+    )
 
 
 def describe_score(summary: Mapping[str, Any]) -> str:

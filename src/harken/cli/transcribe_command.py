@@ -1,6 +1,7 @@
 """`transcribe`."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,7 +13,7 @@ from harken import files
 from harken.cli import flags
 from harken.cli.decoding_flags import files_of, options_of, with_decoding_flags
 from harken.cli.model_argument import split_off_model
-from harken.cli.output import PARTIAL, note, result
+from harken.cli.output import PARTIAL, audio_progress, note, result
 from harken.cli.transcript_files import TranscriptFiles, ids_of, names_of
 from harken.cli.transcript_text import Format, Writer
 from harken.errors import ConfigError, DataError
@@ -72,7 +73,8 @@ def transcribe(
     lines: Annotated[int | None, Option(help="In a subtitle. [default: 2]")] = None,
     cue_seconds: Annotated[float | None, Option(help="The longest subtitle. [default: 7]")] = None,
     jobs: Annotated[
-        int | None, Option(min=1, help="Processes, each with a copy of the model. [default: 1]")
+        int | None,
+        Option(min=1, help="Processes, which share a large model's weights. [default: 1]"),
     ] = None,
     ray: flags.Ray = None,
     device: flags.Device = None,
@@ -168,13 +170,14 @@ def _corpus(
     _check_format(transcriber, writer.format)
     tally = Tally()
     writing = files.atomic_write(target) if target else contextlib.nullcontext()
-    with journal_in(work) as journal, writing as stream:
+    with journal_in(work) as journal, writing as stream, audio_progress(None) as advance:
         for item in transcriber.corpus(corpus, journal):
             if isinstance(item, Problem):
                 tally.problems.append(item)
                 continue
             id, channel, transcript = item
             tally.used += 1
+            advance(transcript.duration or 0)
             text = writer.text(transcript, {"id": id}, id, channel)
             text = f"{as_line(id, transcript.text)}\n" if writer.format == "text" else text
             if stream:
@@ -196,7 +199,7 @@ def _texts(
     """Each usable recording's text by channel. The others' faults are printed."""
     _check_format(transcriber, writer.format)
     ids, choice = ids_of(names), int(channel) if channel and channel != "each" else channel
-    for path, found in zip(paths, transcriber.recordings(paths, choice), strict=True):
+    for path, found in _with_progress(transcriber, paths, choice):
         if isinstance(found, str):
             note(f"error: {found}")
             continue
@@ -206,6 +209,24 @@ def _texts(
             note(f"{path}: no speech was found.")
         about = {"file": str(path)}
         yield path, {at: writer.text(said, about, ids[path], at) for at, said in found}
+
+
+def _with_progress(
+    transcriber: "Transcriber", paths: list[Path], channel: int | str | None
+) -> Iterator[tuple[Path, Any]]:
+    # Only a terminal shows the bar, for which each file's header must be read.
+    left = {path: transcriber.seconds_of(path) if sys.stderr.isatty() else 0 for path in paths}
+    with audio_progress(sum(left.values())) as advance:
+
+        def advance_in(path: Path, seconds: float) -> None:
+            left[path] -= seconds
+            advance(seconds)
+
+        for path, found in zip(
+            paths, transcriber.recordings(paths, channel, advance_in), strict=True
+        ):
+            advance_in(path, max(0, left[path]))
+            yield path, found
 
 
 def _print(

@@ -19,16 +19,23 @@ class Cluster(Executor):
 
     Args:
         shared: folders that every machine must see under the same names, as the working one.
+        on_gpus: each unit gets a GPU of its own, and sees no other.
     """
 
-    def __init__(self, address: str, shared: Sequence[Path]) -> None:
+    def __init__(self, address: str, shared: Sequence[Path], on_gpus: bool = False) -> None:
         self._ray = ray = import_extra("ray", "ray", "--ray")
         self._is_ours = not ray.is_initialized()
         if self._is_ours:
             _connect(ray, address)
         self._folders = [Path.cwd(), *shared]
-        self._task = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(_run)
-        self.size = max(1, round(ray.cluster_resources().get("CPU", 1)))
+        # Without max_calls, Ray would end a GPU's worker after each unit, and its model with it.
+        needs = {"num_gpus": 1, "max_calls": 0} if on_gpus else {}
+        self._task = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD", **needs)(_run)
+        self.size = round(ray.cluster_resources().get("GPU" if on_gpus else "CPU", 0))
+        if on_gpus and not self.size:
+            self.shutdown()
+            raise ConfigError(f"The Ray cluster at {address} has no GPU. Use --device cpu.")
+        self.size = max(1, self.size)
 
     def submit(self, work: Callable[..., Any], /, *arguments: Any, **_: Any) -> Future[Any]:
         result: Future[Any] = Future()

@@ -61,9 +61,10 @@ def key_of(items: Iterable[Utterance | Problem], *settings: object) -> str:
 
 
 class Journal(NamedTuple):
-    """Without a folder, it keeps nothing."""
+    """Without a folder, it keeps nothing; nor if one that `is_optional` cannot be written."""
 
     folder: Path | None
+    is_optional: bool = False
 
     def once(
         self, number: int, key: str, work: Callable[[], Any], is_whole: Callable[[Any], bool] = bool
@@ -78,10 +79,14 @@ class Journal(NamedTuple):
         with contextlib.suppress(OSError, ValueError):
             if is_whole(result := _decode(path.read_bytes(), key)):
                 return result
-        path.unlink(missing_ok=True)
+        forgiven = [OSError] * self.is_optional
+        with contextlib.suppress(*forgiven):
+            self.folder.mkdir(0o700, parents=self.is_optional, exist_ok=True)
+            path.unlink(missing_ok=True)
         result = work()
-        # The checksum shows a torn write, so there is no need to wait for the disk.
-        path.write_bytes(_encode(result, key))
+        with contextlib.suppress(*forgiven):
+            # The checksum shows a torn write, so there is no need to wait for the disk.
+            path.write_bytes(_encode(result, key))
         return result
 
 

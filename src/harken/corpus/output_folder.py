@@ -5,6 +5,8 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+import xxhash
+
 from harken import files
 from harken.corpus.journal import Journal
 from harken.corpus.tally import SKIPPED_FILE
@@ -16,7 +18,7 @@ _JOURNAL, _SOURCE = ".units", ".source"
 
 
 class OutputFolder:
-    """A path or a URL. Only a path resumes.
+    """A path or a URL. The journal of a URL is kept in this machine's cache.
 
     Args:
         inputs: the shards that are being read.
@@ -66,7 +68,9 @@ class OutputFolder:
             if not path:
                 # Without the right to read, every name would seem to be free.
                 storage.read_bytes(self._marker)
-                yield Journal(None)
+                name = xxhash.xxh3_64_hexdigest(self._marker.partition("?")[0].encode())
+                yield Journal(folder := files.cache_folder("units") / name, is_optional=True)
+                shutil.rmtree(folder, ignore_errors=True)
                 return
             (path / _JOURNAL).mkdir(exist_ok=True)
             try:

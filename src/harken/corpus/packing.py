@@ -1,8 +1,8 @@
 """Packing utterances into a shard, and indexing a shard that is packed already."""
 
 import contextlib
+import hashlib
 import json
-from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from harken.corpus.checks import checked
@@ -11,7 +11,7 @@ from harken.corpus.journal import Journal, key_of, stamp
 from harken.corpus.readers.tar_shards import read_shard
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Streamed, Utterance
-from harken.shards import storage
+from harken.shards import storage, urls
 from harken.shards.index import Entry, ShardFile, checksum
 from harken.shards.tar import ESCAPED_GROUP, SampleWriter, member_key
 
@@ -50,8 +50,15 @@ def _entry(utterance: Utterance, clip: Clip, offset: int, audio: bytes) -> Entry
 
 def work_on(journal: Journal, unit: Unit) -> Contents:
     def is_whole(done: list[Any]) -> bool:
-        (_, size, *_), entries, _ = done
-        return not (unit.items and entries) or Path(unit.url).stat().st_size == size
+        (_, size, sha256, *_), entries, _ = done
+        if not (unit.items and entries):
+            return True
+        if path := urls.local_path(unit.url):
+            return bool(path.stat().st_size == size)
+        if not storage.exists(unit.url):
+            return False
+        with storage.open_stream(unit.url) as stream:  # a server's file may have been replaced
+            return bool(hashlib.file_digest(stream, "sha256").hexdigest() == sha256)
 
     key = unit.key()
     (_, *file), entries, problems = journal.once(

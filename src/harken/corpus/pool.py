@@ -53,6 +53,7 @@ def map_in_order(
     *,
     shared: Sequence[urls.Location] = (),
     start_method: str | None = None,
+    on_gpus: bool = False,
 ) -> Generator[Result, None, None]:
     """Like `map`, and never far ahead of the caller.
 
@@ -60,12 +61,13 @@ def map_in_order(
         jobs: units at a time; None is one for each core.
         ray: the address of a cluster to run them on.
         shared: places that the work uses. Those that exist here must exist on its machines.
+        on_gpus: whether each unit needs one of its GPUs.
     """
     pool: Executor
     units = iter(units)
     if ray:
         paths = filter(None, (urls.local_path(os.fspath(each)) for each in shared))
-        pool = Cluster(ray, [each.absolute() for each in paths if each.exists()])
+        pool = Cluster(ray, [each.absolute() for each in paths if each.exists()], on_gpus)
         count = jobs or pool.size
     else:
         first = list(itertools.islice(units, jobs or usable_cores()))

@@ -5,7 +5,7 @@ import functools
 import itertools
 import sys
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,7 @@ _UNIT_UTTERANCES = 200
 _UNIT_FILES, _UNIT_BYTES = 32, 2**21  # short files share batches, and a long one stands alone
 
 Channels = list[tuple[int | None, Transcript]]
+Progress = Callable[[Path, float], None]  # takes the further seconds that are done of a file
 
 
 @dataclass(frozen=True)
@@ -88,10 +89,29 @@ class Transcriber:
         )
         return xxhash.xxh3_64_hexdigest(ascii(facts).encode())
 
-    def recordings(self, paths: list[Path], channel: int | str | None) -> Iterator[Channels | str]:
-        """For each, its channels' transcripts or what is wrong with it. `channel` may be `each`."""
-        work = functools.partial(self._recordings, channel)
-        return itertools.chain.from_iterable(self._map(work, _units_of_files(paths)))
+    def seconds_of(self, path: Path) -> float:
+        """As its header says; 0 if it cannot be told beforehand."""
+        if path != STANDARD_INPUT and files.is_file(path):
+            with contextlib.suppress(DataError), opened(path, str(path), self.track) as recording:
+                return recording.seconds or 0
+        return 0
+
+    @property
+    def _is_one_process(self) -> bool:
+        return not self.ray and (self.jobs or 1) == 1
+
+    def recordings(
+        self, paths: list[Path], channel: int | str | None, on_progress: Progress | None = None
+    ) -> Iterator[Channels | str]:
+        """For each, its channels' transcripts or what is wrong with it. `channel` may be `each`.
+
+        Only work in this process tells `on_progress` how far it is within a recording.
+        """
+        is_here = self._is_one_process
+        work = functools.partial(self._recordings, channel, on_progress if is_here else None)
+        # A unit must have enough batches for all of a process's cores.
+        units = _units_of_files(paths, self.recognizer.cores if is_here else 1)
+        return itertools.chain.from_iterable(self._map(work, units))
 
     def corpus(
         self, corpus: Corpus, journal: Journal
@@ -113,12 +133,27 @@ class Transcriber:
     def _map(self, work: Any, units: Any, *shared: Corpus) -> Iterator[Any]:
         jobs, places = self.jobs or (None if self.ray else 1), filter(None, [self.model, *shared])
         # A fork would inherit PyTorch's threads in whatever state they are.
-        return map_in_order(work, units, jobs, self.ray, shared=list(places), start_method="spawn")
+        return map_in_order(
+            work,
+            units,
+            jobs,
+            self.ray,
+            shared=list(places),
+            start_method="spawn",
+            on_gpus=self.recognizer.device.startswith("cuda"),
+        )
 
-    def _recordings(self, channel: int | str | None, paths: list[Path]) -> list[Channels | str]:
+    def _recordings(
+        self, channel: int | str | None, on_progress: Progress | None, paths: list[Path]
+    ) -> list[Channels | str]:
         found: dict[Path, Channels] = {path: [] for path in paths}
         faults: dict[Path, str] = {}
         sources: dict[Path, Any] = {}
+        sides: dict[Path, Sequence[int | None]] = {}
+
+        def advance(key: tuple[Path, int | None], seconds: float) -> None:
+            if on_progress:
+                on_progress(key[0], seconds / len(sides[key[0]]))
 
         def fail(path: Path, error: DataError) -> None:
             faults[path] = str(error) if redacted(path) in str(error) else f"{path}: {error}"
@@ -127,14 +162,15 @@ class Transcriber:
             for path in paths:
                 try:
                     sources[path] = source = stack.enter_context(_rereadable(path))
-                    for number in self._channels(source, path, channel):
+                    sides[path] = self._channels(source, path, channel)
+                    for number in sides[path]:
                         yield Recording((path, number), self._pieces(source, path, number))
                 except DataError as error:
                     fail(path, error)
 
         with contextlib.ExitStack() as stack:
             timed = self.timed or bool(self.speakers)
-            for result in self.recognizer.runner().transcribe(recordings(), timed):
+            for result in self.recognizer.runner().transcribe(recordings(), timed, advance):
                 path, number = result.key
                 if result.error:
                     fail(path, result.error)
@@ -190,11 +226,11 @@ class Transcriber:
         return journal.once(number, key_of(items, settings, places), work)
 
 
-def _units_of_files(paths: list[Path]) -> Iterator[list[Path]]:
+def _units_of_files(paths: list[Path], cores: int) -> Iterator[list[Path]]:
     unit, size = list[Path](), 0
     for path in paths:
         own = path.stat().st_size if files.is_file(path) else 0
-        if unit and (len(unit) >= _UNIT_FILES or size + own > _UNIT_BYTES):
+        if unit and (len(unit) >= cores * _UNIT_FILES or size + own > cores * _UNIT_BYTES):
             yield unit
             unit, size = [], 0
         unit.append(path)

@@ -1,6 +1,6 @@
 """Opening what users give us, and writing safely."""
 
-from harken.files.finding import is_file, locate, loosely, open_binary
+from harken.files.finding import cache_folder, is_file, locate, loosely, open_binary
 from harken.files.locks import locked
 from harken.files.outputs import Outputs, new_folder
 from harken.files.text import (

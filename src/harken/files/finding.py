@@ -60,3 +60,8 @@ def open_binary(path: Path) -> BinaryIO:
         return path.open("rb")
     except OSError as error:
         raise DataError(f"{path}: {error.strerror}. Check the path.") from None
+
+
+def cache_folder(name: str) -> Path:
+    """For what can be made again. It may not exist yet."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "harken" / name

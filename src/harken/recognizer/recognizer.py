@@ -67,6 +67,15 @@ class Recognizer:
         return self.spec.sample_rate
 
     @property
+    def device(self) -> str:
+        return str(self._backend.device)
+
+    @property
+    def cores(self) -> int:
+        """Among which it shares out its batches."""
+        return self._backend.cores
+
+    @property
     def has_word_times(self) -> bool:
         return self.spec.description.has_word_times
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -51,8 +51,16 @@ class BatchRunner:
     def __init__(self, spec: ModelSpec, backend: Backend, decoders: Sequence[Decoder]) -> None:
         self._spec, self._backend, self._decoders = spec, backend, decoders
 
-    def transcribe(self, recordings: Iterable[Recording], timed: bool) -> Iterator[Result]:
-        """In the order given. Words are sure to have times only if `timed`."""
+    def transcribe(
+        self,
+        recordings: Iterable[Recording],
+        timed: bool,
+        on_progress: Callable[[Any, float], None] | None = None,
+    ) -> Iterator[Result]:
+        """In the order given. Words are sure to have times only if `timed`.
+
+        `on_progress` takes a recording's key, and the further seconds of it that are done.
+        """
 
         def jobs() -> Iterator[Job]:
             for key, pieces, speaker in recordings:
@@ -66,11 +74,19 @@ class BatchRunner:
                     result.error = error
                     yield Job(np.empty((0, self._spec.features.size)), own, False, (result, None))
 
-        for _, run in itertools.groupby(self.decode(jobs()), lambda pair: id(pair[0][0])):
+        def decoded() -> Iterator[tuple[Any, list[Transcript]]]:
+            for (result, piece), found in self.decode(jobs()):
+                if piece:
+                    end = piece.timeline.in_recording(piece.end) if piece.timeline else piece.end
+                    if on_progress:
+                        on_progress(result.key, end - result.seconds)
+                    result.seconds = end
+                yield (result, piece), found
+
+        for _, run in itertools.groupby(decoded(), lambda pair: id(pair[0][0])):
             owners, found = zip(*run, strict=True)
             result, pieces = owners[0][0], [piece for _, piece in owners]
             if not result.error:
-                result.seconds = pieces[-1].end
                 result.transcripts = [
                     joined(stitch(zip(pieces, own, strict=True)))
                     for own in zip(*found, strict=True)

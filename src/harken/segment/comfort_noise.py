@@ -17,11 +17,13 @@ class ComfortNoise:
     def fill(self, samples: np.ndarray) -> np.ndarray:
         if not len(samples):
             return samples
-        places = np.arange(1, len(samples) + 1)
-        zeros = places - np.maximum.accumulate(np.where(samples != 0, places, -self._zeros))
-        is_silent, self._zeros = zeros >= _SHORTEST_SILENCE_SECONDS * self._rate, zeros[-1]
-        filled = samples.copy()
-        filled[is_silent] = self._noise(is_silent.sum())
+        places = np.flatnonzero(samples == 0)
+        # Each run of zeros is counted from its first place, which may lie in earlier samples.
+        firsts = np.where(np.diff(places, prepend=-1) > 1, places, -self._zeros)
+        zeros = places + 1 - np.maximum.accumulate(firsts)
+        self._zeros = int(zeros[-1]) if samples[-1] == 0 else 0
+        silent, filled = places[zeros >= _SHORTEST_SILENCE_SECONDS * self._rate], samples.copy()
+        filled[silent] = self._noise(len(silent))
         return filled
 
     def after_speech(self, pause: float) -> np.ndarray:

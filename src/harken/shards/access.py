@@ -5,9 +5,8 @@ import os
 import threading
 import time
 from collections.abc import Iterable
-from pathlib import Path
 
-from harken import settings
+from harken import files, settings
 from harken.errors import ConfigError, HarkenError, ShardError, UnreachableError, UtteranceError
 from harken.shards import storage, urls
 from harken.shards.cache import ShardCache
@@ -20,9 +19,8 @@ _failures: dict[ShardFile, tuple[float, str]] = {}
 
 
 def default_cache() -> ShardCache:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     size = settings.number_from_environment("HARKEN_CACHE_SIZE", _CACHE_BYTES)
-    return ShardCache(os.environ.get("HARKEN_CACHE") or home / "harken" / "shards", size)
+    return ShardCache(os.environ.get("HARKEN_CACHE") or files.cache_folder("shards"), size)
 
 
 def is_cached(file: ShardFile) -> bool:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from harken.models.inference import attention_kernels
 from harken.models.inference.attention_kernels import STEP
+from harken.models.layers import masks
 from harken.models.layers.attention import Distances, DotProducts
 
 _FEW_QUERIES = 8
@@ -59,21 +60,22 @@ class CpuDotProducts(DotProducts):
         dropout: float = 0,
     ) -> Tensor:
         batch, heads, count, size = query.shape
-        lengths = np.full(batch, key.shape[2]) if mask is None else mask.numpy().sum((1, 2, 3))
+        real = torch.ones(batch, key.shape[2]).bool() if mask is None else mask[:, 0, 0]
         is_stored = key.dtype == torch.bfloat16
         if is_stored and count <= _FEW_QUERIES and size % STEP == 0:
             attended = torch.empty(query.shape)
+            lengths = real.numpy().sum(1)
             memory = _bits(key.contiguous()), _bits(value.contiguous())
             attention_kernels.attend_few(
                 query.contiguous().numpy(), *memory, lengths, attended.numpy()
             )
             return attended
         attended = torch.zeros(batch, count, heads, size).transpose(1, 2)
-        for item, real in enumerate(lengths.tolist()):
-            asked = count if is_stored else real
-            own = query[item, :, :asked], key[item, :, :real], value[item, :, :real]
-            near = distances and distances._replace(query=distances.query[item, :, :real])
-            attended[item, :, :asked] = self._attend(*own, near)
+        for row, start, end in masks.spans(real, batch, key.shape[2]):
+            own = row, slice(None), slice(start, end)
+            asking = own[:1] if is_stored else own
+            near = distances and distances._replace(query=distances.query[own])
+            attended[asking] = self._attend(query[asking], key[own], value[own], near)
         return attended
 
     def _attend(

@@ -7,8 +7,9 @@ import torch
 from numpy import ndarray
 from torch import Tensor, nn
 
+from harken.models.layers import masks
 from harken.models.layers.convolution import Convolution
-from harken.simd import LANES, kernel, load, sigmoid, store
+from harken.simd import LANES, kernel, load, rough_sigmoid, store
 
 
 class CpuConvolution(nn.Module):
@@ -29,27 +30,27 @@ class CpuConvolution(nn.Module):
         return is_centred and has_whole_vectors and isinstance(module.norm, nn.BatchNorm1d)
 
     def forward(self, frames: Tensor, real: Tensor) -> tuple[Tensor]:
-        """(batch, time, width) to the same; `real` is (batch, time), false on padding."""
-        halves, mixed = self.expand(frames).contiguous().numpy(), torch.empty(frames.shape)
-        _mix(halves, real.numpy().sum(1), self.taps.numpy(), self.shift.numpy(), mixed.numpy())
+        """Padded or joined (batch, time, width) to the same; see `masks.spans`."""
+        halves, mixed = self.expand(frames).contiguous().numpy(), torch.zeros(frames.shape)
+        spans = np.array(masks.spans(real, *frames.shape[:2]))
+        _mix(halves, spans, self.taps.numpy(), self.shift.numpy(), mixed.numpy())
         return (self.out(mixed),)
 
 
 @kernel
-def _mix(halves: ndarray, lengths: ndarray, taps: ndarray, shift: ndarray, mixed: ndarray) -> None:
+def _mix(halves: ndarray, spans: ndarray, taps: ndarray, shift: ndarray, mixed: ndarray) -> None:
     """Gates (batch, time, 2 * width) in place; then (kernel, width) taps, and swish."""
-    batch, time, width = mixed.shape
+    _, time, width = mixed.shape
     reach = len(taps) // 2
-    for item in range(batch):
-        first, real = item * time, lengths[item]
+    for item, start, end in spans:
+        first, real = item * time + start, end - start
         for row in range(first, first + real):
             for at in range(2 * row * width, (2 * row + 1) * width, LANES):
-                store(halves, at, load(halves, at) * sigmoid(load(halves, at + width)))
+                store(halves, at, load(halves, at) * rough_sigmoid(load(halves, at + width)))
         for middle in range(real):
             for at in range(0, width, LANES):
                 sums = load(shift, at)
                 for near in range(max(0, middle - reach), min(real, middle + reach + 1)):
                     tap = load(taps, (near - middle + reach) * width + at)
                     sums = sums + tap * load(halves, (first + near) * 2 * width + at)
-                store(mixed, (first + middle) * width + at, sums * sigmoid(sums))
-        mixed[item, real:] = np.float32(0)
+                store(mixed, (first + middle) * width + at, sums * rough_sigmoid(sums))

@@ -12,6 +12,7 @@ import numpy as np
 from numpy import ndarray
 
 from harken.simd import (
+    HADAMARD_SIZE,
     LANES,
     aligned_zeros,
     hadamard,
@@ -20,12 +21,12 @@ from harken.simd import (
     largest,
     load,
     maximum,
-    sigmoid,
+    rough_sigmoid,
     splat,
     store,
 )
 
-BLOCK = 128
+BLOCK = HADAMARD_SIZE
 # Or a row without negative values would gather in its first channel. Stored weights depend on them.
 _SIGNS = np.array([1 if pow(at + 1, 65, 131) == 1 else -1 for at in range(BLOCK)], np.float32)
 
@@ -35,18 +36,7 @@ def _quantise_row(row: ndarray, levels: int, zero: int, codes: ndarray, start: i
     """Turns `row` in place, writes it from `start` on, and returns its scale."""
     peak = splat(1e-30)
     for block in range(0, len(row), BLOCK):
-        for at in range(0, BLOCK, LANES):
-            store(row, block + at, hadamard(load(row, block + at) * load(_SIGNS, at)))
-        for stage in range(7):
-            distance = 1 << stage
-            for at in range(0, BLOCK, LANES):
-                if distance >= LANES and not at & distance:
-                    first, second = load(row, block + at), load(row, block + at + distance)
-                    store(row, block + at, first + second)
-                    store(row, block + at + distance, first - second)
-        for at in range(0, BLOCK, LANES):
-            values = load(row, block + at)
-            peak = maximum(peak, maximum(values, splat(0) - values))
+        peak = maximum(hadamard(row, block, _SIGNS), peak)
     factor = levels / largest(peak)
     for at in range(0, len(row), LANES):
         store(codes, start + at, load(row, at) * splat(factor) + splat(zero))
@@ -102,5 +92,5 @@ def activate_and_quantise(
         scale, start = splat(row_scales[number]), number * width
         for at in range(0, width, LANES):
             x = load(sums, start + at) * scale * load(column_scales, at) + load(bias, at)
-            store(row, at, x * sigmoid(x * (splat(gate[0]) + splat(gate[1]) * x * x)))
+            store(row, at, x * rough_sigmoid(x * (splat(gate[0]) + splat(gate[1]) * x * x)))
         row_scales[number] = _quantise_row(row, levels, zero, codes, start)

@@ -64,14 +64,15 @@ class Int8Linear(nn.Module):
     def __init__(self, layer: nn.Linear, is_stepped: bool) -> None:
         super().__init__()
         weight = layer.weight.detach()
-        self.codes = nn.Buffer(weight.new_empty(weight.shape, dtype=torch.int8))
+        self.codes = nn.Buffer(weight.new_empty(weight.shape[::-1], dtype=torch.int8))
         self.scales = nn.Buffer(weight.new_empty(len(weight)))
         self.bias = nn.Buffer(
             weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.data
         )
         if not weight.is_meta:
-            arrays = weight.contiguous().numpy(), 127, 0, self.codes.numpy(), self.scales.numpy()
-            int8_kernels.quantise(*arrays)
+            codes = np.empty(weight.shape, np.int8)
+            int8_kernels.quantise(weight.contiguous().numpy(), 127, 0, codes, self.scales.numpy())
+            self.codes.copy_(torch.from_numpy(codes).T)  # input by input, as products read best
         self._is_packed = hardware.has_onednn() and (is_stepped or not hardware.reads_plain_bytes())
         self._levels = 63 if self._is_packed and not hardware.adds_bytes_exactly() else 127
         self._zero = self._levels + 1 if self._is_packed else 0
@@ -83,11 +84,11 @@ class Int8Linear(nn.Module):
     @functools.cached_property
     def weight(self) -> Tensor:
         """For a layer of `transformers` that multiplies by itself."""
-        return (self(torch.eye(self.codes.shape[1])) - self.bias).T.contiguous()
+        return (self(torch.eye(len(self.codes))) - self.bias).T.contiguous()
 
     @functools.cached_property
     def _packed(self) -> hardware.Packed:
-        return hardware.pack(self.codes)
+        return hardware.pack(self.codes.T.contiguous())
 
     @functools.cached_property
     def _columns(self) -> tuple[np.ndarray, np.ndarray]:
@@ -112,10 +113,10 @@ class Int8Linear(nn.Module):
 
     def _empty_codes(self, rows: int) -> np.ndarray:
         kind = torch.uint8 if self._is_packed else torch.int8
-        return torch.empty(rows, self.codes.shape[1], dtype=kind).numpy()
+        return torch.empty(rows, len(self.codes), dtype=kind).numpy()
 
     def _quantised(self, inputs: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        values = inputs.detach().contiguous().numpy().reshape(-1, self.codes.shape[1])
+        values = inputs.detach().contiguous().numpy().reshape(-1, len(self.codes))
         codes, scales = self._empty_codes(len(values)), np.empty(len(values), np.float32)
         int8_kernels.quantise(values, self._levels, self._zero, codes, scales)
         return codes, scales
@@ -125,7 +126,7 @@ class Int8Linear(nn.Module):
             return hardware.packed_product(
                 torch.from_numpy(codes), self._zero, self._packed
             ).numpy()
-        return torch._int_mm(torch.from_numpy(codes), self.codes.T).numpy()
+        return torch._int_mm(torch.from_numpy(codes), self.codes).numpy()
 
     def _restored(self, sums: np.ndarray, scales: np.ndarray, inputs: Tensor) -> Tensor:
         values = sums.view(np.float32)

@@ -13,8 +13,12 @@ class SteppedLstm(nn.Module):
         super().__init__()
         self._width, self.layers = lstm.hidden_size, nn.ModuleList()
         for from_input, from_state, *biases in lstm.all_weights:
-            weight = torch.cat([from_input, from_state], 1)
-            self.layers.append(linear_of(weight, biases[0] + biases[1]))
+            if from_input.is_meta:  # arithmetic on it would import PyTorch's compiler
+                weight = from_input.new_empty(len(from_input), lstm.input_size + self._width)
+                self.layers.append(linear_of(weight, biases[0]))
+            else:
+                weight = torch.cat([from_input, from_state], 1)
+                self.layers.append(linear_of(weight, biases[0] + biases[1]))
 
     def forward(
         self, inputs: Tensor, state: tuple[Tensor, Tensor] | None

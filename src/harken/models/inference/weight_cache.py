@@ -24,16 +24,11 @@ _LAYOUT = 1  # raise it when a conversion changes
 Weights = dict[str, Tensor]
 
 
-def cache_folder() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return home / "harken" / "weights"
-
-
 def cached(spec: ModelSpec, kind: str, expected: Weights, make: Callable[[], Weights]) -> Weights:
     """Those of this `kind`, with the shapes of `expected`. Only one process will `make` them."""
     source = spec.weights_file.absolute()
     name = xxhash.xxh3_64_hexdigest(os.fsencode(source))
-    path = cache_folder() / f"{name}-{kind}.safetensors"
+    path = files.cache_folder("weights") / f"{name}-{kind}.safetensors"
     notes = {"source": json.dumps(str(source)), "origin": _origin(spec, source)}
     if weights := _read(path, notes, expected):
         return weights

@@ -1,5 +1,7 @@
 """Which frames may see which. True means allowed."""
 
+import itertools
+
 import torch
 from torch import Tensor
 
@@ -38,3 +40,14 @@ def draw_chunks(time: int, limit_left: bool) -> tuple[int | None, int | None]:
     if chunk > LONGEST_TRAINING_CHUNK:
         return None, None
     return chunk, int(torch.randint((time - 1) // chunk + 1, ())) if limit_left else None
+
+
+def spans(real: Tensor, batch: int, time: int) -> list[tuple[int, int, int]]:
+    """The row, start and end of each utterance of a (utterances, longest) mask, in (batch, time).
+
+    Several utterances in one row are joined end to end, without their padding.
+    """
+    lengths = real.sum(1).tolist()
+    if batch == len(lengths):
+        return [(row, 0, min(length, time)) for row, length in enumerate(lengths)]
+    return [(0, *pair) for pair in itertools.pairwise(itertools.accumulate(lengths, initial=0))]

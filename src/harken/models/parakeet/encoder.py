@@ -35,6 +35,7 @@ class FastConformer(nn.Module):
     def __init__(self, config: FastConformerConfig, bins: int) -> None:
         super().__init__()
         self.config = config
+        self.joins_utterances = False  # so that padding costs nothing, if its layers can take that
         self.subsampling = SeparableSubsampling(config, bins)
         self.dropout = Dropout(config.dropout)
         self.blocks = nn.ModuleList(
@@ -55,6 +56,7 @@ class FastConformer(nn.Module):
     def through(self, blocks: Iterable[nn.Module], frames: Tensor, lengths: Tensor) -> Tensor:
         """(batch, time, width) to the same."""
         real = masks.real_frames(lengths, frames.shape[1])
+        hidden = frames[real][None] if self.joins_utterances else frames
         for block in blocks:
-            frames = block(frames, real, real[:, None, None], None)[0]
-        return frames
+            hidden = block(hidden, real, real[:, None, None], None)[0]
+        return frames.index_put((real,), hidden[0]) if self.joins_utterances else hidden

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from harken.models import part_names, parts
 from harken.models.ctc_network import CtcNetwork
 from harken.models.folder import ModelSpec
+from harken.models.inference.convolution import CpuConvolution
 from harken.models.layers.transducer import NetworkJoiner, Predictor
 from harken.models.parakeet.cpu_subsampling import CpuSubsampling
 from harken.models.parakeet.description import ParakeetDescription
@@ -31,6 +32,8 @@ class ParakeetNetwork(CtcNetwork):
 
     def prepare_to_decode(self, fuses: bool) -> None:
         sizes = self.config.encoder
+        convolution = cast(Any, self.encoder.blocks[0]).convolution
+        self.encoder.joins_utterances = fuses and CpuConvolution.fits(convolution)
         if fuses and sizes.halvings > 1 and sizes.channels % 16 == 0:
             self.encoder.subsampling = CpuSubsampling(self.encoder.subsampling)
 

@@ -29,7 +29,7 @@ from harken.search.interfaces import Candidates
 
 class WhisperNetwork(Network):
     is_all_weights: ClassVar[bool] = True
-    frames_at_once: ClassVar[float] = 3000
+    frames_at_once: ClassVar[float] = 1  # its convolutions round otherwise in a batch
     batch_seconds = 240
 
     def __init__(self, spec: ModelSpec) -> None:

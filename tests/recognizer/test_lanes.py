@@ -1,0 +1,111 @@
+"""Batches side by side, a shortage of memory, and the progress bar."""
+
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import harken
+from harken import cores
+from harken.cli.output import describe_pace
+from harken.recognizer.lanes import in_lanes
+from harken.recognizer.runner import Recording
+from tests.importers.hub_models import write_whisper
+from tests.tones import say
+
+pytestmark = pytest.mark.usefixtures("hears_tones")
+
+LONG = np.concatenate([say(text, 16000) for text in ("do re", "re mi fa do", "fa", "mi do") * 4])
+
+
+@pytest.fixture(scope="module")
+def whisper(tmp_path_factory):
+    return write_whisper(tmp_path_factory.mktemp("whisper"))
+
+
+def test_lanes_overlap_and_keep_the_order_of_results_and_turns():
+    delays, turns, shares = np.random.default_rng(0).uniform(0, 0.004, 30), [], []
+    meeting = threading.Barrier(3, timeout=20)
+
+    def work(number, turn):
+        meeting.wait()
+        time.sleep(delays[number])
+        if number % 4:
+            with turn.taken():
+                turns.append(number)
+        return number
+
+    assert list(in_lanes(work, range(30), 3, shares.append)) == list(range(30))
+    assert turns == [each for each in range(30) if each % 4] and shares == [1, 1, 1, 3]
+
+
+def test_a_fault_in_one_lane_blocks_no_other():
+    def work(number, turn):
+        share = 1 / number
+        with turn.taken():
+            return share
+
+    with pytest.raises(ZeroDivisionError):
+        list(in_lanes(work, range(9), 2, lambda _: None))
+    for thread in threading.enumerate():
+        if thread.name.startswith("decode"):
+            thread.join(20)
+            assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("previous_text", [False, True])
+def test_lanes_change_no_word(whisper, previous_text, monkeypatch):
+    options = harken.DecodeOptions(previous_text=previous_text, guards=False)
+    recognizer = harken.load(whisper, "cpu", options)
+    recognizer._backend.batch_seconds = 4
+    alone = recognizer.transcribe(LONG, 16000)
+    monkeypatch.setattr(recognizer._backend, "use_cores", lambda _: None)
+    recognizer._backend.cores = 3
+    assert recognizer.transcribe(LONG, 16000) == alone and len(alone.words) > 3
+
+
+def test_a_batch_is_halved_when_memory_runs_out(whisper, monkeypatch):
+    recognizer, sizes = harken.load(whisper, "cpu", harken.DecodeOptions(guards=False)), []
+    expected, encode, room = recognizer.transcribe(LONG, 16000).text, recognizer._backend.encode, 2
+
+    def short_of_memory(features, options):
+        sizes.append(len(features))
+        if len(features) > room:
+            raise RuntimeError("CUDA out of memory.")
+        return encode(features, options)
+
+    monkeypatch.setattr(recognizer._backend, "encode", short_of_memory)
+    assert recognizer.transcribe(LONG, 16000).text == expected and sizes[0] > 4
+    sizes.clear()
+    assert recognizer.transcribe(LONG, 16000).text == expected and max(sizes) <= 2
+    room = 0
+    with pytest.raises(harken.HarkenError, match="too little memory"):
+        recognizer.transcribe(LONG, 16000)
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu.max": "max 100000\n"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(files, expected, tmp_path, monkeypatch):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(cores, "_CGROUP", tmp_path)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
+    assert cores.usable_cores() == expected
+
+
+def test_progress_adds_up_to_the_recording(whisper):
+    recognizer, steps = harken.load(whisper, "cpu", harken.DecodeOptions(guards=False)), []
+    recordings = [Recording("a", recognizer.pieces([LONG], 16000))]
+    list(recognizer.runner().transcribe(recordings, False, lambda _, more: steps.append(more)))
+    assert len(steps) > 5 and min(steps) >= 0 and sum(steps) == pytest.approx(len(LONG) / 16000)
+    assert describe_pace(600, 3600, 20) == "0:10:00 of 1:00:00, 30.0 times real time, 0:01:40 left"
+    assert describe_pace(0, None, 0) == "0:00:00 of audio"
