@@ -23,7 +23,8 @@ def harken_at(precision: str, model: str) -> Transcribe:
     recognizer = harken.load(model, "cpu", precision=precision)
 
     def transcribe(clips: Sequence[np.ndarray]) -> list[str]:
-        recordings = (Recording(None, recognizer.pieces([clip], RATE)) for clip in clips)
+        blocks = (np.array_split(clip, 1 + len(clip) // 2**18) for clip in clips)  # as of a file
+        recordings = (Recording(None, recognizer.pieces(own, RATE)) for own in blocks)
         return [own.transcripts[0].text for own in recognizer.runner().transcribe(recordings, True)]
 
     return transcribe
@@ -92,7 +93,7 @@ def main(name: str, model: str, folder: str, arrays: str) -> None:
     cpu, clock = time.process_time() - cpu, time.perf_counter() - clock
     # ru_maxrss would include the parent's, from before this program took its place.
     status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-    peak = int(status["VmHWM"].split()[0]) * 1024
+    peak = int(status["VmHWM"].split()[0]) * 1024 - sum(clip.nbytes for clip in clips)
     print(json.dumps({"texts": texts, "cpu": cpu, "clock": clock, "peak": peak}))
 
 

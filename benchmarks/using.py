@@ -64,12 +64,12 @@ def main(run: str, name: str, scratch: Path) -> None:
     print(f"\n- An utterance is handed over {np.median(waits):.2f} s after its last token")
 
     random, same = np.random.default_rng(0), 0
-    for clip, offline in zip(clips, chunked.hypotheses, strict=True):
+    for clip in clips:
         stream = live.stream(RATE)
         for piece in np.split(clip, np.sort(random.integers(0, len(clip), 10))):
             stream.accept(piece)
-        same += stream.finish().text == offline
-    print(f"- Streamed in random pieces, {same} of {len(clips)} have the words of `test`")
+        same += stream.finish().text == live.transcribe(clip, RATE).text
+    print(f"- Streamed in random pieces, {same} of {len(clips)} have the words of `transcribe`")
 
     ends = np.cumsum([len(clip) for clip in clips]) / RATE
     owners = np.repeat(np.arange(len(clips)), [len(each.text.split()) for each in utterances])

@@ -10,7 +10,7 @@ from harken import tasks
 from harken.errors import HarkenError
 from tests.models.untrained import write_untrained
 from tests.recognizer.test_stream import MODELS, assert_same, streamed
-from tests.tones import say
+from tests.tones import read_manifest, say
 
 CLIPS = [say(text) for text in ("do", "re mi fa do re", "fa fa mi")]
 OTHERS = {
@@ -66,6 +66,14 @@ def test_an_int8_folder_works_without_pytorch(trained_run, tones, harken_cli, tm
     for command in (["align", "--out", tmp_path / "aligned"], ["test", "--json"]):
         said = subprocess.check_output([sys.executable, "-c", code, *command, folder, tones.test])
     assert json.loads(said)["wer"] < 3
+    recognizer, records = harken.load(folder), read_manifest(tones.test)[:5]
+    features = [recognizer.features(tones.test.parent / own["audio_filepath"]) for own in records]
+    alone = [recognizer.transcribe_features([each], timed=True)[0] for each in features]
+    assert recognizer.transcribe_features(features, timed=True) == alone
+    assert (
+        "own precision"
+        in harken_cli("test", folder, tones.test, "--precision", "int8", status=1).err
+    )
     data = (folder / "encoder.onnx").read_bytes()
     assert b"MatMulInteger" in data and b"site-packages" not in data
     assert "exists already" in harken_cli("export", trained_run, folder, status=1).err
