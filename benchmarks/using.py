@@ -53,7 +53,7 @@ def main(run: str, name: str, scratch: Path) -> None:
     show("One by one", (plain := evaluation.evaluate(recognizer, corpus)).score.wer)
     show("Joined", text.score([reference], [recognizer.transcribe(whole, RATE).text]).wer)
     live = harken.load(run, options=STREAMING)
-    show("One by one, in chunks", (chunked := evaluation.evaluate(live, corpus)).score.wer)
+    show("One by one, in chunks", evaluation.evaluate(live, corpus).score.wer)
     said, waits = stream_through(live, whole)
     show("Joined, as a stream with endpointing", text.score([reference], [said]).wer)
     for title, int8 in (("ONNX", False), ("ONNX, int8", True)):

@@ -78,6 +78,7 @@ def test_a_worker_is_killed_and_the_bytes_are_those_of_the_local_pool(
     assert not list((tmp_path / "far").glob(".*partial"))
 
 
+@pytest.mark.full
 def test_features_and_transcripts_are_those_of_the_local_pool(
     cluster, trained_run, harken_cli, tmp_path
 ):
@@ -118,6 +119,7 @@ def test_no_cluster_and_no_extra_are_named(tones, harken_cli, tmp_path, monkeypa
         assert "pip install '.[ray]'" in harken_cli(*command, status=1).err
 
 
+@pytest.mark.full
 def test_work_for_gpus_gets_one_and_keeps_its_process(cluster):
     code = f"""if True:
         import os, ray

@@ -15,6 +15,7 @@ import transformers
 
 import harken
 from harken.errors import ConfigError, DataError
+from harken.models import part_names
 from harken.models.network import pad_features
 from harken.models.opening import fetched
 from harken.models.parakeet import description
@@ -111,7 +112,7 @@ def test_its_own_transcript_aligns_best(folder):
 def test_an_import_and_an_export_in_several_files_say_the_same(
     folder, harken_cli, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(description, "_WEIGHTS_IN_A_FILE", 1)
+    monkeypatch.setattr(part_names, "_WEIGHTS_IN_A_FILE", 1)
     harken_cli("import", folder, tmp_path / "model")
     harken_cli("export", tmp_path / "model", tmp_path / "onnx")
     assert (tmp_path / "onnx/encoder_2.onnx").exists()

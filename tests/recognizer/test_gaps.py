@@ -39,7 +39,7 @@ def recognizer(tmp_path_factory):
     [(True, -0.1, "1 2 3 4 5 6 7 8 9"), (False, -0.1, "1 2 9"), (True, -2, "1 2 9")],
 )
 def test_skipped_speech_is_decoded_again(guards, log_prob, expected, recognizer, monkeypatch):
-    def read(self, jobs, decoders):
+    def read(self, jobs, decoders, turn):
         return [[heard(job.features, 3, log_prob) for job in jobs]]
 
     monkeypatch.setattr(BatchRunner, "_read", read)

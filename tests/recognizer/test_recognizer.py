@@ -65,7 +65,7 @@ def test_a_model_folder_stands_alone(trained_run, tmp_path):
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("config.yaml", b"format: 1", b"format: 2", "version is 2"),
+        ("config.yaml", b"format: 1", b"format: 3", "version is 3"),
         ("config.yaml", b"family: u2", b"family: os:getcwd", "asks to import"),
         ("config.yaml", b"blocks: 1", b"blocks: 2", r"blocks\.1.* is absent"),
         ("tokenizer.json", b'"do",', b"", r"ctc\.weight is \[7, 32\].*\[6, 32\]"),

@@ -175,6 +175,7 @@ def kill(node):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it finds the workers in /proc")
+@pytest.mark.full
 def test_a_run_on_two_nodes_survives_the_loss_of_one(tones, tmp_path):
     run, port, log = tmp_path / "run", free_port(), tmp_path / "log"
     settings = "train.epochs=8", "train.checkpoint_every=3", "train.log_every=1"

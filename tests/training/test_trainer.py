@@ -81,8 +81,9 @@ def test_a_run_stopped_by_a_signal_resumes_to_the_same_weights(tones, unbroken, 
     assert (weights(tmp_path), metrics(tmp_path)) == (weights(unbroken), metrics(unbroken))
 
 
-@pytest.mark.parametrize("kills", [2, pytest.param(10, marks=pytest.mark.full)])
-def test_kills_at_random_moments_and_other_workers_change_no_bit(tones, tmp_path, kills):
+@pytest.mark.full
+def test_kills_at_random_moments_and_other_workers_change_no_bit(tones, tmp_path):
+    kills = 10
     settings = [
         "train.epochs=8",
         "train.checkpoint_every=3",

@@ -75,9 +75,9 @@ def _mixed(samples: np.ndarray) -> np.ndarray:
     """The mean of (frames, channels), after turning over any that is opposed in phase."""
     floats = samples.astype(np.float32, copy=False)
     varying = floats - floats.mean(axis=0) if len(floats) else floats
-    products = (varying.T @ varying).astype(np.float64)
-    energy, loudest = products.diagonal(), products.diagonal().argmax()
-    is_opposed = products[loudest] < _OPPOSED * np.sqrt(energy * energy[loudest])
+    energy = np.einsum("tc,tc->c", varying, varying).astype(np.float64)
+    loudest = energy.argmax()
+    is_opposed = varying[:, loudest] @ varying < _OPPOSED * np.sqrt(energy * energy[loudest])
     if is_opposed.any():
         # The first channel keeps its sign, whichever is the loudest in a block.
         floats = floats * np.where(is_opposed == is_opposed[0], 1, -1).astype(np.float32)

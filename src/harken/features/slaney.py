@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 # The scale is linear up to 1 kHz, which is 15 mels, and then takes 27 mels for each factor of 6.4.
 _KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000, 15, np.log(6.4) / 27
+_BINS_AT_ONCE = 8
 
 
 def _to_mels(hertz: float) -> float:
@@ -34,5 +35,11 @@ def mel_energies(
     frames = sliding_window_view(samples, len(window))[::hop] * window.astype(np.float32)
     spectra = np.fft.rfft(frames)
     power = (spectra.real**2 + spectra.imag**2).astype(np.float32, copy=False)
-    # BLAS would wake threads that then compete with the network's.
-    return np.einsum("tf,fb->tb", power, _filters(rate, len(window), bins))
+    filters, energies = _filters(rate, len(window), bins), np.empty((bins, len(power)), np.float32)
+    by_frequency = np.ascontiguousarray(power.T)
+    # BLAS would wake threads that then compete with the network's. Few weights are not 0.
+    for first in range(0, bins, _BINS_AT_ONCE):
+        own = slice(first, first + _BINS_AT_ONCE)
+        used = np.flatnonzero(filters[:, own].any(1))
+        np.einsum("fb,ft->bt", filters[used, own], by_frequency[used], out=energies[own])
+    return np.ascontiguousarray(energies.T)

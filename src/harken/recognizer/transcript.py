@@ -77,7 +77,7 @@ class Transcript:
     turns: tuple[Turn, ...] | None = None
     word_speakers: tuple[str, ...] | None = None
     language: str | None = None
-    segment_scores: tuple[SegmentScores, ...] = field(default=(), repr=False)
+    segment_scores: tuple[SegmentScores, ...] = field(default=(), repr=False, compare=False)
     duration: float | None = field(default=None, compare=False, repr=False)
 
     def as_dict(self) -> dict[str, Any]:

@@ -18,6 +18,9 @@ from harken.models.inference.linear import BFloat16Linear, Int8Linear, two_layer
 from harken.models.inference.recurrent import SteppedLstm
 from harken.models.layers import masks
 from harken.models.layers.attention import Distances, DotProducts
+from harken.models.parakeet.cpu_subsampling import CpuSubsampling
+from harken.models.parakeet.description import FastConformerConfig
+from harken.models.parakeet.encoder import SeparableSubsampling
 from harken.search.pruning import log_totals
 
 needs_onednn = pytest.mark.skipif(not hardware.has_onednn(), reason="needs an x86 processor")
@@ -133,3 +136,15 @@ def test_log_totals_are_scipys(size):
     logits = np.random.default_rng(size).normal(0, 30, (2, 3, size))
     logits[..., 1::3] = -np.inf
     np.testing.assert_allclose(log_totals(logits), scipy.special.logsumexp(logits, -1), atol=1e-4)
+
+
+@pytest.mark.parametrize(("bins", "halvings"), [(32, 3), (21, 2), (13, 4)])
+def test_the_fused_subsampling_is_the_plain_one(bins, halvings):
+    config = FastConformerConfig(width=8, channels=16, halvings=halvings)
+    plain, lengths = SeparableSubsampling(config, bins), torch.tensor([40, 37, 18, 3, 1])
+    features = torch.randn(5, 40, bins)
+    expected, counts = plain(features, lengths)
+    found, own_counts = CpuSubsampling(plain)(features, lengths)
+    real = masks.real_frames(counts, expected.shape[1])
+    assert torch.equal(own_counts, counts)
+    torch.testing.assert_close(found[real], expected[real])

@@ -8,7 +8,7 @@ from numpy import ndarray
 from torch import Tensor, nn
 
 from harken.models.inference.linear import linear_of
-from harken.simd import LANES, kernel, load, maximum, splat, store
+from harken.simd import LANES, aligned_zeros, inline, kernel, load, maximum, splat, store
 
 
 class CpuSubsampling(nn.Module):
@@ -49,37 +49,46 @@ def _taps_and_bias(layer: Any) -> Tensor:
     return torch.cat([layer.weight.flatten(1).T, layer.bias[None]]).contiguous()
 
 
+@inline
+def _depthwise_row(source: ndarray, rows: int, taps: ndarray, time: int, halved: ndarray) -> None:
+    """A ReLU and a convolution, for one `time` of `halved`. Both are (time, bins, channels).
+
+    `source` holds the last of an image's `rows` round and round, if it is shorter.
+    """
+    (held, source_bins, channels), bins = source.shape, halved.shape[1]
+    for bin in range(bins):
+        start = (time * bins + bin) * channels
+        for at in range(0, channels, LANES):
+            store(halved, start + at, load(taps, 9 * channels + at))
+        for tap in range(9):
+            row, column = 2 * time + tap // 3 - 1, 2 * bin + tap % 3 - 1
+            if 0 <= row < rows and 0 <= column < source_bins:
+                first = (row % held * source_bins + column) * channels
+                for at in range(0, channels, LANES):
+                    value = maximum(load(source, first + at), splat(0))
+                    value = value * load(taps, tap * channels + at)
+                    store(halved, start + at, load(halved, start + at) + value)
+
+
 @kernel
 def _halve_twice(padded: ndarray, first: ndarray, second: ndarray, image: ndarray) -> None:
     """The first convolution of (1 + time + 2, 1 + bins + 2), its ReLU, and a depthwise one."""
-    times, bins, channels = image.shape
-    inner_times, inner_bins = (padded.shape[0] - 2) // 2, (padded.shape[1] - 2) // 2
-    for time in range(times):
-        for bin in range(bins):
-            for at in range(0, channels, LANES):
-                sums = load(second, 9 * channels + at)
-                for outer in range(9):
-                    row, column = 2 * time + outer // 3 - 1, 2 * bin + outer % 3 - 1
-                    if 0 <= row < inner_times and 0 <= column < inner_bins:
-                        inner = load(first, 9 * channels + at)
-                        for tap in range(9):
-                            place = np.uint64(2 * row + tap // 3), np.uint64(2 * column + tap % 3)
-                            inner = inner + splat(padded[place]) * load(first, tap * channels + at)
-                        sums = sums + maximum(inner, splat(0)) * load(second, outer * channels + at)
-                store(image, (time * bins + bin) * channels + at, sums)
+    rows, bins, channels = (padded.shape[0] - 2) // 2, (padded.shape[1] - 2) // 2, image.shape[2]
+    latest = aligned_zeros(3 * bins * channels).reshape(3, bins, channels)
+    for time in range(len(image)):
+        for row in range(2 * time, min(2 * time + 2, rows)):
+            for column in range(bins):
+                start = (row % 3 * bins + column) * channels
+                for at in range(0, channels, LANES):
+                    sums = load(first, 9 * channels + at)
+                    for tap in range(9):
+                        place = np.uint64(2 * row + tap // 3), np.uint64(2 * column + tap % 3)
+                        sums = sums + splat(padded[place]) * load(first, tap * channels + at)
+                    store(latest, start + at, sums)
+        _depthwise_row(latest, rows, second, time, image)
 
 
 @kernel
 def _halve(image: ndarray, taps: ndarray, halved: ndarray) -> None:
-    """A ReLU and a depthwise convolution, of (time, bins, channels)."""
-    times, bins, channels = halved.shape
-    for time in range(times):
-        for bin in range(bins):
-            for at in range(0, channels, LANES):
-                sums = load(taps, 9 * channels + at)
-                for tap in range(9):
-                    row, column = 2 * time + tap // 3 - 1, 2 * bin + tap % 3 - 1
-                    if 0 <= row < image.shape[0] and 0 <= column < image.shape[1]:
-                        value = load(image, (row * image.shape[1] + column) * channels + at)
-                        sums = sums + maximum(value, splat(0)) * load(taps, tap * channels + at)
-                store(halved, (time * bins + bin) * channels + at, sums)
+    for time in range(len(halved)):
+        _depthwise_row(image, len(image), taps, time, halved)
