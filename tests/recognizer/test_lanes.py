@@ -2,6 +2,7 @@
 
 import threading
 import time
+from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ import pytest
 import harken
 from harken import cores
 from harken.cli.output import describe_pace
+from harken.models.whisper.search import _Reader
 from harken.recognizer.lanes import in_lanes
 from harken.recognizer.runner import Recording
+from harken.stopping import stop_if_asked
 from tests.importers.hub_models import write_whisper
 from tests.tones import say
 
@@ -63,6 +66,40 @@ def test_lanes_change_no_word(whisper, previous_text, monkeypatch):
     monkeypatch.setattr(recognizer._backend, "use_cores", lambda _: None)
     recognizer._backend.cores = 3
     assert recognizer.transcribe(LONG, 16000) == alone and len(alone.words) > 3
+
+
+def test_work_that_nobody_waits_for_stops():
+    has_begun, has_stopped = threading.Event(), threading.Event()
+
+    def work(number, _):
+        if not number:
+            return has_begun.wait(20)
+        has_begun.set()
+        with pytest.raises(CancelledError):
+            for _ in range(2000):
+                stop_if_asked()
+                time.sleep(0.01)
+        return has_stopped.set()
+
+    results = in_lanes(work, range(2), 2, lambda _: None)
+    next(results)
+    results.close()
+    assert has_stopped.wait(20)
+
+
+def test_a_batch_that_is_read_again_is_not_its_own_previous_text(whisper, monkeypatch):
+    recognizer = harken.load(whisper, "cpu", harken.DecodeOptions(previous_text=True, guards=False))
+    expected, read, calls = recognizer.transcribe(LONG, 16000).text, _Reader.read, []
+
+    def failing_once(self, pieces):
+        calls.append(pieces)
+        if len(calls) == 2:
+            raise MemoryError
+        return read(self, pieces)
+
+    monkeypatch.setattr(_Reader, "read", failing_once)
+    assert recognizer.transcribe(LONG, 16000).text == expected
+    assert calls[2][0].before_text == calls[0][0].before_text
 
 
 def test_a_batch_is_halved_when_memory_runs_out(whisper, monkeypatch):

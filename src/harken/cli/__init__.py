@@ -73,12 +73,17 @@ def _options(
         os.environ[files.ENCODING_VARIABLE] = encoding  # so that workers know it too
 
 
+def _leave_garbage() -> None:
+    if not {"triton", "onnx"} & sys.modules.keys():  # they would report it as leaks
+        gc.freeze()
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when done, 1 if the input or the machine is at fault, 2 for a wrong call."""
     if arguments is None:
         # Searching the libraries' objects for garbage would take a second, at import and at exit.
         gc.set_threshold(2000, 10, 100)
-        atexit.register(gc.freeze)
+        atexit.register(_leave_garbage)
     log = logging.getLogger("harken")
     log.handlers, log.propagate = [LogHandler()], False
     log.setLevel(logging.INFO)

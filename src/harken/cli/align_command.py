@@ -7,6 +7,7 @@ from typer import Option
 
 import harken
 from harken.cli import flags
+from harken.cli.decoding_flags import Precision
 from harken.cli.output import note, progress, result
 
 _SHOWN = 10
@@ -19,6 +20,7 @@ def align(
     format: Annotated[
         Literal["ctm", "textgrid", "json"], Option(help="Of the words' and the tokens' times.")
     ] = "ctm",
+    precision: Precision = None,
     device: flags.Device = None,
     max_skipped: flags.MaxSkipped = None,
     allow_commands: flags.AllowCommands = False,
@@ -29,7 +31,7 @@ def align(
     """
     from harken.evaluation import align_corpus
 
-    recognizer = harken.load(model, device, allow_commands=allow_commands)
+    recognizer = harken.load(model, device, precision=precision, allow_commands=allow_commands)
     limits = flags.given(max_skipped=max_skipped, allow_commands=allow_commands)
     with progress("Aligning") as advance:
         scores, tally = align_corpus(

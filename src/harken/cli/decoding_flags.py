@@ -10,6 +10,13 @@ from typer import Option
 
 import harken
 
+Precision = Annotated[
+    str | None,
+    Option(
+        metavar="auto|float32|bfloat16|int8",
+        help="Of the network. [default: auto, the quickest that costs no accuracy here]",
+    ),
+]
 _FLAGS = {
     "method": Annotated[
         str | None,
@@ -57,13 +64,7 @@ _FLAGS = {
             help="Whisper reads the text before each piece. [default: no-previous-text]",
         ),
     ],
-    "precision": Annotated[
-        str | None,
-        Option(
-            metavar="auto|float32|bfloat16|int8",
-            help="Of the network. [default: auto, the quickest that costs no accuracy here]",
-        ),
-    ],
+    "precision": Precision,
     "vad": Annotated[
         bool | None,
         Option("--vad/--no-vad", help="Decode only where there is speech. [default: vad]"),

@@ -256,9 +256,10 @@ def _units_of_items(
 
 @functools.lru_cache(1)
 def _load(owner: Transcriber) -> Recognizer:
+    is_given_a_gpu = owner.ray and (owner.device or "").startswith("cuda")  # and sees no other
     recognizer = load(
         owner.model,
-        owner.device,
+        "cuda" if is_given_a_gpu else owner.device,
         owner.options,
         allow_commands=owner.allow_commands,
         speaker_model=owner.speaker_model,

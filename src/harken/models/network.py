@@ -20,6 +20,7 @@ from harken.models.parts import Part
 from harken.models.registry import dynamic_import
 from harken.search import DecodeOptions
 from harken.search.interfaces import Encoded
+from harken.stopping import stop_if_asked
 
 
 class _WithoutInitialisation(torch.overrides.TorchFunctionMode):
@@ -126,6 +127,7 @@ class Network(nn.Module):
         """What `encode` gives for them all: padded (batch, time, width), and its lengths."""
         device, found = self.device, []
         while features:
+            stop_if_asked()
             fitting = self.frames_at_once / len(features[0]) if device.type == "cpu" else math.inf
             count = int(min(max(1, fitting), len(features)))
             found.append(encode(*pad_features(features[:count], device)))

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from harken.stopping import stop_if_asked, stop_signal
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -28,10 +30,8 @@ class Turn:
     def taken(self) -> Iterator[None]:
         if self._before:
             self._before.wait()
-        try:
-            yield
-        finally:
-            self.over.set()
+        yield
+        self.over.set()  # not after a fault, for the work may be tried again
 
 
 def in_lanes(
@@ -48,8 +48,12 @@ def in_lanes(
         yield from (work(item, Turn()) for item in items)
         return
 
+    is_unwanted = threading.Event()
+
     def work_in_turn(item: Item, turn: Turn) -> Result:
+        stop_signal.set(is_unwanted)
         try:
+            stop_if_asked()
             return work(item, turn)
         finally:
             with turn.taken():  # in case the work has not taken it
@@ -65,5 +69,6 @@ def in_lanes(
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        is_unwanted.set()
+        pool.shutdown(wait=False)
         use_cores(cores)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from harken.search.interfaces import StepScorer
+from harken.stopping import stop_if_asked
 
 _SAMPLED_FROM = 20  # of the likeliest tokens
 # A loop has said something three times, and has repeated at least so many tokens.
@@ -47,6 +48,7 @@ def generate(
     history = np.full((scores.size, _LONGEST_PERIOD), end)  # (rows, padding + tokens so far)
     repeated = np.zeros_like(history)  # for each period: the last tokens that repeat after it
     while len(active):
+        stop_if_asked()
         count = _SAMPLED_FROM if temperature else width + 1
         (log_probs, tokens), state = scorer.step(state, history[:, -1], count)
         shape, length = (len(active), width, -1), history.shape[1] - _LONGEST_PERIOD + 1

@@ -82,13 +82,15 @@ def _one_by_one(
 ) -> list[Hypothesis]:
     """Each after the text of those before it."""
     request: Request = context.request
-    found = []
-    for piece, (_, _, history) in zip(pieces, context.pieces, strict=True):
-        before_text = request.before_text(piece.language, history.tokens)
+    histories, found = [own.history for own in context.pieces], []
+    said = {id(each): each.tokens for each in histories}
+    for piece, key in zip(pieces, map(id, histories), strict=True):
+        before_text = request.before_text(piece.language, said[key])
         found += reader.read([piece._replace(before_text=before_text)])
         is_retried = found[-1].scores and found[-1].scores.temperature  # its fault may spread
-        history.tokens = () if is_retried else history.tokens + found[-1].tokens
-        history.tokens = history.tokens[-request.most_earlier :]
+        said[key] = () if is_retried else (said[key] + found[-1].tokens)[-request.most_earlier :]
+    for history in histories:  # only now, since a batch that runs out of memory is read again
+        history.tokens = said[id(history)]
     return found
 
 
