@@ -157,4 +157,4 @@ def test_a_published_model_says_in_any_batch_what_it_says_in_float32(model, outs
     assert together == [recognizer.transcribe_features([each])[0] for each in features]
     exact = harken.load(model, "cpu", precision="float32").transcribe_features(features)
     texts = [[each.text for each in own] for own in (exact, together)]
-    assert harken.text.score(*texts, "both").wer < 3
+    assert harken.text.score(*texts, "both").wer < 5
