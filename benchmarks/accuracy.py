@@ -21,7 +21,6 @@ MODELS = {
     "nvidia/parakeet-tdt-0.6b-v3": ("float32", "auto"),
     ENGLISH_ONLY: ("auto",),
     "openai/whisper-base": ("float32", "auto"),
-    "openai/whisper-small": ("auto",),
 }
 SETS = "librispeech/test-other", "learners/test", "calls/utterances", "fleurs/test"
 
