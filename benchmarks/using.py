@@ -53,7 +53,7 @@ def main(run: str, name: str, scratch: Path) -> None:
     show("One by one", (plain := evaluation.evaluate(recognizer, corpus)).score.wer)
     show("Joined", text.score([reference], [recognizer.transcribe(whole, RATE).text]).wer)
     live = harken.load(run, options=STREAMING)
-    show("One by one, in chunks", evaluation.evaluate(live, corpus).score.wer)
+    show("One by one, in chunks", (chunked := evaluation.evaluate(live, corpus)).score.wer)
     said, waits = stream_through(live, whole)
     show("Joined, as a stream with endpointing", text.score([reference], [said]).wer)
     for title, int8 in (("ONNX", False), ("ONNX, int8", True)):
@@ -64,12 +64,12 @@ def main(run: str, name: str, scratch: Path) -> None:
     print(f"\n- An utterance is handed over {np.median(waits):.2f} s after its last token")
 
     random, same = np.random.default_rng(0), 0
-    for clip in clips:
+    for clip, offline in zip(clips, chunked.hypotheses, strict=True):
         stream = live.stream(RATE)
         for piece in np.split(clip, np.sort(random.integers(0, len(clip), 10))):
             stream.accept(piece)
-        same += stream.finish().text == live.transcribe(clip, RATE).text
-    print(f"- Streamed in random pieces, {same} of {len(clips)} have the words of `transcribe`")
+        same += stream.finish().text == offline
+    print(f"- Streamed in random pieces, {same} of {len(clips)} have the words of `test`")
 
     ends = np.cumsum([len(clip) for clip in clips]) / RATE
     owners = np.repeat(np.arange(len(clips)), [len(each.text.split()) for each in utterances])
