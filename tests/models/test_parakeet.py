@@ -72,6 +72,19 @@ def test_the_published_models_give_them_too(id, outside_data):
     assert_as_transformers(fetched(id), [harken.audio.read(path)[0] for path in paths])
 
 
+@pytest.mark.full
+@pytest.mark.downloads
+def test_audio_that_stops_on_a_word_keeps_its_words(outside_data):
+    manifest, recognizer = outside_data / "data/librispeech/dev.jsonl", harken.load()
+    for record in read_manifest(manifest)[10:60:40]:
+        samples = harken.audio.read(manifest.parent / record["audio_filepath"], 16000)[0][-80000:]
+        last = recognizer.transcribe(samples, 16000).words[-1]
+        cut, stream = samples[: int(last.end * 16000)], recognizer.stream(16000)
+        stream.accept(cut)
+        for said in (recognizer.transcribe(cut, 16000), stream.finish()):
+            assert record["text"].split()[-1].lower() in said.words[-1].text.lower()
+
+
 def test_padding_and_order_change_nothing_and_words_lie_in_order(folder):
     recognizer = harken.load(folder, options=harken.DecodeOptions(vad=False))
     features = [recognizer.features(clip, 16000) for clip in CLIPS]

@@ -34,7 +34,10 @@ class Stream:
         if endpointing:
             pause = decoder.options.endpoint_seconds
             margin = min(margin, pause / 2)  # or its end would be waited for
-        self._speech = SpeechFilter(rate, pause, margin) if decoder.options.vad else None
+        needs_tail = decoder.piece_limits.needs_tail
+        self._speech = (
+            SpeechFilter(rate, pause, margin, needs_tail) if decoder.options.vad else None
+        )
         kind = ChunkDecoder if decoder.spec.streams else BufferedDecoder
         self._live = kind(decoder, backend, endpointing)
         self._ended: list[Transcript] = []

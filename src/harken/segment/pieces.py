@@ -17,11 +17,12 @@ class PieceLimits(NamedTuple):
     whole: float
     may_overlap: bool
     pause: float
+    needs_tail: bool = True
 
 
 def speech_pieces(blocks: Iterable[np.ndarray], rate: int, limits: PieceLimits) -> Iterator[Piece]:
     """The last piece is empty, and stands at the recording's end."""
-    speech = SpeechFilter(rate, limits.pause)
+    speech = SpeechFilter(rate, limits.pause, needs_tail=limits.needs_tail)
 
     def kept() -> Iterator[Kept]:
         for block in blocks:

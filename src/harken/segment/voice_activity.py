@@ -75,9 +75,13 @@ class SpeechFilter:
     Args:
         pause: the seconds without speech that end an utterance. Within one, a pause is shortened
             to the two margins.
+        needs_tail: whether faint noise follows audio that stops on a word.
     """
 
-    def __init__(self, rate: int, pause: float, margin: float = MARGIN_SECONDS) -> None:
+    def __init__(
+        self, rate: int, pause: float, margin: float = MARGIN_SECONDS, needs_tail: bool = True
+    ) -> None:
+        self._needs_tail = needs_tail
         self._rate, self._pause, self._margin = rate, pause, margin
         self._detector, self._noise = VoiceDetector(rate), ComfortNoise(rate)
         self._held, self._first = np.empty(0, np.float32), 0  # and the number of its first sample
@@ -101,7 +105,8 @@ class SpeechFilter:
             self._pause_until(self._detector.undecided, is_over=False)
         elif self._timeline:
             self._keep_until((end := self._timeline.speech[-1].end) + self._margin)
-            self._end_utterance(self._noise.after_speech(self.seconds - end))
+            tail = self._noise.after_speech(self.seconds - end)
+            self._end_utterance(tail if self._needs_tail else tail[:0])
         kept, self._kept = self._kept, []
         return kept
 

@@ -65,6 +65,7 @@ class ParakeetDescription(Description):
     network: ClassVar[str] = "harken.models.parakeet.network:ParakeetNetwork"
     features: ClassVar[type[FrontEnd]] = ParakeetFeatures
     pause_seconds: ClassVar[float] = math.inf
+    needs_tail: ClassVar[bool] = False  # after so sudden a silence it often writes nothing at all
     trainer: ClassVar[str] = ""
     hub_types: ClassVar[tuple[str, ...]] = ("parakeet_tdt", "parakeet_ctc")
     published: ClassVar[Mapping[str, Sequence[str]]] = {
