@@ -80,6 +80,7 @@ def test_audio_that_stops_on_a_word_keeps_its_words(outside_data):
         samples = harken.audio.read(manifest.parent / record["audio_filepath"], 16000)[0][-80000:]
         last = recognizer.transcribe(samples, 16000).words[-1]
         cut, stream = samples[: int(last.end * 16000)], recognizer.stream(16000)
+        assert len(recognizer.transcribe(np.pad(cut, (0, 16000)), 16000).words) > 9
         stream.accept(cut)
         for said in (recognizer.transcribe(cut, 16000), stream.finish()):
             assert record["text"].split()[-1].lower() in said.words[-1].text.lower()

@@ -6,7 +6,7 @@ import pytest
 import harken
 from harken.recognizer import SegmentScores, Transcript, Word
 from harken.recognizer.batches import Job
-from harken.recognizer.gaps import gaps_between
+from harken.recognizer.gaps import gaps_between, second_try
 from harken.recognizer.runner import BatchRunner
 from tests.importers.hub_models import write_parakeet
 
@@ -32,6 +32,14 @@ def heard(features, most, log_prob):
 @pytest.fixture(scope="module")
 def recognizer(tmp_path_factory):
     return harken.load(write_parakeet(tmp_path_factory.mktemp("model")))
+
+
+def test_a_piece_without_words_loses_its_quiet_ends_and_is_then_halved():
+    features = np.zeros((400, 2))
+    features[200], features[340:] = -1, -9
+    assert second_try(features, 0.01, 2.2) == [range(340)]
+    assert second_try(features[:340], 0.01, 2.2) == [range(200), range(200, 340)]
+    assert second_try(features[:200], 0.01, 2.2) == []
 
 
 @pytest.mark.parametrize(

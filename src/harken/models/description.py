@@ -83,6 +83,7 @@ class Description(Settings):
         learns_tokens: whether its output layers have a row for each token.
         has_history: whether its search learns from a recording's pieces, and so needs their order.
         needs_tail: whether it needs faint noise after audio that stops on a word, to write that.
+        may_skip_all: whether it now and then gives no word at all for a piece of clear speech.
         pause_seconds: the pause that ends a piece of a recording. It is infinite for a family that
             does as well on several utterances in one piece as on each alone.
         finetuning: the dotted keys in which it departs from the preset `finetune`.
@@ -103,6 +104,7 @@ class Description(Settings):
     has_history: ClassVar[bool] = False
     pause_seconds: ClassVar[float] = 0.25
     needs_tail: ClassVar[bool] = True
+    may_skip_all: ClassVar[bool] = False
     finetuning: ClassVar[Mapping[str, Any]] = {}
     hub_types: ClassVar[tuple[str, ...]] = ()
     published: ClassVar[Mapping[str, Sequence[str]]] = {}

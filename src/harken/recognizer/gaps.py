@@ -40,6 +40,20 @@ def gaps_between(
             yield range(first, min(last, len(levels)))
 
 
+def second_try(features: np.ndarray, frame_seconds: float, shortest: float) -> list[range]:
+    """For a piece without any word: its sound without the quiet ends, or else its two halves."""
+    if len(features) * frame_seconds < shortest:
+        return []
+    levels = features.mean(1)
+    sound = np.flatnonzero(levels >= np.percentile(levels, [_FLOOR_PERCENTILE, 50]).mean())
+    first, last = int(sound[0]), int(sound[-1]) + 1
+    if (len(levels) - (last - first)) * frame_seconds >= _LEAST_SOUND_SECONDS:
+        return [range(first, last)]
+    third = len(levels) // 3
+    middle = third + int(levels[third:-third].argmin())
+    return [range(middle), range(middle, len(levels))]
+
+
 def is_trusted(fill: Transcript) -> bool:
     """The model has passed over this sound once, so any doubt rules its words out."""
     return bool(fill.words) and all(
@@ -52,6 +66,8 @@ def with_fill(said: Transcript, fill: Transcript, start: float, end: float) -> T
     """A piece's transcript, with the words that were heard between these times of it."""
     if not fill.words:
         return said
+    if not said.words:
+        return replace(fill, words=placed(fill, start, end).words)
     old, new = said.words or (), placed(fill, start, end).words or ()
     words = sorted([*old, *new], key=lambda word: word.start)
     text = join_words(word.text for word in words)

@@ -14,7 +14,7 @@ from harken.models.memory import is_shortage, naming_shortage
 from harken.recognizer.backend import Backend
 from harken.recognizer.batches import Job, PieceFeatures, batches, jobs_of, windows
 from harken.recognizer.decoder import Decoder
-from harken.recognizer.gaps import gaps_between, is_trusted, with_fill
+from harken.recognizer.gaps import gaps_between, is_trusted, second_try, with_fill
 from harken.recognizer.lanes import Turn, in_lanes
 from harken.recognizer.stitching import stitch
 from harken.recognizer.transcript import Transcript, joined
@@ -167,13 +167,20 @@ class BatchRunner:
         def after(said: Transcript) -> dict[Decoder, History]:
             return {decoder: History({said.language: math.inf} if said.language else {})}
 
+        def gaps(job: Job, said: Transcript) -> Iterable[range]:
+            if not (shortest := decoder.gap_seconds):
+                return ()
+            features = front_end.without_padding(job.features)
+            if said.words:
+                return gaps_between(said.words, features, step, shortest)
+            # Without the detector, there may well be no speech.
+            is_suspect = self._spec.description.may_skip_all and decoder.options.vad
+            return second_try(features, step, shortest) if is_suspect else ()
+
         again = [
             Job(front_end.part(job.features, frames), None, True, (index, frames), after(said))
             for index, (job, said) in enumerate(zip(jobs, found, strict=True))
-            if decoder.gap_seconds and said.words
-            for frames in gaps_between(
-                said.words, front_end.without_padding(job.features), step, decoder.gap_seconds
-            )
+            for frames in gaps(job, said)
         ]
         for batch in self._batches(again):
             own = [again[place] for place in batch]

@@ -66,6 +66,7 @@ class ParakeetDescription(Description):
     features: ClassVar[type[FrontEnd]] = ParakeetFeatures
     pause_seconds: ClassVar[float] = math.inf
     needs_tail: ClassVar[bool] = False  # after so sudden a silence it often writes nothing at all
+    may_skip_all: ClassVar[bool] = True
     trainer: ClassVar[str] = ""
     hub_types: ClassVar[tuple[str, ...]] = ("parakeet_tdt", "parakeet_ctc")
     published: ClassVar[Mapping[str, Sequence[str]]] = {
