@@ -96,10 +96,6 @@ class Transcriber:
                 return recording.seconds or 0
         return 0
 
-    @property
-    def _is_one_process(self) -> bool:
-        return not self.ray and (self.jobs or 1) == 1
-
     def recordings(
         self, paths: list[Path], channel: int | str | None, on_progress: Progress | None = None
     ) -> Iterator[Channels | str]:
@@ -107,7 +103,7 @@ class Transcriber:
 
         Only work in this process tells `on_progress` how far it is within a recording.
         """
-        is_here = self._is_one_process
+        is_here = not self.ray and (self.jobs or 1) == 1
         work = functools.partial(self._recordings, channel, on_progress if is_here else None)
         # A unit must have enough batches for all of a process's cores.
         units = _units_of_files(paths, self.recognizer.cores if is_here else 1)

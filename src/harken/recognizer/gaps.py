@@ -66,9 +66,9 @@ def with_fill(said: Transcript, fill: Transcript, start: float, end: float) -> T
     """A piece's transcript, with the words that were heard between these times of it."""
     if not fill.words:
         return said
-    if not said.words:
-        return replace(fill, words=placed(fill, start, end).words)
-    old, new = said.words or (), placed(fill, start, end).words or ()
+    old, new = said.words, placed(fill, start, end).words or ()
+    if not old:
+        return replace(fill, words=new)
     words = sorted([*old, *new], key=lambda word: word.start)
     text = join_words(word.text for word in words)
     (own,), (other,) = said.segment_scores, fill.segment_scores

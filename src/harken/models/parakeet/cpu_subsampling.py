@@ -7,6 +7,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor, nn
 
+from harken.collate import collate_frames
 from harken.models.inference.linear import linear_of
 from harken.simd import LANES, aligned_zeros, inline, kernel, load, maximum, splat, store
 
@@ -25,7 +26,7 @@ class CpuSubsampling(nn.Module):
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """(batch, time, bins) to (batch, time', width) and its lengths."""
         alone = [self._image(own[:n].numpy()) for own, n in zip(features, lengths, strict=True)]
-        frames = self.out(nn.utils.rnn.pad_sequence(alone, batch_first=True))
+        frames = self.out(collate_frames(alone))
         return frames, torch.tensor([len(each) for each in alone])
 
     def _image(self, features: ndarray) -> Tensor:

@@ -34,9 +34,11 @@ class ParakeetFeatures(FrontEnd):
         centred = np.pad(emphasised, self.fft_size // 2)
         energies = mel_energies(centred, self.sample_frequency, window, self.hop, self.size)
         logs = np.log(energies[:count].astype(np.float64) + _LEAST_ENERGY)
-        deviations = logs.std(0, ddof=1) + _LEAST_DEVIATION
-        return ((logs - logs.mean(0)) / deviations).astype(np.float32)
+        return _standardised(logs).astype(np.float32)
 
     def part(self, features: np.ndarray, frames: range) -> np.ndarray:
-        own = super().part(features, frames)
-        return np.asarray((own - own.mean(0)) / (own.std(0, ddof=1) + _LEAST_DEVIATION))
+        return _standardised(super().part(features, frames))
+
+
+def _standardised(frames: np.ndarray) -> np.ndarray:
+    return np.asarray((frames - frames.mean(0)) / (frames.std(0, ddof=1) + _LEAST_DEVIATION))
