@@ -11,10 +11,11 @@ import harken
 from harken import cores
 from harken.cli.output import describe_pace
 from harken.models.whisper.search import _Reader
+from harken.recognizer.batches import Job, windows
 from harken.recognizer.lanes import in_lanes
 from harken.recognizer.runner import Recording
 from harken.stopping import stop_if_asked
-from tests.importers.hub_models import write_whisper
+from tests.importers.hub_models import write_parakeet, write_whisper
 from tests.tones import say
 
 pytestmark = pytest.mark.usefixtures("hears_tones")
@@ -146,3 +147,15 @@ def test_progress_adds_up_to_the_recording(whisper):
     assert len(steps) > 5 and min(steps) >= 0 and sum(steps) == pytest.approx(len(LONG) / 16000)
     assert describe_pace(600, 3600, 20) == "0:10:00 of 1:00:00, 30.0 times real time, 0:01:40 left"
     assert describe_pace(0, None, 0) == "0:00:00 of audio"
+
+
+def test_without_padding_a_window_is_one_batch_or_an_even_one_for_each_lane(tmp_path):
+    recognizer = harken.load(write_parakeet(tmp_path, "tdt"), "cpu")
+    recognizer._backend.pads, recognizer._backend.batch_seconds = False, 240
+    size, random = recognizer.spec.features.size, np.random.default_rng(0)
+    jobs = [Job(np.zeros((frames, size)), 0, True) for frames in random.integers(100, 3000, 100)]
+    for window in list(windows(jobs, 0.01, 240))[:-1]:
+        (whole,), halves = (list(recognizer.runner()._batches(window, n)) for n in (1, 2))
+        seconds = [sum(len(window[at].features) for at in own) / 100 for own in halves]
+        assert sorted(whole) == sorted(np.concatenate(halves)) == list(range(len(window)))
+        assert len(halves) == 2 and 210 <= sum(seconds) <= 240 and np.ptp(seconds) <= 30

@@ -28,6 +28,8 @@ from harken.cli import (
 from harken.cli.output import LogHandler, note
 from harken.cli.signals import handling_signals
 
+_OBJECTS_OF_LIBRARIES = 500_000
+
 app = typer.Typer(
     help="From recordings and transcripts to a tested speech recogniser. Start with `harken demo`.",
     no_args_is_help=True,
@@ -73,8 +75,17 @@ def _options(
         os.environ[files.ENCODING_VARIABLE] = encoding  # so that workers know it too
 
 
+def _freeze_libraries(*_: object) -> None:
+    """Before the first collection."""
+    gc.callbacks.remove(_freeze_libraries)
+    gc.freeze()
+    gc.set_threshold(2000, 10, 100)
+
+
 def _leave_garbage() -> None:
-    if not {"triton", "onnx"} & sys.modules.keys():  # they would report it as leaks
+    if {"triton", "onnx"} & sys.modules.keys():  # they would report it as leaks
+        gc.unfreeze()
+    else:
         gc.freeze()
 
 
@@ -82,7 +93,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when done, 1 if the input or the machine is at fault, 2 for a wrong call."""
     if arguments is None:
         # Searching the libraries' objects for garbage would take a second, at import and at exit.
-        gc.set_threshold(2000, 10, 100)
+        gc.set_threshold(_OBJECTS_OF_LIBRARIES)
+        gc.callbacks.append(_freeze_libraries)
         atexit.register(_leave_garbage)
     log = logging.getLogger("harken")
     log.handlers, log.propagate = [LogHandler()], False

@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 
 # The scale is linear up to 1 kHz, which is 15 mels, and then takes 27 mels for each factor of 6.4.
@@ -33,7 +34,7 @@ def mel_energies(
 ) -> np.ndarray:
     """(samples,) to (frames, bins). A frame starts at each hop, and is as long as the window."""
     frames = sliding_window_view(samples, len(window))[::hop] * window.astype(np.float32)
-    spectra = np.fft.rfft(frames)
+    spectra = scipy.fft.rfft(frames)  # NumPy's takes one frame at a time
     power = (spectra.real**2 + spectra.imag**2).astype(np.float32, copy=False)
     filters, energies = _filters(rate, len(window), bins), np.empty((bins, len(power)), np.float32)
     by_frequency = np.ascontiguousarray(power.T)

@@ -41,12 +41,13 @@ class Network(nn.Module):
         is_all_weights: its file holds every tensor that it has. It is then loaded without first
             making random ones, which for a large network saves seconds and half the memory.
         frames_at_once: of features. More would push its layers' values out of a CPU's caches.
-        batch_seconds, cores: see `harken.recognizer.backend.Backend`.
+        batch_seconds, pads, cores: see `harken.recognizer.backend.Backend`.
     """
 
     is_all_weights: ClassVar[bool] = False
     frames_at_once: ClassVar[float] = math.inf
     batch_seconds: float = 120
+    pads: bool = True
     cores: int = 1
 
     @classmethod

@@ -14,10 +14,12 @@ class Backend(Protocol):
 
     Attributes:
         batch_seconds: of the audio in a batch, with its padding.
+        pads: whether its encoder works on that padding.
         cores: how many its batches may share out among them.
     """
 
     batch_seconds: float
+    pads: bool
     cores: int
 
     def use_cores(self, count: int) -> None:

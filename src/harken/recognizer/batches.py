@@ -44,23 +44,26 @@ def jobs_of(pieces: Iterable[PieceFeatures], speaker: Hashable, timed: bool) -> 
 
 def windows(jobs: Iterable[Job], frame_seconds: float, batch_seconds: float) -> Iterator[list[Job]]:
     """What is read ahead, to be sorted by length."""
-    window, seconds = [], 0.0
+    window, seconds = list[Job](), 0.0
     for job in jobs:
-        window.append(job)
-        seconds += len(job.features) * frame_seconds
-        if seconds >= max(_WINDOW_SECONDS, batch_seconds) or len(window) >= _WINDOW_PIECES:
+        seconds += (own := len(job.features) * frame_seconds)
+        is_full = seconds > max(_WINDOW_SECONDS, batch_seconds) or len(window) >= _WINDOW_PIECES
+        if window and is_full:
             yield window
-            window, seconds = [], 0.0
+            window, seconds = [], own
+        window.append(job)
     if window:
         yield window
 
 
-def batches(places: Iterable[int], seconds: Sequence[float], most: float) -> Iterator[list[int]]:
-    """Runs of these places in `seconds`, which with their padding last at `most` so long."""
+def batches(
+    places: Iterable[int], seconds: Sequence[float], most: float, pads: bool
+) -> Iterator[list[int]]:
+    """Runs of these places in `seconds`, which with any padding last at `most` so long."""
     batch = list[int]()
     for place in places:
         own = [seconds[each] for each in (*batch, place)]
-        padded = len(own) * max(own)
+        padded = len(own) * max(own) if pads else sum(own)
         is_full = len(batch) >= _BATCH_PIECES or padded > most
         if batch and (is_full or padded - sum(own) > _MOST_PADDING_SECONDS):
             yield batch

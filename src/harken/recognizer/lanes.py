@@ -16,7 +16,7 @@ from harken.stopping import stop_if_asked, stop_signal
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_LANES = 4  # more would wait for Python's lock, and each holds a batch in memory
+MOST_LANES = 4  # more would wait for Python's lock, and each holds a batch in memory
 
 
 class Turn:
@@ -42,7 +42,7 @@ def in_lanes(
 ) -> Iterator[Result]:
     """Like `map`. `use_cores` tells the network how many the calling thread may use."""
     items = iter(items)
-    first = deque(itertools.islice(items, min(cores, _MOST_LANES)))
+    first = deque(itertools.islice(items, min(cores, MOST_LANES)))
     lanes, items = len(first), itertools.chain((first.popleft() for _ in range(len(first))), items)
     if lanes <= 1:
         yield from (work(item, Turn()) for item in items)

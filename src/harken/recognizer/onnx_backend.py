@@ -51,7 +51,7 @@ def _padded(arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 class OnnxNetwork:
     """A `Backend`. Each file is opened when it is first needed."""
 
-    device, cores, batch_seconds = "cpu", 1, 120.0
+    device, cores, batch_seconds, pads = "cpu", 1, 120.0, True
 
     def __init__(self, spec: ModelSpec, device: str | None, precision: str = "auto") -> None:
         if precision != "auto":

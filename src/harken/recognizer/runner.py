@@ -15,7 +15,7 @@ from harken.recognizer.backend import Backend
 from harken.recognizer.batches import Job, PieceFeatures, batches, jobs_of, windows
 from harken.recognizer.decoder import Decoder
 from harken.recognizer.gaps import gaps_between, is_trusted, second_try, with_fill
-from harken.recognizer.lanes import Turn, in_lanes
+from harken.recognizer.lanes import MOST_LANES, Turn, in_lanes
 from harken.recognizer.stitching import stitch
 from harken.recognizer.transcript import Transcript, joined
 from harken.search.interfaces import History, PieceFacts
@@ -96,10 +96,13 @@ class BatchRunner:
     def decode(self, jobs: Iterable[Job]) -> Iterator[tuple[Any, list[Transcript]]]:
         """Each job's owner with a transcript by each decoder, in order."""
         backend, step = self._backend, self._spec.features.frame_shift / 1000
+        # Several decoders would each need a turn, and a language model may hold state.
+        is_plain = len(self._decoders) == 1 and not self._decoders[0].has_lm
+        cores = backend.cores if is_plain else 1
 
         def tasks() -> Iterator[_Task]:
             for window in windows(self._adapted(jobs), step, backend.batch_seconds):
-                own = list(self._batches(window)) or [[]]
+                own = list(self._batches(window, min(cores, MOST_LANES))) or [[]]
                 yield from (_Task(window, batch, batch is own[-1]) for batch in own)
 
         def work(task: _Task, turn: Turn) -> tuple[_Task, list[list[Transcript]]]:
@@ -107,9 +110,7 @@ class BatchRunner:
             readings = zip(self._read(own, self._decoders, turn), self._decoders, strict=True)
             return task, [self._with_gaps_filled(own, *each) for each in readings]
 
-        # Several decoders would each need a turn, and a language model may hold state.
-        is_plain = len(self._decoders) == 1 and not self._decoders[0].has_lm
-        cores, found = backend.cores if is_plain else 1, dict[int, list[Transcript]]()
+        found = dict[int, list[Transcript]]()
         for task, readings in in_lanes(work, tasks(), cores, backend.use_cores):
             found |= {place: own for place, *own in zip(task.places, *readings, strict=True)}
             if task.ends_window:
@@ -118,13 +119,18 @@ class BatchRunner:
                     (job.owner, found.pop(at, nothing)) for at, job in enumerate(task.window)
                 )
 
-    def _batches(self, jobs: Sequence[Job]) -> Iterator[list[int]]:
+    def _batches(self, jobs: Sequence[Job], lanes: int = 1) -> Iterator[list[int]]:
         """The places of the jobs that give a frame: the longest first, unless order matters."""
         seconds = [len(job.features) * self._spec.features.frame_shift / 1000 for job in jobs]
         usable = [place for place, job in enumerate(jobs) if self._gives_frames(job.features)]
         if not self._spec.description.has_history:
             usable.sort(key=lambda place: -seconds[place])
-        return batches(usable, seconds, self._backend.batch_seconds)
+        most = self._backend.batch_seconds
+        if (
+            lanes > 1 and not self._backend.pads
+        ):  # an even share for each, so that they end together
+            most = min(most, sum(seconds) / lanes + max(seconds) / 2)
+        return batches(usable, seconds, most, self._backend.pads)
 
     def _read(
         self, batch: Sequence[Job], decoders: Sequence[Decoder], turn: Turn

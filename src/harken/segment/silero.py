@@ -1,17 +1,22 @@
 """Silero's voice activity network, in NumPy, so that it needs neither PyTorch nor ONNX Runtime."""
 
 import functools
+import threading
 from importlib import metadata
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from safetensors.numpy import load_file
+from threadpoolctl import ThreadpoolController
 
 RATE = 16000
 FRAME = 512  # samples
 _CONTEXT, _HOP = 64, 128
 _STRIDES = 1, 2, 2, 1
 _STATE = 128
+
+_thread_pools = functools.cache(ThreadpoolController)
+_changing_pools = threading.Lock()
 
 
 @functools.cache
@@ -42,6 +47,11 @@ class Silero:
 
     def probabilities(self, frames: np.ndarray) -> np.ndarray:
         """The next (frames, 512) samples at 16 kHz to each frame's probability of being speech."""
+        # BLAS's other threads would go on spinning, on the cores that the recogniser needs.
+        with _changing_pools, _thread_pools().select(user_api="blas").limit(limits=1):
+            return self._forward(frames)
+
+    def _forward(self, frames: np.ndarray) -> np.ndarray:
         weights = _weights()
         contexts = np.concatenate([self._context, frames[:, -_CONTEXT:]])
         self._context = contexts[-1:]

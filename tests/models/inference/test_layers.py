@@ -98,13 +98,15 @@ def test_without_vnni_no_sum_overflows(limit):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("is_relative", [False, True])
-def test_attention_is_near_and_padding_changes_no_bit(dtype, is_relative):
-    lengths, layer, ours = [21, 40, 1, 16], nn.Linear(64, 64), CpuDotProducts(dtype)
-    query, key, value, asking = torch.randn(4, 4, 2, 40, 32)
+@pytest.mark.parametrize("size", [32, 24])
+def test_attention_is_near_and_padding_changes_no_bit(dtype, is_relative, size):
+    lengths, layer, ours = [21, 40, 1, 16], nn.Linear(2 * size, 2 * size), CpuDotProducts(dtype)
+    query, key, value = torch.randn(4, 40, 3, 2, size).permute(2, 0, 3, 1, 4)
+    biases = torch.randn(2, 2, 1, size)
     mask = masks.real_frames(torch.tensor(lengths), 40)[:, None, None]
 
     def attend(module, own, mask):
-        distances = Distances(asking[own], layer) if is_relative else None
+        distances = Distances(layer, *biases) if is_relative else None
         return module(query[own], key[own] + 9, value[own], mask, distances)
 
     expected, found = (attend(each, ..., mask) for each in (DotProducts(), ours))

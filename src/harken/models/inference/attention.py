@@ -20,11 +20,22 @@ def _bits(values: Tensor) -> np.ndarray:
     return (values.view(torch.uint16) if values.dtype == torch.bfloat16 else values).numpy()
 
 
-def _padded(values: Tensor, dtype: torch.dtype) -> Tensor:
-    """(..., time, size) with zeros up to a multiple of `STEP`, so that few shapes are compiled."""
-    *rest, time, size = values.shape
-    padded = torch.empty(*rest, time + -time % STEP, size, dtype=dtype)
-    padded[..., :time, :], padded[..., time:, :] = values, 0
+def _laid_out(
+    values: Tensor, dtype: torch.dtype, shift: Tensor | None = None, scale: float = 1
+) -> Tensor:
+    """(heads, time, size) with its (heads, 1, size) `shift` and then scaled, in one pass.
+
+    It gets zeros up to a multiple of `STEP` frames, so that few shapes are compiled.
+    """
+    heads, time, size = values.shape
+    if size % STEP or values.stride(2) != 1:
+        shifted = values if shift is None else values + shift
+        return functional.pad(shifted * scale, (0, 0, 0, -time % STEP)).to(dtype).contiguous()
+    strides = values.stride(0), values.stride(1)
+    memory = values.as_strided([(heads - 1) * strides[0] + (time - 1) * strides[1] + size], [1])
+    shift = torch.zeros(heads, 1, size) if shift is None else shift.detach().contiguous()
+    padded = torch.empty(heads, time + -time % STEP, size, dtype=dtype)
+    attention_kernels.lay_out(_bits(memory), strides, time, shift.numpy(), scale, _bits(padded))
     return padded
 
 
@@ -48,7 +59,7 @@ class CpuDotProducts(DotProducts):
         self._dtype, self._distances = dtype, torch.empty(0, 0, 0)
 
     def stored(self, memory: Tensor) -> Tensor:
-        return _padded(memory, torch.bfloat16)
+        return torch.stack([_laid_out(own, torch.bfloat16) for own in memory])
 
     def forward(
         self,
@@ -74,8 +85,7 @@ class CpuDotProducts(DotProducts):
         for row, start, end in masks.spans(real, batch, key.shape[2]):
             own = row, slice(None), slice(start, end)
             asking = own[:1] if is_stored else own
-            near = distances and distances._replace(query=distances.query[own])
-            attended[asking] = self._attend(query[asking], key[own], value[own], near)
+            attended[asking] = self._attend(query[asking], key[own], value[own], distances)
         return attended
 
     def _attend(
@@ -87,13 +97,13 @@ class CpuDotProducts(DotProducts):
             return functional.scaled_dot_product_attention(query, key, value)[0]
         (heads, count, size), real = query.shape, key.shape[1]
         # What all keys share leaves the weights the same, and would use up the scores' few bits.
-        key = key - key.mean(1, keepdim=True, dtype=torch.float32)
-        query, key, value = (
-            _padded(each, self._dtype) for each in (query * size**-0.5, key, value)
-        )
+        key = _laid_out(key, self._dtype, -key.mean(1, keepdim=True, dtype=torch.float32))
         if distances:
-            asking = _padded(distances.query * size**-0.5, self._dtype)
+            asking = _laid_out(query, self._dtype, distances.position_bias, size**-0.5)
             table = self._projected(distances, heads, key.shape[1])
+        content_bias = distances.content_bias if distances else None
+        query = _laid_out(query, self._dtype, content_bias, size**-0.5)
+        value = _laid_out(value, self._dtype)
         attended = torch.empty_like(query)
         together = max(1, _SCORES_IN_CACHE // (query.shape[1] * key.shape[1]))
         for own in (slice(at, at + together) for at in range(0, heads, together)):

@@ -22,6 +22,27 @@ STEP = 16  # the keys are padded to a multiple of this
 _AHEAD = 16  # keys
 
 
+@kernel
+def lay_out(
+    memory: ndarray,
+    strides: tuple[int, int],
+    real: int,
+    shift: ndarray,
+    scale: float,
+    padded: ndarray,
+) -> None:
+    """Fills (heads, padded time, size) from flat `memory`, with `strides` of a head and a frame."""
+    heads, time, size = padded.shape
+    for frame in range(real):
+        for head in range(heads):
+            source, target = head * strides[0] + frame * strides[1], (head * time + frame) * size
+            for at in range(0, size, LANES):
+                prefetch(memory, source + strides[1] + at)
+                values = load(memory, source + at) + load(shift, head * size + at)
+                store(padded, target + at, values * splat(scale))
+    padded[:, real:] = 0
+
+
 @inline
 def _softmax(row: ndarray, real: int, weights: ndarray, start: int) -> None:
     """Over the first `real` scores of `row`. The others get no weight to speak of."""

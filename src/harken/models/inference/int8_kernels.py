@@ -21,12 +21,14 @@ from harken.simd import (
     largest,
     load,
     maximum,
+    prefetch,
     rough_sigmoid,
     splat,
     store,
 )
 
 BLOCK = HADAMARD_SIZE
+_AHEAD = 2048  # values. The processor's own prefetching stops at each page's end.
 # Or a row without negative values would gather in its first channel. Stored weights depend on them.
 _SIGNS = np.array([1 if pow(at + 1, 65, 131) == 1 else -1 for at in range(BLOCK)], np.float32)
 
@@ -50,6 +52,7 @@ def quantise(values: ndarray, levels: int, zero: int, codes: ndarray, scales: nd
     row = aligned_zeros(width)
     for number in range(rows):
         for at in range(0, width, LANES):
+            prefetch(values, number * width + at + _AHEAD)
             store(row, at, load(values, number * width + at))
         scales[number] = _quantise_row(row, levels, zero, codes, number * width)
 
@@ -64,6 +67,7 @@ def restore(
     for number in range(rows):
         scale, start = splat(row_scales[number]), number * width
         for at in range(0, whole, LANES):
+            prefetch(sums, start + at + _AHEAD)
             scaled = load(sums, start + at) * scale
             store(values, start + at, scaled * load(column_scales, at) + load(bias, at))
         for at in range(whole, width):
@@ -91,6 +95,7 @@ def activate_and_quantise(
     for number in range(rows):
         scale, start = splat(row_scales[number]), number * width
         for at in range(0, width, LANES):
+            prefetch(sums, start + at + _AHEAD)
             x = load(sums, start + at) * scale * load(column_scales, at) + load(bias, at)
             store(row, at, x * rough_sigmoid(x * (splat(gate[0]) + splat(gate[1]) * x * x)))
         row_scales[number] = _quantise_row(row, levels, zero, codes, start)

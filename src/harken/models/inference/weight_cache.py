@@ -55,7 +55,7 @@ def _origin(spec: ModelSpec, source: Path) -> str:
     parts = hub.weight_files(source) if source.suffix == ".json" else [source.name]
     found = [path.stat() for name in parts if (path := source.parent / name).exists()]
     stamps = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in found]
-    facts = _LAYOUT, harken.__version__, stamps, spec.description, spec.tokenizer.tokens[:8]
+    facts = _LAYOUT, harken.__version__, stamps, spec.description, spec.tokenizer.tokens
     return xxhash.xxh3_64_hexdigest(ascii(facts).encode())
 
 

@@ -24,15 +24,16 @@ def _join_heads(heads: Tensor) -> Tensor:
 
 
 class Distances(NamedTuple):
-    """Relative positions: a (batch, heads, time, head_size) query, and the layer for their keys."""
+    """Relative positions: the layer for their keys, and two (heads, 1, head_size) query biases."""
 
-    query: Tensor
     layer: nn.Module
+    content_bias: Tensor
+    position_bias: Tensor
 
     def projected(self, time: int) -> Tensor:
         """(2 * time - 1, width): the keys of the distances from 1 - time on."""
-        width = self.query.shape[-3] * self.query.shape[-1]
-        return self.layer(sinusoids(1 - time, 2 * time - 1, width, self.query.device))
+        bias = self.position_bias
+        return self.layer(sinusoids(1 - time, 2 * time - 1, bias.numel(), bias.device))
 
 
 class DotProducts(nn.Module):
@@ -57,7 +58,8 @@ class DotProducts(nn.Module):
             (keys,) = _split_heads(distances.projected(time)[None], 1, heads)
             places = torch.arange(time, device=query.device)
             columns = (places[:, None] - places + (time - 1)).expand(batch, heads, -1, -1)
-            bias = (distances.query * size**-0.5 @ keys.mT).gather(-1, columns)
+            bias = ((query + distances.position_bias) * size**-0.5 @ keys.mT).gather(-1, columns)
+            query = query + distances.content_bias.to(query.dtype)
             mask = bias if mask is None else bias.masked_fill(~mask, -torch.inf)
         return scaled_dot_product_attention(query, key, value, mask, dropout)
 
@@ -131,8 +133,7 @@ class RelativeAttention(SelfAttention):
         past: KeysAndValues | None = None,
     ) -> tuple[Tensor, KeysAndValues]:
         query, key, value = _split_heads(self.project(frames), 3, self.heads)
-        distances = Distances(query + self.position_bias, self.project_position)
-        query = query + self.content_bias.to(query.dtype)
+        distances = Distances(self.project_position, self.content_bias, self.position_bias)
         attended = self.attend(query, key, value, mask, distances)
         return self.out(_join_heads(attended)), (key, value)
 

@@ -17,7 +17,7 @@ from harken.models.parts import Calling, Examples, Part
 
 class ParakeetNetwork(CtcNetwork):
     is_all_weights: ClassVar[bool] = True
-    frames_at_once: ClassVar[float] = 6400
+    frames_at_once: ClassVar[float] = 9600
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
@@ -34,6 +34,8 @@ class ParakeetNetwork(CtcNetwork):
         sizes = self.config.encoder
         convolution = cast(Any, self.encoder.blocks[0]).convolution
         self.encoder.joins_utterances = fuses and CpuConvolution.fits(convolution)
+        if self.encoder.joins_utterances:  # a step of the search costs much the same for any batch
+            self.batch_seconds, self.pads = 240, False
         if fuses and sizes.halvings > 1 and sizes.channels % 16 == 0:
             self.encoder.subsampling = CpuSubsampling(self.encoder.subsampling)
 

@@ -26,6 +26,8 @@ from harken.search import DecodeOptions
 from harken.search.cache import Cache, Prediction
 from harken.search.interfaces import Candidates
 
+_NO_CTC = "Whisper has no CTC head. Use another model for this."
+
 
 class WhisperNetwork(Network):
     is_all_weights: ClassVar[bool] = True
@@ -160,10 +162,10 @@ class EncoderOutput:
         return self
 
     def ctc_log_probs(self) -> np.ndarray:
-        raise ConfigError("Whisper has no CTC head. Use another model for this.")
+        raise ConfigError(_NO_CTC)
 
     def ctc_candidates(self, count: int) -> Candidates:
-        raise NotImplementedError
+        raise ConfigError(_NO_CTC)
 
     def align(self, item: int, tokens: Sequence[int]) -> None:
         """Its search aligns what can be aligned."""
