@@ -9,7 +9,17 @@ import sys
 from pathlib import Path
 
 PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
-NEED_ARGUMENTS = "accuracy", "language", "recordings", "speed", "start", "using", "whisper"
+NEED_ARGUMENTS = (
+    "accuracy",
+    "adapting",
+    "language",
+    "segmenting",
+    "recordings",
+    "speed",
+    "start",
+    "using",
+    "whisper",
+)
 
 
 def write(name: str, output: str) -> None:

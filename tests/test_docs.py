@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 import shlex
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from fastapi.testclient import TestClient
 from typer.main import get_command
 
 import harken
@@ -200,3 +202,35 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
+
+
+@pytest.mark.full
+@pytest.mark.downloads
+def test_five_commands_lead_from_long_recordings_to_a_served_model(
+    outside_data, harken_cli, tmp_path, monkeypatch
+):
+    """With real speech in capitals, and Whisper tiny in the default model's place."""
+    monkeypatch.chdir(tmp_path)
+    data, small = outside_data / "data/learners", "openai/whisper-tiny"
+    Path("recordings").mkdir()
+    speakers = itertools.groupby(read_manifest(data / "dev.jsonl"), lambda each: each["speaker"])
+    for speaker, own in [(name, list(own)) for name, own in speakers][-4:]:
+        clips = [harken.audio.read(data / each["audio_filepath"]) for each in own]
+        joined = np.concatenate([samples for samples, _ in clips])
+        soundfile.write(f"recordings/{speaker}.flac", joined, clips[0][1])
+        lines = (f"S{speaker}: {each['text']}" for each in own)
+        Path(f"recordings/{speaker}.txt").write_text("Lesson one\n" + "\n".join(lines))
+    commands = [
+        [small if word.startswith("nvidia/") else word for word in words]
+        for words in commands_of("docs/adapting.md")
+    ]
+    assert len(commands) == 5
+    harken_cli(commands[0][0], small, *commands[0][1:])
+    harken_cli(*commands[1])
+    said = harken_cli(*commands[2], "train.epochs=2", "data.workers=0").err
+    assert "lack the model's case and punctuation" in said and "% after" in said
+    assert "the best" in harken_cli(*commands[3]).out
+    with TestClient(harken.serve.make_app(harken.load(commands[4][1]))) as client:
+        upload = {"file": (data / own[0]["audio_filepath"]).read_bytes()}
+        text = client.post("/v1/audio/transcriptions", files=upload).json()["text"]
+    assert text[0].isupper() and not text.isupper()

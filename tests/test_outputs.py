@@ -22,7 +22,7 @@ from tests.kaldi.shapes import MADE
 from tests.tones import read_manifest, write_corpus, write_manifest
 from tests.training.test_trainer import SHORT
 
-WRITE_NOTHING = {"score", "serve"}
+WRITE_NOTHING, SLOW = {"score", "serve"}, {"export", "compare"}
 # A word that names something in the user's folder is an input.
 CALLS = {
     "inspect": "inspect data/manifest.jsonl --html OUT --jobs 1",
@@ -33,6 +33,8 @@ CALLS = {
     "transcribe": "transcribe model data --out OUT",
     "transcribe a corpus": "transcribe model data/manifest.jsonl --out OUT",
     "align": "align model data/manifest.jsonl --out OUT",
+    "segment": "segment model data --out OUT",
+    "compare": "compare data/manifest.jsonl model model --out OUT",
     "lm": "lm words.txt OUT",
     "features": "features data/manifest.jsonl OUT --config fbank.conf --jobs 1",
     "features in a table": "features kaldi ark:OUT --config fbank.conf --jobs 1",
@@ -43,7 +45,7 @@ CALLS = {
 FUNCTIONS = {each.name: each.callback for each in cli.app.registered_commands}
 each_call = pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=pytest.mark.full) if name == "export" else name for name in CALLS],
+    [pytest.param(name, marks=pytest.mark.full) if name in SLOW else name for name in CALLS],
 )
 
 

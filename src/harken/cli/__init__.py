@@ -14,6 +14,7 @@ import harken
 from harken import files
 from harken.cli import (
     align_command,
+    compare_command,
     corpus_commands,
     demo,
     export_command,
@@ -21,6 +22,7 @@ from harken.cli import (
     inspect_command,
     lm_command,
     model_commands,
+    segment_command,
     serve_command,
     train_command,
     transcribe_command,
@@ -41,9 +43,11 @@ app = typer.Typer(
 for command in (
     demo.demo,
     inspect_command.inspect,
+    segment_command.segment,
     corpus_commands.prepare,
     train_command.train,
     model_commands.test,
+    compare_command.compare,
     transcribe_command.transcribe,
     align_command.align,
     model_commands.score,

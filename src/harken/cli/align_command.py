@@ -23,6 +23,7 @@ def align(
     precision: Precision = None,
     device: flags.Device = None,
     max_skipped: flags.MaxSkipped = None,
+    column: flags.Columns = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
     """Find when each word of a corpus's transcripts is said, and which transcripts are wrong.
@@ -33,7 +34,7 @@ def align(
 
     recognizer = harken.load(model, device, precision=precision, allow_commands=allow_commands)
     limits = flags.given(max_skipped=max_skipped, allow_commands=allow_commands)
-    with progress("Aligning") as advance:
+    with flags.using_columns(column, corpus), progress("Aligning") as advance:
         scores, tally = align_corpus(
             recognizer, corpus, out, [format], on_progress=advance, **limits
         )

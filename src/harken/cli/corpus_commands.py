@@ -105,6 +105,7 @@ def features(
     jobs: flags.Jobs = None,
     ray: flags.Ray = None,
     max_skipped: flags.MaxSkipped = None,
+    column: flags.Columns = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
     """Compute Kaldi's features of a corpus, which needs no transcripts, and write ark and scp.
@@ -115,7 +116,7 @@ def features(
     from harken.corpus.tally import describe_problems
     from harken.settings import parse_flat_overrides
 
-    with progress("Computing") as advance:
+    with flags.using_columns(column, corpus), progress("Computing") as advance:
         tally = write_features(
             corpus,
             out,

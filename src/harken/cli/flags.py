@@ -1,5 +1,8 @@
 """Arguments and flags that several commands share."""
 
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
@@ -20,6 +23,9 @@ Model = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Jobs = Annotated[int | None, Option(min=1, help="Processes. [default: one for each core]")]
+ModelJobs = Annotated[
+    int | None, Option(min=1, help="Processes, which share a large model's weights. [default: 1]")
+]
 Ray = Annotated[
     str | None, Option(metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT, or auto.")
 ]
@@ -28,7 +34,7 @@ Columns = Annotated[
     Option(
         "--column",
         metavar="ROLE=NAME",
-        help="Of a table, by name or number; as in text=Satz or audio=2.",
+        help="Of a table or a Parquet file, by name or number; as in text=Satz or audio=2.",
     ),
 ]
 Overwrite = Annotated[
@@ -43,14 +49,25 @@ AllowCommands = Annotated[
     ),
 ]
 Normalize = Annotated[
-    Literal["none", "case", "punctuation", "both"],
+    Literal["auto", "none", "case", "punctuation", "both", "english"],
     Option(
-        "--normalize", "--normalise", help="What to ignore, in references and hypotheses alike."
+        "--normalize",
+        "--normalise",
+        help="What to ignore. auto: case and punctuation that only one side has. english: also "
+        "spellings and how numbers are written, as the Open ASR Leaderboard does.",
     ),
+]
+Replace = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Phrases that count as others, one a line, as in `okay = OK`."),
 ]
 MaxSkipped = Annotated[
     float | None,
     Option(min=0, max=1, help="Stop if a larger share of the utterances is bad. [default: 0.2]"),
+]
+MaxSkippedInTests = Annotated[
+    float | None,
+    Option(min=0, max=1, help="The share of bad utterances that may be left out. [default: 0]"),
 ]
 
 
@@ -66,3 +83,14 @@ def columns_of(given: list[str] | None) -> dict[str, str]:
         role.strip().lower(): name.strip()
         for role, _, name in (each.partition("=") for each in given or ())
     }
+
+
+@contextlib.contextmanager
+def using_columns(given: list[str] | None, *corpora: str | None) -> Iterator[None]:
+    from harken.corpus.layouts import chosen_columns
+
+    token = chosen_columns.set(dict.fromkeys(filter(None, corpora), columns_of(given)))
+    try:
+        yield
+    finally:
+        chosen_columns.reset(token)

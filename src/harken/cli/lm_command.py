@@ -18,6 +18,7 @@ def lm(
         bool, Option("--characters", help="Take each character as a word, as for Chinese.")
     ] = False,
     overwrite: flags.Overwrite = False,
+    column: flags.Columns = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
     """Estimate an n-gram language model, for --lm.
@@ -27,7 +28,7 @@ def lm(
     from harken.corpus.sentences import read_sentences
     from harken.text import estimate_ngrams, write_arpa
 
-    with files.Outputs("lm", [text], overwrite) as outputs:
+    with flags.using_columns(column, text), files.Outputs("lm", [text], overwrite) as outputs:
         outputs.file(out)
         sentences = read_sentences(text, allow_commands)
         model = estimate_ngrams(map(" ".join, sentences) if characters else sentences, order)

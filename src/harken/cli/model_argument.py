@@ -9,6 +9,7 @@ def split_off_model(arguments: list[str]) -> tuple[str | None, list[str]]:
     """The model, or None for the default one, and the audio. A lone argument is audio."""
     from harken.corpus.folders import is_audio, recordings
     from harken.corpus.layouts import is_listed
+    from harken.corpus.readers import parquet
     from harken.models.folder import is_model
     from harken.models.opening import toolkit_of
     from harken.shards.urls import is_tar, local_path
@@ -26,7 +27,9 @@ def split_off_model(arguments: list[str]) -> tuple[str | None, list[str]]:
 
     def is_missing(name: str) -> bool:
         own = local_path(name)
-        return bool(own and name != "-" and not is_tar(name) and not own.exists())
+        return bool(
+            own and name != "-" and not is_tar(name) and not own.exists() and not parquet.find(own)
+        )
 
     # Before a model is fetched. A later file that is missing is named, and stops no other.
     if is_missing(audio[0]) and (model is None or all(map(is_missing, audio))):

@@ -33,7 +33,8 @@ def test(
             metavar="DEV", help="First choose --alpha and --beta on this corpus, and store them."
         ),
     ] = None,
-    normalize: flags.Normalize = "none",
+    normalize: flags.Normalize = "auto",
+    replace: flags.Replace = None,
     tester: Annotated[
         str | None,
         Option(metavar="MODULE:CLASS", help="A Tester of your own. [default: the family's]"),
@@ -44,10 +45,8 @@ def test(
     overwrite: flags.Overwrite = False,
     json: flags.Json = False,
     device: flags.Device = None,
-    max_skipped: Annotated[
-        float | None,
-        Option(min=0, max=1, help="The share of bad utterances that may be left out. [default: 0]"),
-    ] = None,
+    max_skipped: flags.MaxSkippedInTests = None,
+    column: flags.Columns = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
     """Transcribe a corpus and measure the error rates.
@@ -58,13 +57,19 @@ def test(
     from harken.evaluation import report, tuning, write_results
     from harken.models.opening import open_to_decode
 
-    inputs = [corpus, tune, *files_of(decoding)]
-    with files.Outputs("test", inputs, overwrite) as outputs:
+    inputs = [corpus, tune, replace, *files_of(decoding)]
+    with (
+        flags.using_columns(column, corpus, tune),
+        files.Outputs("test", inputs, overwrite) as outputs,
+    ):
         if out:
             outputs.folder(out, report.FILES)
         spec = open_to_decode(model, options := options_of(decoding), allow_commands)
         limits = flags.given(
-            normalize=normalize, max_skipped=max_skipped, allow_commands=allow_commands
+            normalize=normalize,
+            replace=replace,
+            max_skipped=max_skipped,
+            allow_commands=allow_commands,
         )
         arguments = tasks.RunArguments(output=model, test=corpus, device=device, **limits)
         kind = tasks.dynamic_import_tester(tester or spec.description.tester)
@@ -102,7 +107,8 @@ def score(
         Path | None,
         Option(metavar="HYP", help="Another system's hypotheses: is the difference luck?"),
     ] = None,
-    normalize: flags.Normalize = "none",
+    normalize: flags.Normalize = "auto",
+    replace: flags.Replace = None,
     collar: Annotated[
         float | None,
         Option(min=0, max=10, help="For RTTM: seconds forgiven beside a boundary. [default: 0.25]"),
@@ -118,8 +124,8 @@ def score(
     from harken.evaluation import diarization, score_files
 
     if diarization.is_rttm(ref) or diarization.is_rttm(hyp):
-        if against or normalize != "none":
-            raise BadParameter("RTTM files take neither --against nor --normalize.")
+        if against or replace or normalize != "auto":
+            raise BadParameter("RTTM files take neither --against nor --normalize nor --replace.")
         summary = diarization.score_turns(ref, hyp, **flags.given(collar=collar))
         if missing := summary["missing"]:
             note(f"{hyp} lacks {len(missing)} recordings, such as {missing[:5]}; they are missed.")
@@ -132,7 +138,7 @@ def score(
         raise BadParameter("--collar is for files whose names end in .rttm.")
     # Python cannot interrupt the library's edit distance, and there is no file to leave whole.
     with handling_signals(signal.SIG_DFL, signal.SIGINT, signal.SIGTERM):
-        summary = score_files(ref, hyp, against=against, normalize=normalize)
+        summary = score_files(ref, hyp, against=against, normalize=normalize, replace=replace)
     for path, own in ((hyp, summary), (against, summary.get("against", {}))):
         if missing := own.get("missing"):
             note(

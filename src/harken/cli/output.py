@@ -99,6 +99,8 @@ def _bar(*columns: Any) -> Any:
 
 
 def describe_score(summary: Mapping[str, Any]) -> str:
+    from harken.text.normalisation import describe_rule
+
     lines = [
         "{} {:.2f} % (95 % interval {:.1f} to {:.1f})".format(
             key.upper(), summary[key], *summary[f"{key}_interval"]
@@ -113,10 +115,9 @@ def describe_score(summary: Mapping[str, Any]) -> str:
         "{deletions:,} deleted, {insertions:,} inserted"
     )
     lines.append(counts.format(**summary))
-    if (rule := summary["normalize"]) != "none":
-        lines.append(f"ignoring {'case and punctuation' if rule == 'both' else rule}")
-    elif (lenient := summary.get("normalized_wer", summary["wer"])) < 0.9 * summary["wer"]:
-        lines.append(f"case and punctuation count; with --normalize both, WER is {lenient:.2f} %")
+    lines.append(describe_rule(summary["normalize"], summary["replace"]))
+    if (lenient := summary.get("normalized_wer", summary["wer"])) < 0.9 * summary["wer"]:
+        lines[-1] += f"; with --normalize both, WER is {lenient:.2f} %"
     return "\n".join(lines)
 
 

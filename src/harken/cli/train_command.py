@@ -34,6 +34,7 @@ def train(
         Option(help="A model or a hub id to start from: all of it, or another family's encoder."),
     ] = None,
     device: flags.Device = None,
+    column: flags.Columns = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
     """Train a recogniser, or resume training one.
@@ -43,9 +44,10 @@ def train(
     for word in overrides or ():
         if "=" not in word:
             raise typer.BadParameter(f"{word!r} is not KEY=VALUE, and no --train is before it.")
-    is_recogniser = run_training(
-        recipe, overrides or [], out, train, dev, device, allow_commands, init
-    )
+    with flags.using_columns(column, *train, dev):
+        is_recogniser = run_training(
+            recipe, overrides or [], out, train, dev, device, allow_commands, init
+        )
     if os.environ.get("RANK", "0") == "0":
         model = f"{'' if is_recogniser else 'MODEL --lm '}{shlex.quote(str(out))}"
         result(f"Trained. Test it with: harken test {model} CORPUS --out REPORT")

@@ -72,12 +72,10 @@ def transcribe(
     ] = None,
     lines: Annotated[int | None, Option(help="In a subtitle. [default: 2]")] = None,
     cue_seconds: Annotated[float | None, Option(help="The longest subtitle. [default: 7]")] = None,
-    jobs: Annotated[
-        int | None,
-        Option(min=1, help="Processes, which share a large model's weights. [default: 1]"),
-    ] = None,
+    jobs: flags.ModelJobs = None,
     ray: flags.Ray = None,
     device: flags.Device = None,
+    column: flags.Columns = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
     """Print the words of recordings; after each file's name and a tab, if there are several.
@@ -134,7 +132,10 @@ def transcribe(
             "A corpus takes no --channel, --speakers or --track, and gives text, json or ctm. "
             "Name its recordings, or their folder, instead."
         )
-    with files.Outputs("transcribe", [*audio, *files_of(decoding)], overwrite) as outputs:
+    with (
+        flags.using_columns(column, audio[0]),
+        files.Outputs("transcribe", [*audio, *files_of(decoding)], overwrite) as outputs,
+    ):
         work = outputs.folder(out, [_CORPUS_FILES[format]]) if out else None
         status = _corpus(transcriber, audio[0], writer, out and out / _CORPUS_FILES[format], work)
     raise typer.Exit(status)

@@ -15,6 +15,7 @@ def checked(
     corpus: Location,
     need_text: bool = True,
     keep_empty: bool = False,
+    keep_lines: bool = False,
 ) -> Iterator[Utterance | Problem]:
     """Clean each text, and turn empty ones and repeated ids into problems."""
     seen, last = set(), None
@@ -32,7 +33,7 @@ def checked(
         elif "\ufffd" in item.text and need_text:
             detail = f"{corpus} has U+FFFD in it, where a conversion lost a letter. Correct it."
             yield Problem(item.id, "unreadable transcript", detail)
-        elif (text := clean(item.text)) or keep_empty or not need_text:
+        elif (text := item.text if keep_lines else clean(item.text)) or keep_empty or not need_text:
             seen.add(item.id)
             translation = clean(item.translation) or None if item.translation else None
             is_clean = (text, translation) == (item.text, item.translation)

@@ -11,9 +11,18 @@ import soundfile
 from harken.audio import decoding
 from harken.audio.samples import pick_channel, to_mono
 from harken.audio.wav import wav_layout
-from harken.corpus import kaldi_commands, stored_features
+from harken.corpus import kaldi_commands, parquet_files, stored_features
 from harken.corpus.tally import Problem
-from harken.corpus.utterance import Archived, Command, Packed, Source, Stored, Streamed, Utterance
+from harken.corpus.utterance import (
+    Archived,
+    Command,
+    InParquet,
+    Packed,
+    Source,
+    Stored,
+    Streamed,
+    Utterance,
+)
 from harken.errors import UtteranceError
 from harken.kaldi import Error, streams, waves
 from harken.shards import access
@@ -72,7 +81,7 @@ class ClipLoader:
         return bool(layout and layout.is_pcm16)
 
     def load(self, utterance: Utterance) -> Clip | Problem:
-        name = _name(utterance.source)
+        name = name_of(utterance.source)
         try:
             if utterance.source != self._source:
                 self._whole, self._source = _open(utterance.source, name), utterance.source
@@ -101,9 +110,11 @@ def by_recording(items: Iterable[Utterance | Problem]) -> list[Utterance | Probl
     return [item for group in groups.values() for item in group]
 
 
-def _name(source: Source) -> str:
+def name_of(source: Source) -> str:
     if isinstance(source, Command):
         return f"the output of `{source.line}`"
+    if isinstance(source, InParquet):
+        return f"{source.path} (row {source.row + 1} of row group {source.group + 1})"
     if isinstance(source, Path | Archived | Stored):
         return str(source if isinstance(source, Path) else source[0])
     return source.shard.url if isinstance(source, Packed) else source.url
@@ -124,6 +135,8 @@ def _open(source: Source, name: str) -> Clip:
             raise UtteranceError("unreadable audio", str(error)) from None
     elif isinstance(source, Packed):
         data = access.read_audio(*source)
+    elif isinstance(source, InParquet):
+        data = parquet_files.fetch(source)
     elif isinstance(source, Streamed):
         data = source.data
     else:

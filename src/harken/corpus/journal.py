@@ -14,7 +14,7 @@ import xxhash
 import harken
 from harken import files
 from harken.corpus.tally import Problem
-from harken.corpus.utterance import Archived, Packed, Source, Stored, Streamed, Utterance
+from harken.corpus.utterance import Archived, InParquet, Packed, Source, Stored, Streamed, Utterance
 from harken.errors import DataError, UnreachableError
 from harken.kaldi import locations, streams
 
@@ -35,6 +35,8 @@ def _stamp_of(source: Source) -> object:
         return stamp(source)
     if isinstance(source, Archived | Stored):
         return source, stamp(streams.split_offset(locations.split_range(source[0])[0])[0])
+    if isinstance(source, InParquet):
+        return stamp(source.path), source[1:]
     if isinstance(source, Streamed):
         return xxhash.xxh3_64_hexdigest(source.data)
     return source.entry if isinstance(source, Packed) else source

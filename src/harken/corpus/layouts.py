@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 
 from harken.corpus.checks import checked
@@ -21,6 +22,7 @@ from harken.corpus.readers import (
     librispeech,
     ljspeech,
     manifest,
+    parquet,
     sphinx,
     table,
 )
@@ -34,6 +36,10 @@ from harken.kaldi.specifiers import is_specifier
 from harken.shards import index, storage, urls
 
 Corpus = urls.Location
+# A command's --column, by the name of each corpus, wherever that command reads it.
+chosen_columns: ContextVar[Mapping[str, Mapping[str, str]] | None] = ContextVar(
+    "chosen_columns", default=None
+)
 
 
 # The particular before the general.
@@ -94,6 +100,7 @@ def scan(
     *,
     need_text: bool = True,
     keep_empty: bool = False,
+    as_written: bool = False,
     features: bool = False,
     columns: Mapping[str, str] | None = None,
 ) -> Iterator[Utterance | Problem]:
@@ -102,13 +109,14 @@ def scan(
     A damaged shard that has no index hides how much was lost. It raises, unless `lenient`.
     Without `need_text`, a missing transcript is an empty one, and no problem.
     With `keep_empty`, a transcript is needed but may have no words.
+    With `as_written`, a transcript may be missing, and one that is there keeps its lines.
     With `features`, a data directory is read by its `feats.scp` even if it has a `wav.scp`.
     """
     item = None
-    items = _open(
-        os.fspath(corpus), Request(need_text, allow_commands, columns or {}), lenient, features
-    )
-    for item in checked(items, corpus, need_text, keep_empty):
+    name, need_text = os.fspath(corpus), need_text and not as_written
+    columns = columns or (chosen_columns.get() or {}).get(name, {})
+    items = _open(name, Request(need_text, allow_commands, columns, as_written), lenient, features)
+    for item in checked(items, corpus, need_text, keep_empty, as_written):
         yield item
     if item is None:
         raise DataError(f"{corpus} lists no utterances. See docs/data.md for the layouts.")
@@ -122,10 +130,12 @@ def is_listed(name: str) -> bool:
         marks = index.INDEX_FILE, "wav.scp", "feats.scp"
         has_shards = any(urls.is_tar(each.name) for each in path.iterdir())
         return any((path / each).exists() for each in marks) or (
-            has_shards and not any(recordings(path))
+            not any(recordings(path)) and (has_shards or bool(parquet.find(path)))
         )
-    return urls.is_tar(name) or name.lower().endswith(
-        (*_LISTS, "fileids", "transcription", *audio_folder.TIMED)
+    return (
+        bool(parquet.find(path))
+        or urls.is_tar(name)
+        or name.lower().endswith((*_LISTS, "fileids", "transcription", *audio_folder.TIMED))
     )
 
 
@@ -149,6 +159,8 @@ def _open(name: str, request: Request, lenient: bool, features: bool) -> Items:
         return _read_unindexed(shards, lenient, request.need_text)
     if not path:
         return _read_indexed(name)  # which says why there is no index to read
+    if not path.is_dir() and not features and (items := parquet.read(path, request)):
+        return items
     if not path.exists() and is_specifier(name):
         raise DataError(f"{name} is a table, not a corpus. Give the folder that has its wav.scp.")
     if not path.exists():
@@ -177,6 +189,8 @@ def _by_its_list(path: Path, request: Request) -> Items:
         raise DataError(f"{path} has several lists. Name one: {', '.join(map(str, lists[:5]))}.")
     if lists and (items := _recognised(lists[0], request)):
         warn_once(f"{path} is read by its {lists[0].name}")
+        return items
+    if items := parquet.read(path, request):
         return items
     if not any(recordings(path)):
         raise DataError(f"{path} holds no recordings, and no list of them. See docs/data.md.")

@@ -31,11 +31,10 @@ def in_groups(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     return iter(lambda: list(itertools.islice(iterator, size)), [])
 
 
-def _follow_parent() -> None:
+def follow_parent() -> None:
     """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    os.environ["OMP_NUM_THREADS"] = "1"
 
     def wait() -> None:
         if parent := multiprocessing.parent_process():
@@ -43,6 +42,11 @@ def _follow_parent() -> None:
             os._exit(1)
 
     threading.Thread(target=wait, daemon=True).start()
+
+
+def _start_worker() -> None:
+    follow_parent()
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 def map_in_order(
@@ -76,7 +80,7 @@ def map_in_order(
             yield from map(work, units)
             return
         context = multiprocessing.get_context(start_method or default_start_method())
-        pool = ProcessPoolExecutor(count, context, _follow_parent)
+        pool = ProcessPoolExecutor(count, context, _start_worker)
     pending: deque[Future[Result]] = deque()
     try:
         for unit in units:

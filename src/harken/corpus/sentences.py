@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harken import files
-from harken.corpus.layouts import Corpus, scan
+from harken.corpus.layouts import Corpus, chosen_columns, scan
 from harken.corpus.utterance import Utterance
 from harken.errors import DataError
 from harken.text.cleaning import clean
 
-_CORPUS_ENDINGS = (".jsonl", ".json", ".tar", ".tgz")
+_CORPUS_ENDINGS = (".jsonl", ".json", ".tar", ".tgz", ".parquet", ".xlsx")
 
 
 def read_sentences(source: Corpus, allow_commands: bool = False) -> Iterator[str]:
@@ -18,6 +18,7 @@ def read_sentences(source: Corpus, allow_commands: bool = False) -> Iterator[str
     is_text = (
         path.exists()
         and not path.is_dir()
+        and not (chosen_columns.get() or {}).get(str(source))
         and not path.name.removesuffix(".gz").endswith(_CORPUS_ENDINGS)
     )
     if not is_text:

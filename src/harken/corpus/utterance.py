@@ -42,7 +42,16 @@ class Streamed(NamedTuple):
     data: bytes
 
 
-Source = Path | Command | Archived | Stored | Packed | Streamed
+class InParquet(NamedTuple):
+    """A recording in a cell of a Parquet file. Its row is counted within its row group."""
+
+    path: Path
+    column: str
+    group: int
+    row: int
+
+
+Source = Path | Command | Archived | Stored | Packed | Streamed | InParquet
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

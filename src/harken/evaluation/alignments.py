@@ -47,7 +47,7 @@ def align_corpus(
             id, channel = utterance.id, utterance.channel or 0
             scores.append((id, alignment.score))
             if "textgrid" in formats:
-                files.write_text(folder / f"{_file_name(id)}.TextGrid", as_textgrid(alignment))
+                files.write_text(folder / f"{file_name(id)}.TextGrid", as_textgrid(alignment))
             if "json" in formats:
                 line = json.dumps({"id": id, **alignment.as_dict()}, ensure_ascii=False)
                 stream("alignments.jsonl").write(f"{line}\n".encode())
@@ -81,7 +81,7 @@ def _alignments(
         yield item, alignment
 
 
-def _file_name(id: str) -> str:
+def file_name(id: str) -> str:
     """An id may have slashes and dots, and must not choose a folder."""
     return files.shortened(quote(id, safe=" ").replace(".", "%2E", id.startswith(".")))
 

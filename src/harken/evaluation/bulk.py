@@ -14,17 +14,20 @@ import xxhash
 
 from harken import files
 from harken.audio.blocks import mono, on_disk, opened
+from harken.corpus.clips import ClipLoader
 from harken.corpus.journal import Journal, key_of
 from harken.corpus.layouts import Corpus
 from harken.corpus.pool import map_in_order
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
-from harken.errors import DataError
+from harken.errors import DataError, UtteranceError
 from harken.evaluation.inputs import (
     Item,
+    Value,
     in_corpus_order,
     in_decoding_order,
     items_of,
+    pieces_of,
     transcribe_items,
 )
 from harken.models.folder import WEIGHTS_FILE, find_model
@@ -32,7 +35,7 @@ from harken.recognizer import Recognizer, Transcript, load
 from harken.recognizer.audio_input import AudioInput
 from harken.recognizer.batches import PieceFeatures
 from harken.recognizer.recognizer import Speakers
-from harken.recognizer.runner import Recording
+from harken.recognizer.runner import Recording, Result
 from harken.redaction import redacted
 from harken.search import DecodeOptions
 from harken.segment.echo import sides_of
@@ -103,10 +106,8 @@ class Transcriber:
 
         Only work in this process tells `on_progress` how far it is within a recording.
         """
-        is_here = not self.ray and (self.jobs or 1) == 1
-        work = functools.partial(self._recordings, channel, on_progress if is_here else None)
-        # A unit must have enough batches for all of a process's cores.
-        units = _units_of_files(paths, self.recognizer.cores if is_here else 1)
+        work = functools.partial(self._recordings, channel, on_progress if self._is_here else None)
+        units = _units_of_files(paths, self._cores, lambda path: path)
         return itertools.chain.from_iterable(self._map(work, units))
 
     def corpus(
@@ -125,6 +126,65 @@ class Transcriber:
                 if is_problem
                 else (id, middle, Transcript.from_dict(last))
             )
+
+    def whole(
+        self,
+        recordings: list[Utterance],
+        journal: Journal,
+        on_progress: Callable[[float], None] | None,
+    ) -> Iterator[Transcript | Problem]:
+        """Of a corpus's whole recordings, which may be too long to hold in memory."""
+        if not recordings:
+            return
+        own_progress = on_progress if self._is_here else None
+        work = functools.partial(self._whole, journal, self.key(), own_progress)
+        units = _units_of_files(recordings, self._cores, lambda each: each.source)
+        shared = {each.source.parent for each in recordings if isinstance(each.source, Path)}
+        for found in itertools.chain.from_iterable(self._map(work, enumerate(units), *shared)):
+            if not isinstance(found, dict):
+                yield Problem(*found)
+                continue
+            if on_progress and not own_progress:
+                on_progress(found["duration"] or 0)
+            yield Transcript.from_dict(found)
+
+    @property
+    def _is_here(self) -> bool:
+        return not self.ray and (self.jobs or 1) == 1
+
+    @property
+    def _cores(self) -> int:
+        """A unit must have enough batches for all of a process's cores."""
+        return self.recognizer.cores if self._is_here else 1
+
+    def _whole(
+        self,
+        journal: Journal,
+        settings: str,
+        on_progress: Callable[[float], None] | None,
+        unit: tuple[int, list[Utterance]],
+    ) -> Any:
+        def pieces(item: Utterance) -> Iterator[PieceFeatures]:
+            if isinstance(item.source, Path):
+                return self._pieces(item.source, item.source, item.heard_channel)
+            return pieces_of(item, ClipLoader(), self.recognizer)
+
+        def plain(result: Result) -> Any:
+            if isinstance(result.error, UtteranceError):
+                return Problem.of(result.error, result.key)
+            if result.error:
+                return Problem(result.key, "unreadable audio", str(result.error))
+            return result.transcripts[0].as_dict() | {"duration": result.transcripts[0].duration}
+
+        def advance(_: str, seconds: float) -> None:
+            if on_progress:
+                on_progress(seconds)
+
+        def work() -> list[Any]:
+            recordings = (Recording(item.id, pieces(item)) for item in unit[1])
+            return list(map(plain, self.recognizer.runner().transcribe(recordings, True, advance)))
+
+        return journal.once(unit[0], key_of(unit[1], settings), work)
 
     def _map(self, work: Any, units: Any, *shared: Corpus) -> Iterator[Any]:
         jobs, places = self.jobs or (None if self.ray else 1), filter(None, [self.model, *shared])
@@ -222,14 +282,17 @@ class Transcriber:
         return journal.once(number, key_of(items, settings, places), work)
 
 
-def _units_of_files(paths: list[Path], cores: int) -> Iterator[list[Path]]:
-    unit, size = list[Path](), 0
-    for path in paths:
-        own = path.stat().st_size if files.is_file(path) else 0
+def _units_of_files(
+    items: list[Value], cores: int, source_of: Callable[[Value], object]
+) -> Iterator[list[Value]]:
+    unit, size = list[Value](), 0
+    for item in items:
+        path = source_of(item)
+        own = path.stat().st_size if isinstance(path, Path) and files.is_file(path) else 0
         if unit and (len(unit) >= cores * _UNIT_FILES or size + own > cores * _UNIT_BYTES):
             yield unit
             unit, size = [], 0
-        unit.append(path)
+        unit.append(item)
         size += own
     if unit:
         yield unit

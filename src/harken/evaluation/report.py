@@ -19,8 +19,8 @@ from harken.evaluation.transcripts import write_transcripts
 from harken.models.folder import CONFIG_FILE, METRICS_IN_RUN
 from harken.pages import media, write_page
 from harken.redaction import redacted
-from harken.text.normalisation import IGNORED
-from harken.text.scoring import Errors, add_up, align, scored_words
+from harken.text.normalisation import describe_rule
+from harken.text.scoring import Errors, add_up, align
 
 _WORST_UTTERANCES, _CONFUSIONS, _SPEAKERS, _PROBLEMS = 25, 12, 50, 200
 FILES = "hyp.txt", "ref.txt", "report.html"
@@ -39,7 +39,7 @@ def write_results(evaluation: Evaluation, model: str | Path, out: str | Path) ->
         model=redacted(model),
         corpus=evaluation.corpus,
         summary=evaluation.summary(),
-        ignored=IGNORED.get(evaluation.score.normalize),
+        rule=describe_rule(evaluation.score.normalize, evaluation.summary()["replace"]),
         counts=evaluation.tally.counts(),
         problems=evaluation.tally.problems[:_PROBLEMS],
         charts=curves.training_charts(_metrics_of(Path(model))),
@@ -62,15 +62,14 @@ def _analyse(evaluation: Evaluation) -> dict[str, Any]:
         if utterance.speaker:
             by_speaker[utterance.speaker].append(errors)
         if errors.total:
-            rule = evaluation.score.normalize
-            pairs = align(*(scored_words(each, rule) for each in (utterance.text, hypothesis)))
+            pairs = align(*map(evaluation.score.words_of, (utterance.text, hypothesis)))
             confusions.update(pair for pair in pairs if pair[0] != pair[1])
             wrong.append((utterance, errors, pairs))
     wrong.sort(key=lambda row: (-row[1].total, -row[1].rate))
     speakers = [(name, len(errors), add_up(errors)) for name, errors in by_speaker.items()]
     loader = ClipLoader()
     return {
-        "worst": [(*row, _playable(loader, row[0])) for row in wrong[:_WORST_UTTERANCES]],
+        "worst": [(*row, playable(loader, row[0])) for row in wrong[:_WORST_UTTERANCES]],
         "wrong_count": len(wrong),
         "speakers": sorted(speakers, key=lambda row: -row[2].rate)[:_SPEAKERS],
         "speaker_count": len(speakers),
@@ -78,7 +77,7 @@ def _analyse(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def _playable(loader: ClipLoader, utterance: Utterance) -> str | None:
+def playable(loader: ClipLoader, utterance: Utterance) -> str | None:
     if isinstance(utterance.source, Path) and utterance.start is None:
         with contextlib.suppress(UtteranceError), blocks.opened(utterance.source) as recording:
             # The page plays only the start of a long talk.

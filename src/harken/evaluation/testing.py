@@ -21,6 +21,7 @@ from harken.redaction import redacted
 from harken.search import DecodeOptions
 from harken.shards import index, storage, urls
 from harken.text.normalisation import Normalization
+from harken.text.replacements import Replacements
 from harken.text.scoring import lenient
 
 _SWITCH = "--max-skipped"
@@ -72,7 +73,8 @@ def evaluate(
     recognizer: Recognizer,
     corpus: Corpus,
     *,
-    normalize: Normalization = "none",
+    normalize: Normalization = "auto",
+    replace: str | Path | None = None,
     max_skipped: float = 0,
     allow_commands: bool = False,
     on_progress: Callable[[int], object] | None = None,
@@ -83,6 +85,8 @@ def evaluate(
     `max_skipped` allows a share of them.
     `on_progress` is given the number of utterances read so far.
     """
+    if replace:
+        Replacements(replace)  # so that a fault in it shows before any decoding
     started, tally = time.perf_counter(), Tally()
     items: Iterable[Item] = items_of(recognizer, corpus, allow_commands)
     if index.is_prepared(corpus):
@@ -107,7 +111,7 @@ def evaluate(
     partial = [each.id for each, said in listed if not said.is_complete]
     elapsed = time.perf_counter() - started
     tally.check(corpus, max_skipped, _SWITCH)
-    score = text.score((utterance.text for utterance in utterances), hypotheses, normalize)
+    score = text.score((utterance.text for utterance in utterances), hypotheses, normalize, replace)
     return Evaluation(
         redacted(corpus),
         recognizer.options,

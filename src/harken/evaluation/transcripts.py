@@ -1,13 +1,13 @@
 """Files of `id words…` lines, as Kaldi writes them."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
 from harken import files, text
 from harken.errors import DataError
 from harken.recognizer.formats import as_field
-from harken.text.normalisation import Normalization
+from harken.text.normalisation import Normalization, rule_for
 from harken.text.scoring import lenient
 
 _NAMED_IDS = 5
@@ -38,7 +38,8 @@ def score_files(
     hypothesis: str | Path,
     *,
     against: str | Path | None = None,
-    normalize: Normalization = "none",
+    normalize: Normalization = "auto",
+    replace: str | Path | None = None,
 ) -> dict[str, Any]:
     """The `Score.summary`, and the ids that are `missing` a hypothesis, whose words are errors.
 
@@ -48,22 +49,25 @@ def score_files(
     if not any(references.values()):
         raise DataError(f"{reference} holds no words. Write an id and its words on each line.")
 
-    def scored(path: str | Path) -> tuple[text.Score, dict[str, Any]]:
-        hypotheses = read_transcripts(Path(path))
-        if strangers := [id for id in hypotheses if id not in references]:
-            raise DataError(
-                f"{path}: {len(strangers)} of its ids are not in {reference}, such as "
-                f"{strangers[:_NAMED_IDS]}. Give files of one test set, the references first."
-            )
-        said = [hypotheses.get(id, "") for id in references]
-        score = text.score(references.values(), said, normalize)
-        missing = [id for id in references if id not in hypotheses]
-        return score, score.summary() | lenient(references.values(), said, normalize) | {
-            "missing": missing
-        }
+    paths = [hypothesis, *filter(None, [against])]
+    systems = [_hypotheses(path, references, reference) for path in paths]
+    sides = [[own.get(id, "") for id in references] for own in systems]
+    rule = rule_for(normalize, list(references.values()), *sides)
+    scores = [text.score(references.values(), said, rule, replace) for said in sides]
+    summary, *others = (
+        score.summary()
+        | lenient(references.values(), said, rule)
+        | {"missing": [id for id in references if id not in own]}
+        for score, said, own in zip(scores, sides, systems, strict=True)
+    )
+    return summary | {"against": others[0] | scores[0].compare(scores[1])} if others else summary
 
-    score, summary = scored(hypothesis)
-    if not against:
-        return summary
-    other, theirs = scored(against)
-    return summary | {"against": theirs | score.compare(other)}
+
+def _hypotheses(path: str | Path, ids: Container[str], reference: str | Path) -> dict[str, str]:
+    hypotheses = read_transcripts(Path(path))
+    if strangers := [id for id in hypotheses if id not in ids]:
+        raise DataError(
+            f"{path}: {len(strangers)} of its ids are not in {reference}, such as "
+            f"{strangers[:_NAMED_IDS]}. Give files of one test set, the references first."
+        )
+    return hypotheses

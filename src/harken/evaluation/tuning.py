@@ -3,6 +3,7 @@
 import itertools
 import logging
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from harken.evaluation.inputs import in_decoding_order, items_of, transcribe_ite
 from harken.recognizer import Recognizer
 from harken.recognizer.tuned_weights import TunedWeights
 from harken.redaction import redacted
-from harken.text.normalisation import Normalization
+from harken.text.normalisation import Normalization, rule_for
+from harken.text.replacements import Replacements
 from harken.text.scoring import count_errors, scored_words
 
 log = logging.getLogger(__name__)
@@ -25,7 +27,8 @@ def tune(
     recognizer: Recognizer,
     corpus: Corpus,
     *,
-    normalize: Normalization = "none",
+    normalize: Normalization = "auto",
+    replace: str | Path | None = None,
     max_skipped: float = MAX_SKIPPED,
     allow_commands: bool = False,
     on_progress: Callable[[int], object] | None = None,
@@ -35,20 +38,25 @@ def tune(
     if not decoder.has_lm:
         raise ConfigError("--tune weighs a language model. Give one with --lm.")
     grid = [decoder.changed({"alpha": a, "beta": b}) for a, b in itertools.product(ALPHAS, BETAS)]
-    errors, words = np.zeros(len(grid)), 0
+    replacements, references, found = Replacements(replace) if replace else None, [], []
     items = items_of(recognizer, corpus, allow_commands)
     ordered = in_decoding_order(items, recognizer.spec.description.adapts)
     for _, result in transcribe_items(recognizer, ordered, decoders=grid):
         if isinstance(result, Problem):
             tally.problems.append(result)
             continue
-        said = scored_words(result.key.text, normalize)
-        heard = (scored_words(each.text, normalize) for each in result.transcripts)
-        errors += [count_errors(said, each).total for each in heard]
-        tally.used, words = tally.used + 1, words + len(said)
+        references.append(result.key.text)
+        found.append([each.text for each in result.transcripts])
+        tally.used += 1
         if on_progress:
             on_progress(tally.read)
     tally.check(corpus, max_skipped, "--max-skipped")
+    errors, words = np.zeros(len(grid)), 0
+    rule = rule_for(normalize, references, [own[0] for own in found])
+    for reference, hypotheses in zip(references, found, strict=True):
+        said, *heard = (scored_words(each, rule, replacements) for each in (reference, *hypotheses))
+        errors += [count_errors(said, each).total for each in heard]
+        words += len(said)
     row, column = steadiest(errors.reshape(len(ALPHAS), len(BETAS)))
     best, weights = row * len(BETAS) + column, (ALPHAS[row], BETAS[column])
     recognizer.decoder = decoder = grid[best]

@@ -81,11 +81,16 @@ def piecewise_transducer_loss(
     return _reduce(_Lattice.apply(edges, frame_lengths, target_lengths), reduction)
 
 
+def edge_scores(logits: Tensor, labels: Tensor) -> Tensor:
+    """(batch, time, places, tokens) to the (..., 2) log-probabilities of blank 0 and the labels."""
+    return _EdgeScores.apply(logits, labels, 0)
+
+
 def _joint_edges(
     frames: Tensor, predictions: Tensor, weight: Tensor, bias: Tensor, labels: Tensor
 ) -> Tensor:
     logits = joint_logits(frames[:, :, None], predictions[:, None], weight, bias)
-    return _EdgeScores.apply(logits, labels, 0)
+    return edge_scores(logits, labels)
 
 
 def _labels(

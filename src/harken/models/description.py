@@ -86,6 +86,7 @@ class Description(Settings):
         may_skip_all: whether it now and then gives no word at all for a piece of clear speech.
         pause_seconds: the pause that ends a piece of a recording. It is infinite for a family that
             does as well on several utterances in one piece as on each alone.
+        takes_adapters: whether `train.rank` works. Its tokens then stay as they are in any run.
         finetuning: the dotted keys in which it departs from the preset `finetune`.
         hub_types: each `model_type` of the Hugging Face hub that it reads.
         published: the hub ids of the models to recommend, each with its languages.
@@ -105,6 +106,7 @@ class Description(Settings):
     pause_seconds: ClassVar[float] = 0.25
     needs_tail: ClassVar[bool] = True
     may_skip_all: ClassVar[bool] = False
+    takes_adapters: ClassVar[bool] = False
     finetuning: ClassVar[Mapping[str, Any]] = {}
     hub_types: ClassVar[tuple[str, ...]] = ()
     published: ClassVar[Mapping[str, Sequence[str]]] = {}

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -50,3 +51,14 @@ def naming_shortage(purpose: str) -> Iterator[None]:
         if is_shortage(error):
             raise HarkenError(f"There is too little memory to {purpose}. {_REMEDY}") from None
         raise
+
+
+def peak_bytes() -> int | None:
+    """The most memory that this process has held, where the system tells."""
+    with contextlib.suppress(OSError):  # Linux's `ru_maxrss` would include the parent's
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    if sys.platform != "darwin":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

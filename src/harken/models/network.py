@@ -22,6 +22,9 @@ from harken.search import DecodeOptions
 from harken.search.interfaces import Encoded
 from harken.stopping import stop_if_asked
 
+# Padded (batch, time, bins) and its lengths, to (batch, time', width) and its lengths.
+Encode = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
 
 class _WithoutInitialisation(torch.overrides.TorchFunctionMode):
     """Drawing values for a tensor that has none would import PyTorch's compiler."""
@@ -103,6 +106,13 @@ class Network(nn.Module):
         """What `train.freeze` keeps as it is: the first layers, and this share of the blocks."""
         return []
 
+    def set_apart(self, share: float, wrap: Callable[[Encode], Encode]) -> None:
+        """Run those layers as one function, without dropout, through what `wrap` makes of it.
+
+        Only a family that `takes_adapters` needs this.
+        """
+        raise NotImplementedError
+
     def choose(self, features: Iterable[np.ndarray]) -> dict[str, Any]:
         """Values for `auto` keys that a trained network can tell from (frames, bins) arrays."""
         return {}
@@ -120,11 +130,7 @@ class Network(nn.Module):
     def use_cores(self, count: int) -> None:
         torch.set_num_threads(count)
 
-    def in_groups(
-        self,
-        features: Sequence[np.ndarray],
-        encode: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
-    ) -> tuple[Tensor, Tensor]:
+    def in_groups(self, features: Sequence[np.ndarray], encode: Encode) -> tuple[Tensor, Tensor]:
         """What `encode` gives for them all: padded (batch, time, width), and its lengths."""
         device, found = self.device, []
         while features:

@@ -2,6 +2,7 @@
 # family's description may change what follows.
 data:
   batch_seconds: auto
+  style: model
 augment:
   gain_db: 4
   time_masks_per_second: 0.5
@@ -15,6 +16,7 @@ train:
   decay: linear
   weight_decay: 0.01
   keep_best: 3
+  must_improve: true
   normalize: both
 decode:
   vad: auto

@@ -155,6 +155,12 @@ class Decoder:
             for item, best in enumerate(self._search(encoded, self.options, context))
         ]
 
+    def language_of(self, said: Transcript | None = None) -> str:
+        """In which numbers are spelt out. A model that cannot tell is taken to be English."""
+        codes = self.spec.description.language_codes
+        told = (said and said.language) or self.options.language
+        return told or (codes[0] if len(codes) == 1 else "en")
+
     def nothing(self) -> Transcript:
         """For a recording that is too short to give a frame."""
         words = () if self.spec.description.has_word_times else None

@@ -202,7 +202,7 @@ class Recognizer:
                 is_own, first = (times >= first) & (times < piece.cut), piece.cut
                 yield log_probs[is_own], times[is_own], piece.cut
 
-        return align_scores(text, self.spec.tokenizer, scores(), step)
+        return align_scores(text, self.spec.tokenizer, scores(), step, self.decoder.language_of())
 
     def pieces(
         self, blocks: Iterable[np.ndarray], sample_rate: int, trim: bool = True

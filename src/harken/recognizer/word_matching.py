@@ -10,15 +10,11 @@ from harken.errors import UtteranceError
 from harken.recognizer.aligning import Alignment
 from harken.recognizer.transcript import Word
 from harken.text import Tokenizer, clean
-from harken.text.normalisation import normalized
-from harken.text.scoring import align
+from harken.text.matching import match
 from harken.text.scripts import split_words
+from harken.text.spoken import plain
 
-_SHORTEST_WORD_SECONDS = 0.04
-
-
-def _plain(word: str) -> str:
-    return normalized(word, "both").replace(" ", "")
+_SHORTEST_WORD_SECONDS, _TICK_SECONDS, _MOST_MISSED_WORDS = 0.04, 0.0005, 10
 
 
 def align_words(
@@ -26,22 +22,19 @@ def align_words(
 ) -> Alignment:
     """Words that differ share out the time of what was heard in their place, or of the gap."""
     words = _words_of(text)
-    heard = [word for word in heard if _plain(word.text)]
-    said, found = list(map(_plain, words)), [_plain(word.text) for word in heard]
+    heard = [word for word in heard if plain(word.text)]
+    said, found = list(map(plain, words)), [plain(word.text) for word in heard]
     timed: list[Word] = []
-    unmatched, own, others = [], iter(words), iter(heard)
-    for one, other in align(said, found):
-        word, match = one and next(own), next(others) if other else None
-        if match and one == other:
-            timed.append(match._replace(text=word))
-            continue
-        timed += [Word(word, np.nan, np.nan, 0)] if word else []
-        unmatched += [match] if match else []
+    unmatched: list[Word] = []
+    for ours, theirs, is_equal in match(said, found):
+        if is_equal:
+            timed.append(heard[theirs[0]]._replace(text=words[ours[0]]))
+        else:
+            timed += (Word(words[at], np.nan, np.nan, 0) for at in ours)
+            unmatched += (heard[at] for at in theirs)
     _fill_gaps(timed, np.array([word[1:3] for word in unmatched]).reshape(-1, 2), duration)
     tokens = (
-        token
-        for word in timed
-        for token in _shared_out(_tokens_of(word.text, tokenizer), *word[1:])
+        token for word in timed for token in shared_out(_tokens_of(word.text, tokenizer), *word[1:])
     )
     letters = "".join(said)
     score = -Levenshtein.distance(letters, "".join(found), score_hint=64) / len(letters)
@@ -52,7 +45,7 @@ def _words_of(text: str) -> list[str]:
     """A lone sign joins the word before it."""
     words: list[str] = []
     for word in split_words(clean(text)):
-        if _plain(word):
+        if plain(word):
             words.append(word)
         elif words:
             words[-1] += word
@@ -71,7 +64,9 @@ def _fill_gaps(words: list[Word], unmatched: np.ndarray, duration: float) -> Non
         while True:
             start = words[first - 1].end if first else 0.0
             end = words[after].start if after < len(words) else duration
-            needed = _SHORTEST_WORD_SECONDS * (after - first)
+            # A long passage without room was never said, and must not push the others away.
+            each = _SHORTEST_WORD_SECONDS if len(run) <= _MOST_MISSED_WORDS else _TICK_SECONDS
+            needed = each * (after - first)
             if end - start >= needed or (first, after) == (0, len(words)):
                 break
             # There is no room, or the next word has no time either, so the neighbours join in.
@@ -79,7 +74,7 @@ def _fill_gaps(words: list[Word], unmatched: np.ndarray, duration: float) -> Non
         inside = unmatched[slice(*np.searchsorted(unmatched[:, 0], [start, end]))]
         if (first, after) == (run[0], run[-1] + 1) and len(inside) and np.ptp(inside) >= needed:
             start, end = float(inside.min()), min(end, float(inside.max()))
-        words[first:after] = _shared_out([word.text for word in words[first:after]], start, end, 0)
+        words[first:after] = shared_out([word.text for word in words[first:after]], start, end, 0)
 
 
 def _tokens_of(word: str, tokenizer: Tokenizer) -> list[str]:
@@ -87,7 +82,7 @@ def _tokens_of(word: str, tokenizer: Tokenizer) -> list[str]:
     return [each for id in ids if (each := tokenizer.spellings[id].strip())] or [word]
 
 
-def _shared_out(texts: Sequence[str], start: float, end: float, confidence: float) -> list[Word]:
+def shared_out(texts: Sequence[str], start: float, end: float, confidence: float) -> list[Word]:
     """In proportion to their letters."""
     sizes = np.cumsum([0, *map(len, texts)])
     edges = (start + (end - start) * sizes / sizes[-1]).round(4).tolist()

@@ -56,6 +56,7 @@ class Tester(Task):
             self.recognizer,
             corpus,
             normalize=self.args.normalize,
+            replace=self.args.replace,
             max_skipped=self.args.max_skipped,
             allow_commands=self.args.allow_commands,
             on_progress=self.on_progress,

@@ -1,14 +1,24 @@
 """What scoring may be asked to overlook. Both sides pass through the same rule."""
 
+import functools
 import re
 import unicodedata
-from typing import Literal, get_args
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, NamedTuple, Self, get_args
 
 from harken.errors import ConfigError
 from harken.text.cleaning import clean
 
-Normalization = Literal["none", "case", "punctuation", "both"]
-IGNORED = {"case": "case", "punctuation": "punctuation", "both": "case and punctuation"}
+# `auto` stands for one of the next four; see `rule_for`.
+Normalization = Literal["auto", "none", "case", "punctuation", "both", "english"]
+_IGNORED = {
+    "none": "case and punctuation count",
+    "case": "ignoring case",
+    "punctuation": "ignoring punctuation",
+    "both": "ignoring case and punctuation",
+    "english": "after Whisper's English normaliser",
+}
+_SHARE_FOR_A_STYLE = 0.25  # of the texts. A stray hyphen or capital makes none.
 
 _SPOKEN = "%‰&@#§"  # Unicode counts these as punctuation
 _APOSTROPHES = str.maketrans("’ʼ", "''")
@@ -21,11 +31,59 @@ def normalized(text: str, rule: Normalization) -> str:
     if rule not in get_args(Normalization):
         raise ConfigError(f"normalize is {rule!r}. Choose from: {get_args(Normalization)}.")
     text = clean(text)
+    if rule == "english":
+        return clean(_english()(text.translate(_APOSTROPHES)))
     if rule in ("punctuation", "both"):
         text = _SIGN.sub(_space_for_punctuation, text.translate(_APOSTROPHES))
     if rule in ("case", "both"):
         text = text.replace("İ", "i").casefold()  # or it would gain a second dot
     return clean(text)
+
+
+def describe_rule(rule: Normalization, replace: object = None) -> str:
+    return _IGNORED[rule] + (f", with the replacements of {replace}" if replace else "")
+
+
+class Style(NamedTuple):
+    """Whether texts have both small letters and capitals, and whether they have punctuation."""
+
+    has_case: bool
+    has_punctuation: bool
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> Self:
+        own = [text for text in map(clean, texts) if text]
+        cased = sum(text not in (text.lower(), text.upper()) for text in own)
+        bare = [text.replace("-", " ").replace("'", "").replace("’", "") for text in own]
+        punctuated = sum(normalized(text, "punctuation") != clean(text) for text in bare)
+        return cls(*(count > _SHARE_FOR_A_STYLE * len(own) for count in (cased, punctuated)))
+
+    def beyond(self, other: "Style") -> "Style":
+        return Style(*(ours and not theirs for ours, theirs in zip(self, other, strict=True)))
+
+    def describe(self) -> str:
+        return " and ".join(["case"] * self.has_case + ["punctuation"] * self.has_punctuation)
+
+
+def rule_for(rule: Normalization, *sides: Sequence[str]) -> Normalization:
+    """`auto` ignores the case or the punctuation that the sides do not all have."""
+    if rule != "auto":
+        return rule
+    sides = tuple(side for side in sides if any(side))
+    styles = [Style.of(side) for side in sides]
+    capitals = {2 * sum(map(str.isupper, side)) > sum(map(bool, side)) for side in sides}
+    is_cased = {style.has_case for style in styles}
+    case = len(is_cased) > 1 or (is_cased == {False} and len(capitals) > 1)
+    if len({style.has_punctuation for style in styles}) > 1:
+        return "both" if case else "punctuation"
+    return "case" if case else "none"
+
+
+@functools.cache
+def _english() -> Callable[[str], str]:
+    from whisper_normalizer.english import EnglishTextNormalizer
+
+    return EnglishTextNormalizer()
 
 
 def _space_for_punctuation(found: re.Match[str]) -> str:

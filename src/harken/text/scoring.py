@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from harken.errors import DataError
-from harken.text.normalisation import Normalization, normalized
+from harken.text.normalisation import Normalization, normalized, rule_for
+from harken.text.replacements import Replacements
 from harken.text.scripts import split_words
 
 Items = Sequence[str]  # words, or the characters of a string
@@ -122,6 +124,11 @@ class Score:
     words: list[Errors]
     characters: list[Errors]
     normalize: Normalization = "none"
+    replacements: Replacements | None = None
+
+    def words_of(self, text: str) -> list[str]:
+        """As they were compared."""
+        return scored_words(text, self.normalize, self.replacements)
 
     @property
     def wer(self) -> float:
@@ -145,17 +152,23 @@ class Score:
             "deletions": words.deletions,
             "insertions": words.insertions,
             "normalize": self.normalize,
+            "replace": self.replacements and self.replacements.path,
         }
 
-    def compare(self, other: "Score") -> dict[str, Any]:
+    def compare(self, other: "Score", speakers: Sequence[str | None] = ()) -> dict[str, Any]:
         """This WER less the other's, on the same references, by a paired bootstrap.
 
+        One speaker's errors go together, so with each utterance's, whole `speakers` are redrawn.
         The `p_value` is two-sided: twice the share of draws on the rarer side of 0.
         """
         pairs = list(zip(self.words, other.words, strict=False))
         if len(self.words) != len(other.words) or any(a.length != b.length for a, b in pairs):
             raise DataError("The two scores are of different references. Score one test set.")
-        gaps = _redrawn_rates([(own.total - their.total, own.length) for own, their in pairs])
+        groups: dict[object, np.ndarray] = {}
+        for at, (own, their) in enumerate(pairs):
+            group = (speakers and speakers[at]) or at
+            groups[group] = groups.get(group, 0) + np.array([own.total - their.total, own.length])
+        gaps = _redrawn_rates([(gap, length) for gap, length in groups.values()])
         rarer = min((gaps <= 0).sum(), (gaps >= 0).sum())
         return {
             "difference": self.wer - other.wer,
@@ -164,23 +177,35 @@ class Score:
         }
 
 
-def scored_words(text: str, normalize: Normalization) -> list[str]:
+def scored_words(
+    text: str, normalize: Normalization, replacements: Replacements | None = None
+) -> list[str]:
     """In scripts without spaces each character counts as a word, however the text is spaced."""
-    return split_words(normalized(text, normalize))
+    words = split_words(normalized(text, normalize))
+    return replacements(words, normalize) if replacements else words
 
 
 def score(
-    references: Iterable[str], hypotheses: Iterable[str], normalize: Normalization = "none"
+    references: Iterable[str],
+    hypotheses: Iterable[str],
+    normalize: Normalization = "auto",
+    replace: str | Path | None = None,
 ) -> Score:
-    """Compare each reference with its hypothesis. By default, case and punctuation count."""
-    words, characters = [], []
+    """Compare each reference with its hypothesis.
+
+    By default, case and punctuation count only if both sides have them. `replace` is a file of
+    phrases that count as others.
+    """
+    references, hypotheses, words, characters = list(references), list(hypotheses), [], []
+    rule = rule_for(normalize, references, hypotheses)
+    replacements = Replacements(replace) if replace else None
     for reference, hypothesis in zip(references, hypotheses, strict=True):
-        said, heard = (scored_words(each, normalize) for each in (reference, hypothesis))
+        said, heard = (scored_words(each, rule, replacements) for each in (reference, hypothesis))
         words.append(count_errors(said, heard))
         characters.append(count_errors("".join(said), "".join(heard)))
     if not add_up(words).length:
         raise DataError("The references hold no words. Give lines of an id and its words.")
-    return Score(words, characters, normalize)
+    return Score(words, characters, rule, replacements)
 
 
 def lenient(

@@ -13,6 +13,7 @@ from harken import files
 from harken.errors import ConfigError, DataError, UtteranceError
 from harken.text.hub_pieces import HubPieces
 from harken.text.lexicon import Lexicon
+from harken.text.normalisation import normalized
 
 Units = Literal["characters", "words", "sentencepiece", "bytes", "pieces"]
 
@@ -131,6 +132,11 @@ class Tokenizer:
 
     def can_spell(self, text: str) -> bool:
         return self.unknown_id not in self.encode(text)
+
+    def spelling_of(self, word: str) -> str | None:
+        """As it is written, or else without punctuation and in the model's case, if it can."""
+        plain = normalized(word, "punctuation")
+        return next(filter(self.can_spell, (word, plain, plain.upper(), plain.lower())), None)
 
     @functools.cached_property
     def spellings(self) -> list[str]:

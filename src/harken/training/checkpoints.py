@@ -1,5 +1,6 @@
 """The last two states of a run, and the weights of its best epochs."""
 
+import contextlib
 import dataclasses
 import json
 import logging
@@ -9,12 +10,13 @@ from typing import Any
 
 import torch
 import xxhash
-from torch import Tensor
+from torch import Tensor, nn
 
 from harken import files
 from harken.corpus.journal import stamp
 from harken.errors import DataError
-from harken.models.network import Network, read_tensors, write_tensors
+from harken.models.network import read_tensors, write_tensors
+from harken.training.final_model import Candidate
 from harken.training.optimisation import Optimisation
 
 _NETWORK, _OPTIMIZER = "network.", "optimizer."
@@ -57,7 +59,7 @@ class Checkpoints:
     def stamp(self) -> object:
         return stamp(self._latest)
 
-    def save(self, network: Network, optimisation: Optimisation, state: RunState) -> None:
+    def save(self, network: nn.Module, optimisation: Optimisation, state: RunState) -> None:
         moments, scale = optimisation.state()
         tensors = _prefixed(_NETWORK, network.state_dict()) | _prefixed(_OPTIMIZER, moments)
         plain = {"run": dataclasses.asdict(state), "scale": scale}
@@ -71,7 +73,7 @@ class Checkpoints:
         self._kept = needed
         files.remove_partial(self._folder)
 
-    def restore(self, network: Network, optimisation: Optimisation) -> RunState:
+    def restore(self, network: nn.Module, optimisation: Optimisation) -> RunState:
         try:
             tensors, notes = _read(self._latest)
         except DataError:
@@ -90,7 +92,7 @@ class Checkpoints:
         self._kept = self._epochs_of(state := RunState(**plain["run"]))
         return state
 
-    def offer(self, network: Network, state: RunState, entry: list[Any], keep: int) -> None:
+    def offer(self, network: nn.Module, state: RunState, entry: list[Any], keep: int) -> None:
         """Keep this epoch's weights if its entry for `state.best` is among the `keep` best."""
         state.best = sorted([*state.best, entry])[:keep]
         if entry in state.best:
@@ -111,6 +113,15 @@ class Checkpoints:
                 name: sums.get(name, 0) + each.to(torch.float64) for name, each in weights.items()
             }
         return count, {name: (sums[name] / count).to(weights[name].dtype) for name in sums}
+
+    def candidates(self, state: RunState) -> dict[str, Candidate]:
+        """For the final model."""
+        count, mean = self.average(state)
+        found = {f"the mean of the {count} best epochs": Candidate(mean)} if count > 1 else {}
+        for *scores, epoch in state.best[:1]:
+            with contextlib.suppress(DataError):  # `average` has said so
+                found[f"epoch {epoch}"] = Candidate(_read(self._of_epoch(epoch))[0], scores)
+        return found
 
     def _epochs_of(self, state: RunState) -> set[Path]:
         return {self._of_epoch(epoch) for *_, epoch in state.best}

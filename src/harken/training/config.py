@@ -48,6 +48,11 @@ class DataConfig(Settings):
     pieces: PositiveInt | None = Field(
         None, description="The most SentencePiece units; null suits them to the text."
     )
+    style: Literal["corpus", "model"] = Field(
+        "corpus",
+        description="`model` gives transcripts the case and punctuation of `--init`, if they have "
+        "none.",
+    )
     lexicon: str | None = Field(
         None, description="For `lfmmi`: the words' phones; null spells them."
     )
@@ -103,6 +108,13 @@ class AugmentConfig(Settings):
         50, description="The longest of those; never more than a fifth of the utterance."
     )
 
+    @property
+    def repeats(self) -> bool:
+        """Whether an utterance has the same features in each epoch that gives it the same speed."""
+        masks = self.time_masks_per_second if self.time_masks is None else self.time_masks
+        changes = self.rooms, self.noises, self.gain_db, self.stretch, self.colour_db
+        return not any((*changes, self.time_warp_frames, self.frequency_masks, masks))
+
 
 class TrainConfig(Settings):
     epochs: PositiveInt = Field(120, description="Passes over the training set.")
@@ -140,7 +152,14 @@ class TrainConfig(Settings):
         le=1,
         description="Keep the first layers of `--init` as they are, and this share of its blocks.",
     )
+    rank: PositiveInt | None = Field(
+        None, description="For Parakeet: train only adapters of this rank, in the other blocks."
+    )
+    must_improve: bool = Field(
+        False, description="Give back the model of `--init` if none has a lower dev WER."
+    )
     normalize: Normalization = Field("none", description="What the dev WER ignores.")
+    replace: str | None = Field(None, description="A file of phrases that it counts as others.")
     keep_best: PositiveInt = Field(10, description="Epochs kept by dev WER, and averaged.")
     checkpoint_every: PositiveInt = Field(1000, description="In steps; also after each epoch.")
     log_every: PositiveInt = Field(20, description="In steps; also after each epoch.")
@@ -166,6 +185,10 @@ class Config(Settings):
         for key in ("lexicon", "alignments", "graph"):
             if getattr(self.data, key) and key not in self.model.sources:
                 raise ValueError(f"the family {self.family} takes no data.{key}")
+        if self.train.rank and not self.model.takes_adapters:
+            raise ValueError(f"the family {self.family} takes no train.rank")
+        if self.train.rank and self.train.freeze == 1:
+            raise ValueError("train.freeze=1 leaves no block for the adapters")
         augment = self.augment
         if self.features.size == 1 and (
             augment.frequency_masks

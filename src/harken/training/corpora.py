@@ -27,6 +27,14 @@ _DEV_SHARE, _MOST_DEV_UTTERANCES = 0.05, 2000
 _FEWEST_SPEAKERS_TO_SPLIT = 10
 
 
+Texts = dict[str, str]  # by `text_key`
+
+
+def text_key(id: str, text: str) -> str:
+    """Two corpora may use the same ids."""
+    return f"{id} {text}"
+
+
 def recording_of(entry: Entry) -> int:
     """The same for utterances whose audio is the same, byte for byte."""
     return int(entry.xxh3, 16)
@@ -34,11 +42,16 @@ def recording_of(entry: Entry) -> int:
 
 @dataclass(frozen=True)
 class Split:
-    """Utterances to train or to validate on, and those that were skipped on the way here."""
+    """Utterances to train or to validate on, and those that were skipped on the way here.
+
+    Attributes:
+        texts: to use in place of those in the shards.
+    """
 
     name: str
     corpora: Sequence[Sequence[Shard]]
     problems: Sequence[Problem] = ()
+    texts: Texts = dataclasses.field(default_factory=dict)
 
     @property
     def shards(self) -> list[Shard]:
@@ -55,13 +68,18 @@ class Split:
 
     def entries(self) -> Iterator[Entry]:
         for shard in self.shards:
-            yield from shard.entries()
+            yield from map(self._with_its_text, shard.entries())
+
+    def _with_its_text(self, entry: Entry) -> Entry:
+        text = self.texts and self.texts.get(text_key(entry.id, entry.text))
+        return entry._replace(text=text) if text else entry
 
     def sample(self, count: int) -> list[Packed]:
         """About `count` utterances from all over, the same ones every time."""
         share, random = count / max(1, self.tally.used), random_stream("sample")
-        items = (Packed(shard.file, entry) for shard in self.shards for entry in shard.entries())
-        return [item for item in items if random.random() < share]
+        items = ((shard.file, entry) for shard in self.shards for entry in shard.entries())
+        chosen = (item for item in items if random.random() < share)
+        return [Packed(file, self._with_its_text(entry)) for file, entry in chosen]
 
     def select(self, keep: Callable[[Entry], bool]) -> Self:
         """The entries for which `keep` is true. Those for which it raises become problems."""
@@ -71,7 +89,7 @@ class Split:
             kept = []
             for entry in shard.entries():
                 try:
-                    kept += [entry] if keep(entry) else []
+                    kept += [entry] if keep(self._with_its_text(entry)) else []
                 except UtteranceError as error:
                     problems.append(Problem.of(error, entry.id))
             if len(kept) == shard.utterances:
@@ -79,7 +97,7 @@ class Split:
             return shard.only(kept) if kept else None
 
         corpora = [list(filter(None, map(view, corpus))) for corpus in self.corpora]
-        return type(self)(self.name, corpora, problems)
+        return dataclasses.replace(self, corpora=corpora, problems=problems)
 
 
 def open_split(

@@ -10,8 +10,9 @@ from harken.models.folder import ModelSpec
 from harken.models.network import Network
 from harken.recognizer import Recognizer
 from harken.streamdata.audio_stages import Batch
-from harken.text.normalisation import IGNORED, Normalization
+from harken.text.normalisation import describe_rule
 from harken.training import input_path
+from harken.training.config import TrainConfig
 from harken.training.preparation import Prepared
 from harken.training.starting_point import StartingPoint
 
@@ -30,19 +31,20 @@ def transcribe_batch(recognizer: Recognizer, batch: Batch) -> list[str]:
 def wer_before(start: StartingPoint, data: Prepared, device: torch.device) -> float:
     """With the model's own tokens and features, and the run's language and task."""
     config, references, hypotheses = data.config, [], []
-    decode = start.spec.decode.changed(config.decode.model_dump(include={"language", "task"}))
-    recognizer = quick_recognizer(replace(start.spec, decode=decode), start.network.to(device))
+    recognizer = quick_recognizer(start.for_run(config), start.network.to(device))
     own = config.model_copy(update={"features": start.spec.features})
     for batch, texts in input_path.plain_batches(data.dev, own, data.tokenizer):
         hypotheses += transcribe_batch(recognizer, batch)
         references += texts
-    wer = text.score(references, hypotheses, config.train.normalize).wer
-    log.info("Before training: dev WER %.1f %%", wer)
-    return wer
+    return dev_wer(references, hypotheses, config.train)
 
 
-def report_gain(before: float, after: float, rule: Normalization) -> None:
-    ignoring = f", ignoring {IGNORED[rule]}" if rule in IGNORED else ""
-    log.info("Dev WER: %.1f %% before, %.1f %% after%s", before, after, ignoring)
+def dev_wer(references: list[str], hypotheses: list[str], train: TrainConfig) -> float:
+    return text.score(references, hypotheses, train.normalize, train.replace).wer
+
+
+def report_gain(before: float, after: float, train: TrainConfig) -> None:
+    rule = "" if train.normalize == "auto" else f", {describe_rule(train.normalize, train.replace)}"
+    log.info("Dev WER: %.1f %% before, %.1f %% after%s", before, after, rule)
     if after > before:
         log.warning("It got worse. Try more speech, or a lower train.learning_rate.")

@@ -1,20 +1,17 @@
 """Choosing the weights for a run's model folder, and writing it."""
 
-import logging
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from harken import files
 from harken.models import checksums
 from harken.models.folder import CONFIG_FILE, WEIGHTS_FILE, ModelSpec
-from harken.models.network import Network, write_tensors
+from harken.models.network import write_tensors
 from harken.recognizer import tuned_weights
-
-log = logging.getLogger(__name__)
 
 Weights = dict[str, Tensor]
 
@@ -26,34 +23,32 @@ class Measure(NamedTuple):
     shown: str
 
 
-def write_best(
-    network: Network,
-    spec: ModelSpec,
-    others: Mapping[str, Weights],
+class Candidate(NamedTuple):
+    """`scores` are its measure and its dev loss, if it has been validated already."""
+
+    weights: Weights
+    scores: Sequence[float] | None = None
+
+
+def choose_best(
+    learner: nn.Module,
+    candidates: Mapping[str, Candidate],
     validate: Callable[[], Mapping[str, float]],
     measure: Measure,
-    folder: Path | None,
-) -> float:
-    """Of the network's weights and the named `others`, those that do best on the dev set.
-
-    Every rank helps to validate, and only the one that is given a `folder` writes. All get
-    the measure.
-    """
-    last = {name: tensor.clone() for name, tensor in network.state_dict().items()}
-    candidates, results = {"the last weights": last, **others}, []
-    for name, weights in candidates.items():
-        network.load_state_dict(weights)
-        scores = validate()
-        results.append((scores[measure.key], scores.get("dev_loss", 0), name))
-    network.load_state_dict(last)
+) -> tuple[float, str]:
+    """The one that does best on the dev set, by its measure and its name."""
+    results = []
+    for name, (weights, scores) in candidates.items():
+        if not scores:
+            learner.load_state_dict(weights)
+            found = validate()
+            scores = found[measure.key], found.get("dev_loss", 0)
+        results.append((*scores, name))
     best, _, name = min(results)
-    if folder:
-        _write(spec, candidates[name], folder)
-        log.info("Wrote %s from %s: %s", folder, name, measure.shown.format(best))
-    return best
+    return best, name
 
 
-def _write(spec: ModelSpec, weights: Weights, folder: Path) -> None:
+def write_model(spec: ModelSpec, weights: Weights, folder: Path) -> None:
     """What the user keeps beside the model stays. What describes the earlier weights goes."""
     (staged := files.partial_beside(folder)).mkdir()
     try:

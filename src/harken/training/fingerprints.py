@@ -9,7 +9,7 @@ from pathlib import Path
 from harken import files
 from harken.corpus.layouts import scan
 from harken.corpus.readers.tar_shards import find_shards
-from harken.corpus.utterance import Archived, Stored, Utterance
+from harken.corpus.utterance import Archived, InParquet, Stored, Utterance
 from harken.errors import DataError
 from harken.kaldi import locations, streams
 from harken.redaction import redacted
@@ -90,8 +90,8 @@ def local_files(corpus: str, allow_commands: bool, features: bool) -> list[Path]
             source = item.source if isinstance(item, Utterance) else None
             if isinstance(source, Archived | Stored):
                 yield Path(_archive(source[0]))
-            elif isinstance(source, Path):
-                yield source
+            elif isinstance(source, Path | InParquet):
+                yield source if isinstance(source, Path) else source.path
 
     return [path for path in dict.fromkeys(named()) if path and files.is_file(path)]
 

@@ -20,7 +20,7 @@ from harken.streamdata.workers import run_stages
 from harken.text import Tokenizer
 from harken.training import frame_labels, targets
 from harken.training.config import Config
-from harken.training.corpora import Split
+from harken.training.corpora import Split, Texts, text_key
 from harken.training.ranks import Ranks
 from harken.training.threads import choose_workers
 
@@ -43,9 +43,16 @@ def check_entry(entry: Entry, config: Config) -> bool:
     if entry.duration > config.data.max_seconds:
         raise UtteranceError(
             "too long",
-            f"it lasts {entry.duration:.1f} s. Cut it into segments, or raise data.max_seconds.",
+            f"it lasts {entry.duration:.1f} s. Cut the corpus with `harken segment`, or raise "
+            "data.max_seconds.",
         )
     return True
+
+
+@streamdata.pipelinefilter
+def _with_texts(source: Iterable[Sample], texts: Texts) -> Iterator[Sample]:
+    for sample in source:
+        yield sample | {"txt": texts.get(text_key(sample["fname"], sample["txt"]), sample["txt"])}
 
 
 @streamdata.pipelinefilter
@@ -134,6 +141,8 @@ def loaders(
         training = [*training_stages(steady, tokenizer), frame_labels.label(alignments, True)]
         validation.append(frame_labels.label(alignments, False))
         collate = frame_labels.chunks(data.chunk_frames)
+    training.insert(0, _with_texts(train.texts))
+    validation.insert(0, _with_texts(dev.texts))
     return (
         loader(train.corpora, training, collate=collate, weights=data.weights),
         loader(dev.corpora, validation, collate=targets.padding_with_texts(), shuffle=False),
@@ -150,7 +159,7 @@ def plain_batches(
         None,
         ShardLoader(
             dev.corpora,
-            stages,
+            [_with_texts(dev.texts), *stages],
             collate=collate,
             batch_seconds=seconds,
             shuffle=False,

@@ -50,10 +50,11 @@ def choose_precision(requested: str, device: torch.device, parameters: int) -> t
 
 
 class Optimisation:
-    def __init__(self, network: Network, config: TrainConfig) -> None:
+    def __init__(self, network: Network, config: TrainConfig, size: int | None = None) -> None:
+        """`size` counts the weights, if the network's parameters are not all of them."""
         self._config, self._device = config, network.device
         self._parameters = [each for each in network.parameters() if each.requires_grad]
-        self.precision = choose_precision(config.precision, self._device, network.size)
+        self.precision = choose_precision(config.precision, self._device, size or network.size)
         self._scaler = torch.amp.GradScaler(
             self._device.type, enabled=self.precision == torch.float16
         )

@@ -2,20 +2,23 @@
 
 import functools
 import logging
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from harken.errors import ConfigError
+from harken.errors import ConfigError, UtteranceError
 from harken.models.description import Description, Sources
 from harken.shards.index import Entry
 from harken.text import Tokenizer
+from harken.text.replacements import Replacements
 from harken.training import choices, input_path
 from harken.training.config import Config, Recipe
 from harken.training.corpora import Split, hold_out, open_split
 from harken.training.duplicates import without_conflicts, without_dev_recordings
 from harken.training.fingerprints import fingerprint
 from harken.training.frame_labels import Alignments
+from harken.training.restyling import restyled, write_restyled
 from harken.training.run_folder import RunFolder
 from harken.training.starting_point import StartingPoint
 from harken.training.targets import check_fit, texts_of
@@ -66,6 +69,10 @@ def prepare_run(
     needs_start = recipe.config.train.init != "auto" or recipe.config.train.freeze is not None
     if needs_start and not (start or resuming):
         raise ConfigError("train.init and train.freeze concern a model. Name one with --init.")
+    if recipe.config.train.rank and not (start and start.is_whole):
+        raise ConfigError("Adapters need all of their model, to resume too. Name it with --init.")
+    if recipe.config.train.replace:
+        Replacements(recipe.config.train.replace)  # so that a fault in it shows before training
     stored = not recipe.config.features.takes_audio
     prints = fingerprints(args, run.data, stored) | (
         {"init": [start.fingerprint()]} if start else {}
@@ -94,6 +101,12 @@ def prepare_run(
         train = checked(without_dev_recordings(train, dev, config.data.duplicates))
     else:
         train, dev = hold_out(train, with_copies=config.data.duplicates != "keep")
+    if not resuming:
+        run.restyled.unlink(missing_ok=True)  # of a start that failed
+        shutil.rmtree(run.frozen, ignore_errors=True)
+    if not resuming and start and start.is_whole and config.data.style == "model":
+        write_restyled([train, dev], start.for_run(config), args.device, run.restyled)
+    train, dev = restyled(train, run.restyled), restyled(dev, run.restyled)
     if resuming:
         tokenizer = Tokenizer.load(run.path)
     else:
@@ -118,6 +131,10 @@ def prepare_run(
 
     def can_be_learnt(entry: Entry) -> bool:
         tokenizer.check_pronounceable(entry.text)
+        if config.model.takes_adapters and not tokenizer.can_spell(entry.text):
+            word = next((w for w in entry.text.split() if not tokenizer.can_spell(w)), entry.text)
+            detail = f"the model has no tokens for {word!r}. Write it as it is said."
+            raise UtteranceError("word that the model cannot spell", detail)
         return fits(entry)
 
     train, dev = train.select(can_be_learnt), dev.select(fits)

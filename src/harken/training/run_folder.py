@@ -15,6 +15,7 @@ _MAY_CHANGE = (
     "train.log_every",
     "train.precision",
     "train.compile",
+    "train.must_improve",
     "train.checkpoint_activations",
     "data.workers",
     "data.max_skipped",
@@ -27,6 +28,8 @@ class RunFolder:
         self.path = path
         self.record = path / RUN_FILE
         self.data = path / "data"
+        self.restyled = path / "restyled.json"
+        self.frozen = path / "frozen"
         self.skipped = path / "skipped"
         self.checkpoints = path / "checkpoints"
         self.metrics = path / METRICS_IN_RUN
@@ -78,11 +81,8 @@ class RunFolder:
         for key, value in recipe.requested().items():
             may_change = key.startswith(_MAY_CHANGE)
             stays_chosen = key in recipe.automatic and (may_change or key in record["automatic"])
-            if (
-                value == before.get(key)
-                or stays_chosen
-                or (key, value) == ("data.duplicates", "refuse")
-            ):
+            is_default = (key, value) in (("data.duplicates", "refuse"), ("data.style", "model"))
+            if value == before.get(key) or stays_chosen or is_default:
                 continue
             if not may_change:
                 raise ConfigError(

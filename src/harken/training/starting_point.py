@@ -3,6 +3,7 @@
 import functools
 import hashlib
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 
 from harken import files, settings
 from harken.errors import ConfigError
+from harken.models.folder import ModelSpec
 from harken.models.network import Network, load_network
 from harken.models.opening import open_model
 from harken.text import Tokenizer
@@ -46,6 +48,11 @@ class StartingPoint:
     def network(self) -> Network:
         return load_network(self.spec, "cpu")
 
+    def for_run(self, config: Config) -> ModelSpec:
+        """With the run's language and task."""
+        own = config.decode.model_dump(include={"language", "task"})
+        return replace(self.spec, decode=self.spec.decode.changed(own))
+
     def fingerprint(self) -> str:
         _ = self.network  # a fault in it shows before any corpus is packed
         with files.open_binary(self.spec.weights_file) as stream:
@@ -74,6 +81,8 @@ class StartingPoint:
 
     def tokenizer(self, words: Counter[str], has_spaces: bool) -> Tokenizer:
         """The model's own, changed to cover the words if `train.init` allows that."""
+        if self.spec.description.takes_adapters:
+            return self.spec.tokenizer
         may_change, pieces = self._config.train.init == "adapt", self._config.data.pieces
         return token_layers.fit_tokens(
             self.spec.tokenizer, words, has_spaces, self._name, may_change, pieces

@@ -27,7 +27,7 @@ class RunArguments:
         device: None takes CUDA if there is one.
         test, checkpoint_path, result_file, export_path: for testing, aligning and exporting: the
             corpus, a model other than the run's, and where to write.
-        normalize, max_skipped: for testing, as `harken.evaluation.evaluate` takes them.
+        normalize, replace, max_skipped: for testing, as `harken.evaluation.evaluate` takes them.
     """
 
     output: str | Path
@@ -40,7 +40,8 @@ class RunArguments:
     export_path: str | Path | None = None
     device: str | None = None
     allow_commands: bool = False
-    normalize: Normalization = "none"
+    normalize: Normalization = "auto"
+    replace: str | Path | None = None
     max_skipped: float = 0
 
 

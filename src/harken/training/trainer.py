@@ -4,21 +4,23 @@ import contextlib
 import functools
 import logging
 import math
+import shutil
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from harken import files, text
+from harken import files
 from harken.collate import CommonCollateFn
 from harken.corpus.pool import in_groups
 from harken.errors import TrainingError
 from harken.models.folder import ModelSpec
-from harken.models.network import build_network
+from harken.models.network import build_network, load_network
 from harken.recognizer import Recognizer
 from harken.recognizer.decoder import Decoder
 from harken.streamdata.audio_stages import LABEL_PADDING, Batch
@@ -26,13 +28,22 @@ from harken.streamdata.seeds import random_stream
 from harken.training import input_path
 from harken.training.acceleration import accelerate
 from harken.training.accounts import Accounts
+from harken.training.adapters import Adapters
 from harken.training.checkpoints import Checkpoints, RunState
 from harken.training.config import Recipe
-from harken.training.dev_scores import quick_recognizer, report_gain, transcribe_batch, wer_before
-from harken.training.final_model import Measure, write_best
+from harken.training.dev_scores import (
+    dev_wer,
+    quick_recognizer,
+    report_gain,
+    transcribe_batch,
+    wer_before,
+)
+from harken.training.final_model import Candidate, Measure, choose_best, write_model
+from harken.training.forecast import Forecast
+from harken.training.frozen_outputs import FrozenOutputs
 from harken.training.interrupts import deferred_interrupts
 from harken.training.metrics import MetricsLog
-from harken.training.optimisation import Optimisation, learning_rate
+from harken.training.optimisation import Optimisation, choose_precision, learning_rate
 from harken.training.preparation import Prepared, prepare_run, starting_point
 from harken.training.ranks import Ranks, SharedLosses
 from harken.training.run_folder import RunFolder
@@ -63,6 +74,7 @@ class Trainer(Task):
         self.folder = RunFolder(Path(args.output))
         self._checkpoints = Checkpoints(self.folder.checkpoints)
         self._is_set_up = False
+        self._scores: list[float] | None = None  # on the dev set, of the weights as they are
         self._seen: object = None  # what the folder was like when it was last locked
 
     @classmethod
@@ -81,31 +93,49 @@ class Trainer(Task):
         self.setup_model()
         if any((self.config.decode.lm, self.config.decode.hotwords, self.spec.files)):
             Decoder(self.spec, None, "cpu")  # so that a fault in those files shows before training
-        if (share := self.config.train.freeze) is not None:
-            for layer in self.model.frozen_layers(share):
-                layer.requires_grad_(False)
+        self._learner = self._choose_what_learns()
         accelerate(self.model, self.config.train)
-        self._optimisation = Optimisation(self.model, self.config.train)
+        self._optimisation = Optimisation(self.model, self.config.train, self._size)
         self.state = RunState()
         if resuming:
-            self.state = self._checkpoints.restore(self.model, self._optimisation)
+            self.state = self._checkpoints.restore(self._learner, self._optimisation)
             self.train_loader.load_state_dict(self.state.loader)
             log.info("Resuming after step %d", self.state.step)
         else:
-            self.state.wer_before = self.ranks.from_first(self._initialise)
+            if self.config.train.rank:  # new adapters change nothing
+                self.state.wer_before = self.valid()["dev_wer"]
+            else:
+                self.state.wer_before = self.ranks.from_first(self._initialise)
+            if self.state.wer_before is not None:
+                log.info("Before training: dev WER %.1f %%", self.state.wer_before)
             self.ranks.share_buffers(self.model)
         self._losses = SharedLosses(self.ranks, self.model, self.train_batch)
         precision = str(self._optimisation.precision).removeprefix("torch.")
         log.info(
             "%s with %s parameters, on %s in %s",
             self.config.family,
-            f"{self.model.size:,}",
+            f"{self._size:,}",
             f"{self.ranks.total} ranks of {self.device.type}"
             if self.ranks.total > 1
             else self.device,
             precision,
         )
         self._is_set_up = True
+
+    def _choose_what_learns(self) -> nn.Module:
+        """Gives what checkpoints hold: the network, or only its adapters."""
+        train, self._size = self.config.train, self.model.size
+        share = 0 if train.rank and train.freeze is None else train.freeze
+        for layer in () if share is None else self.model.frozen_layers(share):
+            layer.requires_grad_(False)
+        if not train.rank:
+            return self.model
+        store = functools.partial(FrozenOutputs, self.folder.frozen)
+        self.model.set_apart(share or 0, store if self.config.augment.repeats else lambda own: own)
+        self.model.train()
+        return Adapters(
+            self.model, train.rank, choose_precision(train.precision, self.device, self._size)
+        )
 
     def _prepare(self) -> tuple[bool, Any]:
         self.folder.check()  # before the lock's file is made
@@ -147,7 +177,10 @@ class Trainer(Task):
             files=config.model.find_files(self.folder.path),
         )
         self._seed_torch(0)
-        self.model = build_network(self.spec).to(self.device)
+        if config.train.rank and (start := starting_point(config, self.args)):
+            self.model = load_network(replace(start.spec, description=config.model), self.device)
+        else:
+            self.model = build_network(self.spec).to(self.device)
 
     def train_batch(self, batch: Batch) -> dict[str, Tensor]:
         """The batch's losses, each summed over its utterances. `loss` is minimised."""
@@ -181,7 +214,7 @@ class Trainer(Task):
         hypotheses = [each for _, _, own in parts for each in own]
         if not math.isfinite(loss):
             raise self._diverged("The dev loss is not finite")
-        wer = text.score(references, hypotheses, self.config.train.normalize).wer
+        wer = dev_wer(references, hypotheses, self.config.train)
         # A dev set without alignments has no loss.
         losses = {"dev_loss": loss / len(references)} if loss else {}
         return losses | {"dev_wer": wer}
@@ -193,7 +226,7 @@ class Trainer(Task):
         folder, state = self.folder, self.state
         with contextlib.ExitStack() as stack:
             stack.callback(self.ranks.close)
-            stack.enter_context(training_threads(self.model.size))
+            stack.enter_context(training_threads(self._size))
             if self.ranks.is_first:
                 stack.enter_context(files.locked(folder.path))
                 if self._seen not in (None, self._stamps()):
@@ -208,14 +241,40 @@ class Trainer(Task):
                 stack.callback(self._metrics.close)
             with deferred_interrupts() as interrupted:
                 self._started = time.monotonic() - state.seconds
+                self._forecast = Forecast()
                 while not self._is_done():
                     self._train_epoch(interrupted.is_set)
-            others = self.ranks.from_first(self._mean_of_the_best)
-            target = folder.model if self.ranks.is_first else None
-            best = write_best(self.model, self.spec, others, self.valid, self.measure, target)
+            best = self._finish()
         self._report_skipped()
         if state.wer_before is not None:
-            report_gain(state.wer_before, best, self.config.train.normalize)
+            report_gain(state.wer_before, best, self.config.train)
+
+    def _finish(self) -> float:
+        """Write the model folder, and give its measure. Every rank helps to validate."""
+        last = {name: tensor.clone() for name, tensor in self._learner.state_dict().items()}
+        candidates = {"the last weights": Candidate(last, self._scores)}
+        candidates |= self.ranks.from_first(lambda: self._checkpoints.candidates(self.state))
+        best, name = choose_best(self._learner, candidates, self.valid, self.measure)
+        self._learner.load_state_dict(last)
+        weights = candidates[name].weights
+        spec, before = self.spec, self.state.wer_before
+        is_no_gain = self.config.train.must_improve and before is not None and best >= before
+        if not self.ranks.is_first:
+            return best
+        if is_no_gain and (start := starting_point(self.config, self.args)):
+            log.warning(
+                "No checkpoint beats the first model: the best has %s. So the result is the first "
+                "model. Try more speech, or take that checkpoint with train.must_improve=false.",
+                self.measure.shown.format(best),
+            )
+            best, name = cast(float, before), "the first model"
+            spec, weights = start.spec, start.network.state_dict()
+        elif isinstance(self._learner, Adapters):
+            weights = self._learner.merged(weights)
+        write_model(spec, weights, self.folder.model)
+        shutil.rmtree(self.folder.frozen, ignore_errors=True)
+        log.info("Wrote %s from %s: %s", self.folder.model, name, self.measure.shown.format(best))
+        return best
 
     def _report_skipped(self) -> None:
         for role, split in (("train", self.data.train), ("dev", self.data.dev)):
@@ -252,6 +311,7 @@ class Trainer(Task):
             if stopping:
                 log.warning("Saved after step %d. Repeat the command to resume.", state.step)
                 raise KeyboardInterrupt
+            self._forecast.after_step(self._share_done())
             if self.on_step:
                 self.on_step(self._share_done())
             if last:
@@ -259,7 +319,7 @@ class Trainer(Task):
 
     def _step(self, batches: Sequence[Batch], progress: float) -> dict[str, float]:
         state = self.state
-        state.step += 1
+        state.step, self._scores = state.step + 1, None
         rate = learning_rate(self.config.train, state.step, progress)
         utterances = sum(self.ranks.gather(sum(len(batch.ids) for batch in batches)))
         if not utterances:
@@ -312,8 +372,9 @@ class Trainer(Task):
         tally = self._accounts.close(loader, f"epoch-{epoch:04}")
         scores = self.valid()
         entry = [scores[self.measure.key], scores.get("dev_loss", 0), epoch]
+        self._scores = entry[:2]
         if self.ranks.is_first:
-            self._checkpoints.offer(self.model, self.state, entry, train.keep_best)
+            self._checkpoints.offer(self._learner, self.state, entry, train.keep_best)
         elapsed = time.monotonic() - self._started
         log.info(
             "epoch %d/%d: %s%s; %s; %.1f min left",
@@ -347,8 +408,4 @@ class Trainer(Task):
         self.state.seconds = time.monotonic() - self._started
         self.state.metrics_size = self._metrics.size
         self.state.loader = self.train_loader.state_dict(tally)
-        self._checkpoints.save(self.model, self._optimisation, self.state)
-
-    def _mean_of_the_best(self) -> dict[str, dict[str, Tensor]]:
-        count, weights = self._checkpoints.average(self.state)
-        return {f"the mean of the {count} best epochs": weights} if count else {}
+        self._checkpoints.save(self._learner, self._optimisation, self.state)

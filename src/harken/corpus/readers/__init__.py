@@ -14,9 +14,11 @@ class Request(NamedTuple):
 
     Attributes:
         need_text: if not, a missing transcript is an empty one, and no problem.
+        as_written: a transcript may be missing, but not its recording, and not be blank.
         columns: for roles such as `text`, the name or the number of a table's column.
     """
 
     need_text: bool = True
     allow_commands: bool = False
     columns: Mapping[str, str] = {}
+    as_written: bool = False

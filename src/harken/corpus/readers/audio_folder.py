@@ -9,6 +9,7 @@ from harken.corpus.readers import Items, Request, subtitles, textgrid
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
 from harken.errors import DataError, warn_once
+from harken.text.cleaning import clean
 
 TIMED = {".srt": subtitles.cues, ".vtt": subtitles.cues, ".textgrid": textgrid.cues}
 _KINDS = (".txt", ".lab", *TIMED)  # the first that a recording has is its transcript
@@ -44,7 +45,9 @@ def every_recording(root: Path, request: Request) -> Items:
         for audio, transcripts in pairs:
             yield from _utterances(id_of(audio.relative_to(root)), audio, transcripts, request)
         for path in unpaired:
-            if request.need_text and path.stem.lower() not in _NOT_TRANSCRIPTS:
+            if (
+                request.need_text or request.as_written
+            ) and path.stem.lower() not in _NOT_TRANSCRIPTS:
                 detail = f"{path} has no recording of its name. Add one."
                 yield Problem(id_of(path.relative_to(root)), "missing audio", detail)
 
@@ -85,7 +88,11 @@ def _utterances(id: str, audio: Path, transcripts: list[Path], request: Request)
         try:
             if not (read_cues := TIMED.get(transcripts[0].suffix.lower())):
                 text = files.read_text(transcripts[0])
-                yield Utterance(id=id, text=text, source=audio, speaker=speaker)
+                if request.as_written and not clean(text):
+                    detail = f"{transcripts[0]} has no words. Add them, or remove the file."
+                    yield Problem(id, "empty transcript", detail)
+                else:
+                    yield Utterance(id=id, text=text, source=audio, speaker=speaker)
                 return
             cues = read_cues(transcripts[0], request)
         except DataError as error:

@@ -50,8 +50,13 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", files.loosely(name))
 
 
-def _named(role: str, cells: list[str]) -> list[int]:
+def named(role: str, cells: list[str]) -> list[int]:
     return [at for at, cell in enumerate(cells) if re.fullmatch(_NAMES[role], _plain(cell[:50]))]
+
+
+def check_roles(given: Mapping[str, str]) -> None:
+    if strangers := given.keys() - _NAMES.keys():
+        raise ConfigError(f"No column is the {min(strangers)!r}. Choose from: {', '.join(_NAMES)}.")
 
 
 def width_of(cells: list[str]) -> int:
@@ -66,8 +71,7 @@ def find_columns(
     where: str,
 ) -> Columns:
     """From the table's first rows. `exists` says whether a cell leads to a recording."""
-    if strangers := given.keys() - _NAMES.keys():
-        raise ConfigError(f"No column is the {min(strangers)!r}. Choose from: {', '.join(_NAMES)}.")
+    check_roles(given)
     header, rows = _split_header(sample, exists, given)
     if not rows:
         raise DataError(f"{where} lists no utterances. Add a row for each recording.")
@@ -85,7 +89,7 @@ def find_columns(
             shown = [header[at] if header else str(at + 1) for at in found or range(width)]
             raise DataError(
                 f"{where}: it is not clear which column is the {role}: {', '.join(shown)[:300]}. "
-                f"Head just one `{role}`, or choose it: `harken prepare --column {role}=NAME`, "
+                f"Head just one `{role}`, or choose it with `--column {role}=NAME`, "
                 "by name or number."
             )
         places[role] = found[0]
@@ -94,25 +98,25 @@ def find_columns(
         counts = [sum(bool(test(cell)) for cell in own) for own in columns]
         return [at for at, count in enumerate(counts) if count and 2 * count > max(counts)]
 
-    heard, named = where_most(is_audio) or where_most(exists), _named("audio", header)
-    best = [at for at in heard if at in named]
+    heard, called = where_most(is_audio) or where_most(exists), named("audio", header)
+    best = [at for at in heard if at in called]
     choose(
         "audio",
         best,
         where_most(lambda cell: is_audio(cell) and exists(cell)),
         heard,
-        named,
+        called,
         is_needed=True,
     )
     for role in [*_NAMES][2:]:
-        choose(role, _named(role, header)[:1])
+        choose(role, named(role, header)[:1])
     # Beside a column of numbers, single words may be labels, and the numbers the text.
     wordy = [at for at, own in enumerate(columns) if not all(map(_NUMBER.fullmatch, own))]
     wordy *= any(len(split_words(cell)) > 1 for at in wordy for cell in columns[at])
     others = [at for at, own in enumerate(columns) if any(own)]
-    if need_text or len(_named("text", header)) == 1:
+    if need_text or len(named("text", header)) == 1:
         exact = [at for at, cell in enumerate(header) if _plain(cell) == "text"]
-        choose("text", exact, _named("text", header), wordy, others, is_needed=need_text)
+        choose("text", exact, named("text", header), wordy, others, is_needed=need_text)
     return Columns(places, header, rows[0][0], width)
 
 
@@ -140,7 +144,7 @@ def _split_header(
     is_narrow = all(width_of(cells) < 2 for _, cells in sample)
 
     def merit(at: int) -> int:
-        names = sum(bool(_named(role, above[at][1])) for role in _NAMES)
+        names = sum(bool(named(role, above[at][1])) for role in _NAMES)
         return names + len(wanted & {*map(_plain, above[at][1])})
 
     known, at = max(

@@ -4,11 +4,11 @@ import dataclasses
 from pathlib import Path
 
 from harken import files
-from harken.corpus.readers import Items, Request, manifest, table
+from harken.corpus.readers import Items, Request, manifest, parquet, table
 from harken.corpus.utterance import Utterance
-from harken.errors import DataError
 
-_LISTS = "metadata.jsonl", "metadata.csv", "metadata.parquet"
+_READERS = {".jsonl": manifest, ".csv": table, ".parquet": parquet}
+_LISTS = [f"metadata{suffix}" for suffix in _READERS]
 
 
 def read(path: Path, request: Request) -> Items | None:
@@ -30,10 +30,8 @@ def _is_list(path: Path) -> bool:
 
 def _read(root: Path, lists: list[Path], request: Request) -> Items:
     for path in lists:
-        if path.suffix == ".parquet":
-            raise DataError(f"{path} is Parquet. Save it as metadata.csv or metadata.jsonl.")
         folder = path.parent.relative_to(root)
-        for item in (manifest if path.suffix == ".jsonl" else table).read(path, request) or ():
+        for item in _READERS[path.suffix].read(path, request) or ():
             if isinstance(item, Utterance) and folder.parts:
                 item = dataclasses.replace(item, id=f"{folder.as_posix()}/{item.id}")
             yield item

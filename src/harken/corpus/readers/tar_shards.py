@@ -37,7 +37,7 @@ def find_shards(corpus: urls.Location, allow_commands: bool) -> list[str] | None
         return [name] if path and path.exists() else urls.expand(name)
     return (
         _read_list(path, allow_commands)
-        if path and path.is_file() and not is_workbook(path)
+        if path and path.is_file() and not is_workbook(path) and path.suffix.lower() != ".parquet"
         else None
     )
 

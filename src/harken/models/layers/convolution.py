@@ -115,7 +115,7 @@ class Convolution(nn.Module):
     def _normalise(self, frames: Tensor, real: Tensor | None) -> Tensor:
         if isinstance(self.norm, nn.LayerNorm):
             return self.norm(frames)
-        if real is None or not self.training:
+        if real is None or not self.norm.training:
             return self.norm(frames.mT).mT
         # Padding must stay out of the batch's statistics.
         return frames.index_put((real,), self.norm(frames[real]).to(frames.dtype))

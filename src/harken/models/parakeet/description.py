@@ -67,7 +67,21 @@ class ParakeetDescription(Description):
     pause_seconds: ClassVar[float] = math.inf
     needs_tail: ClassVar[bool] = False  # after so sudden a silence it often writes nothing at all
     may_skip_all: ClassVar[bool] = True
-    trainer: ClassVar[str] = ""
+    takes_adapters: ClassVar[bool] = True
+    finetuning: ClassVar[Mapping[str, Any]] = {
+        "augment.speeds": [1],
+        "augment.gain_db": 0,
+        "augment.frequency_masks": 0,
+        "augment.time_masks_per_second": 0,
+        "data.max_seconds": 30.5,
+        "train.rank": 32,
+        "train.freeze": 0.5,
+        "train.epochs": 3,
+        "train.learning_rate": 1e-3,
+        "train.keep_best": 1,
+        "decode.language": None,
+        "decode.piece_seconds": 30,
+    }
     hub_types: ClassVar[tuple[str, ...]] = ("parakeet_tdt", "parakeet_ctc")
     published: ClassVar[Mapping[str, Sequence[str]]] = {
         "nvidia/parakeet-tdt-0.6b-v3": EUROPEAN_LANGUAGES,

@@ -1,13 +1,15 @@
 """The FastConformer (Rekesh and others, 2023): Conformer blocks after a cheap subsampling by 8."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
+import torch
 from torch import Tensor, nn
 
 from harken.models.layers import masks
 from harken.models.layers.attention import RelativeAttention
 from harken.models.layers.encoder import ConformerBlock
 from harken.models.layers.feed_forward import Dropout
+from harken.models.network import Encode
 from harken.models.parakeet.description import FastConformerConfig
 
 
@@ -36,6 +38,7 @@ class FastConformer(nn.Module):
         super().__init__()
         self.config = config
         self.joins_utterances = False  # so that padding costs nothing, if its layers can take that
+        self._frozen: tuple[Encode, int] | None = None  # with the number of its blocks
         self.subsampling = SeparableSubsampling(config, bins)
         self.dropout = Dropout(config.dropout)
         self.blocks = nn.ModuleList(
@@ -45,8 +48,28 @@ class FastConformer(nn.Module):
 
     def forward(self, features: Tensor, lengths: Tensor, *_: int | None) -> tuple[Tensor, Tensor]:
         """(batch, time, bins) to (batch, time', width) and its lengths."""
-        frames, lengths = self.embed(features, lengths)
-        return self.through(self.blocks, frames, lengths), lengths
+        first, count = self._frozen or (self.embed, 0)
+        frames, lengths = first(features, lengths)
+        return self.through(self.blocks[count:], frames, lengths), lengths
+
+    def set_apart(self, count: int, wrap: Callable[[Encode], Encode]) -> None:
+        """See `Network.set_apart`."""
+
+        @torch.no_grad()
+        def first(features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+            self.dropout.eval()
+            frames, lengths = self.embed(features, lengths)
+            return self.through(self.blocks[:count].eval(), frames, lengths), lengths
+
+        self._frozen = wrap(first), count
+
+    def train(self, mode: bool = True) -> "FastConformer":
+        """The statistics of a large corpus are worth more than those of a small batch."""
+        super().train(mode)
+        for norm in self.modules() if self._frozen else ():
+            if isinstance(norm, nn.BatchNorm1d):
+                norm.eval()
+        return self
 
     def embed(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         frames, lengths = self.subsampling(features, lengths)

@@ -1,14 +1,18 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from harken.losses.tdt import tdt_loss
 from harken.models import part_names, parts
 from harken.models.ctc_network import CtcNetwork
 from harken.models.folder import ModelSpec
 from harken.models.inference.convolution import CpuConvolution
 from harken.models.layers.transducer import NetworkJoiner, Predictor
+from harken.models.network import Encode
 from harken.models.parakeet.cpu_subsampling import CpuSubsampling
 from harken.models.parakeet.description import ParakeetDescription
 from harken.models.parakeet.encoder import FastConformer
@@ -39,12 +43,36 @@ class ParakeetNetwork(CtcNetwork):
         if fuses and sizes.halvings > 1 and sizes.channels % 16 == 0:
             self.encoder.subsampling = CpuSubsampling(self.encoder.subsampling)
 
+    def learn_normalisation(self, features: Iterable[np.ndarray]) -> None:
+        """Its front end standardises each utterance."""
+
+    def output_layers(self) -> list[nn.Module]:
+        return [self.ctc or self.out]
+
+    def set_apart(self, share: float, wrap: Callable[[Encode], Encode]) -> None:
+        self.encoder.set_apart(int(share * len(self.encoder.blocks)), wrap)
+
+    def forward(
+        self, feats: Tensor, feat_lengths: Tensor, labels: Any, label_lengths: Any
+    ) -> dict[str, Tensor]:
+        if not (tdt := self.config.tdt):
+            return super().forward(feats, feat_lengths, labels, label_lengths)
+        frames, lengths = self.encoder(feats, feat_lengths)
+        predictions, _ = self.predictor(functional.pad(labels.clamp(min=0), (1, 0)))
+        sides = self.project(frames), predictions
+        return {
+            "loss": tdt_loss(*sides, self._logits, labels, lengths, label_lengths, tdt.durations)
+        }
+
+    def _logits(self, frames: Tensor, predictions: Tensor) -> Tensor:
+        return self.out((frames + predictions).relu())
+
     def joiner(self, frames: Tensor) -> NetworkJoiner | None:
         return NetworkJoiner(self, frames) if self.config.tdt else None
 
     def join(self, frames: Tensor, predictions: Tensor) -> Tensor:
         """(rows, width) of each to the log-probabilities of the tokens and then the durations."""
-        logits = self.out((frames + predictions).relu())
+        logits = self._logits(frames, predictions)
         sides = logits[..., : self._tokens], logits[..., self._tokens :]
         return torch.cat([each.log_softmax(-1) for each in sides], -1)
 

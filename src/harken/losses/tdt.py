@@ -1,0 +1,105 @@
+"""The loss of a token-and-duration transducer (Xu and others, 2023).
+
+Each step gives a token or the blank, and the frames to go on by. A blank goes on by one at least,
+and a path ends with a blank that reaches the utterance's end exactly.
+
+The joint network is most of the work, and nearly all cells of a lattice carry no probability. So
+all are scored without gradients, and only those that matter are scored again with them.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+from torch.nn import functional
+
+from harken.losses.transducer import PIECE_VALUES, edge_scores
+from harken.simd import kernel
+
+Joint = Callable[[Tensor, Tensor], Tensor]
+_USUAL_LOGITS = 8192
+
+
+def tdt_loss(
+    frames: Tensor,
+    predictions: Tensor,
+    joint: Joint,
+    targets: Tensor,
+    frame_lengths: Tensor,
+    target_lengths: Tensor,
+    durations: Sequence[int],
+    least_share: float = 1e-4,
+) -> Tensor:
+    """The negative log-probability of the targets, summed over the batch. The blank is token 0.
+
+    Args:
+        frames: (batch, time, width).
+        predictions: (batch, length + 1, width).
+        joint: (rows, width) of each to the (rows, tokens + durations) logits.
+        targets: (batch, length), padded with anything.
+        least_share: a cell through which less of the probability passes gets no gradient.
+    """
+    batch, time, places = *frames.shape[:2], predictions.shape[1]
+    sizes = torch.stack([frame_lengths.cpu(), target_lengths.cpu() + 1], 1)
+    is_real = (torch.arange(time)[:, None] < sizes[:, :1, None]) & (
+        torch.arange(places) < sizes[:, 1:, None]
+    )
+    is_label = torch.arange(places) < sizes[:, 1:] - 1
+    labels = (functional.pad(targets.cpu(), (0, 1)) * is_label).to(frames.device)
+    rows = PIECE_VALUES // _USUAL_LOGITS * (32 if frames.is_cuda else 1)
+
+    def scores(cells: Tensor) -> Tensor:
+        """(cells, 3) indices to the log-probabilities of the blank, the label and each duration."""
+        item, frame, place = cells.to(frames.device).T
+        logits = joint(frames[item, frame], predictions[item, place])
+        kind, count = torch.promote_types(logits.dtype, torch.float32), len(durations)
+        edges = edge_scores(logits[None, None, :, :-count].to(kind), labels[None, item, place])
+        return torch.cat([edges[0, 0], logits[:, -count:].to(kind).log_softmax(1)], 1)
+
+    lattice = torch.zeros(batch, time, places, 2 + len(durations), dtype=torch.float64)
+    with torch.no_grad():
+        lattice[is_real] = torch.cat([*map(scores, is_real.nonzero().split(rows))]).cpu().double()
+    shares, jumps = torch.zeros_like(lattice), np.array(durations)
+    total = sum(
+        _forward_backward(own[:t, :u].numpy().copy(), jumps, share.numpy())
+        for own, share, (t, u) in zip(lattice, shares, sizes.tolist(), strict=True)
+    )
+    if not torch.is_grad_enabled():
+        return frames.new_tensor(-total, dtype=torch.promote_types(frames.dtype, torch.float32))
+    matters = shares[..., :2].sum(-1) > least_share
+    again = torch.cat([*map(scores, matters.nonzero().split(rows))])
+    # Its gradient is that of the total, and its value is taken out again.
+    surrogate = (again * shares[matters].to(again)).sum()
+    return surrogate.detach() - surrogate - total
+
+
+@kernel
+def _forward_backward(scores: ndarray, durations: ndarray, shares: ndarray) -> float:
+    """The log-probability of (time, places, 2 + durations). `shares` gets its gradient."""
+    time, places, _ = scores.shape
+    reached = np.full((time + 1, places), -np.inf)
+    reached[0, 0] = 0
+    for t in range(time):
+        for u in range(places):
+            for d, jump in enumerate(durations):
+                for is_label in range(0 if jump else 1, 2):
+                    if t + jump + is_label <= time and u + is_label < places:
+                        step = reached[t, u] + scores[t, u, is_label] + scores[t, u, 2 + d]
+                        to = t + jump, u + is_label
+                        reached[to] = np.logaddexp(reached[to], step)
+    through = np.zeros((time + 1, places))
+    through[time, places - 1] = 1
+    for t in range(time - 1, -1, -1):
+        for u in range(places - 1, -1, -1):
+            for d, jump in enumerate(durations):
+                for is_label in range(0 if jump else 1, 2):
+                    to = t + jump, u + is_label
+                    if t + jump + is_label <= time and to[1] < places and through[to] > 1e-30:
+                        step = reached[t, u] + scores[t, u, is_label] + scores[t, u, 2 + d]
+                        share = through[to] * np.exp(step - reached[to])
+                        through[t, u] += share
+                        shares[t, u, is_label] += share
+                        shares[t, u, 2 + d] += share
+    return float(reached[time, places - 1])

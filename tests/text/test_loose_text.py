@@ -1,0 +1,101 @@
+"""Spoken forms, matching, transcripts as people write them, and their style."""
+
+import numpy as np
+import pytest
+from rapidfuzz.distance import LCSseq
+
+from harken.text.loose import text_of, words_of
+from harken.text.matching import anchors, match
+from harken.text.normalisation import Style
+from harken.text.spoken import are_said_alike, readings
+from harken.text.style import Restyler
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [
+        ("$42", "forty two dollars"),
+        ("$1", "one dollar"),
+        ("£3.50,", "three pounds fifty"),
+        ("1984.", "nineteen eighty four"),
+        ("1,204", "one thousand two hundred and four"),
+        ("3.14", "three point one four"),
+        ("21st", "twenty first"),
+        ("1990s", "nineteen nineties"),
+        ("10:05", "ten oh five"),
+        ("15%", "fifteen percent"),
+        ("5km", "five kilometers"),
+        ("Mr.", "mister"),
+        ("911", "nine one one"),
+        ("B12", "b twelve"),
+    ],
+)
+def test_what_is_written_has_its_spoken_form(written, said):
+    assert said in readings(written, "en")
+    assert are_said_alike([written], said.upper().split(), "en")
+    assert not are_said_alike([written], [*said.split(), "seven"], "en")
+
+
+def test_numbers_of_other_languages_and_odd_ones():
+    assert readings("1.200", "de")[0] == "eintausendzweihundert"
+    assert readings("42", "a language without rules") == ["42"]
+    assert readings("$3", "en", "million")[0] == "three"
+    assert len(readings("9" * 5000, "en")[0].split()) == 5000
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_anchors_are_a_longest_common_subsequence_of_phrases(seed):
+    one, other = np.random.default_rng(seed).integers(0, 4, (2, 60)).tolist()
+    phrases = [[hash(tuple(own[at : at + 2])) for at in range(59)] for own in (one, other)]
+    found = anchors(one, other, 2)
+    assert len(found) == LCSseq.similarity(*phrases) and (np.diff(found, axis=0) > 0).all()
+    assert all(one[a : a + 2] == other[b : b + 2] for a, b in found)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_short_passage_is_found_between_two_long_gaps(seed):
+    random = np.random.default_rng(seed)
+    start, added, short, cut, end = (
+        [f"w{each % 3000}" for each in random.zipf(1.2, size)] for size in (50, 2000, 30, 2000, 50)
+    )
+    written, heard = start + added + short + end, start + short + cut + end
+    found = list(match(written, heard))
+    assert [at for each in found for at in each.written] == list(range(len(written)))
+    assert [at for each in found for at in each.heard] == list(range(len(heard)))
+    equal = {(each.written[0], each.heard[0]) for each in found if each.is_equal}
+    assert all(written[a] == heard[b] for a, b in equal)
+    if len(anchors(added, cut, 3)) < 20:  # or chance is the better story
+        assert len(equal & {(2050 + n, 50 + n) for n in range(30)}) >= 26
+
+
+@pytest.mark.parametrize(
+    "label", ["{}: ", "**{}:** ", "[00:01:02] {}: ", "{} (01:02): ", "{}  1:02\n", "- {}:\r\n"]
+)
+def test_a_dialogue_has_its_speakers(label):
+    lines = [("Ann Lee", "Hello — there. (laughs)\nHe said: no."), ("SPEAKER 2", "“At 10:30.”")]
+    words = words_of([("Title\n\n" + "\n".join(label.format(a) + b for a, b in lines), None)])
+    assert text_of(words) == "Title Hello — there. (laughs) He said: no. “At 10:30.”"
+    assert [each.speaker for each in words] == [None, *["Ann Lee"] * 6, *["SPEAKER 2"] * 2]
+    assert [each.text for each in words if each.is_in_brackets] == [" (laughs)"]
+
+
+def test_a_colon_in_prose_makes_no_speaker_and_chinese_keeps_its_spacing():
+    text = "Note: it is late.\n你好，世界。OK"
+    words = words_of([(text, "s")])
+    assert text_of(words) == text.replace("\n", " ") and {each.speaker for each in words} == {"s"}
+
+
+@pytest.mark.parametrize(
+    ("lacking", "text", "heard", "expected"),
+    [
+        ((1, 1), "BILLY LIKES BLUE", "Really likes glue?", "Billy likes blue?"),
+        ((1, 1), "YES I SAW ANN IN PARIS", "Yes, a saw an in Paris.", "Yes, I saw Ann in Paris."),
+        ((1, 1), "pay forty two dollars now", "Pay $42. Now!", "Pay $42. Now!"),
+        ((1, 1), "GOOD MORNING", "", "Good morning."),
+        ((0, 1), "Call McAdam now", "Call mcadam, now.", "Call McAdam, now."),
+        ((1, 0), "WELL; ANN CAME", "Well, Ann came.", "Well; Ann came"),
+    ],
+)
+def test_a_transcript_keeps_its_words_and_takes_the_models_style(lacking, text, heard, expected):
+    restyle = Restyler(["So I met Ann.", heard], Style(*map(bool, lacking)), "en")
+    assert restyle(text, heard) == expected
