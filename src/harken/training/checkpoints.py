@@ -114,11 +114,11 @@ class Checkpoints:
             }
         return count, {name: (sums[name] / count).to(weights[name].dtype) for name in sums}
 
-    def candidates(self, state: RunState) -> dict[str, Candidate]:
-        """For the final model."""
+    def candidates(self, state: RunState, with_best: bool) -> dict[str, Candidate]:
+        """For the final model. The best single epoch is often only the luckiest."""
         count, mean = self.average(state)
         found = {f"the mean of the {count} best epochs": Candidate(mean)} if count > 1 else {}
-        for *scores, epoch in state.best[:1]:
+        for *scores, epoch in state.best[: with_best or count == 1]:
             with contextlib.suppress(DataError):  # `average` has said so
                 found[f"epoch {epoch}"] = Candidate(_read(self._of_epoch(epoch))[0], scores)
         return found

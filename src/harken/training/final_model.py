@@ -43,7 +43,7 @@ def choose_best(
             learner.load_state_dict(weights)
             found = validate()
             scores = found[measure.key], found.get("dev_loss", 0)
-        results.append((*scores, name))
+        results.append((scores[0], scores[1], name))
     best, _, name = min(results)
     return best, name
 

@@ -253,7 +253,10 @@ class Trainer(Task):
         """Write the model folder, and give its measure. Every rank helps to validate."""
         last = {name: tensor.clone() for name, tensor in self._learner.state_dict().items()}
         candidates = {"the last weights": Candidate(last, self._scores)}
-        candidates |= self.ranks.from_first(lambda: self._checkpoints.candidates(self.state))
+        kept = functools.partial(
+            self._checkpoints.candidates, self.state, self.config.train.must_improve
+        )
+        candidates |= self.ranks.from_first(kept)
         best, name = choose_best(self._learner, candidates, self.valid, self.measure)
         self._learner.load_state_dict(last)
         weights = candidates[name].weights
