@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import soundfile
 
+import harken
 from harken.evaluation import segmentation
 from harken.recognizer.runner import BatchRunner
-from tests.tones import PITCHES, read_manifest, say
+from tests.tones import PITCHES, read_manifest, say, write_manifest
 
 
 def write_talk(path, seed, sentences=12):
@@ -116,3 +117,19 @@ def test_recordings_inside_shards_are_copied_out(segment, harken_cli, tmp_path):
     assert (
         "0 skipped" in harken_cli("prepare", tmp_path / "out/manifest.jsonl", tmp_path / "new").out
     )
+
+
+def test_model_labelled_utterances_are_not_held_out(tones, harken_cli, tmp_path):
+    records = [
+        each
+        | {"audio_filepath": str(tones.test.parent / each["audio_filepath"])}
+        | {"model_labelled": each["speaker"] not in ("s3", "s7")}
+        for each in read_manifest(tones.test)
+    ]
+    manifest = write_manifest(tmp_path / "manifest.jsonl", records)
+    harken_cli("prepare", manifest, tmp_path / "sets", "--split", "50,25,25", "--jobs", 1)
+    held = [
+        {each.speaker for each in harken.corpus.read(tmp_path / "sets" / part)}
+        for part in ("dev", "test")
+    ]
+    assert sorted(map(sorted, held)) == [["s3"], ["s7"]]

@@ -51,7 +51,10 @@ def test_it_gives_what_the_manifest_gives(tones, tmp_path, audio, has_statistics
     assert [each.speaker for each in harken.corpus.read(path)][:2] == ["0", "1"]
 
 
-@pytest.mark.parametrize("layout", ["data/{}-0000{}-of-00002.parquet", "en/{}/000{}.parquet"])
+@pytest.mark.parametrize(
+    "layout",
+    ["data/{}-0000{}-of-00002.parquet", "en/{}/000{}.parquet", "all/{}.other.500/{}.parquet"],
+)
 def test_a_split_is_chosen_by_its_name_and_never_mixed_with_another(tones, tmp_path, layout):
     for split, manifest in {"train": tones.dev, "test": tones.test}.items():
         for part, rows in enumerate([slice(7), slice(7, None)]):

@@ -128,3 +128,40 @@ def test_no_gap_makes_an_alignment_lose_its_way():
         errors = [abs(word.start - truth[word.text]) for word in found.words if word.text in truth]
         assert len(errors) == 640 and sum(each > 0.05 for each in errors) <= 6
         assert (np.diff([word.start for word in found.words]) >= 0).all()
+
+
+SENTENCES = "We went down to the river.", "The water was far too cold.", "So nobody swam that day."
+
+
+@pytest.mark.parametrize(
+    ("layout", "speaker"),
+    [
+        ("{text}\n\nChapter {n}\n", None),
+        ("{text}\n=====\n♪ ♪", None),
+        (">> {text}", None),
+        ("{n}. {text}", None),
+        ("{text} 00:0{n}", None),
+        ("{text} #00:00:0{n}-2#", None),
+        ("[00:00:0{n}.000 --> 00:00:04.000] {text}", None),
+        ("Ann\n{text}", None),
+        ("[Ann Lee] 10:00:0{n}\n{text}", "Ann Lee"),
+        ("[SPEAKER_00]: {text}", "SPEAKER_00"),
+        ("Jan van Dijk (guest): {text}\nNote: check", "Jan van Dijk"),
+        ("Lee, Ann: {text}", "Lee, Ann"),
+    ],
+)
+def test_layout_costs_no_word(layout, speaker):
+    lines = (layout.format(n=n, text=text) for n, text in enumerate(SENTENCES, 1))
+    cuts = cuts_of("Date: 3 May\nPlace: Leeds\n" + "\n".join(lines), " ".join(SENTENCES))
+    assert [(cut.text, cut.speaker) for cut in cuts if not cut.reason] == [
+        (each, speaker) for each in SENTENCES
+    ]
+
+
+def test_notes_and_fillers_leave_the_text_whole_and_another_number_does_not_pass():
+    written = (
+        "We went um down there (laughs). It was (for Smyth) too cold. We took 1.5 grams of it."
+    )
+    heard = "We went down there. It was for Smith too cold. We took 15 grams of it."
+    kept = " ".join(cut.text for cut in cuts_of(written, heard) if not cut.reason)
+    assert kept == "We went um down there. It was (for Smyth) too cold."

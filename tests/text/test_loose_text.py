@@ -27,6 +27,12 @@ from harken.text.style import Restyler
         ("5km", "five kilometers"),
         ("Mr.", "mister"),
         ("911", "nine one one"),
+        ("-5", "minus five"),
+        ("42€", "forty two euros"),
+        ("5-10", "five to ten"),
+        ("3/4", "three quarters"),
+        ("105", "one oh five"),
+        ("£0.50", "fifty pence"),
         ("B12", "b twelve"),
     ],
 )
@@ -39,7 +45,12 @@ def test_what_is_written_has_its_spoken_form(written, said):
 def test_numbers_of_other_languages_and_odd_ones():
     assert readings("1.200", "de")[0] == "eintausendzweihundert"
     assert readings("42", "a language without rules") == ["42"]
-    assert readings("$3", "en", "million")[0] == "three"
+    assert readings("$3", "en", after="million")[0] == "three"
+    assert readings("million.", "en", before="$3")[0] == "million dollars"
+    assert not any(
+        are_said_alike([a], [b], "en")
+        for a, b in [("1.5", "15"), ("$42", "€42"), ("3:05", "three")]
+    )
     assert len(readings("9" * 5000, "en")[0].split()) == 5000
 
 
@@ -92,6 +103,9 @@ def test_a_colon_in_prose_makes_no_speaker_and_chinese_keeps_its_spacing():
         ((1, 1), "YES I SAW ANN IN PARIS", "Yes, a saw an in Paris.", "Yes, I saw Ann in Paris."),
         ((1, 1), "pay forty two dollars now", "Pay $42. Now!", "Pay $42. Now!"),
         ((1, 1), "GOOD MORNING", "", "Good morning."),
+        ((1, 1), "I SAW HIM THEN WE LEFT", "I saw them. Then we left.", "I saw him. Then we left."),
+        ((1, 1), "HE SAID GO", 'He said, "No."', "He said, go."),
+        ((1, 0), "WE SAW NASA.", "We saw NASA.", "We saw NASA."),
         ((0, 1), "Call McAdam now", "Call mcadam, now.", "Call McAdam, now."),
         ((1, 0), "WELL; ANN CAME", "Well, Ann came.", "Well; Ann came"),
     ],

@@ -33,7 +33,9 @@ def test_english_is_whispers_normaliser(sentence):
     assert text.score(["forty two dollars of colour"], ["$42 of color"], "english").wer == 0
 
 
-@pytest.mark.parametrize("line", ["{} = {}", "{}\t{}", "{},{}", '"{}";"{}";', "{} -> {}"])
+@pytest.mark.parametrize(
+    "line", ["{} = {}", "{}\t{}", "{},{}", '"{}";"{}";', "{} -> {}", "{}\t= {}\t # why", "{}\t\t{}"]
+)
 def test_replacements_hold_for_both_sides_and_are_named(line, tmp_path, harken_cli):
     pairs = [("Okay", "OK"), ("all right then", "fine"), ("all right", "alright"), ("er", "")]
     path = tmp_path / "mine.txt"
@@ -61,3 +63,9 @@ def test_a_gain_on_one_speaker_alone_may_be_luck():
     assert wrong.compare(right)["p_value"] < 0.01
     # A draw of five leaves that speaker out with a chance of 0.8 ** 5.
     assert wrong.compare(right, speakers)["p_value"] == pytest.approx(2 * 0.8**5, abs=0.08)
+
+
+@pytest.mark.parametrize("lines", ["a = b\nb = c", "a = b\nb = a\nc = a", "b = c\na = b\nc = a"])
+def test_chains_and_circles_of_replacements_make_all_their_phrases_equal(lines, tmp_path):
+    (tmp_path / "mine").write_text(lines)
+    assert text.score(["a b c"], ["b c a"], replace=tmp_path / "mine").wer == 0

@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 
 import harken
-from harken import tasks
+from harken import settings, tasks
 from harken.models.network import load_network
 from harken.models.opening import open_model
 from harken.models.parakeet.encoder import FastConformer
@@ -74,11 +74,11 @@ def test_it_resumes_exactly_and_frozen_layers_see_each_utterance_once(
     monkeypatch.setattr(
         FastConformer, "embed", lambda *own: seen.append(len(own[1])) or embed(*own)
     )
-    settings = "train.must_improve=false", "train.epochs=2", f"train.precision={precision}"
-    finetune(*settings, out="whole")
+    own = "train.must_improve=false", "train.epochs=2", f"train.precision={precision}"
+    finetune(*own, out="whole")
     assert sum(seen) == 120 + 12
-    finetune(*settings, "train.max_steps=3")
-    assert "Resuming after step 3" in finetune(*settings)
+    finetune(*own, "train.max_steps=3")
+    assert "Resuming after step 3" in finetune(*own)
     whole, resumed = (weights_of(tmp_path / name) for name in ("whole", "run"))
     assert all(torch.equal(whole[name], resumed[name]) for name in whole)
 
@@ -112,3 +112,13 @@ def test_all_weights_can_be_trained_instead(finetune, first, tmp_path):
     finetune("train.rank=null", "train.max_steps=2", "train.must_improve=false")
     old, new = weights_of(first["tdt"]), weights_of(tmp_path / "run")
     assert not torch.equal(old["out.weight"], new["out.weight"])
+
+
+def test_a_run_from_before_that_rule_keeps_its_own_model(finetune, tmp_path):
+    quick = "train.learning_rate=1e-12", "train.max_steps=1"
+    finetune(*quick, "train.must_improve=false", "data.style=corpus")
+    assert "data.style=corpus" in finetune(*quick, status=1)
+    record = settings.read_yaml(tmp_path / "run/run.yaml")
+    del record["config"]["train"]["must_improve"], record["config"]["data"]["style"]
+    settings.write_yaml(tmp_path / "run/run.yaml", record)
+    assert "first model" not in finetune(*quick) + finetune(*quick)

@@ -10,6 +10,7 @@ from harken import files
 from harken.cli import flags
 from harken.cli.decoding_flags import files_of, options_of, with_decoding_flags
 from harken.cli.output import audio_progress, note, result, result_json
+from harken.errors import DataError
 
 
 @with_decoding_flags
@@ -56,6 +57,8 @@ def segment(
         result_json(found.summary())
     else:
         result(_describe(found.summary()))
+    if not found.kept:
+        raise DataError(f"Nothing of {corpus} was kept. {out / segmentation.PAGE} shows why.")
     manifest = shlex.quote(str(out / segmentation.MANIFEST))
     note(f"Listen in {out / segmentation.PAGE}. To train on it, give --train {manifest}")
 
@@ -71,7 +74,9 @@ def _describe(summary: dict[str, Any]) -> str:
             "  {count:,} of them ({minutes:.1f} minutes) had no transcript, and are model-labelled"
         )
         lines.append(own.format(**summary["model_labelled"]))
-    dropped = "Dropped as {}: {count:,} passages, {minutes:.1f} minutes, {words:,} written words"
+    dropped = (
+        "Dropped as {}: {minutes:.1f} minutes and {words:,} written words (passages: {count:,})"
+    )
     return "\n".join(
         [*lines, *(dropped.format(*[key], **own) for key, own in summary["dropped"].items())]
     )

@@ -37,7 +37,10 @@ def assign(
     items: Iterable[Utterance | Problem], shares: dict[str, float], where: object
 ) -> Callable[[Utterance | Problem], str]:
     """Gives a function from an item to its part. Shares count utterances."""
-    sizes = Counter(_group_of(each) for each in items if isinstance(each, Utterance))
+    sizes, guessed = Counter[str](), set[str]()
+    for each in (each for each in items if isinstance(each, Utterance)):
+        sizes[_group_of(each)] += 1
+        guessed |= {_group_of(each)} if each.is_model_labelled else set()
     if len(sizes) < len(shares):
         raise DataError(
             f"{where} has {len(sizes)} speakers or recordings, too few for {len(shares)} sets. "
@@ -49,10 +52,18 @@ def assign(
         )
     total, held = sizes.total(), dict[str, str]()
     free = sorted(sizes, key=lambda group: xxhash.xxh3_64_intdigest(ascii(group).encode()))
+    # A test on a model's own words would flatter it.
+    if keeps_apart := bool(guessed) and len(sizes) - len(guessed) >= len(shares) - 1:
+        free = [group for group in free if group not in guessed]
+    elif guessed:
+        log.warning(
+            "%s has too few transcripts of your own, so model-labelled ones are held out too",
+            redacted(where),
+        )
     for later, part in reversed([*enumerate(shares)][1:]):
         room, taken = shares[part] * total, list[str]()
         for group in free:
-            if sizes[group] < 2 * room and len(free) - len(taken) > later:
+            if sizes[group] < 2 * room and len(free) + keeps_apart - len(taken) > later:
                 room -= sizes[group]
                 taken.append(group)
         held |= dict.fromkeys(taken or [min(free, key=sizes.__getitem__)], part)

@@ -74,6 +74,7 @@ class Utterance:
     channel: int | None = None
     translation: str | None = None
     default_channel: int | None = None
+    is_model_labelled: bool = False
 
     @property
     def heard_channel(self) -> int | None:

@@ -25,6 +25,7 @@ from harken.recognizer import load
 from harken.redaction import redacted
 from harken.search import DecodeOptions
 from harken.text.normalisation import Normalization, describe_rule, rule_for
+from harken.text.replacements import Replacements
 from harken.text.scoring import align
 
 log = logging.getLogger(__name__)
@@ -131,6 +132,8 @@ def compare_models(
 ) -> Comparison:
     """One after another, each in a process of its own, so that its memory is its own."""
     next(layouts.scan(corpus, allow_commands))
+    if replacements:
+        Replacements(replacements)
     for model in models:  # so that a fault in the last does not wait for the others' work
         spec = open_to_decode(model, options, allow_commands)
         spec.description.search(options.over(spec.decode))

@@ -131,6 +131,7 @@ def segment_corpus(
             found.kept += (each for each in cuts if not each.cut.reason)
             found.dropped += (each for each in cuts if each.cut.reason)
         found.tally.check(corpus, 1, "")
+        found.kept = list(_with_one_spelling_of_names(found.kept))
         _write(found, out, redacted(corpus))
     return found
 
@@ -181,6 +182,14 @@ def _placed(
     relative = Path(os.path.relpath(real(path.parent) / path.name, real(out))).as_posix()
     for number, cut in enumerate(cuts, 1):
         yield Placed(f"{whole.id}-{number:04}", relative, channel, not written, cut)
+
+
+def _with_one_spelling_of_names(kept: Iterable[Placed]) -> Iterator[Placed]:
+    """Or `Ann` could be in a training set, and `ANN` in its test set."""
+    first: dict[str, str] = {}
+    for each in kept:
+        name = each.cut.speaker and first.setdefault(each.cut.speaker.casefold(), each.cut.speaker)
+        yield each._replace(cut=each.cut._replace(speaker=name))
 
 
 def _write(found: Segmentation, out: Path, corpus: str) -> None:

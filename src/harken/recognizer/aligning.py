@@ -126,13 +126,13 @@ def align_scores(
 def _spellings(text: str, tokenizer: Tokenizer, language: str) -> Iterator[_Spelt]:
     """Digits are spelt as they are said, too, since a model may give either."""
     spaced = clean(text).split()
-    for whole, following in zip(spaced, [*spaced[1:], ""], strict=False):
+    for before, whole, after in zip(["", *spaced], spaced, [*spaced[1:], ""], strict=False):
         for number, word in enumerate(
             [whole] if tokenizer.units == "words" else split_words(whole)
         ):
             said = [
                 each
-                for each in readings(word, language, following)
+                for each in readings(word, language, before, after)
                 if each != normalized(word, "both")
             ]
             ways = [each for each in map(tokenizer.spelling_of, [*said, word]) if each is not None]

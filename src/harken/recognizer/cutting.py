@@ -1,6 +1,7 @@
 """Cutting a recording into utterances, where a loose transcript and a model agree on the words."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ _SHORT_SECONDS, _LONG_SECONDS = 1.5, 20  # beyond these only if there is no good
 _PAUSE_SECONDS, _LONG_PAUSE_SECONDS, _MARGIN_SECONDS = 0.15, 1.0, 0.3
 _MOST_MISHEARD_WORDS, _LEAST_SCORE, _LEAST_CONFIDENCE = 5, 0.65, 0.8
 _FEWEST_EQUAL_WORDS, _LEAST_SHARE_ANCHORED, _FEWEST_WORDS_TO_JUDGE = 3, 0.05, 20
+_AFTER_A_NOTE = re.compile(r"(?<=[)\]])[.,;:!?]+$")
 
 
 class Cut(NamedTuple):
@@ -68,7 +70,8 @@ def cut_recording(
         own = zip([heard[0].text, *texts], heard, strict=True)
         pairs = [_Pair([WrittenWord(text, speaker)], [word]) for text, word in own]
     cuts = list(_Cutter(pairs, said.duration or heard[-1].end, bool(written)).cuts())
-    if written and all(cut.reason for cut in cuts):
+    is_unlike = 2 * sum(not pair.wrong_letters for pair in pairs) <= min(len(written), len(heard))
+    if written and is_unlike and all(cut.reason for cut in cuts):
         raise _mismatch(written, heard)
     return cuts
 
@@ -88,10 +91,17 @@ def _pairs(written: Sequence[WrittenWord], heard: Sequence[Word], language: str)
     is_judged = shorter >= _FEWEST_WORDS_TO_JUDGE
     if is_judged and len(anchors(*keys, 3)) < _LEAST_SHARE_ANCHORED * shorter:
         raise _mismatch(written, heard)
-    pairs = []
+    pairs: list[_Pair] = []
     for ours, theirs, is_equal in _with_gaps_at_pauses(list(match(*keys)), keys, heard):
         pair = _Pair([written[at] for at in ours], [heard[at] for at in theirs])
-        pairs += [pair] if is_equal else _explained(pair, language)
+        own = [pair] if is_equal else _explained(pair, language)
+        ending = _AFTER_A_NOTE.search(pair.written[-1].text) if pair.written else None
+        if ending and pairs and pairs[-1].written and not any(each.written for each in own):
+            *others, last = pairs[-1].written
+            pairs[-1] = pairs[-1]._replace(
+                written=[*others, last._replace(text=last.text + ending[0])]
+            )
+        pairs += own
     return [pair for pair in pairs if pair.written or pair.heard]
 
 
@@ -145,13 +155,20 @@ def _judged(pair: _Pair, language: str) -> _Pair:
     """Words that differ are a way of writing, a mishearing, or a fault in the transcript."""
     heard = [word.text for word in pair.heard]
     spoken = [word for word in pair.written if not word.is_in_brackets]
-    for own in (spoken, pair.written):
+    ways = [pair._replace(written=own) for own in (spoken, pair.written)]
+    for way in ways:
         # The normaliser would drop what is in brackets.
-        texts = [word.text.strip(" ()[]<>") for word in own]
-        if (heard or not own) and are_said_alike(texts, heard, language):
-            return pair._replace(written=own)
-    ours, theirs = "".join(plain(word.text) for word in spoken), "".join(map(plain, heard))
-    pair = pair._replace(written=spoken, wrong_letters=Levenshtein.distance(ours, theirs))
+        texts = [re.sub(r"[()\[\]<>]", " ", word.text).strip() for word in way.written]
+        if are_said_alike(texts, heard, language):
+            return way
+    without_notes, whole = map(_with_any_doubt, ways)
+    return whole if without_notes.doubt else without_notes
+
+
+def _with_any_doubt(pair: _Pair) -> _Pair:
+    spoken, heard = pair.written, pair.heard
+    ours, theirs = ("".join(plain(word.text) for word in own) for own in (spoken, heard))
+    pair = pair._replace(wrong_letters=Levenshtein.distance(ours, theirs))
     if not (ours and theirs):
         return pair._replace(doubt="not heard" if ours else "not in the transcript")
     longer = max(len(ours), len(theirs))
@@ -166,6 +183,15 @@ def _judged(pair: _Pair, language: str) -> _Pair:
     return pair if is_misheard else pair._replace(doubt="heard differently")
 
 
+def _is_layout(three: Sequence[_Pair]) -> bool:
+    """Whether the middle one is a line, a marker before one, or left after its last sentence."""
+    before, own, after = (pair.written for pair in three)
+    starts, ends = (bool(each) and each[0].starts_line for each in (own, after))
+    follows_sentence = bool(before) and ends_sentence(before[-1].text.strip())
+    is_marker = not own[-1].text[-1].isalpha()
+    return (starts and (ends or is_marker)) or (ends and follows_sentence)
+
+
 class _Cutter:
     """Boundary number n lies before pair n."""
 
@@ -176,9 +202,12 @@ class _Cutter:
         self._before = np.maximum.accumulate([-np.inf, *ends])
         self._after = np.minimum.accumulate([np.inf, *starts[::-1]])[::-1]
         self._pauses = self._after - self._before
-        for at, pair in enumerate(pairs):
-            # The model may have missed a short word, and then the pause is none.
-            if not pair.heard and len(pair.written) <= 2 and self._pauses[at] < _LONG_PAUSE_SECONDS:
+        for at, pair in enumerate(pairs[1:-1], 1):
+            # Within a sentence, the model may have missed a short word, and then the pause is none.
+            is_short = (
+                not pair.heard and len(pair.written) <= 2 and self._pauses[at] < _LONG_PAUSE_SECONDS
+            )
+            if is_short and not _is_layout(pairs[at - 1 : at + 2]):
                 self._pauses[at : at + 2] = 0
         whole = text_of(word for pair in pairs for word in pair.written)
         self._is_punctuated = Style.of([whole]).has_punctuation and any(

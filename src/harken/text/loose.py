@@ -1,6 +1,7 @@
 """The words of a transcript as people write it: with speakers' names, times and (notes)."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -8,14 +9,21 @@ from harken.text.cleaning import clean
 from harken.text.scripts import split_words
 from harken.text.spoken import plain
 
-_CLOCK = r"\d{1,2}:\d\d(?::\d\d)?(?:[.,]\d+)?"
-_TIME = re.compile(rf"[\[(]{_CLOCK}[\])]|^{_CLOCK}(?:\s*-+>?\s*{_CLOCK})?(?=\s|$)")
-_NAME = r"([^\W\d_][\w.'’-]{0,24}(?: [\w.'’-]{1,24}){0,2})"
-# "Ann: Hello", "**Ann:** Hello", "Ann (12:30): Hello", and a line "Ann  12:30".
-_LABEL = re.compile(rf"^[\s>*_-]*{_NAME}[*_]* ?(?:[:：](?!\d|//)[*_]*|{_CLOCK}$)")
-_NOTE = re.compile(
-    r"\([^()]{1,40}\)|\[[^\[\]]{1,60}\]|<[^<>]{1,30}>|\*[^*]{1,30}\*|（[^（）]{1,12}）"
+_CLOCK = r"\d{1,2}:\d\d(?::\d\d)?(?:[.,-]\d+)?"
+_TIMES = rf"{_CLOCK}(?:\s*-+>?\s*{_CLOCK})?"
+_MARKED_TIME = re.compile(rf"[\[(#]{_TIMES}[\])#]")
+_TIME_AT_AN_END = re.compile(rf"^{_TIMES}(?=\s|$)|(?<=[\s\]]){_TIMES}$")
+_NAME = r"([^\W\d_][\w.,'’-]{0,24}(?: [\w.'’-]{1,24}){0,3})"
+# "Ann: Hello", "**Ann:** Hello", "Ann (guest): Hello", "[Ann]: Hello", and a line "Ann  12:30".
+_LABEL = re.compile(
+    rf"^[\s>*_\[-]*{_NAME}[*_\]]* ?(?:\([^()]{{1,30}}\) ?)?(?:[:：](?!\d|//)[*_]*|{_CLOCK}$)"
 )
+_IN_NAMES = {"al", "bin", "da", "de", "del", "den", "der", "di", "du", "la", "le", "van", "von"}
+_NOT_NAMES = {"date", "duration", "location", "note", "notes", "place", "subject", "time", "title"}
+_NOTE = re.compile(
+    r"\([^()]{1,120}\)|\[[^\[\]]{1,120}\]|<[^<>]{1,30}>|\*[^*]{1,30}\*|（[^（）]{1,30}）"
+)
+_SPOKEN_SIGNS, _PUNCTUATION = set("&%$€£+@"), re.compile(r"[\s.,;:!?…—–\"'“”‘’«»„¿¡()，。！？、]+")
 
 
 class WrittenWord(NamedTuple):
@@ -30,29 +38,41 @@ class WrittenWord(NamedTuple):
 def words_of(passages: Iterable[tuple[str, str | None]]) -> list[WrittenWord]:
     """Of texts in order, each with its speaker if that is known."""
     lines = [
-        (_TIME.sub("", clean(line)).strip(), speaker)
+        (clean(_MARKED_TIME.sub("", line)), speaker)
         for text, speaker in passages
         for line in text.splitlines()
     ]
-    labels = [_label_of(line) for line, _ in lines]
-    is_dialogue = sum(map(bool, labels)) >= max(2, sum(bool(line) for line, _ in lines) / 20)
+    # One line alone may well begin with the time of day.
+    has_times = sum(bool(_TIME_AT_AN_END.search(line)) for line, _ in lines) > 1
+    bare = [_TIME_AT_AN_END.sub("", line).strip() if has_times else line for line, _ in lines]
+    labels = [_label_of(line) or _label_of(own) for (line, _), own in zip(lines, bare, strict=True)]
+    names = Counter(label[0] for label in labels if label)
+    labelled = sum(len(line) for line, label in zip(bare, labels, strict=True) if label)
+    are_headings = all(not label[1].strip() for label in labels if label)
+    is_dialogue = names.total() > len(names) or (
+        len(names) > 1 and (are_headings or 3 * labelled > sum(map(len, bare)))
+    )
     words: list[WrittenWord] = []
     named = None
-    for (line, speaker), label in zip(lines, labels, strict=True):
+    for line, (_, speaker), label in zip(bare, lines, labels, strict=True):
         if is_dialogue and label:
-            named, line = label[1], line[label.end() :]
-        signs = ""  # that stand alone before the line's first word
-        count = len(words)
-        for text, is_in_brackets in _split(f" {line.strip()}"):
-            if plain(text):
-                words.append(
-                    WrittenWord(signs + text, named or speaker, is_in_brackets, len(words) == count)
-                )
-                signs = ""
-            elif len(words) > count:
-                words[-1] = words[-1]._replace(text=words[-1].text + text)
-            else:
-                signs += text
+            named, line = label
+        words += _words_of_line(line, named or speaker)
+    return words
+
+
+def _words_of_line(line: str, speaker: str | None) -> list[WrittenWord]:
+    """Punctuation that stands alone joins a word. Other signs, such as `>>`, are layout."""
+    words: list[WrittenWord] = []
+    opening = ""
+    for text, is_in_brackets in _split(f" {line.strip()}"):
+        if plain(text) and (any(map(str.isalnum, text)) or text.strip() in _SPOKEN_SIGNS):
+            words.append(WrittenWord(opening + text, speaker, is_in_brackets, not words))
+            opening = ""
+        elif _PUNCTUATION.fullmatch(text) and words:
+            words[-1] = words[-1]._replace(text=words[-1].text + text)
+        elif _PUNCTUATION.fullmatch(text):
+            opening += text
     return words
 
 
@@ -60,10 +80,12 @@ def text_of(words: Iterable[WrittenWord]) -> str:
     return clean("".join(word.text for word in words))
 
 
-def _label_of(line: str) -> re.Match[str] | None:
-    """`He said: ...` is no label, since a name has no word in small letters."""
-    found = _LABEL.match(line)
-    return found if found and not any(word.islower() for word in found[1].split()[1:]) else None
+def _label_of(line: str) -> tuple[str, str] | None:
+    """The name, and the rest of the line. `He said: ...` has none, for its small letters."""
+    if not (found := _LABEL.match(line)) or found[1].lower() in _NOT_NAMES:
+        return None
+    is_name = all(word in _IN_NAMES or not word.islower() for word in found[1].split()[1:])
+    return (found[1], line[found.end() :]) if is_name else None
 
 
 def _split(line: str) -> Iterator[tuple[str, bool]]:

@@ -1,5 +1,6 @@
 """A user's own equivalences for scoring, such as `okay = OK`."""
 
+import csv
 import functools
 import re
 from collections.abc import Sequence
@@ -10,8 +11,7 @@ from harken.errors import DataError
 from harken.text.normalisation import Normalization, normalized
 from harken.text.scripts import split_words
 
-# The first of these that a line has divides it.
-_SEPARATORS = [re.compile(each) for each in (r"\t", "=>|->|→", "=", r"\|", ";", ",")]
+_EQUALS, _COMMENT = re.compile("=>|->|→|="), re.compile(r"(^|\s)#(\s.*|$)|^\s*#.*")
 _MOST_WORDS = 20
 
 
@@ -21,10 +21,9 @@ class Replacements:
     def __init__(self, path: str | Path) -> None:
         self.path, self._pairs = str(path), list[tuple[int, str, str]]()
         for number, line in files.read_lines(Path(path)):
-            if not line.strip(" \t,;") or line.lstrip().startswith("#"):
+            if not (line := _COMMENT.sub("", line)).strip(" \t,;"):
                 continue
-            separator = next((each for each in _SEPARATORS if each.search(line)), None)
-            cells = [each.strip(' "') for each in separator.split(line)] if separator else []
+            cells = _cells(line)
             if len(cells) < 2 or any(cells[2:]) or not 0 < len(cells[0].split()) <= _MOST_WORDS:
                 raise DataError(
                     f"{path}, line {number}: expected a phrase of up to {_MOST_WORDS} words, and "
@@ -55,4 +54,19 @@ class Replacements:
                     f"{self.path}, line {number}: {sides[0]!r} has another replacement above. "
                     "Keep one of them."
                 )
+        for phrase in table:  # a = b and b = c make a count as c, and a circle ends where it began
+            seen = {phrase}
+            while (new_phrase := tuple(table[phrase])) in table and new_phrase not in seen:
+                seen.add(new_phrase)
+                table[phrase] = table[new_phrase]
         return table, max(map(len, table), default=0)
+
+
+def _cells(line: str) -> list[str]:
+    if _EQUALS.search(line):
+        return [each.strip() for each in _EQUALS.split(line)]
+    for separator in "\t|;,":
+        first, *others = (each.strip() for each in next(csv.reader([line], delimiter=separator)))
+        if others:
+            return [first, *([each for each in others if each] or [""])]
+    return []

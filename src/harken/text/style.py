@@ -24,14 +24,14 @@ class Restyler:
     def __init__(self, heard: Iterable[str], lacking: Style, language: str) -> None:
         self._lacking, self._language = lacking, language
         forms: dict[str, Counter[str]] = defaultdict(Counter)
-        for words in map(str.split, heard):
+        for words in map(_words, heard):
             for before, word in itertools.pairwise(words):
                 if not ends_sentence(before):
                     forms[_bare(word).lower()][_bare(word)] += 1
         self._usual = {key: own.most_common(1)[0][0] for key, own in forms.items()}
 
     def __call__(self, text: str, heard: str) -> str:
-        written, found = text.split(), [word for word in heard.split() if plain(word)]
+        written, found = text.split(), [word for word in _words(heard) if plain(word)]
         words: list[str] = []
         keys = [plain(word) or word for word in written]
         for stretch in match(keys, list(map(plain, found))):
@@ -48,13 +48,20 @@ class Restyler:
     def _restyled(self, ours: Sequence[str], theirs: Sequence[str], before: str) -> list[str]:
         words, is_first = list(ours), ends_sentence(before)
         if self._lacking.has_case:
-            words = [self._usual.get(word.lower(), word.lower()) for word in ours]
+            words = [
+                self._usual.get(own := _bare(word).lower(), own) + _signs(word) for word in ours
+            ]
         is_right = bool(ours and theirs) and self._is_right(ours, theirs)
         if is_right and all(self._lacking):
             words = list(theirs)
         elif is_right and self._lacking.has_case and _bare(theirs[0])[:1].isupper():
             is_first = True
-        elif is_right and self._lacking.has_punctuation:
+        elif (
+            ours
+            and theirs
+            and self._lacking.has_punctuation
+            and (is_right or ends_sentence(theirs[-1]))
+        ):
             words[-1] += _signs(theirs[-1])
         if words and is_first and self._lacking.has_case:
             words[0] = words[0][:1].upper() + words[0][1:]
@@ -66,6 +73,11 @@ class Restyler:
             return True
         has_digits = any(map(str.isdecimal, "".join(theirs)))
         return has_digits and are_said_alike(ours, theirs, self._language)
+
+
+def _words(heard: str) -> list[str]:
+    """Without quotation marks, of which a misheard word could take one of a pair away."""
+    return re.sub('["“”„«»]', "", heard).split()
 
 
 def _signs(word: str) -> str:

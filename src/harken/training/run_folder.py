@@ -8,6 +8,8 @@ from harken.models.folder import METRICS_IN_RUN, MODEL_IN_RUN, RUN_FILE
 from harken.training.config import Config, Recipe, parse_config
 
 FORMAT = 1
+# A run that was started before these existed goes on without them.
+_NEWER = ("data", "style"), ("train", "must_improve")
 _MAY_CHANGE = (
     "train.epochs",
     "train.max_steps",
@@ -53,12 +55,16 @@ class RunFolder:
         self, recipe: Recipe, config: Config, corpora: dict[str, list[str]], resuming: bool
     ) -> None:
         """Record every value, which of them came from the data, and the corpora's fingerprints."""
-        earlier = settings.read_yaml(self.record)["corpora"] if resuming else {}  # such as `init`
+        earlier = settings.read_yaml(self.record) if resuming else {"corpora": {}}
+        values = config.model_dump(mode="json")
+        for group, key in _NEWER:  # or the next resuming would take the run for one that has them
+            if resuming and key not in earlier["config"].get(group, {}):
+                del values[group][key]
         record = {
             "format": FORMAT,
-            "corpora": earlier | corpora,
+            "corpora": earlier["corpora"] | corpora,  # such as `init`
             "automatic": sorted(recipe.automatic),
-            "config": config.model_dump(mode="json"),
+            "config": values,
         }
         settings.write_yaml(self.record, record)
 
@@ -73,6 +79,7 @@ class RunFolder:
                     f"{self.path} was started with other --{role} data. Give the same to resume, "
                     "or choose another --out."
                 )
+        stored = settings.flatten(record["config"])
         # A run that was started before this setting existed has kept them.
         record["config"].setdefault("data", {}).setdefault("duplicates", "keep")
         config = parse_config(record["config"], str(self.record))
@@ -81,7 +88,8 @@ class RunFolder:
         for key, value in recipe.requested().items():
             may_change = key.startswith(_MAY_CHANGE)
             stays_chosen = key in recipe.automatic and (may_change or key in record["automatic"])
-            is_default = (key, value) in (("data.duplicates", "refuse"), ("data.style", "model"))
+            is_newer = tuple(key.split(".")) in _NEWER and key not in stored
+            is_default = is_newer or (key, value) == ("data.duplicates", "refuse")
             if value == before.get(key) or stays_chosen or is_default:
                 continue
             if not may_change:

@@ -99,7 +99,7 @@ def _utterances(id: str, audio: Path, transcripts: list[Path], request: Request)
             yield Problem(id, "unreadable transcript", str(error))
             return
         for number, cue in enumerate(cues, 1):
-            if cue.fault or cue.end <= cue.start:
+            if cue.fault or (cue.end <= cue.start and not request.as_written):
                 fault = cue.fault or "it does not end after it starts"
                 detail = f"{transcripts[0]}, {cue.place}: {fault}. Correct it."
                 yield Problem(f"{id}-{number:04}", "malformed line", detail)

@@ -45,6 +45,7 @@ class _Recording(BaseModel):
     offset: _Seconds | None = Field(None, validation_alias=AliasChoices("offset", "start"))
     end: _Seconds | None = None
     channel: int | None = Field(None, ge=0)
+    model_labelled: bool | None = None
 
 
 class _Transcribed(_Recording):
@@ -101,6 +102,7 @@ def _read(path: Path, request: Request) -> Items:
             start=record.offset,
             channel=record.channel,
             translation=record.translation,
+            is_model_labelled=bool(record.model_labelled),
         )
 
 

@@ -1,10 +1,12 @@
 """Parquet, as the Hugging Face hub stores speech. Only a row group is read at a time."""
 
 import functools
+import glob
 import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +19,23 @@ from harken.corpus.tally import Problem
 from harken.corpus.utterance import InParquet, Source, Utterance
 from harken.errors import DataError, UtteranceError
 
-_SPLIT = re.compile(r"(?<![a-z])(train|dev|valid|validation|test|other|invalidated)(?![a-z])")
+_SPLIT = re.compile(r"(?<![a-z])(train(?:ing)?|dev|val(?:id|idation)?|eval|test(?:ing)?)(?![a-z])")
+_SPARE_SPLIT = re.compile(r"(?<![a-z])(other|(?:in)?validated)(?![a-z])")  # Common Voice's
 _USUAL_TEXTS = "text", "sentence", "transcription", "transcript"
 
 
 def find(path: Path) -> list[Path]:
     """The files of a folder, a pattern such as `data/train-*.parquet`, or `FOLDER/SPLIT`."""
     if path.suffix.lower() == ".parquet" and not path.is_dir():
-        return [path] if path.exists() else sorted(path.parent.glob(path.name))
-    if path.is_file() or not (path.is_dir() or _SPLIT.fullmatch(path.name.lower())):
+        return [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
+    if path.is_file() or not (path.is_dir() or _split_of(path.name) == path.name.lower()):
         return []
     folder, splits = path if path.is_dir() else path.parent, defaultdict[str, list[Path]](list)
     for pattern in ("[!.]*", "[!.]*/[!.]*", "[!.]*/[!.]*/[!.]*"):
         for each in sorted(folder.glob(f"{pattern}.parquet")):
-            found = _SPLIT.findall(each.relative_to(folder).as_posix().lower())
-            splits[found[-1] if found else ""] += [each] * (each.name != "metadata.parquet")
+            splits[_split_of(each.relative_to(folder).as_posix())] += [each] * (
+                each.name != "metadata.parquet"
+            )
     splits = defaultdict(list, {name: own for name, own in splits.items() if own})
     if not splits or (folder == path and len(splits) == 1):
         return next(iter(splits.values()), [])
@@ -42,12 +46,17 @@ def find(path: Path) -> list[Path]:
     raise DataError(f"{folder} has Parquet files of these splits. Name one: {names}.")
 
 
+def _split_of(name: str) -> str:
+    found = _SPLIT.findall(name.lower()) or _SPARE_SPLIT.findall(name.lower())
+    return str(found[-1]) if found else ""
+
+
 def read(path: Path, request: Request) -> Items | None:
     return _read(paths, request) if (paths := find(path)) else None
 
 
 def _read(paths: Sequence[Path], request: Request) -> Items:
-    root = paths[0].parent
+    root, seen = paths[0].parent, set[str]()
     while not all(each.is_relative_to(root) for each in paths):
         root = root.parent
     for path in paths:
@@ -62,7 +71,11 @@ def _read(paths: Sequence[Path], request: Request) -> Items:
         for group, size in enumerate(sizes):
             ids = [f"{stem}-{number}" for number in range(first, first + size)]
             try:
-                yield from _of_group(path, group, columns, ids)
+                for id, item in zip(ids, _of_group(path, group, columns, ids), strict=True):
+                    if isinstance(item, Utterance) and item.id in seen:  # FLEURS's are of sentences
+                        item = replace(item, id=f"{item.id}-{id}")
+                    seen.add(item.id)
+                    yield item
             except UtteranceError as error:
                 yield from (Problem.of(error, id) for id in ids)
             first += size
@@ -105,6 +118,9 @@ def _columns(schema: Any, request: Request, path: Path) -> dict[str, str]:
     if request.need_text or usual or len(with_name("text")) == 1:
         choose("text", usual[:1], with_name("text"))
     kind = kinds[audio := found.pop("audio")]
+    if "array:" in kind or "list<" in kind:
+        detail = f"{path} has samples in {audio!r}. Save it with that column cast to Audio."
+        raise UtteranceError("no column of audio", detail)
     if kind.startswith("struct"):
         found |= {part: f"{audio}.{part}" for part in ("bytes", "path") if f"{part}:" in kind}
     else:
