@@ -14,6 +14,7 @@ NEED_ARGUMENTS = (
     "adapting",
     "language",
     "segmenting",
+    "serving",
     "recordings",
     "speed",
     "start",

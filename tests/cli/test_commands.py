@@ -77,7 +77,18 @@ def test_the_report_stands_alone_and_users_text_stays_text(harken_cli, trained_r
     records[5] |= {"id": 'my "<img src=x>', "speaker": "<script>", "text": hostile}
     records[6]["audio_filepath"] = "<script>.wav"
     write_manifest(manifest, records)
-    done = harken_cli("test", trained_run, manifest, "--out", out, "--json", "--max-skipped", 0.2)
+    done = harken_cli(
+        "test",
+        trained_run,
+        manifest,
+        "--out",
+        out,
+        "--json",
+        "--max-skipped",
+        0.2,
+        "--audio",
+        "all",
+    )
     summary = json.loads(done.out)
     assert "u6" in done.err and [problem["id"] for problem in summary["problems"]] == ["u6"]
 
@@ -90,14 +101,18 @@ def test_the_report_stands_alone_and_users_text_stays_text(harken_cli, trained_r
 
     page = Page(out / "report.html")
     names = [tag for tag, _ in page.tags]
-    assert not {"script", "img", "link"} & set(names) and names.count("polyline") == 3
-    assert hostile in page.text and records[5]["id"] in page.text and "missing audio" in page.text
-    sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
-    played = [
-        audio.read(base64.b64decode(url.removeprefix("data:audio/mpeg;base64,")), 8000)[0]
-        for url in sources
-    ]
-    assert len(played[0]) == pytest.approx(soundfile.info(tmp_path / "u5.wav").frames, abs=2)
+    assert not {"img", "link"} & set(names) and names.count("polyline") == 3
+    assert names.count("script") == 2 and "missing audio" in page.text
+    data = (
+        (out / "report.html")
+        .read_text()
+        .partition('application/json">')[2]
+        .partition("</script>")[0]
+    )
+    id, _, text, *_, (url, _) = json.loads(data)[5]
+    played = audio.read(base64.b64decode(url.removeprefix("data:audio/mpeg;base64,")), 8000)[0]
+    assert (id, text) == (records[5]["id"], hostile)
+    assert len(played) == pytest.approx(soundfile.info(tmp_path / "u5.wav").frames, abs=2)
 
 
 def test_one_bad_file_does_not_stop_transcribe_but_shows(harken_cli, trained_run, tmp_path):

@@ -20,7 +20,9 @@ def test_the_table_has_each_models_own_test_and_the_page_their_differences(
         write_parakeet(tmp_path / "random"),
     )
     flags = "--column", "text=Satz", "--json"
-    found = harken_cli("compare", corpus, random, trained_run, "--out", tmp_path / "out", *flags)
+    found = harken_cli(
+        "compare", corpus, random, trained_run, "--out", tmp_path / "out", "--audio", 2, *flags
+    )
     summary = json.loads(found.out)
     for own in summary["models"]:
         alone = json.loads(harken_cli("test", own["model"], corpus, *flags).out)

@@ -1,57 +1,225 @@
 """The page in headless Chromium, with a recording as its microphone."""
 
+import contextlib
+import json
 import os
 import re
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+import harken
+from harken.corpus.clips import ClipLoader
+from tests.browser import check_looks, new_page
 from tests.tones import say
 
 pytestmark = pytest.mark.full
-QUIET = ("background-networking", "component-update", "sync", "quic", "gpu")
+SENTENCES = "mi do fa", "re re do mi", "do mi", "fa re mi do"
+# Keeps each microphone that the page is lent.
+WATCH = """const lend = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+window.tracks = [];
+navigator.mediaDevices.getUserMedia = async (wish) => {
+  const lent = await lend(wish); tracks.push(...lent.getTracks()); return lent; };"""
 
 
-def test_a_person_drops_a_file_and_speaks(serve, trained_run, tmp_path):
-    if not (program := os.environ.get("HARKEN_CHROMIUM") or shutil.which("chromium")):
-        pytest.skip("install Chromium, or name it in HARKEN_CHROMIUM")
-    model = shutil.copytree(trained_run / "model", tmp_path / "model")
-    (model / "tokenizer.json").write_text(
-        (model / "tokenizer.json").read_text().replace('"fa"', '"<b>fa</b>"')
-    )
-    quiet = np.random.default_rng(0).normal(0, 0.003, 96_000)
-    soundfile.write(
-        spoken := tmp_path / "spoken.wav",
-        np.concatenate([quiet[:30_000], say("mi do fa", 48000), quiet]),
-        48000,
-    )
-    flags = [f"--disable-{name}" for name in QUIET] + ["--use-fake-ui-for-media-stream"]
-    flags += ["--use-fake-device-for-media-stream", f"--use-file-for-fake-audio-capture={spoken}"]
-    address, faults = serve(model, api_key="secret"), []
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=program, args=flags).new_page()
-        page.on("pageerror", faults.append)
-        page.goto(f"http://{address}/")
-        file = {"name": "<img src=x>.wav", "mimeType": "audio/wav", "buffer": spoken.read_bytes()}
-        page.set_input_files("#file", file)
-        expect(page.locator("#status")).to_contain_text("<img src=x>.wav: The API key is missing")
-        page.fill("#key", "secret")
-        dropped = page.evaluate_handle(
-            "bytes => { const own = new DataTransfer(); "
-            "own.items.add(new File([new Uint8Array(bytes)], '<i>.wav')); return own }",
-            list(file["buffer"]),
+@pytest.fixture
+def spoken(tmp_path):
+    quiet = np.random.default_rng(0).normal(0, 0.003, 4 * 48000)
+    parts = [part for text in SENTENCES for part in (say(text, 48000), quiet)]
+    soundfile.write(path := tmp_path / "spoken.wav", np.concatenate([quiet[:30000], *parts]), 48000)
+    return path
+
+
+@pytest.fixture
+def page(spoken):
+    fake = "ui-for-media-stream", "device-for-media-stream"
+    flags = [f"--use-fake-{each}" for each in fake]
+    with new_page(*flags, f"--use-file-for-fake-audio-capture={spoken}") as page:
+        page.add_init_script(WATCH)
+        yield page
+
+
+def file_of(path, name, kind="audio/wav"):
+    return {"name": name, "mimeType": kind, "buffer": path.read_bytes()}
+
+
+def downloaded(page, card, label):
+    with page.expect_download() as download:
+        card.get_by_role("button", name=label, exact=True).click()
+    return Path(download.value.path())
+
+
+def test_each_file_of_a_drop_gets_its_own_result_or_cause(
+    serve, page, spoken, trained_run, hears_tones, tmp_path
+):
+    recognizer = harken.load(trained_run).changed(vad=True)
+    page.goto(f"http://{serve(recognizer, api_key='sésame', connections=2, upload_mb=3)}/")
+    soundfile.write(silent := tmp_path / "silent.wav", np.zeros(8000), 8000)
+    (large := tmp_path / "large.wav").write_bytes(bytes(3_000_001))
+    files = {
+        "<img src=x>.wav": (spoken, "audio/wav", "mi do fa"),
+        "notes.txt": (spoken, "text/plain", "a document"),
+        "b.wav": (spoken, "audio/wav", "mi do fa"),
+        "c.png": (spoken, "image/png", "a picture"),
+        "d.wav": (Path(__file__), "audio/wav", "no audio"),
+        "e.wav": (silent, "audio/wav", "No speech"),
+        "f.wav": (large, "audio/wav", "limit of 3 MB"),
+        "g.wav": (spoken, "audio/wav", "mi do fa"),
+    }
+    page.set_input_files("#file", [file_of(own[0], name, own[1]) for name, own in files.items()])
+    expect(page.locator(".card").last).to_contain_text("needs an API key. Enter it above.")
+    for key in ("wrong", "sésame "):
+        page.fill("#key", key)
+        page.press("#key", "Enter")
+        expect(page.locator(".card").last).to_contain_text(
+            "key is wrong" if key == "wrong" else "mi do"
         )
-        page.dispatch_event("#drop", "drop", {"dataTransfer": dropped})
-        expect(page.locator("#words > *")).to_have_text(["<i>.wav", re.compile("mi do <b>fa</b>")])
+    (tmp_path / "folder").mkdir()
+    data = {"items": [], "files": [str(tmp_path / "folder")], "dragOperationsMask": 1}
+    session = page.context.new_cdp_session(page)
+    for kind in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": kind, "x": 300, "y": 150, "data": data})
+    expect(page.locator(".card h2")).to_have_text(["folder", *reversed(files)])
+    expect(page.locator(".card")).to_contain_text(
+        ["a folder", *(own[2] for own in reversed(files.values()))]
+    )
+    assert page.locator("img").count() == 0
+    check_looks(page, "files")
+
+
+def test_a_correction_keeps_its_times_survives_a_reload_and_is_trained_on(
+    serve, page, spoken, two_voices, trained_run, tones, harken_cli, tmp_path
+):
+    page.goto(f"http://{serve()}/")
+    page.check("#speakers")
+    page.set_input_files("#file", file_of(spoken, "talk.wav"))
+    card, texts = page.locator(".card"), page.locator(".text")
+    expect(texts).to_have_text(SENTENCES)
+    before = json.loads(downloaded(page, card, "JSON").read_text())["words"]
+    texts.nth(1).locator("span").nth(2).click()
+    expect(page.locator(".lit")).to_have_text("do")
+    assert page.evaluate("document.querySelector('audio').currentTime") == pytest.approx(
+        before[5]["start"], abs=0.001
+    )
+
+    # From here on, by the keyboard alone.
+    page.keyboard.press("Control+A")
+    page.keyboard.type("re fa do mi")
+    page.keyboard.press("Enter")
+    expect(page.locator(".passage").nth(2).locator(".lit")).to_have_count(1)
+    for key in ("Tab", "Enter", "Tab", "Space"):  # pauses, and checks the next passage
+        page.keyboard.press(key)
+    card.get_by_label("Speaker 1").focus()
+    page.keyboard.press("Control+A")
+    page.keyboard.type("<b>Ann</b>")
+    page.wait_for_timeout(300)
+    page.reload()
+    expect(texts).to_have_text([SENTENCES[0], "re fa do mi", *SENTENCES[2:]])
+    check_looks(page, "editor")
+    after = json.loads(downloaded(page, card, "JSON").read_text())["words"]
+    assert [(own["start"], own["end"]) for own in after] == [
+        (own["start"], own["end"]) for own in before
+    ]
+    text = downloaded(page, card, "Text").read_text()
+    assert text == "<b>Ann</b>: mi do fa\nre fa do mi\nSpeaker 2: do mi\nfa re mi do\n"
+    assert "<v &lt;b&gt;Ann&lt;/b&gt;>re fa do mi" in downloaded(page, card, "WebVTT").read_text()
+    assert re.search(r"3\n00:00:1.*\nSpeaker 2: do mi\n", downloaded(page, card, "SRT").read_text())
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    card.get_by_role("button", name="Copy").click()
+    assert page.evaluate("navigator.clipboard.readText()") == text and not page.locator("b").count()
+
+    shard = shutil.copy(downloaded(page, card, "Download as training data"), tmp_path / "talk.tar")
+    found, recognizer = list(harken.corpus.read(shard)), harken.load(trained_run)
+    assert [each.text for each in found] == ["re fa do mi", "do mi"] and found[
+        0
+    ].speaker == "<b>Ann</b>"
+    heard = [recognizer.transcribe(ClipLoader().load(each).as_file()[1]).text for each in found]
+    assert heard == list(SENTENCES[1:3])
+    corpora = "--train", shard, "--dev", tones.dev, "--out", tmp_path / "run"
+    said = harken_cli("train", "finetune", "--init", trained_run, *corpora, "data.workers=0").err
+    assert "2 read = 2 used" in said and "% after" in said
+
+    page.on("dialog", lambda dialog: dialog.accept())
+    card.get_by_role("button", name="Delete").click()
+    page.wait_for_timeout(300)
+    page.reload()
+    page.wait_for_timeout(500)
+    assert not card.count()
+
+
+@pytest.mark.parametrize(
+    ("text", "times"),
+    [
+        ("A, b c", [[1, 2], [3, 4], [5, 6]]),
+        ("a x y c", [[1, 2], [3, 3.5], [3.5, 4], [5, 6]]),
+        ("x a c y", [[0, 1], [1, 2], [5, 6], [6, 7]]),
+        ("你好", [[1, 3.5], [3.5, 6]]),
+        ("", []),
+    ],
+)
+def test_new_words_take_the_time_of_those_they_replace(serve, page, text, times):
+    page.goto(f"http://{serve()}/")
+    words = [
+        {"text": word, "start": at, "end": at + 1}
+        for word, at in zip("abc", (1, 3, 5), strict=True)
+    ]
+    script = (
+        "async (given) => (await import('./words.js')).retimed(...given).map(w => [w.start, w.end])"
+    )
+    assert page.evaluate(script, [{"start": 0, "end": 7, "words": words}, text]) == times
+
+
+@contextlib.contextmanager
+def process_serving(model, port=0, **environment):
+    command = [sys.executable, "-m", "harken", "serve", model, "--port", str(port)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | environment) as process:
+        try:
+            yield int(process.stderr.readline().rpartition(b":")[2])
+        finally:
+            process.kill()
+
+
+def test_the_server_stops_and_returns_under_an_open_page(page, spoken, trained_run):
+    def is_microphone_on():
+        return page.evaluate("tracks.some(track => track.readyState === 'live')")
+
+    page.set_viewport_size({"width": 360, "height": 420})
+    with process_serving(trained_run) as port:
+        page.goto(f"http://127.0.0.1:{port}/")
+        page.focus("#speak")
+        page.keyboard.press("Enter")
+        expect(page.locator(".partial")).to_contain_text("mi")
+        expect(page.locator(".text").nth(1)).to_contain_text(SENTENCES[1])
+        expect(page.locator(".text").nth(1)).to_be_in_viewport()
+        expect(page.locator("#speak")).to_be_focused()
+        check_looks(page, "speaking")
+        assert is_microphone_on()
+    live = page.locator(".card").last
+    expect(live).to_contain_text("cannot be reached")
+    expect(page.locator("#speak")).to_have_text("Speak")
+    page.set_input_files("#file", file_of(spoken, "later.wav"))
+    page.click("#speak")
+    for place in ("#status", "#connection", ".card >> nth=0"):
+        expect(page.locator(place)).to_contain_text("cannot be reached")
+    assert not is_microphone_on() and SENTENCES[0] in live.inner_text()
+    check_looks(page, "stopped")
+
+    with process_serving(trained_run, port, HARKEN_API_KEY="secret"):
+        expect(page.locator("body")).not_to_contain_text("cannot be reached")
+        page.fill("#key", "secret ")
         page.click("#speak")
-        expect(page.locator("#partial")).to_contain_text("mi")
-        expect(page.locator("#words > p").nth(1)).to_contain_text("mi do <b>fa</b>")
-        page.screenshot(path=tmp_path / "page.png")
+        expect(page.locator(".card").nth(1).locator(".text")).to_have_text(SENTENCES)
+        expect(page.locator(".card").first.locator(".text").first).to_be_visible()
         page.click("#speak")
         expect(page.locator("#speak")).to_have_text("Speak")
-        expect(page.locator("#status")).to_have_text("")
-        assert page.locator("img, b, i").count() == 0 and not faults
+        assert not is_microphone_on() and not page.locator(".error:visible").count()
+        page.reload()
+        expect(page.locator(".card")).to_have_count(3)
+        expect(live.locator(".text").first).to_have_text(SENTENCES[0])
+        page.wait_for_function("() => [...document.querySelectorAll('audio')].at(-1).duration > 5")

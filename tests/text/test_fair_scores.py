@@ -44,8 +44,8 @@ def test_pairing_finds_a_small_steady_gain_that_the_intervals_hide(harken_cli, t
         lines = (f"u{id} {'x ' * count}{'A. ' * (20 - count)}\n" for id, count in enumerate(counts))
         (tmp_path / name).write_text("".join(lines).replace("A.", "a" if name == "ref" else "A."))
     command = "score", tmp_path / "ref", tmp_path / "new", "--against", tmp_path / "old"
-    assert "with --normalize both, WER is" in harken_cli(*command).out
-    assert "that may be luck" in harken_cli(*command).out
+    assert "with --normalize both, WER is" in harken_cli(*command, "--normalize", "none").out
+    assert "that may be luck" in harken_cli(*command, "--normalize", "none").out
     assert "new is better" in harken_cli(*command, "--normalize", "both").out
     summary = json.loads(harken_cli(*command, "--normalize", "both", "--json").out)
     assert summary["wer_interval"][1] > summary["against"]["wer_interval"][0]
@@ -64,9 +64,9 @@ def test_the_report_records_the_rule(trained_run, tones, harken_cli, tmp_path):
     corpus = write_manifest(tmp_path / "test.jsonl", records)
     plain = json.loads(harken_cli("test", trained_run, tones.test, "--json").out)
     command = "test", trained_run, corpus, "--json", "--out", tmp_path / "report"
-    strict = json.loads(harken_cli(*command).out)
+    strict = json.loads(harken_cli(*command, "--normalize", "none").out)
     assert (strict["wer"], strict["normalized_wer"]) == (pytest.approx(100, abs=10), plain["wer"])
-    summary = json.loads(harken_cli(*command, "--overwrite", "--normalize", "both").out)
+    summary = json.loads(harken_cli(*command, "--overwrite").out)
     assert (summary["wer"], summary["normalize"]) == (plain["wer"], "both")
-    assert "without case and punctuation" in (tmp_path / "report/report.html").read_text()
+    assert "ignoring case and punctuation" in (tmp_path / "report/report.html").read_text()
     assert records[0]["text"] in (tmp_path / "report/ref.txt").read_text()

@@ -88,7 +88,7 @@ def test_counts_equal_sclites_on_real_hypotheses(outside_data, tmp_path, charact
     ],
 )
 def test_each_character_is_a_word_where_none_are_spaced(reference, hypothesis, errors, words):
-    assert score([reference], [hypothesis]).wer == pytest.approx(100 * errors / words)
+    assert score([reference], [hypothesis], "none").wer == pytest.approx(100 * errors / words)
     tokenizer = make_tokenizer([reference])
     assert tokenizer.units == "characters"
     assert tokenizer.decode(tokenizer.encode(reference)) == reference

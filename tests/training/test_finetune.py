@@ -88,6 +88,7 @@ def test_tokens_in_another_case_keep_their_weights(finetune, trained_run, tmp_pa
         trained_run,
         "train.max_steps=1",
         "train.learning_rate=1e-12",
+        "train.must_improve=false",
         change=lambda text: text.upper().replace("FA", "DO"),
     )
     assert "take the case" in said and "restart" not in said

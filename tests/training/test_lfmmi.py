@@ -94,7 +94,14 @@ def test_a_run_from_a_model_takes_new_words_and_keeps_unknown_ones_in_its_dev_se
     )
     dev = moved(tones.dev, tmp_path / "dev.jsonl", dict.fromkeys(range(6), "unheard"))
     sets = "--train", corpus, "--dev", dev, "--out", tmp_path / "next", "--init", tmp_path / "run"
-    said = harken_cli("train", "finetune", *sets, "train.epochs=1", f"data.lexicon={lexicon}").err
+    said = harken_cli(
+        "train",
+        "finetune",
+        *sets,
+        "train.epochs=1",
+        "train.must_improve=false",
+        f"data.lexicon={lexicon}",
+    ).err
     assert "120 read = 119 used" in said and "12 read = 12 used" in said and "'zed' (1)" in said
     assert harken.load(tmp_path / "next").transcribe(say("mi re"), 8000).text == "mi ray"
     other = "--init", tmp_path / "run", "train.init=encoder", "model.tdnnf.subtract_mean=true"

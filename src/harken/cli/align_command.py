@@ -16,10 +16,11 @@ _SHOWN = 10
 def align(
     model: flags.Model,
     corpus: flags.Corpus,
-    out: Annotated[Path, Option(help="A new folder for the times, and for scores.txt.")],
+    out: Annotated[Path, Option(help="A new folder for the times, scores.txt and report.html.")],
     format: Annotated[
         Literal["ctm", "textgrid", "json"], Option(help="Of the words' and the tokens' times.")
     ] = "ctm",
+    audio: flags.Audio = "0",
     precision: Precision = None,
     device: flags.Device = None,
     max_skipped: flags.MaxSkipped = None,
@@ -33,11 +34,14 @@ def align(
     from harken.evaluation import align_corpus
 
     recognizer = harken.load(model, device, precision=precision, allow_commands=allow_commands)
-    limits = flags.given(max_skipped=max_skipped, allow_commands=allow_commands)
+    limits = flags.given(
+        audio=flags.audio_of(audio), max_skipped=max_skipped, allow_commands=allow_commands
+    )
     with flags.using_columns(column, corpus), progress("Aligning") as advance:
         scores, tally = align_corpus(
             recognizer, corpus, out, [format], on_progress=advance, **limits
         )
     note(tally.describe())
+    note(f"Open {out / 'report.html'} in a browser.")
     worst = (f"{score:8.3f}  {id}" for id, score in scores[:_SHOWN])
     result("\n".join([f"Wrote {out}. The transcripts that fit worst (0 is perfect):", *worst]))

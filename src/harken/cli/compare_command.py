@@ -20,6 +20,7 @@ def compare(
     replace: flags.Replace = None,
     column: flags.Columns = None,
     out: Annotated[Path | None, Option(help="A folder for report.html.")] = None,
+    audio: flags.Audio = "0",
     overwrite: flags.Overwrite = False,
     json: flags.Json = False,
     device: flags.Device = None,
@@ -32,6 +33,7 @@ def compare(
     """
     from harken.evaluation.comparison import PAGE, compare_models
 
+    sounds = flags.audio_of(audio)
     if len(models) < 2:
         raise BadParameter("Give the corpus and then two models or more. `harken test` takes one.")
     with (
@@ -51,7 +53,7 @@ def compare(
             **limits,
         )
         if out:
-            comparison.write_page(out / PAGE)
+            comparison.write_page(out / PAGE, sounds)
     note(comparison.contestants[0].evaluation.tally.describe())
     if json:
         result_json(comparison.summary)

@@ -123,9 +123,3 @@ def files_of(decoding: dict[str, Any] | None) -> list[str | Path]:
     return [
         decoding[name] for name in ("lm", "hotwords", "lexicon") if decoding and name in decoding
     ]
-
-
-def load(
-    model: str | None, device: str | None, allow_commands: bool, decoding: dict[str, Any] | None
-) -> "harken.Recognizer":
-    return harken.load(model, device, options_of(decoding), allow_commands=allow_commands)

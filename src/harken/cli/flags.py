@@ -40,6 +40,13 @@ Columns = Annotated[
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace what this command wrote before, and nothing else.")
 ]
+SpeakerModel = Annotated[
+    Path | None, Option(help="The folder of the model of voices. [default: downloaded]")
+]
+Audio = Annotated[
+    str,
+    Option(metavar="N|all", help="Put the sound of the N worst utterances into the page itself."),
+]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. [default: CUDA if there is one]")]
 AllowCommands = Annotated[
     bool,
@@ -74,6 +81,14 @@ MaxSkippedInTests = Annotated[
 def given(**flags: object) -> dict[str, Any]:
     """The flags that the user gave, so that the library's defaults hold for the rest."""
     return {name: value for name, value in flags.items() if value is not None}
+
+
+def audio_of(given: str) -> int | Literal["all"]:
+    if given.isdecimal():
+        return int(given)
+    if given.lower() != "all":
+        raise BadParameter("--audio is a number of utterances, or all.")
+    return "all"
 
 
 def columns_of(given: list[str] | None) -> dict[str, str]:

@@ -42,6 +42,7 @@ def test(
     out: Annotated[
         Path | None, Option(help="A folder for hyp.txt, ref.txt and report.html.")
     ] = None,
+    audio: flags.Audio = "0",
     overwrite: flags.Overwrite = False,
     json: flags.Json = False,
     device: flags.Device = None,
@@ -57,6 +58,7 @@ def test(
     from harken.evaluation import report, tuning, write_results
     from harken.models.opening import open_to_decode
 
+    sounds = flags.audio_of(audio)
     inputs = [corpus, tune, replace, *files_of(decoding)]
     with (
         flags.using_columns(column, corpus, tune),
@@ -82,7 +84,7 @@ def test(
         with progress("Testing") as task.on_progress:
             evaluation = task.run_test()
         if out:
-            write_results(evaluation, model, out)
+            write_results(evaluation, model, out, sounds)
     note(evaluation.tally.describe())
     if empty := [each.id for each in evaluation.utterances if not each.text]:
         note(

@@ -1,13 +1,15 @@
 """`serve`."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import harken
 from harken.cli import flags
-from harken.cli.decoding_flags import load, with_decoding_flags
+from harken.cli.decoding_flags import options_of, with_decoding_flags
 from harken.cli.output import note
 from harken.errors import ConfigError
 
@@ -19,7 +21,8 @@ def serve(
         Argument(
             metavar="[MODEL] [KEY=VALUE]...",
             help="A model's folder or hub id; without one, the default model is used. Then limits: "
-            "upload_mb, file_seconds, stream_seconds, connections, idle_seconds.",
+            "upload_mb, file_seconds, stream_seconds, connections, idle_seconds, "
+            "drain_seconds.",
         ),
     ] = None,
     decoding: dict[str, Any] | None = None,
@@ -28,6 +31,7 @@ def serve(
     api_key: Annotated[
         str | None, Option(help="Which clients must send. [default: $HARKEN_API_KEY, or none]")
     ] = None,
+    speaker_model: flags.SpeakerModel = None,
     device: flags.Device = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
@@ -45,10 +49,18 @@ def serve(
     checked = Limits.parse(parse_flat_overrides(limits), "KEY=VALUE")
     if (key := os.environ.get("HARKEN_API_KEY") if api_key is None else api_key) == "":
         raise ConfigError("The API key is empty. Give one, or unset HARKEN_API_KEY.")
-    server, socket = make_server(
-        load(model, device, allow_commands, decoding), host, port, checked, key
+    recognizer = harken.load(
+        model,
+        device,
+        options_of(decoding),
+        allow_commands=allow_commands,
+        speaker_model=speaker_model,
     )
+    if speaker_model:
+        _ = recognizer.speaker_model  # so that its fault shows now
+    server, socket = make_server(recognizer, host, port, checked, key)
     if not key and not is_loopback(host):
         note("Anyone who can reach this machine may use it. HARKEN_API_KEY sets a key.")
     note(f"Listening on http://{f'[{host}]' if ':' in host else host}:{socket.getsockname()[1]}")
-    server.run([socket])
+    with contextlib.suppress(KeyboardInterrupt):  # uvicorn raises the signal again at its end
+        server.run([socket])

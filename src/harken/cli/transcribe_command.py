@@ -64,9 +64,7 @@ def transcribe(
             help="Say who spoke: one person on each channel, or any number or N by their voices.",
         ),
     ] = None,
-    speaker_model: Annotated[
-        Path | None, Option(help="The folder of the model of voices. [default: downloaded]")
-    ] = None,
+    speaker_model: flags.SpeakerModel = None,
     line_width: Annotated[
         int | None, Option(help="Of subtitles, in characters. [default: 42]")
     ] = None,

@@ -29,9 +29,11 @@ def checked(
         if isinstance(item, Problem):
             yield item
         elif item.id in seen:
-            yield Problem(item.id, "duplicate id", f"{corpus} has this id already. Rename one.")
+            yield Problem(
+                item.id, "duplicate id", item.located(f"{corpus} has this id already. Rename one.")
+            )
         elif "\ufffd" in item.text and need_text:
-            detail = f"{corpus} has U+FFFD in it, where a conversion lost a letter. Correct it."
+            detail = f"{item.place or corpus} has U+FFFD where a letter was lost. Correct it."
             yield Problem(item.id, "unreadable transcript", detail)
         elif (text := item.text if keep_lines else clean(item.text)) or keep_empty or not need_text:
             seen.add(item.id)
@@ -41,7 +43,9 @@ def checked(
                 item if is_clean else dataclasses.replace(item, text=text, translation=translation)
             )
         else:
-            yield Problem(item.id, "empty transcript", f"{corpus} gives it no words. Add them.")
+            yield Problem(
+                item.id, "empty transcript", f"{item.place or corpus} gives it no words. Add them."
+            )
 
 
 def _claim_one_file(one: Utterance, other: Utterance) -> bool:

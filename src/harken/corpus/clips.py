@@ -88,7 +88,7 @@ class ClipLoader:
             clip = _cut(self._whole, utterance, name)
             _check(clip, utterance, name)
         except UtteranceError as error:
-            return Problem.of(error, utterance.id)
+            return Problem(utterance.id, error.reason, utterance.located(error.detail))
         return clip
 
     def load_all(

@@ -121,6 +121,7 @@ def _write_page(path: Path, corpus: str, survey: Survey, facts: dict[str, Any]) 
         problems=grouped(survey.problems),
         warnings=grouped(survey.warnings),
         samples=samples,
+        most_seconds=media.MOST_SECONDS,
     )
 
 

@@ -1,6 +1,6 @@
 """The record that every layout is read into."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,6 +63,7 @@ class Utterance:
         start: the second of the recording at which a segment starts; None for all of it.
         channel: counted from 0. None mixes all, unless there is a `default_channel`.
         default_channel: the layout's rule for a recording whose channel is not named.
+        place: the file and the line that list it, for messages.
     """
 
     id: str
@@ -75,6 +76,10 @@ class Utterance:
     translation: str | None = None
     default_channel: int | None = None
     is_model_labelled: bool = False
+    place: str | None = field(default=None, compare=False, repr=False)
+
+    def located(self, detail: str) -> str:
+        return f"{self.place}: {detail}" if self.place else detail
 
     @property
     def heard_channel(self) -> int | None:

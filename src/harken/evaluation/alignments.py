@@ -15,9 +15,13 @@ from harken.corpus.tally import MAX_SKIPPED, SKIPPED_FILE, Problem, Tally
 from harken.corpus.utterance import Utterance
 from harken.errors import ConfigError, UtteranceError
 from harken.evaluation.inputs import in_decoding_order, items_of, pieces_of
+from harken.evaluation.listing import Audio, Row, listing, pairs_of
 from harken.evaluation.transcripts import as_line
+from harken.pages import write_page
 from harken.recognizer import Alignment, Recognizer, Word
 from harken.recognizer.formats import as_ctm
+from harken.redaction import redacted
+from harken.text.scoring import scored_words
 
 Format = Literal["ctm", "textgrid", "json"]
 SCORES_FILE = "scores.txt"
@@ -29,15 +33,19 @@ def align_corpus(
     out: str | Path,
     formats: Collection[str] = ("ctm",),
     *,
+    audio: Audio = 0,
     max_skipped: float = MAX_SKIPPED,
     allow_commands: bool = False,
     on_progress: Callable[[int], object] | None = None,
 ) -> tuple[list[tuple[str, float]], Tally]:
-    """Write the times into the new folder `out`. Gives the ids with their scores, worst first."""
+    """Write the times into the new folder `out`. Gives the ids with their scores, worst first.
+
+    Its page holds the sound of so many of the worst as `audio` says, or of `all`.
+    """
     if not set(formats) <= set(get_args(Format)):
         raise ConfigError(f"formats is {formats!r}. Give a list of: {', '.join(get_args(Format))}.")
     recognizer.spec.description.check_aligns()
-    tally, scores = Tally(), []
+    tally, scores, rows = Tally(), [], []
     with (
         files.new_folder(Path(out), "align", [SCORES_FILE]) as folder,
         contextlib.ExitStack() as stack,
@@ -46,6 +54,10 @@ def align_corpus(
         for utterance, alignment in _alignments(recognizer, corpus, tally, allow_commands):
             id, channel = utterance.id, utterance.channel or 0
             scores.append((id, alignment.score))
+            sides = (scored_words(each, "both") for each in (utterance.text, alignment.heard))
+            rows.append(
+                Row(utterance, alignment.heard, pairs_of(*sides), round(alignment.score, 3))
+            )
             if "textgrid" in formats:
                 files.write_text(folder / f"{file_name(id)}.TextGrid", as_textgrid(alignment))
             if "json" in formats:
@@ -60,6 +72,15 @@ def align_corpus(
         lines = (f"{as_line(id, f'{score:.3f}')}\n" for id, score in scores)
         files.write_text(folder / SCORES_FILE, "".join(lines))
         tally.write(folder / SKIPPED_FILE)
+        write_page(
+            folder / "report.html",
+            "alignment.html",
+            corpus=redacted(corpus),
+            counts=tally.counts(),
+            problems=tally.problems,
+            all_problems=SKIPPED_FILE,
+            listing=listing(rows, Path(out), audio),
+        )
     return scores, tally
 
 

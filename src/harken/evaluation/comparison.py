@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 
 from harken import text
 from harken.corpus import layouts
-from harken.corpus.clips import ClipLoader
 from harken.corpus.layouts import Corpus
 from harken.corpus.pool import follow_parent
 from harken.errors import DataError, HarkenError
-from harken.evaluation.report import playable
+from harken.evaluation.listing import Audio, about_sound, sounds_of
 from harken.evaluation.testing import Evaluation, evaluate
 from harken.models.memory import peak_bytes
 from harken.models.opening import open_to_decode
@@ -31,7 +30,7 @@ from harken.text.scoring import align
 log = logging.getLogger(__name__)
 
 PAGE = "report.html"
-_FEWEST_SPEAKERS, _MOST_SHOWN, _MOST_HEARD = 5, 200, 25
+_FEWEST_SPEAKERS, _MOST_SHOWN = 5, 200
 
 
 class Contestant(NamedTuple):
@@ -91,7 +90,7 @@ class Comparison:
             )
         return rows
 
-    def write_page(self, path: Path) -> None:
+    def write_page(self, path: Path, audio: Audio = 0) -> None:
         evaluations = [each.evaluation for each in self.contestants]
         first, differing = evaluations[0], []
         for at, utterance in enumerate(first.utterances):
@@ -100,13 +99,13 @@ class Comparison:
                 errors = [each.score.words[at].total for each in evaluations]
                 differing.append((max(errors) - min(errors), utterance, heard, errors))
         differing.sort(key=lambda row: -row[0])
-        loader, shown = ClipLoader(), []
-        for number, (_, utterance, heard, errors) in enumerate(differing[:_MOST_SHOWN]):
+        shown, worst = [], differing[:_MOST_SHOWN]
+        held = range(len(worst))[: None if audio == "all" else audio]
+        sounds = sounds_of([row[1] for row in worst], held, path.parent)
+        for (_, utterance, heard, errors), sound in zip(worst, sounds, strict=True):
             pairs = (align(first.score.words_of(utterance.text), own) for own in heard)
             rows = list(zip([each.name for each in self.contestants], errors, pairs, strict=True))
-            shown.append(
-                (utterance, rows, playable(loader, utterance) if number < _MOST_HEARD else None)
-            )
+            shown.append((utterance, rows, sound))
         write_page(
             path,
             "comparison.html",
@@ -115,7 +114,7 @@ class Comparison:
             table=self.table(),
             shown=shown,
             differing=len(differing),
-            most_heard=_MOST_HEARD,
+            about_sound=about_sound(sounds),
         )
 
 

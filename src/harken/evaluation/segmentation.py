@@ -1,13 +1,11 @@
 """Long recordings with loose transcripts, or with none, to a corpus."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 from harken import files
 from harken.corpus.clips import ClipLoader, name_of
@@ -18,8 +16,7 @@ from harken.corpus.utterance import Utterance
 from harken.errors import UtteranceError
 from harken.evaluation.alignments import file_name
 from harken.evaluation.bulk import Transcriber
-from harken.files.writing import real
-from harken.pages import write_page
+from harken.pages import media, write_page
 from harken.recognizer import Transcript
 from harken.recognizer.cutting import Cut, cut_recording
 from harken.redaction import redacted
@@ -47,7 +44,7 @@ class Placed(NamedTuple):
 
     @property
     def url(self) -> str:
-        return f"./{quote(os.fsencode(self.path))}#t={self.cut.start},{self.cut.end}"
+        return media.link(self.path, self.cut.start, self.cut.end)
 
     def as_record(self) -> dict[str, Any]:
         """What is dropped has other keys, so that nobody takes its list for a corpus."""
@@ -179,7 +176,7 @@ def _placed(
         if not (path.is_file() and path.read_bytes() == data):
             outputs.claim(path)
             files.write_bytes(path, data)
-    relative = Path(os.path.relpath(real(path.parent) / path.name, real(out))).as_posix()
+    relative = media.Links(out).relative(path)
     for number, cut in enumerate(cuts, 1):
         yield Placed(f"{whole.id}-{number:04}", relative, channel, not written, cut)
 

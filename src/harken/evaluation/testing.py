@@ -47,6 +47,7 @@ class Evaluation:
     elapsed: float
     is_translation: bool = False
     partial: Sequence[str] = ()
+    precision: str | None = None
 
     def summary(self) -> dict[str, Any]:
         return dict(self._summary)
@@ -123,6 +124,7 @@ def evaluate(
         elapsed,
         recognizer.spec.description.targets[0] == "translation",
         partial,
+        recognizer.backend.precision,
     )
 
 

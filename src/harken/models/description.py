@@ -136,6 +136,11 @@ class Description(Settings):
         return ()
 
     @property
+    def prompt_tokens(self) -> int:
+        """The most that it takes. One that takes a prompt takes a temperature too."""
+        return 0
+
+    @property
     def targets(self) -> tuple[str, ...]:
         """The texts that it learns, of `text` and `translation`. It outputs the first."""
         return ("text",)

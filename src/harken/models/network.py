@@ -52,6 +52,7 @@ class Network(nn.Module):
     batch_seconds: float = 120
     pads: bool = True
     cores: int = 1
+    precision: str = "float32"
 
     @classmethod
     def empty(cls, spec: ModelSpec) -> Self:

@@ -5,6 +5,7 @@ from typing import Any
 
 from harken import files
 from harken.pages import charts
+from harken.text.scripts import is_right_to_left
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
@@ -16,6 +17,8 @@ def write_page(path: Path, template: str, **values: Any) -> None:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     templates.globals["box"] = charts.WIDTH, charts.HEIGHT
+    templates.globals["direction"] = lambda text: "rtl" if is_right_to_left(text) else "ltr"
     page = templates.get_template(template).render(**values)
     files.write_bytes(path, page.encode(errors="backslashreplace"))  # a file's name may be no text

@@ -1,9 +1,13 @@
-"""Recordings as data URLs, to hear and to see."""
+"""Recordings as data URLs and links, to hear and to see."""
 
 import base64
+import functools
 import io
+import os
 import struct
 import zlib
+from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 
@@ -17,6 +21,22 @@ _COLOURS = (0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 16
 
 def _start_of(samples: np.ndarray, rate: int) -> np.ndarray:
     return audio.resample(samples[: MOST_SECONDS * rate], rate, _RATE)
+
+
+class Links:
+    """Paths from a page's folder to recordings."""
+
+    def __init__(self, folder: Path) -> None:
+        start = os.path.realpath(folder)
+        self._to = functools.cache(lambda own: Path(os.path.relpath(os.path.realpath(own), start)))
+
+    def relative(self, path: Path) -> str:
+        return (self._to(path.parent) / path.name).as_posix()
+
+
+def link(relative: str, start: float | None, end: float | None) -> str:
+    part = "" if start is None else f"#t={start:.3f}" + (f",{end:.3f}" if end else "")
+    return f"./{quote(os.fsencode(relative))}{part}"
 
 
 def _url(kind: str, data: bytes) -> str:

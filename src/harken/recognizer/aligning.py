@@ -1,6 +1,7 @@
 """Finding where a given transcript was said."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -34,6 +35,7 @@ class Alignment:
             if the model hears exactly this, and lower the less it agrees. Without a CTC head,
             it is minus the share of the letters that the model hears differently.
         unspelt: the words that the model's tokens cannot spell. Their times are rough.
+        heard: what the model hears when it is not given the transcript.
     """
 
     words: tuple[Word, ...]
@@ -41,6 +43,7 @@ class Alignment:
     score: float
     duration: float
     unspelt: tuple[str, ...]
+    heard: str = ""
 
     def as_dict(self) -> dict[str, Any]:
         lists = {
@@ -64,7 +67,7 @@ def align_scores(
     known = {label for _, _, own in spelt for labels in own for label in labels}
     used = np.unique([0, tokenizer.ids.get(SPACE, 0), *(known - {_ANY})])
     kept, starts = [np.empty((0, len(used) + 1), np.float32)], [np.empty(0)]
-    duration = 0.0
+    duration, likeliest = 0.0, [np.zeros(1, np.int64)]
     for log_probs, times, end in pieces:
         duration = round(end, 4)
         best = log_probs.max(1, keepdims=True)
@@ -77,6 +80,7 @@ def align_scores(
             log_probs[:, [0, tokenizer.ids.get(SPACE, 0)]].max(1, keepdims=True) - best
         )
         starts.append(times)
+        likeliest.append(log_probs.argmax(1))
     scores, times = np.concatenate(kept), np.concatenate(starts)
     heard, heard_frames = greedy_path(scores[:, :-1])
     words, labels, owners = _labels(spelt, used[heard].tolist(), tokenizer)
@@ -120,6 +124,7 @@ def align_scores(
             for label, owner in zip(labels, owners, strict=True)
             if label == _ANY and owner is not None
         ),
+        tokenizer.decode(token for token, _ in itertools.groupby(np.concatenate(likeliest))),
     )
 
 

@@ -21,6 +21,7 @@ class Backend(Protocol):
     batch_seconds: float
     pads: bool
     cores: int
+    precision: str
 
     def use_cores(self, count: int) -> None:
         """From now on, in the calling thread."""

@@ -3,13 +3,12 @@
 import html
 import itertools
 import re
-import unicodedata
 from collections.abc import Sequence
 from urllib.parse import quote
 
 from harken.recognizer.subtitles import Cue, SubtitleLimits, cues_of
 from harken.recognizer.transcript import Transcript, Turn, Word
-from harken.text.scripts import join_words
+from harken.text.scripts import is_right_to_left, join_words
 
 
 def as_text(transcript: Transcript) -> str:
@@ -64,9 +63,7 @@ def as_vtt(transcript: Transcript, limits: SubtitleLimits | None = None) -> str:
 
 def _in_its_direction(line: str) -> str:
     """Without the marks, many players put the full stop of Arabic or Hebrew at the wrong end."""
-    kinds = list(map(unicodedata.bidirectional, line))
-    is_right_to_left = kinds.count("R") + kinds.count("AL") > kinds.count("L")
-    return f"\u200f{line}\u200f" if is_right_to_left else line
+    return f"\u200f{line}\u200f" if is_right_to_left(line) else line
 
 
 def _times(cue: Cue, point: str) -> str:

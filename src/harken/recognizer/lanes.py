@@ -22,14 +22,14 @@ MOST_LANES = 4  # more would wait for Python's lock, and each holds a batch in m
 class Turn:
     """Lets one part of each batch's work be done in the batches' order."""
 
-    def __init__(self, before: "Turn | None" = None) -> None:
+    def __init__(self, *before: "Turn") -> None:
         self.over: threading.Event = threading.Event()
-        self._before = before.over if before else None
+        self._before = [each.over for each in before]
 
     @contextlib.contextmanager
     def taken(self) -> Iterator[None]:
-        if self._before:
-            self._before.wait()
+        for over in self._before:
+            over.wait()
         yield
         self.over.set()  # not after a fault, for the work may be tried again
 
@@ -63,7 +63,7 @@ def in_lanes(
     pending, turn = deque[Future[Result]](), None
     try:
         for item in items:
-            pending.append(pool.submit(work_in_turn, item, turn := Turn(turn)))
+            pending.append(pool.submit(work_in_turn, item, turn := Turn(turn) if turn else Turn()))
             while len(pending) > 2 * lanes or (pending and pending[0].done()):
                 yield pending.popleft().result()
         while pending:

@@ -29,9 +29,8 @@ class BufferedDecoder:
 
     partial_text = ""
 
-    def __init__(self, decoder: Decoder, backend: Backend, endpointing: bool) -> None:
-        self._spec, limits = decoder.spec, decoder.piece_limits
-        self._runner = BatchRunner(decoder.spec, backend, [decoder])
+    def __init__(self, decoder: Decoder, runner: BatchRunner, endpointing: bool) -> None:
+        self._spec, self._runner, limits = decoder.spec, runner, decoder.piece_limits
         self._limits = limits.longest, limits.longest if endpointing else limits.whole
         self._held, self._start = np.empty(0, np.float32), 0.0
         self._histories: dict[Decoder, History] = {}

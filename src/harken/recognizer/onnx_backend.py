@@ -52,6 +52,7 @@ class OnnxNetwork:
     """A `Backend`. Each file is opened when it is first needed."""
 
     device, cores, batch_seconds, pads = "cpu", 1, 120.0, True
+    precision = "as exported"
 
     def __init__(self, spec: ModelSpec, device: str | None, precision: str = "auto") -> None:
         if precision != "auto":

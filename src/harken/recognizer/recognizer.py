@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 MAX_SECONDS = 300
 
 Speakers = Literal["channels", "auto"] | int
+MakeRunner = Callable[[ModelSpec, Backend, Sequence[Decoder]], BatchRunner]
 
 
 class Recognizer:
@@ -55,6 +56,7 @@ class Recognizer:
         self.spec = spec
         self._backend, self._speaker_model = backend, speaker_model
         self.decoder = Decoder(spec, options, backend.device)
+        self._make_runner: MakeRunner = BatchRunner
 
     @property
     def options(self) -> DecodeOptions:
@@ -69,6 +71,10 @@ class Recognizer:
     @property
     def device(self) -> str:
         return str(self._backend.device)
+
+    @property
+    def backend(self) -> Backend:
+        return self._backend
 
     @property
     def cores(self) -> int:
@@ -98,7 +104,13 @@ class Recognizer:
 
     def runner(self, decoders: Sequence[Decoder] = ()) -> BatchRunner:
         """For many recordings at once; with its own decoder, unless others are given."""
-        return BatchRunner(self.spec, self._backend, decoders or [self.decoder])
+        return self._make_runner(self.spec, self._backend, decoders or [self.decoder])
+
+    def run_by(self, make_runner: MakeRunner) -> "Recognizer":
+        """The same, with another kind of runner, such as a server's."""
+        other = copy.copy(self)
+        other._make_runner = make_runner
+        return other
 
     def _runner_with(self, hotwords: Hotwords | None) -> BatchRunner:
         return self.runner([] if hotwords is None else [self.decoder.changed({}, hotwords)])
@@ -174,7 +186,7 @@ class Recognizer:
 
     def stream(self, sample_rate: int, endpointing: bool = False) -> Stream:
         """For samples that arrive in pieces. `endpointing` hands over each finished utterance."""
-        return Stream(self.decoder, self._backend, sample_rate, endpointing)
+        return Stream(self.decoder, self._backend, self.runner(), sample_rate, endpointing)
 
     def align(self, audio: Audio, text: str, sample_rate: int | None = None) -> Alignment:
         """Find when each word and token of `text` is said, in what `transcribe` takes."""

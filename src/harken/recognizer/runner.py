@@ -106,9 +106,7 @@ class BatchRunner:
                 yield from (_Task(window, batch, batch is own[-1]) for batch in own)
 
         def work(task: _Task, turn: Turn) -> tuple[_Task, list[list[Transcript]]]:
-            own = [task.window[place] for place in task.places]
-            readings = zip(self._read(own, self._decoders, turn), self._decoders, strict=True)
-            return task, [self._with_gaps_filled(own, *each) for each in readings]
+            return task, self.decode_batch([task.window[place] for place in task.places], turn)
 
         found = dict[int, list[Transcript]]()
         for task, readings in in_lanes(work, tasks(), cores, backend.use_cores):
@@ -118,6 +116,11 @@ class BatchRunner:
                 yield from (
                     (job.owner, found.pop(at, nothing)) for at, job in enumerate(task.window)
                 )
+
+    def decode_batch(self, jobs: Sequence[Job], turn: Turn) -> list[list[Transcript]]:
+        """By each decoder, a transcript of each job."""
+        readings = zip(self._read(jobs, self._decoders, turn), self._decoders, strict=True)
+        return [self._with_gaps_filled(jobs, *each) for each in readings]
 
     def _batches(self, jobs: Sequence[Job], lanes: int = 1) -> Iterator[list[int]]:
         """The places of the jobs that give a frame: the longest first, unless order matters."""

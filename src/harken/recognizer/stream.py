@@ -11,6 +11,7 @@ from harken.recognizer.backend import Backend
 from harken.recognizer.decoder import Decoder
 from harken.recognizer.live_decoders import BufferedDecoder, ChunkDecoder
 from harken.recognizer.placing import in_recording
+from harken.recognizer.runner import BatchRunner
 from harken.recognizer.transcript import Transcript, joined
 from harken.segment.timeline import Timeline
 from harken.segment.voice_activity import MARGIN_SECONDS, SpeechFilter
@@ -21,7 +22,12 @@ class Stream:
     """`Recognizer.stream` makes one. It serves one source of audio, and one thread at a time."""
 
     def __init__(
-        self, decoder: Decoder, backend: Backend, sample_rate: float, endpointing: bool
+        self,
+        decoder: Decoder,
+        backend: Backend,
+        runner: BatchRunner,
+        sample_rate: float,
+        endpointing: bool,
     ) -> None:
         if not LOWEST_RATE <= sample_rate <= HIGHEST_RATE:
             raise ConfigError(
@@ -38,8 +44,11 @@ class Stream:
         self._speech = (
             SpeechFilter(rate, pause, margin, needs_tail) if decoder.options.vad else None
         )
-        kind = ChunkDecoder if decoder.spec.streams else BufferedDecoder
-        self._live = kind(decoder, backend, endpointing)
+        self._live = (
+            ChunkDecoder(decoder, backend, endpointing)
+            if decoder.spec.streams
+            else BufferedDecoder(decoder, runner, endpointing)
+        )
         self._ended: list[Transcript] = []
         self._is_finished = False
 

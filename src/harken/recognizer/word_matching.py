@@ -11,7 +11,7 @@ from harken.recognizer.aligning import Alignment
 from harken.recognizer.transcript import Word
 from harken.text import Tokenizer, clean
 from harken.text.matching import match
-from harken.text.scripts import split_words
+from harken.text.scripts import join_words, split_words
 from harken.text.spoken import plain
 
 _SHORTEST_WORD_SECONDS, _TICK_SECONDS, _MOST_MISSED_WORDS = 0.04, 0.0005, 10
@@ -38,7 +38,14 @@ def align_words(
     )
     letters = "".join(said)
     score = -Levenshtein.distance(letters, "".join(found), score_hint=64) / len(letters)
-    return Alignment(tuple(timed), tuple(tokens), score or 0.0, round(duration, 4), ())
+    return Alignment(
+        tuple(timed),
+        tuple(tokens),
+        score or 0.0,
+        round(duration, 4),
+        (),
+        join_words(word.text for word in heard),
+    )
 
 
 def _words_of(text: str) -> list[str]:

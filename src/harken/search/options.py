@@ -20,6 +20,9 @@ class DecodeOptions(Settings):
     )
     prompt: str | None = Field(None, description="For Whisper: names, or a sample of the style.")
     previous_text: bool = Field(False, description="Whisper reads the text before each piece.")
+    temperature: float = Field(
+        0, ge=0, le=1, description="Above 0, Whisper takes the best of five random readings."
+    )
     precision: Literal["auto", "float32", "bfloat16", "int8"] = Field(
         "auto", description="Of the network's large layers. `auto` is the quickest that is safe."
     )

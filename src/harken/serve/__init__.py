@@ -2,7 +2,14 @@
 
 from harken.errors import import_extra
 
-for _package in ("fastapi", "prometheus_client", "python_multipart", "uvicorn", "websockets"):
+for _package in (
+    "fastapi",
+    "prometheus_client",
+    "py3langid",
+    "python_multipart",
+    "uvicorn",
+    "websockets",
+):
     import_extra(_package, "serve", "The server")
 
 from harken.serve.app import make_app  # noqa: E402

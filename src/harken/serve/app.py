@@ -1,5 +1,6 @@
 """The routes."""
 
+import functools
 from importlib import resources
 from typing import Any
 
@@ -9,25 +10,37 @@ from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Route
 
-from harken.cores import usable_cores
 from harken.errors import HarkenError
 from harken.recognizer import Recognizer
 from harken.search import alignment
-from harken.serve.limits import Gate, Limits, refusal
+from harken.serve.forms import recognizer_for
+from harken.serve.limits import BadField, Connections, Gate, Limits, refusal
 from harken.serve.live import transcribe_live
 from harken.serve.metrics import Metrics
-from harken.serve.uploads import transcribe_upload
+from harken.serve.scheduler import Scheduler
+from harken.serve.subtitles import write_subtitles
+from harken.serve.uploads import Upload
 
+_KINDS = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _PAGE = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/microphone.js": ("microphone.js", "text/javascript"),
+    f"/{each.name}".removesuffix("index.html"): each
+    for each in (resources.files("harken.serve") / "page").iterdir()
 }
+# Clients that were written for OpenAI may look for its models before they send a file.
+_THEIR_MODELS = (
+    "whisper-1",
+    "gpt-4o-transcribe",
+    "gpt-4o-mini-transcribe",
+    "gpt-4o-transcribe-diarize",
+)
+_KEPT_OPTIONS = 32
 _PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "Content-Security-Policy": "default-src 'self'; img-src data:; media-src blob:; "
+    "frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
 }
 
 
@@ -42,10 +55,18 @@ def make_app(
     app = FastAPI(openapi_url=None)
     state, metrics = app.state, Metrics()
     state.recognizer, state.limits, state.metrics = recognizer, limits or Limits(), metrics
-    state.workers = anyio.CapacityLimiter(max(2, usable_cores()))
-    app.add_middleware(Gate, state.limits, metrics, api_key, is_local, {*_PAGE, "/health"})
+    state.threads = anyio.CapacityLimiter(state.limits.connections)
+    state.scheduler, state.connections = Scheduler(recognizer.backend), Connections()
+    state.recognizer_for = functools.lru_cache(_KEPT_OPTIONS)(
+        functools.partial(recognizer_for, recognizer)
+    )
+    metrics.waiting.set_function(lambda: state.scheduler.waiting)
+    app.add_middleware(
+        Gate, state.limits, metrics, state.connections, api_key, is_local, {*_PAGE, "/health"}
+    )
     _warm_up(recognizer)
     facts = {"status": "ok", "streams": recognizer.spec.streams, "needs_key": bool(api_key)}
+    facts["upload_mb"] = state.limits.upload_mb
 
     async def refuse(_: Any, error: Exception) -> Response:
         status, message = (
@@ -54,11 +75,16 @@ def make_app(
             else (400, str(error))
         )
         metrics.refusals.labels(status).inc()
-        return refusal(status, message)
+        return refusal(status, message, error.name if isinstance(error, BadField) else None)
 
     for kind in (HTTPException, HarkenError, ClientDisconnect):
         app.add_exception_handler(kind, refuse)
-    app.add_route("/v1/audio/transcriptions", transcribe_upload, ["POST"])
+    app.router.routes += [
+        Route("/v1/audio/transcriptions", Upload("transcriptions"), methods=["POST"]),
+        Route("/v1/audio/translations", Upload("translations"), methods=["POST"]),
+        Route("/v1/transcripts", Upload("page"), methods=["POST"]),
+        Route("/v1/subtitles", write_subtitles, methods=["POST"]),
+    ]
     app.add_api_websocket_route("/v1/stream", transcribe_live)
 
     @app.get("/health")
@@ -67,22 +93,25 @@ def make_app(
 
     @app.get("/v1/models")
     async def models() -> dict[str, Any]:
-        model = {
-            "id": recognizer.spec.family,
-            "object": "model",
-            "created": 0,
-            "owned_by": "harken",
-        }
-        return {"object": "list", "data": [model]}
+        return {"object": "list", "data": [await model(recognizer.spec.family)]}
+
+    @app.get("/v1/models/{id:path}")
+    async def model(id: str) -> dict[str, Any]:
+        if id not in (recognizer.spec.family, *_THEIR_MODELS):
+            raise HTTPException(
+                404, f"There is no such model. This server's is {recognizer.spec.family}."
+            )
+        return {"id": id, "object": "model", "created": 0, "owned_by": "harken"}
 
     @app.get("/metrics")
     async def measures() -> Response:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def page(request: Request) -> Response:
-        name, kind = _PAGE[request.scope["route"].path]
-        content = (resources.files("harken.serve") / "page" / name).read_bytes()
-        return Response(content, headers=_PAGE_HEADERS, media_type=kind)
+        file = _PAGE[request.scope["route"].path]
+        return Response(
+            file.read_bytes(), headers=_PAGE_HEADERS, media_type=_KINDS[file.name.split(".")[-1]]
+        )
 
     for path in _PAGE:
         app.add_api_route(path, page)

@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import ipaddress
 import secrets
-from collections.abc import Collection
+import threading
+from collections.abc import Callable, Collection
+from typing import Any
 from urllib.parse import urlsplit
 
-from pydantic import Field, PositiveFloat, PositiveInt
+import anyio
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
@@ -15,8 +18,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from harken.serve.metrics import Metrics
 from harken.settings import Settings
+from harken.stopping import stop_signal
 
 _SLOWEST_BYTES_A_SECOND = 10_000
+_SECONDS_TO_SAY_SO = 2
+STOPPING = "The server is stopping. Try again when it is back."
 
 
 class Limits(Settings):
@@ -25,14 +31,50 @@ class Limits(Settings):
     stream_seconds: PositiveFloat = Field(4 * 3600, description="The audio of one WebSocket.")
     connections: PositiveInt = Field(16, description="Uploads and streams at one time.")
     idle_seconds: PositiveFloat = Field(30, description="How long a client may send nothing.")
+    drain_seconds: NonNegativeFloat = Field(30, description="For uploads to finish after SIGTERM.")
 
 
-def refusal(status: int, message: str) -> JSONResponse:
+class BadField(HTTPException):
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(400, message)
+        self.name = name
+
+
+def error_body(status: int, message: str, field: str | None = None) -> dict[str, Any]:
     """As OpenAI's clients read an error."""
     kind = "server_error" if status >= 500 else "invalid_request_error"
+    code = "invalid_api_key" if status == 401 else None
+    return {"error": {"message": message, "type": kind, "param": field, "code": code}}
+
+
+def refusal(status: int, message: str, field: str | None = None) -> JSONResponse:
     headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}.get(status, {})
-    error = {"message": message, "type": kind, "param": None, "code": None}
-    return JSONResponse({"error": error}, status, headers | {"Connection": "close"})
+    return JSONResponse(
+        error_body(status, message, field), status, headers | {"Connection": "close"}
+    )
+
+
+class Connections:
+    """The uploads and streams that are open, each with the means to end it."""
+
+    def __init__(self) -> None:
+        self.open: dict[anyio.CancelScope, threading.Event] = {}
+        self.is_closing = asyncio.Event()
+
+    async def drain(self, seconds: float, is_urged: Callable[[], bool]) -> None:
+        """Streams give their last words at once, and uploads get so long to finish."""
+        self.is_closing.set()
+        await self._wait(seconds, is_urged)
+        for is_unwanted in self.open.values():
+            is_unwanted.set()
+        await self._wait(_SECONDS_TO_SAY_SO, lambda: False)
+        for scope in self.open:
+            scope.cancel()
+
+    async def _wait(self, seconds: float, is_urged: Callable[[], bool]) -> None:
+        with anyio.move_on_after(seconds):
+            while self.open and not is_urged():
+                await anyio.sleep(0.05)
 
 
 def is_loopback(host: str | None) -> bool:
@@ -54,12 +96,13 @@ class Gate:
         app: ASGIApp,
         limits: Limits,
         metrics: Metrics,
+        connections: Connections,
         api_key: str | None,
         is_local: bool,
         public: Collection[str],
     ) -> None:
         self._app, self._limits, self._metrics = app, limits, metrics
-        self._key, self._is_local, self._open = api_key, is_local, 0
+        self._key, self._is_local, self._connections = api_key, is_local, connections
         self._public = public
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -71,15 +114,22 @@ class Gate:
         if fault := self._fault(scope, is_work):
             self._metrics.refusals.labels(fault[0]).inc()
             return await refusal(*fault)(scope, receive, send)
-        self._metrics.connections.inc(is_work)
-        self._open += is_work
-        try:
-            await self._app(
-                scope, self._watched(receive) if scope["type"] == "http" else receive, send
-            )
-        finally:
-            self._open -= is_work
-            self._metrics.connections.dec(is_work)
+        if not is_work:
+            return await self._app(scope, receive, send)
+        stop_signal.set(is_unwanted := threading.Event())
+        with anyio.CancelScope() as own, self._metrics.connections.track_inprogress():
+            self._connections.open[own] = is_unwanted
+            try:
+                await self._app(
+                    scope, self._watched(receive) if scope["type"] == "http" else receive, send
+                )
+            finally:
+                is_unwanted.set()
+                del self._connections.open[own]
+        if own.cancelled_caught and scope["type"] == "http":
+            with contextlib.suppress(RuntimeError):  # its answer has begun
+                await refusal(503, STOPPING)(scope, receive, send)
+        return None
 
     def _fault(self, scope: Scope, is_work: bool) -> tuple[int, str] | None:
         headers, limits = Headers(scope=scope), self._limits
@@ -93,7 +143,9 @@ class Gate:
             size[:20]
         ) > self._most_bytes:
             return 413, self._too_large
-        if is_work and self._open >= limits.connections:
+        if is_work and self._connections.is_closing.is_set():
+            return 503, STOPPING
+        if is_work and len(self._connections.open) >= limits.connections:
             return 503, f"All {limits.connections} connections are in use. Try again shortly."
         return None
 

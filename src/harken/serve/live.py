@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import sys
+from concurrent.futures import CancelledError
 
 import anyio
 import numpy as np
@@ -12,10 +13,12 @@ from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketDiscon
 
 from harken.errors import HarkenError
 from harken.recognizer import Stream, Transcript
-from harken.serve.limits import refusal
+from harken.serve.limits import STOPPING, refusal
+from harken.serve.scheduler import Priority
+from harken.stopping import stop_signal
 
 PROTOCOL = "harken"
-_DONE, _BAD_DATA, _PAST_A_LIMIT = 1000, 1003, 1008
+_DONE, _BAD_DATA, _PAST_A_LIMIT, _RESTART = 1000, 1003, 1008, 1012
 _READ_AHEAD_BYTES = 2**25  # 17 minutes at 16 kHz
 
 
@@ -39,6 +42,10 @@ class _Inbox:
             while self._bytes > _READ_AHEAD_BYTES:
                 self._was_read.clear()
                 await self._was_read.wait()
+
+    async def end_when_closing(self) -> None:
+        await self._socket.app.state.connections.is_closing.wait()
+        self._messages.put_nowait({"type": "websocket.receive", "text": "end"})
 
     async def audio(self) -> bytes | None:
         """None at the client's `end`."""
@@ -66,7 +73,9 @@ async def transcribe_live(socket: WebSocket) -> None:
     given = socket.query_params.get("sample_rate", "16000")
     try:
         rate = int(given)
-        stream = socket.app.state.recognizer.stream(rate, endpointing=True)
+        state = socket.app.state
+        own = state.scheduler.serving(state.recognizer, Priority.LIVE)
+        stream = own.stream(rate, endpointing=True)
     except (HarkenError, ValueError) as error:
         message = (
             str(error) if isinstance(error, HarkenError) else "Give sample_rate in whole hertz."
@@ -79,10 +88,13 @@ async def transcribe_live(socket: WebSocket) -> None:
 
         async def stop_when_gone() -> None:
             await inbox.fill()
+            if is_unwanted := stop_signal.get():
+                is_unwanted.set()
             tasks.cancel_scope.cancel()
 
         tasks.start_soon(stop_when_gone)
-        with contextlib.suppress(WebSocketDisconnect, WebSocketDisconnected):
+        tasks.start_soon(inbox.end_when_closing)
+        with contextlib.suppress(CancelledError, WebSocketDisconnect, WebSocketDisconnected):
             try:
                 await _decode(socket, inbox, stream, rate)
                 await socket.close(_DONE)
@@ -103,13 +115,15 @@ async def _decode(socket: WebSocket, inbox: _Inbox, stream: Stream, rate: int) -
         allowed -= count
         state.metrics.audio.labels("stream").inc(len(samples) / rate)
         with state.metrics.work.labels("stream").time():
-            said = await to_thread.run_sync(stream.accept, samples, limiter=state.workers)
+            said = await to_thread.run_sync(stream.accept, samples, limiter=state.threads)
         if said.is_final or said.text != shown:
             await _send(socket, said)
             shown = "" if said.is_final else said.text
-    await _send(socket, await to_thread.run_sync(stream.finish, limiter=state.workers))
+    await _send(socket, await to_thread.run_sync(stream.finish, limiter=state.threads))
     if allowed < 0:
         raise _Closing(_PAST_A_LIMIT, f"The limit of a stream is {longest:g} s. Reconnect.")
+    if state.connections.is_closing.is_set():
+        raise _Closing(_RESTART, STOPPING)
 
 
 async def _send(socket: WebSocket, said: Transcript) -> None:

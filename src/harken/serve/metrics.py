@@ -8,6 +8,7 @@ class Metrics:
         self.registry = own = CollectorRegistry()
         ProcessCollector(registry=own)
         self.connections = Gauge("harken_connections", "Open uploads and streams.", registry=own)
+        self.waiting = Gauge("harken_waiting_pieces", "That no batch has taken.", registry=own)
         self.refusals = Counter("harken_refusals", "By HTTP status.", ["status"], registry=own)
         self.audio = Counter("harken_audio_seconds", "Audio that came.", ["route"], registry=own)
         self.work = Histogram(

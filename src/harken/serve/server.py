@@ -25,7 +25,7 @@ def make_server(
 ) -> tuple[uvicorn.Server, socket.socket]:
     """The server and its socket, which listens already. `server.run([socket])` serves."""
     limits = limits or Limits()
-    idle = limits.idle_seconds
+    idle, drain = limits.idle_seconds, limits.drain_seconds
 
     class Impatient(H11Protocol):
         """uvicorn would wait for ever for a request's headers."""
@@ -47,19 +47,31 @@ def make_server(
 
             asyncio.get_running_loop().call_later(idle, give_up)
 
+    app = make_app(recognizer, limits, api_key, is_local=is_loopback(host))
+
+    class Draining(uvicorn.Server):
+        """uvicorn would cut streams off at once, and cancel late uploads with a traceback."""
+
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            for listener in self.servers:
+                listener.close()
+            await app.state.connections.drain(drain, lambda: self.force_exit)
+            await super().shutdown(sockets)
+
     config = uvicorn.Config(
-        make_app(recognizer, limits, api_key, is_local=is_loopback(host)),
+        app,
         http=Impatient,
         ws="websockets-sansio",
         ws_max_size=_MESSAGE_BYTES,
         ws_per_message_deflate=False,
         limit_concurrency=limits.connections + _SPARE_SOCKETS,
-        timeout_graceful_shutdown=10,
+        timeout_graceful_shutdown=30,  # for a batch that cannot be stopped
+        lifespan="off",
         log_level="warning",
     )
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return uvicorn.Server(config), socket.create_server((host, port), family=family)
+        return Draining(config), socket.create_server((host, port), family=family)
     except (OSError, TypeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise ConfigError(

@@ -1,99 +1,150 @@
-"""`POST /v1/audio/transcriptions`, as OpenAI's clients expect it."""
+"""The routes that take a file: OpenAI's two, and the page's own."""
 
 import contextlib
-from collections.abc import Generator, Iterator
-from typing import Any
+import json
+import threading
+from collections.abc import AsyncIterator, Generator, Iterator
+from concurrent.futures import CancelledError
+from typing import Any, BinaryIO
 
+import anyio
 import numpy as np
 from anyio import to_thread
-from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.types import Receive, Scope, Send
 
 from harken.audio.blocks import mono, opened
-from harken.recognizer import Recognizer, Transcript, formats
-from harken.recognizer.subtitles import cues_of
+from harken.errors import HarkenError
+from harken.recognizer import Recognizer, Transcript
+from harken.recognizer.audio_input import AudioInput
 from harken.recognizer.transcript import joined
+from harken.serve import answers
+from harken.serve.forms import Order, Route, read_order
+from harken.serve.limits import STOPPING, error_body
+from harken.serve.scheduler import SHORT_SECONDS, Priority
+from harken.stopping import stop_if_asked, stop_signal
 
-FORMATS = "json", "text", "srt", "vtt", "verbose_json"
 _MOST_FIELDS, _FIELD_BYTES = 32, 2**16
+_EVENT_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-store"),
+    (b"x-accel-buffering", b"no"),  # or nginx would hold the events back
+]
 
 
-async def transcribe_upload(request: Request) -> Response:
+class Upload:
+    """An ASGI endpoint, since the file must stay open while the answer is streamed."""
+
+    def __init__(self, route: Route) -> None:
+        self._route = route
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, fault = Request(scope, receive), None
+        limits = {"max_files": 1, "max_fields": _MOST_FIELDS, "max_part_size": _FIELD_BYTES}
+        async with request.form(**limits) as form:
+            order = read_order(form, self._route)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(_stop_when_gone, receive, stop_signal.get())
+                try:
+                    with request.app.state.metrics.work.labels("file").time():
+                        await _answer(request, order, send)
+                except CancelledError:
+                    is_closing = request.app.state.connections.is_closing.is_set()
+                    fault = HTTPException(
+                        *(503, STOPPING) if is_closing else (499, "The client has gone.")
+                    )
+                except (HTTPException, HarkenError) as error:  # a task group would wrap it
+                    fault = error  # type: ignore[assignment]
+                tasks.cancel_scope.cancel()
+        if fault:
+            raise fault
+
+
+async def _stop_when_gone(receive: Receive, is_unwanted: threading.Event | None) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    if is_unwanted:
+        is_unwanted.set()
+
+
+async def _answer(request: Request, order: Order, send: Send) -> None:
     state = request.app.state
-    async with request.form(
-        max_files=1, max_fields=_MOST_FIELDS, max_part_size=_FIELD_BYTES
-    ) as form:
-        if not isinstance(file := form.get("file"), UploadFile):
-            raise HTTPException(
-                400, "There is no `file`. Send the recording as multipart form data."
-            )
-        if (format := form.get("response_format") or "json") not in FORMATS:
-            raise HTTPException(400, f"Choose a response_format from: {', '.join(FORMATS)}.")
-        if str(form.get("stream")).lower() == "true":
-            raise HTTPException(400, "Leave `stream` out. For live audio, use /v1/stream.")
-        recognizer = state.recognizer
-        if (language := form.get("language")) and recognizer.spec.description.language_codes:
-            recognizer = recognizer.in_language(str(language))
-        heard, parts = _Heard(state.limits.file_seconds), []
-        with (
-            state.metrics.work.labels("file").time(),
-            contextlib.closing(heard.transcripts(recognizer, file)) as pieces,
-        ):
-            while part := await to_thread.run_sync(next, pieces, None, limiter=state.workers):
-                parts.append(part)
-                if await request.is_disconnected():
-                    raise HTTPException(499, "The client has gone.")
-    state.metrics.audio.labels("file").inc(heard.seconds)
-    said = joined(parts)
-    return _response(said, str(format), heard.seconds, said.language or recognizer.options.language)
+    work = _Work(state, order)
+    with contextlib.closing(work.steps()) as steps:
+
+        async def parts() -> AsyncIterator[Transcript]:
+            while part := await to_thread.run_sync(next, steps, None, limiter=state.threads):
+                yield part
+
+        # The first step opens the file, so that its faults get their own status.
+        await anext(found := parts())
+        if order.streams:
+            await _send_events(answers.events(found, work, order), send)
+        else:
+            async for _ in found:
+                pass
+            response = await to_thread.run_sync(answers.response, work, order)
+            await response(request.scope, request.receive, send)
+    state.metrics.audio.labels("file").inc(work.seconds)
 
 
-class _Heard:
-    """Counts the audio, since not every header states it."""
+async def _send_events(events: AsyncIterator[dict[str, Any]], send: Send) -> None:
+    async def send_event(event: dict[str, Any]) -> None:
+        body = f"data: {json.dumps(event)}\n\n".encode()
+        await send({"type": "http.response.body", "body": body, "more_body": True})
 
-    def __init__(self, most_seconds: float) -> None:
-        self._most, self.seconds = most_seconds, 0.0
+    await send({"type": "http.response.start", "status": 200, "headers": _EVENT_HEADERS})
+    try:
+        async for event in events:
+            await send_event(event)
+    except HTTPException as error:
+        await send_event(error_body(error.status_code, error.detail))
+    except HarkenError as error:
+        await send_event(error_body(400, str(error)))
+    except CancelledError:
+        await send_event(error_body(503, STOPPING))
+    await send({"type": "http.response.body"})
 
-    def transcripts(
-        self, recognizer: Recognizer, file: UploadFile
-    ) -> Generator[Transcript, None, None]:
-        with opened(file.file, "The file") as recording:
-            self._check(recording.seconds or 0)
+
+class _Work:
+    """An `answers.Heard`. It counts the audio, since not every header states it."""
+
+    recognizer: Recognizer
+    transcript: Transcript
+
+    def __init__(self, state: Any, order: Order) -> None:
+        self._state, self._order, self._most = state, order, state.limits.file_seconds
+        self.seconds = self.stated_seconds = 0.0
+
+    def steps(self) -> Generator[Transcript, None, None]:
+        """An empty transcript once the file is open, and then each piece's."""
+        file: BinaryIO = self._order.file
+        self.recognizer, parts = self._state.recognizer_for(self._order.options), []
+        if self._order.speakers:
+            _ = self._state.recognizer.speaker_model
+        with opened(file, "The file") as recording:
+            self.stated_seconds = self._checked(recording.seconds or 0)
+            yield Transcript("")
+            priority = Priority.LONG if self.stated_seconds > SHORT_SECONDS else Priority.SHORT
+            own = self._state.scheduler.serving(self.recognizer, priority)
             blocks = self._counted(mono(recording, None), recording.rate)
-            yield from recognizer.transcribe_blocks(blocks, recording.rate)
+            for part in own.transcribe_blocks(blocks, recording.rate):
+                parts.append(part)
+                yield part
+        self.transcript = joined(parts)
+        if speakers := self._order.speakers:
+            file.seek(0)
+            find = self._state.recognizer.with_speakers
+            self.transcript = find([self.transcript], AudioInput(file), speakers)
 
     def _counted(self, blocks: Iterator[np.ndarray], rate: int) -> Iterator[np.ndarray]:
         for block in blocks:
-            self.seconds += len(block) / rate
-            self._check(self.seconds)
+            stop_if_asked()
+            self.seconds = self._checked(self.seconds + len(block) / rate)
             yield block
 
-    def _check(self, seconds: float) -> None:
+    def _checked(self, seconds: float) -> float:
         if seconds > self._most:
             raise HTTPException(413, f"The limit of a recording is {self._most:g} s. Cut it.")
-
-
-def _response(
-    transcript: Transcript, format: str, seconds: float, language: str | None
-) -> Response:
-    if format == "json":
-        return JSONResponse({"text": transcript.text})
-    if format == "text":
-        return PlainTextResponse(f"{transcript.text}\n")
-    if format != "verbose_json":
-        return PlainTextResponse(
-            (formats.as_srt if format == "srt" else formats.as_vtt)(transcript)
-        )
-    body: dict[str, Any] = {"task": "transcribe", "language": language or "", "duration": seconds}
-    body["segments"] = [
-        {"id": id, "text": cue.text, "start": cue.start, "end": cue.end}
-        for id, cue in enumerate(cues_of(transcript))
-    ]
-    if transcript.words is not None:
-        body["words"] = [
-            {"word": text, "start": start, "end": end, "confidence": confidence}
-            for text, start, end, confidence in transcript.words
-        ]
-    return JSONResponse({"text": transcript.text} | body)
+        return seconds

@@ -37,3 +37,8 @@ def code_of(language: str, known: Sequence[str]) -> str | None:
         if found := own.get(each) or own.get((CODES_BY_NAME | _OTHER_CODES).get(each, "")):
             return found
     return None
+
+
+def name_of(code: str) -> str:
+    """In English and small letters, as OpenAI's API gives it."""
+    return next((name for name, own in CODES_BY_NAME.items() if own == code), code)

@@ -57,3 +57,9 @@ def join_words(parts: Iterable[str]) -> str:
     kept = [part for part in parts if part]
     gaps = ("" if _TIGHT.fullmatch(a[-1] + b[0]) else " " for a, b in itertools.pairwise(kept))
     return "".join(part + gap for part, gap in itertools.zip_longest(kept, gaps, fillvalue=""))
+
+
+def is_right_to_left(text: str) -> bool:
+    """By most of its letters, since a name in Latin ones may come first."""
+    kinds = list(map(unicodedata.bidirectional, text))
+    return kinds.count("R") + kinds.count("AL") > kinds.count("L")

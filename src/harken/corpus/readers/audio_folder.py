@@ -109,6 +109,7 @@ def _utterances(id: str, audio: Path, transcripts: list[Path], request: Request)
                     text=cue.text,
                     source=audio,
                     speaker=cue.speaker or speaker,
+                    place=f"{transcripts[0]}, {cue.place}",
                     start=cue.start,
                     duration=round(cue.end - cue.start, 6),
                 )

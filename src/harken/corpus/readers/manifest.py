@@ -102,6 +102,7 @@ def _read(path: Path, request: Request) -> Items:
             start=record.offset,
             channel=record.channel,
             translation=record.translation,
+            place=where,
             is_model_labelled=bool(record.model_labelled),
         )
 

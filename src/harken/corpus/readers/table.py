@@ -128,6 +128,7 @@ def _read(
             duration=duration,
             channel=picked,
             translation=values.get("translation"),
+            place=where,
         )
 
 

@@ -38,7 +38,7 @@ def load_to_decode(spec: ModelSpec, device: str | None, precision: str) -> Netwo
                 lambda: converted(load_network(spec, "cpu")).state_dict(),
             )
             network.load_state_dict(weights, assign=True)
-        network.to(target)
+        network.to(target).precision = precision
     if target.type == "cuda":
         free_bytes = torch.cuda.mem_get_info(target)[0]
         network.batch_seconds *= min(max(1, free_bytes / _BYTES_FOR_A_BATCH), _MOST_BATCHES)

@@ -57,6 +57,10 @@ class WhisperDescription(hub.HubDescription):
     def language_codes(self) -> Sequence[str]:
         return list(self.languages) or ["en"]
 
+    @property
+    def prompt_tokens(self) -> int:
+        return self.most_tokens // 2 + 1
+
     def output_frames(self, frames: Any) -> Any:
         return (frames + 1) // 2
 

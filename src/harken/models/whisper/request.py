@@ -43,7 +43,7 @@ class Request:
         self.no_speech = self._special("nospeech") or self._special("nocaptions")
         self._earlier = self._special("startofprev")
         self._after_language = self._task_tokens(options.task)
-        self.most_earlier = config.most_tokens // 2 + 1
+        self.most_earlier = config.prompt_tokens
         self._prompt = self._prompt_tokens(options, hotwords)
 
     def _ours(self, suppressed: Sequence[int]) -> np.ndarray:

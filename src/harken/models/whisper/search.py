@@ -149,11 +149,12 @@ class _Reader:
     ) -> None:
         self._decoder, self._guards, self._text = decoder, options.guards, context.text
         self._request: Request = context.request
+        self._temperature = options.temperature
         self._beam = max(options.beam, _HOTWORD_BEAM if self._request.has_hotwords else 1)
 
     def read(self, pieces: Sequence[_Piece]) -> list[Hypothesis]:
         """Their `before_text` must be of one length."""
-        best = self._attempt(pieces, 0)
+        best = self._attempt(pieces, self._temperature)
         doubted = [at for at, own in enumerate(best) if self._guards and _is_doubted(own)]
         silent = [at for at in doubted if (pieces[at].no_speech or 0) > MOST_NO_SPEECH]
         doubted = [at for at in doubted if at not in silent]

@@ -1,98 +1,44 @@
-// Transcripts and file names reach the page only through textContent.
-const [key, file, speak, status, words, partial] =
-  ["key", "file", "speak", "status", "words", "partial"].map((id) => document.getElementById(id));
-let stopSpeaking = null;
+// Taking files, and bringing back the cards of earlier visits.
+import { Card, cards } from "./card.js";
+import { offer, trainingData } from "./downloads.js";
+import "./live.js";
+import { watch } from "./server.js";
+import { stored } from "./storage.js";
+import { addFile, allowRetry } from "./uploads.js";
 
-function tell(message, isError = false) {
-  status.textContent = message;
-  status.className = isError ? "error" : "";
-}
+const [picker, all, status] = ["file", "all", "status"].map((id) => document.getElementById(id));
 
-function add(tag, text) {
-  words.appendChild(document.createElement(tag)).textContent = text;
-}
-
-async function upload(recordings) {
-  for (const recording of recordings) {
-    tell(`Transcribing ${recording.name}…`);
-    const body = new FormData();
-    body.append("file", recording);
-    try {
-      const headers = key.value ? { Authorization: `Bearer ${key.value}` } : {};
-      const answer = await (await fetch("v1/audio/transcriptions", { method: "POST", body, headers })).json();
-      if (answer.error) return tell(`${recording.name}: ${answer.error.message}`, true);
-      add("h2", recording.name);
-      add("p", answer.text || "(no words)");
-      tell("");
-    } catch {
-      return tell(`${recording.name}: the server did not answer. The file may be too large.`, true);
-    }
-  }
-}
-
-async function listen() {
-  const audio = { echoCancellation: false, noiseSuppression: false, autoGainControl: false };
-  const microphone = await navigator.mediaDevices.getUserMedia({ audio });
-  const context = new AudioContext();
-  await context.audioWorklet.addModule("microphone.js");
-  const node = new AudioWorkletNode(context, "microphone", { channelCount: 1, channelCountMode: "explicit" });
-  const address = new URL(`v1/stream?sample_rate=${context.sampleRate}`, location.href.replace(/^http/, "ws"));
-  const hex = Array.from(new TextEncoder().encode(key.value), (byte) => byte.toString(16).padStart(2, "0"));
-  const socket = new WebSocket(address, key.value ? ["harken", `key.${hex.join("")}`] : ["harken"]);
-  node.port.onmessage = ({ data }) => socket.readyState === WebSocket.OPEN && socket.send(data);
-  socket.onopen = () => {
-    context.createMediaStreamSource(microphone).connect(node).connect(context.destination);
-    stopSpeaking = () => {
-      node.port.postMessage("end");
-      node.port.onmessage = ({ data }) => {
-        socket.send(data);
-        if (data === "end") node.port.onmessage = null;
-      };
-    };
-    setButton("Stop", true);
-    add("h2", "Microphone");
-    tell("Listening…");
-  };
-  socket.onmessage = ({ data }) => {
-    const { type, text, message } = JSON.parse(data);
-    if (type === "error") return tell(message, true);
-    partial.textContent = type === "partial" ? text : "";
-    if (type === "final" && text) add("p", text);
-  };
-  socket.onclose = ({ code }) => {
-    microphone.getTracks().forEach((track) => track.stop());
-    context.close();
-    stopSpeaking = null;
-    setButton("Speak", false);
-    if (code === 1000) tell("");
-    else if (!status.className) tell("The stream was refused or lost. Check the key, or try again.", true);
-  };
-}
-
-function setButton(label, isLive) {
-  Object.assign(speak, { textContent: label, className: isLive ? "live" : "", disabled: false });
-}
-
-speak.onclick = () => {
-  speak.disabled = true;
-  if (stopSpeaking) return stopSpeaking();
-  tell("");
-  listen().catch((error) => {
-    setButton("Speak", false);
-    tell(`The microphone cannot be used: ${error.message}`, true);
-  });
-};
-file.onchange = () => {
-  upload([...file.files]);
-  file.value = "";
+picker.onchange = () => {
+  [...picker.files].forEach((file) => addFile(file, false));
+  picker.value = "";
 };
 document.ondragover = document.ondragleave = document.ondrop = (event) => {
+  if (!event.dataTransfer.types.includes("Files")) return;
   event.preventDefault();
   document.body.classList.toggle("dragging", event.type === "dragover");
-  if (event.type === "drop") upload([...event.dataTransfer.files]);
+  for (const item of event.type === "drop" ? event.dataTransfer.items : []) {
+    if (item.kind === "file") addFile(item.getAsFile(), item.webkitGetAsEntry()?.isDirectory);
+  }
+};
+cards.addEventListener("change", () => (all.hidden = cards.all.filter((card) => card.record.passages.length).length < 2));
+all.onclick = async () => {
+  try {
+    offer("training-data.tar", await trainingData(cards.all));
+    status.textContent = "";
+  } catch (error) {
+    Object.assign(status, { textContent: error.message, className: "error" });
+  }
 };
 
-const health = await (await fetch("health")).json();
-document.getElementById("key-row").hidden = !health.needs_key;
-if (!navigator.mediaDevices) tell("A browser lends its microphone only to localhost or over HTTPS.");
-else speak.disabled = false;
+watch();
+const earlier = await stored().catch(() => {
+  status.textContent = "This browser keeps nothing for this page. Download your work before you leave.";
+  return [];
+});
+for (const [record, audio] of earlier) {
+  const card = new Card(record);
+  if (audio) card.setAudio(audio, false);
+  if (audio) allowRetry(card);
+  if (!record.isDone) card.tell("This recording was not finished.");
+  else if (!record.passages.length) card.tell("No speech was found in this recording.");
+}

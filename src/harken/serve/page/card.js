@@ -1,0 +1,204 @@
+// One recording on the page. Transcripts and names reach it only as text nodes and values.
+import { asText, contentOf, offer } from "./downloads.js";
+import * as storage from "./storage.js";
+import { directionOf, retimed, spaceBetween, textOf } from "./words.js";
+
+const DOUBTFUL_BELOW = 0.6;
+const fromTemplate = (id) => document.getElementById(id).content.firstElementChild.cloneNode(true);
+const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
+const clock = (seconds) => new Date(1000 * seconds).toISOString().slice(seconds < 3600 ? 14 : 11, 19);
+
+// The newest first. Fires "change" when one is added, finished or deleted.
+export const cards = Object.assign(new EventTarget(), { all: [] });
+const announce = () => cards.dispatchEvent(new Event("change"));
+
+export function newRecord(name) {
+  const id = `${Date.now()}-${String(newRecord.count++).padStart(4, "0")}${Math.random().toString(36).slice(2, 6)}`;
+  return { id, name, passages: [], names: {}, isDone: false };
+}
+newRecord.count = 0;
+
+export class Card {
+  onCancel = null;
+  onRetry = null;
+  #timeOf = new WeakMap();
+
+  constructor(record) {
+    this.record = record;
+    this.element = fromTemplate("card");
+    this.player = this.#part("audio");
+    this.#part("h2").textContent = record.name;
+    this.player.ariaLabel = `Play ${record.name}`;
+    this.#part(".cancel").onclick = () => this.onCancel();
+    this.#part(".retry").onclick = () => this.onRetry();
+    this.#part(".delete").onclick = () => this.#delete();
+    this.#part(".downloads").onclick = ({ target }) => target.value && this.#download(target.value);
+    this.player.onseeked = this.player.onplay = () => this.#follow();
+    this.player.onerror = () => this.tell("This browser cannot play the recording's format.");
+    this.#show(record.passages);
+    document.getElementById("cards").prepend(this.element);
+    cards.all.unshift(this);
+    this.tell("");
+  }
+
+  #part(selector) {
+    return this.element.querySelector(selector);
+  }
+
+  // `progress` is a share, true if that is unknown, or undefined when nothing is being done.
+  tell(message, { isError = false, progress } = {}) {
+    const hadFocus = this.element.contains(document.activeElement), isBusy = progress !== undefined;
+    Object.assign(this.#part(".message"), { textContent: message, className: `message${isError ? " error" : ""}` });
+    this.#part("progress").hidden = !isBusy;
+    if (typeof progress === "number") this.#part("progress").value = progress;
+    else this.#part("progress").removeAttribute("value");
+    this.#part(".cancel").hidden = !(isBusy && this.onCancel);
+    this.#part(".retry").hidden = isBusy || this.record.isDone || !this.onRetry;
+    this.#part(".result").hidden = !this.record.passages.length || isBusy;
+    if (hadFocus && document.activeElement.closest("[hidden]")) this.element.focus();
+    announce();
+  }
+
+  showPartial(text) {
+    Object.assign(this.#part(".partial"), { textContent: text, dir: directionOf(text) });
+  }
+
+  // Unless the person is busy correcting.
+  scrollToEnd() {
+    if (document.activeElement.isContentEditable) return;
+    this.#part(".passages").scrollTop = this.#part(".passages").scrollHeight;
+    (this.#part(".partial:not(:empty)") ?? this.#part(".passage:last-child .text"))?.scrollIntoView({ block: "nearest" });
+  }
+
+  add(passages) {
+    this.record.passages.push(...passages);
+    this.#show(passages);
+    this.save();
+  }
+
+  setAudio(audio, isNew = true) {
+    this.audio = audio;
+    URL.revokeObjectURL(this.player.src);
+    if (this.record.passages.length) this.player.src = URL.createObjectURL(audio);
+    if (isNew) this.#store("audio", audio);
+  }
+
+  save() {
+    this.#store("records", this.record);
+  }
+
+  #store(name, value) {
+    if (!cards.all.includes(this)) return;
+    storage.put(name, this.record.id, value).catch(() => {
+      document.getElementById("status").textContent = `This browser has no room to keep ${this.record.name}. Download your work before you leave.`;
+    });
+  }
+
+  #delete() {
+    const isWorkedOn = this.record.passages.some((passage) => passage.isChecked);
+    if (isWorkedOn && !confirm(`Delete ${this.record.name} and your corrections?`)) return;
+    cards.all = cards.all.filter((card) => card !== this);
+    this.onCancel?.();
+    URL.revokeObjectURL(this.player.src);
+    storage.remove(this.record.id);
+    this.element.remove();
+    document.getElementById("file").focus();
+    announce();
+  }
+
+  async #download(kind) {
+    try {
+      if (kind === "copy") await navigator.clipboard.writeText(asText(this.record));
+      else offer(`${this.record.name.replace(/\.\w{1,5}$/, "")}.${kind}`, await contentOf(kind, this.record, this.audio));
+      this.tell({ copy: "Copied.", tar: "That file holds the checked passages. Give it to harken train as --train." }[kind] ?? "");
+    } catch (error) {
+      this.tell(kind === "copy" ? "This browser does not let the page copy. Download the text." : error.message, { isError: true });
+    }
+  }
+
+  #show(passages) {
+    for (const passage of passages) {
+      this.#addNameField(passage.speaker);
+      this.#part(".passages").append(this.#passageElement(passage));
+    }
+  }
+
+  #addNameField(speaker) {
+    const fields = this.#part(".names");
+    if ([...fields.querySelectorAll("input")].some((field) => field.name === speaker)) return;
+    const field = make("input", { name: speaker, value: this.record.names[speaker] ?? speaker, placeholder: "Name", maxLength: 100, dir: "auto" });
+    field.oninput = () => {
+      this.record.names[speaker] = field.value;
+      for (const label of this.element.querySelectorAll(".speaker")) if (label.dataset.speaker === speaker) label.textContent = field.value;
+      this.save();
+    };
+    fields.appendChild(make("label", { textContent: `${speaker || "Speaker"} ` })).append(field);
+  }
+
+  #passageElement(passage) {
+    const element = fromTemplate("passage");
+    const [play, speaker, tick, text] = [".play", ".speaker", "input", ".text"].map((each) => element.querySelector(each));
+    // Edits are timed against the words as they were before, so that a deleted letter loses no time.
+    let before = { ...passage };
+    Object.assign(play, { textContent: `▶ ${clock(passage.start)}`, ariaLabel: `Play from ${clock(passage.start)}` });
+    play.onclick = () => (this.player.paused || !element.querySelector(".lit") ? this.#playFrom(passage.start) : this.player.pause());
+    speaker.dataset.speaker = passage.speaker;
+    speaker.textContent = this.record.names[passage.speaker] ?? passage.speaker;
+    tick.checked = passage.isChecked;
+    tick.onchange = () => {
+      passage.isChecked = tick.checked;
+      this.#writeWords(text, passage);
+      this.save();
+    };
+    text.ariaLabel = `The words from ${clock(passage.start)}`;
+    text.onclick = ({ target }) => {
+      if (this.#timeOf.has(target) && this.player.src) this.player.currentTime = this.#timeOf.get(target).start;
+    };
+    text.onkeydown = (event) => {
+      if (event.key !== "Enter" || event.isComposing) return;
+      event.preventDefault();
+      play.click();
+    };
+    text.oninput = () => {
+      passage.words = retimed(before, text.textContent);
+      passage.isChecked = tick.checked = true;
+      this.save();
+    };
+    text.onblur = () => {
+      if (before.words !== passage.words) this.#writeWords(text, passage);
+      before = { ...passage };
+    };
+    this.#writeWords(text, passage);
+    return element;
+  }
+
+  #writeWords(text, { words, isChecked }) {
+    text.dir = directionOf(textOf(words));
+    text.replaceChildren();
+    words.forEach((word, at) => {
+      const span = make("span", { textContent: word.text, className: !isChecked && word.confidence < DOUBTFUL_BELOW ? "doubtful" : "" });
+      this.#timeOf.set(span, word);
+      text.append(spaceBetween(words[at - 1], word), span);
+    });
+  }
+
+  #playFrom(seconds) {
+    this.player.currentTime = seconds;
+    this.player.play().catch(() => {});
+  }
+
+  // Lights the word that is being said.
+  #follow() {
+    const time = this.player.currentTime + 0.001, list = this.#part(".passages");
+    const passage = list.children[this.record.passages.findLastIndex((each) => each.start <= time)];
+    const spans = [...(passage?.querySelectorAll(".text span") ?? [])];
+    const now = spans.findLast((span) => this.#timeOf.get(span)?.start <= time) ?? spans[0], last = this.#part(".lit");
+    if (now !== last) {
+      last?.classList.remove("lit");
+      now?.classList.add("lit");
+      if (!this.player.paused && !document.activeElement.isContentEditable) now?.scrollIntoView({ block: "nearest" });
+    }
+    cancelAnimationFrame(this.frame);
+    if (!this.player.paused) this.frame = requestAnimationFrame(() => this.#follow());
+  }
+}

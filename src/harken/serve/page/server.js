@@ -1,0 +1,81 @@
+// Talking to the server, and knowing whether it is there.
+const [banner, keyRow, keyField] = ["connection", "key-row", "key"].map((id) => document.getElementById(id));
+export const UNREACHABLE = "The server cannot be reached.";
+export const facts = {};
+// Fires "ready" when the server has come back or the key has changed.
+export const changes = new EventTarget();
+keyField.onchange = () => changes.dispatchEvent(new Event("ready"));
+
+// What will pass once the server, or the key, is as it should be.
+export class Hindrance extends Error {}
+
+export const keyBytes = () => new TextEncoder().encode(keyField.value.trim());
+const headers = () => (keyBytes().length ? { Authorization: `Bearer ${String.fromCharCode(...keyBytes())}` } : {});
+
+export async function isThere() {
+  const wasLost = banner.textContent;
+  try {
+    Object.assign(facts, await (await fetch("health", { cache: "no-store", signal: AbortSignal.timeout(8000) })).json());
+  } catch {
+    banner.textContent ||= `${UNREACHABLE} Your work is safe here, and this page keeps trying.`;
+    return false;
+  }
+  keyRow.hidden = !facts.needs_key;
+  banner.textContent = "";
+  if (wasLost) changes.dispatchEvent(new Event("ready"));
+  return true;
+}
+
+export async function watch() {
+  setTimeout(watch, (await isThere()) ? 5000 : 1000);
+}
+
+// A browser hides why an upload or a WebSocket was refused, so this asks first.
+export async function checkAccess() {
+  if (!(await isThere())) throw new Hindrance(UNREACHABLE);
+  await call("v1/models");
+}
+
+export async function call(path, options = {}) {
+  let answer;
+  try {
+    answer = await fetch(path, { ...options, headers: headers() });
+  } catch (error) {
+    throw options.signal?.aborted ? error : await whyLost();
+  }
+  if (answer.ok) return answer;
+  if (answer.status === 401) {
+    keyRow.hidden = false;
+    throw new Hindrance(keyBytes().length ? "The API key is wrong. Correct it above." : "This server needs an API key. Enter it above.");
+  }
+  const body = await answer.json().catch(() => null);
+  const error = new Error(body?.error?.message ?? `The server answered with the status ${answer.status}.`);
+  throw Object.assign(error, { retrySeconds: Number(answer.headers.get("Retry-After")) });
+}
+
+export async function whyLost() {
+  return (await isThere()) ? new Error("The connection broke. The server may be busy.") : new Hindrance(UNREACHABLE);
+}
+
+// Gives the transcript, after any events of progress.
+export async function transcribe(audio, withSpeakers, signal, onProgress) {
+  await checkAccess();
+  if (audio.size > facts.upload_mb * 1e6) throw new Error(`The file is over this server's limit of ${facts.upload_mb} MB. Compress it, or cut it.`);
+  const body = new FormData();
+  body.append("response_format", withSpeakers ? "diarized_json" : "json");
+  body.append("file", audio, "audio");
+  const answer = await call("v1/transcripts", { method: "POST", body, signal });
+  const reader = answer.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let held = ""; ; ) {
+    const { value } = await reader.read().catch(() => ({}));
+    signal.throwIfAborted();
+    if (value === undefined) throw await whyLost();
+    const events = (held + value).split("\n\n");
+    held = events.pop();
+    for (const event of events.map((each) => JSON.parse(each.slice("data: ".length)))) {
+      if (event.error) throw new Error(event.error.message);
+      if (event.type === "final") return event;
+      onProgress(event);
+    }
+  }
+}

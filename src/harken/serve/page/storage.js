@@ -1,0 +1,23 @@
+// The browser's own database: a record for each card, and apart from it the audio, which never changes.
+const finished = (request) => new Promise((resolve, reject) => {
+  request.onsuccess = request.oncomplete = () => resolve(request.result);
+  request.onerror = request.onabort = () => reject(request.error);
+});
+const opening = indexedDB.open("harken", 1);
+opening.onupgradeneeded = () => ["records", "audio"].forEach((name) => opening.result.createObjectStore(name));
+const database = finished(opening);
+
+async function change(names, action) {
+  const transaction = (await database).transaction(names, "readwrite");
+  names.forEach((name) => action(transaction.objectStore(name)));
+  await finished(transaction);
+}
+
+export const put = (name, id, value) => change([name], (store) => store.put(value, id));
+export const remove = (id) => change(["records", "audio"], (store) => store.delete(id));
+
+export async function stored() {
+  const store = async (name) => (await database).transaction(name).objectStore(name);
+  const records = await finished((await store("records")).getAll());
+  return Promise.all(records.map(async (record) => [record, await finished((await store("audio")).get(record.id))]));
+}
