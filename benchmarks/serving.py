@@ -104,9 +104,7 @@ def measure(address: str) -> None:
         cells = (f"{statistics.median(own):.2f}, {max(own):.2f}" for own in both)
         print(f"| {name} | {' | '.join(cells)} |")
     print(f"| Pieces that each long upload got meanwhile | | {', '.join(map(str, pieces))} |")
-    print(
-        "\n| Clients with files of 3 seconds | Requests a second | Times one client's |\n|--:|--:|--:|"
-    )
+    print("\n| Clients with files of 3 seconds | Requests a second | Ratio |\n|--:|--:|--:|")
     rates = {}
     for clients in (1, _CLIENTS):
         with ThreadPoolExecutor(clients) as pool:
