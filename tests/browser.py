@@ -20,7 +20,8 @@ def new_page(*flags):
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         arguments, faults = [*flags, *(f"--disable-{name}" for name in QUIET)], []
-        page = playwright.chromium.launch(executable_path=program, args=arguments).new_page()
+        browser = playwright.chromium.launch(executable_path=program, args=arguments)
+        page = browser.new_context().new_page()
         page.on("pageerror", lambda error: faults.append(error.stack))
         yield page
         assert not faults

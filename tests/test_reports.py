@@ -49,7 +49,7 @@ def test_a_runs_report_leads_to_every_utterance(records, trained_run, harken_cli
         name.press("Enter")
         expect(ids).to_have_text(["u3"])
         expect(page.locator(".sentence > span").first).to_have_text(records[3]["text"])
-        page.locator("a[data-said=sol]").click()
+        page.locator("a[data-said=sol]").first.click()
         expect(ids).to_have_text(["u5"])
         page.get_by_role("button", name="Clear").click()
         page.select_option("[name=kind]", label="With errors")

@@ -153,6 +153,36 @@ def test_a_correction_keeps_its_times_survives_a_reload_and_is_trained_on(
     assert not card.count()
 
 
+def test_no_slip_and_no_second_tab_loses_work(serve, page, spoken):
+    page.goto(address := f"http://{serve()}/")
+    page.set_input_files("#file", spoken)
+    card, texts, ticks = page.locator(".card"), page.locator(".text"), page.get_by_label("Checked")
+    expect(texts).to_have_text(SENTENCES)
+    before = downloaded(page, card, "JSON").read_text()
+    texts.first.click()
+    for key in ("x", "Control+Z", "Tab"):
+        page.keyboard.press(key)
+    expect(ticks.first).not_to_be_checked()
+    texts.first.fill("")
+    texts.nth(1).click()
+    page.get_by_role("button", name="Revert").click()
+    assert downloaded(page, card, "JSON").read_text() == before
+
+    (other := page.context.new_page()).goto(address)
+    expect(other.locator(".text")).to_have_text(SENTENCES)
+    texts.first.fill("sol")
+    expect(other.locator(".text").first).to_have_text("sol")
+    other.get_by_label("Checked").last.check()
+    expect(ticks.last).to_be_checked()
+    spoken.unlink()
+    assert downloaded(page, card, "Download as training data").stat().st_size > 30_000
+    page.reload()
+    expect(texts.first).to_have_text("sol")
+    other.on("dialog", lambda dialog: dialog.accept())
+    other.get_by_role("button", name="Delete").click()
+    expect(card).to_have_count(0)
+
+
 @pytest.mark.parametrize(
     ("text", "times"),
     [

@@ -76,7 +76,8 @@ def test_streams_go_first_short_files_share_a_batch_and_long_ones_are_not_starve
     permits.release(9)
     assert [each.result()[0].text for each in results] == ["do"] * 6
     order = [["long"], ["live"], ["c", "d"]] if is_starved else [["live"], ["c", "d"], ["long"]]
-    assert batches[2:] == order
+    assert batches[2] == order[0] and sorted(batches[2:]) == sorted(order)
+    assert is_starved or batches[2:] == order
 
 
 def test_a_short_file_does_not_wait_for_a_long_ones_batch(held):
@@ -160,3 +161,19 @@ def test_sigterm_lets_an_upload_and_a_stream_finish(trained_run):
             assert messages[-2]["text"] == "do re" and "stopping" in messages[-1]["message"]
             assert len(answer.result().text.split()) > 29 * len(words)
         assert (process.stderr.read(), process.wait()) == ("", 0)
+
+
+def test_one_clients_fault_is_not_its_batchs(held, monkeypatch):
+    (send, batches, permits), read = held, BatchRunner._read
+
+    def failing(runner, jobs, *rest):
+        return 1 / 0 if "bad" in [job.speaker for job in jobs] else read(runner, jobs, *rest)
+
+    monkeypatch.setattr(BatchRunner, "_read", failing)
+    for count, name in enumerate("ab", 1):
+        send(name, Priority.SHORT)
+        until(lambda count=count: len(batches) == count)
+    bad, good = send("bad", Priority.SHORT), send("good", Priority.SHORT)
+    permits.release(9)
+    assert good.result()[0].text == "do" and isinstance(bad.exception(), ZeroDivisionError)
+    assert ["bad", "good"] in batches

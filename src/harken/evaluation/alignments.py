@@ -76,6 +76,8 @@ def align_corpus(
             folder / "report.html",
             "alignment.html",
             corpus=redacted(corpus),
+            model=recognizer.spec.folder or recognizer.spec.weights_file.parent,
+            precision=recognizer.backend.precision,
             counts=tally.counts(),
             problems=tally.problems,
             all_problems=SKIPPED_FILE,

@@ -1,10 +1,11 @@
 // Only a page of rows is in the document at a time. Texts reach it only as text nodes.
 const PAGE = 50;
 const [form, list, count, more] = ["filters", "rows", "count", "more"].map((id) => document.getElementById(id));
+const loosely = (text) => text.toLowerCase().replace(/[\s\p{P}]+/gu, " ");
 const rows = JSON.parse(document.getElementById("data").textContent).map(
   ([id, speaker, text, heard, edits, compared, score, sound], place) => {
     const errors = edits.replaceAll("=", "").length, words = edits.replaceAll("i", "").length;
-    const searched = `${id}\n${text}\n${heard}`.toLowerCase();
+    const searched = loosely([id, text, heard, ...compared].join("\0"));
     return { id, speaker, text, heard, edits, compared, score, sound, place, errors, words, rate: errors / Math.max(1, words), searched };
   });
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
@@ -45,7 +46,7 @@ function sentence(label, text, marks) {
 
 function articleOf(row) {
   const pairs = pairsOf(row), side = (at) => pairs.filter((pair) => pair[at]).map((pair) => [pair[0], pair[at]]);
-  const facts = [row.score === null ? "" : `score ${row.score.toFixed(3)}`, `${row.errors} wrong of ${row.words}`].filter(Boolean).join(" · ");
+  const facts = [row.score === null ? "" : `score ${row.score.toFixed(3)}`, `words: ${row.words}, errors: ${row.errors}`].filter(Boolean).join(" · ");
   const about = make("span", {}, make("b", {}, make("bdi", {}, row.id)), " ", make("small", {}, make("bdi", {}, row.speaker ?? ""), row.speaker ? " · " : "", facts));
   const header = make("header", {}, about);
   if (row.sound) {
@@ -66,7 +67,7 @@ function update() {
   const { search, speaker, kind, order } = Object.fromEntries(new FormData(form));
   const sign = { score: 1, place: 1 }[order] ?? -1;
   sorted[order] ??= rows.toSorted(order === "id" ? (a, b) => byName(a.id, b.id) : (a, b) => sign * (a[order] - b[order]) || b.rate - a.rate);
-  const wanted = search.toLowerCase().trim().replace(/\s+/g, " "), edits = new RegExp(kind);
+  const wanted = loosely(search).trim(), edits = new RegExp(kind);
   const hasConfusion = (row) => row.errors && pairsOf(row).some(([, said, heard]) => said === confusion[0] && heard === confusion[1]);
   found = sorted[order].filter((row) => (!speaker || row.speaker === speaker) && row.searched.includes(wanted) && edits.test(row.edits) && (!confusion || hasConfusion(row)));
   const which = confusion ? `, in which “${confusion[0] || "nothing"}” was heard as “${confusion[1] || "nothing"}”` : "";

@@ -20,7 +20,7 @@ from harken.recognizer.runner import BatchRunner
 from harken.stopping import stop_if_asked, stop_signal
 
 SHORT_SECONDS = 60
-_PATIENCE_SECONDS = 5  # after which a long file gets a batch, whoever else waits
+_PATIENCE_SECONDS = 5  # after which files of either kind get a batch, whoever else waits
 _IDLE_SECONDS = 60  # after which a lane's thread ends
 # A batch cannot be taken back, so it is a part of what the back end would like.
 _SHARE_OF_A_BATCH = 1 / 4
@@ -52,7 +52,7 @@ class Scheduler:
     def __init__(self, backend: Backend) -> None:
         self._backend, self._lanes = backend, min(backend.cores, MOST_LANES)
         self._changed, self._waiting = threading.Condition(), list[_Ticket]()
-        self._threads, self._long_waits_since = 0, 0.0
+        self._threads, self._waits_since = 0, dict[Priority, float]()
         self._busy: list[Priority] = []
 
     def serving(self, recognizer: Recognizer, priority: Priority) -> Recognizer:
@@ -74,8 +74,8 @@ class Scheduler:
 
     def submit(self, ticket: _Ticket) -> None:
         with self._changed:
-            if all(each.priority < Priority.LONG for each in self._waiting):
-                self._long_waits_since = time.monotonic()
+            if all(each.priority != ticket.priority for each in self._waiting):
+                self._waits_since[ticket.priority] = time.monotonic()
             self._waiting.append(ticket)
             while self._threads <= self._lanes:
                 threading.Thread(target=self._work, name="decode", daemon=True).start()
@@ -106,9 +106,12 @@ class Scheduler:
                 each.result.cancel()
         self._waiting = [each for each in self._waiting if not each.result.cancelled()]
         priorities = {each.priority for each in self._waiting}
-        is_starved = time.monotonic() - self._long_waits_since > _PATIENCE_SECONDS
-        if is_starved and Priority.LONG in priorities and Priority.LONG not in self._busy:
-            priorities = {Priority.LONG}
+        long_ago = time.monotonic() - _PATIENCE_SECONDS
+        starved = [
+            each for each in priorities - {*self._busy} if self._waits_since[each] < long_ago
+        ]
+        if starved:
+            priorities = {min(starved, key=self._waits_since.__getitem__)}
         elif len(self._busy) >= self._lanes:
             priorities.discard(Priority.LONG)
         if not priorities:
@@ -118,8 +121,7 @@ class Scheduler:
         seconds = [each.seconds for each in alike]
         places = next(batches(range(len(alike)), seconds, self.batch_seconds, self._backend.pads))
         self._waiting = [each for each in self._waiting if each not in alike[: len(places)]]
-        if alike[0].priority == Priority.LONG:
-            self._long_waits_since = time.monotonic()
+        self._waits_since[alike[0].priority] = time.monotonic()
         taken = [
             each for each in alike[: len(places)] if each.result.set_running_or_notify_cancel()
         ]
@@ -134,8 +136,11 @@ class Scheduler:
         try:
             (found,) = runner.decode_batch([each.job for each in batch], turn)
         except Exception as error:
-            for each in batch:
-                each.result.set_exception(error)
+            if len(batch) == 1:
+                batch[0].result.set_exception(error)
+            with turn.taken():  # so that one client's fault stays its own
+                for each in batch * (len(batch) > 1):
+                    self._decode([each], Turn())
         else:
             for each, transcript in zip(batch, found, strict=True):
                 each.result.set_result(transcript)

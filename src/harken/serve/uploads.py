@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from harken.audio.blocks import mono, opened
-from harken.errors import HarkenError
+from harken.errors import HarkenError, warn_once
 from harken.recognizer import Recognizer, Transcript
 from harken.recognizer.audio_input import AudioInput
 from harken.recognizer.transcript import joined
@@ -122,7 +122,7 @@ class _Work:
         file: BinaryIO = self._order.file
         self.recognizer, parts = self._state.recognizer_for(self._order.options), []
         if self._order.speakers:
-            _ = self._state.recognizer.speaker_model
+            self._load_speaker_model()
         with opened(file, "The file") as recording:
             self.stated_seconds = self._checked(recording.seconds or 0)
             yield Transcript("")
@@ -137,6 +137,15 @@ class _Work:
             file.seek(0)
             find = self._state.recognizer.with_speakers
             self.transcript = find([self.transcript], AudioInput(file), speakers)
+
+    def _load_speaker_model(self) -> None:
+        try:
+            _ = self._state.recognizer.speaker_model
+        except HarkenError as error:
+            warn_once(str(error))
+            raise HTTPException(
+                500, "This server has no model to tell speakers apart. Its log says why."
+            ) from None
 
     def _counted(self, blocks: Iterator[np.ndarray], rate: int) -> Iterator[np.ndarray]:
         for block in blocks:

@@ -1,5 +1,6 @@
 // One recording on the page. Transcripts and names reach it only as text nodes and values.
 import { asText, contentOf, offer } from "./downloads.js";
+import { changes, Hindrance } from "./server.js";
 import * as storage from "./storage.js";
 import { directionOf, retimed, spaceBetween, textOf } from "./words.js";
 
@@ -11,6 +12,10 @@ const clock = (seconds) => new Date(1000 * seconds).toISOString().slice(seconds 
 // The newest first. Fires "change" when one is added, finished or deleted.
 export const cards = Object.assign(new EventTarget(), { all: [] });
 const announce = () => cards.dispatchEvent(new Event("change"));
+
+// Another tab with this page must not save an older state over this one's.
+const tabs = new BroadcastChannel("harken");
+tabs.onmessage = ({ data: { id, record } }) => cards.all.find((card) => card.record.id === id)?.adopt(record);
 
 export function newRecord(name) {
   const id = `${Date.now()}-${String(newRecord.count++).padStart(4, "0")}${Math.random().toString(36).slice(2, 6)}`;
@@ -33,7 +38,12 @@ export class Card {
     this.#part(".retry").onclick = () => this.onRetry();
     this.#part(".delete").onclick = () => this.#delete();
     this.#part(".downloads").onclick = ({ target }) => target.value && this.#download(target.value);
-    this.player.onseeked = this.player.onplay = () => this.#follow();
+    this.#part(".cancel").textContent = record.isLive ? "Stop" : "Cancel";
+    this.player.onseeked = () => this.#follow();
+    this.player.onplay = () => {
+      for (const card of cards.all) if (card !== this) card.player.pause();
+      this.#follow();
+    };
     this.player.onerror = () => this.tell("This browser cannot play the recording's format.");
     this.#show(record.passages);
     document.getElementById("cards").prepend(this.element);
@@ -80,30 +90,58 @@ export class Card {
     this.audio = audio;
     URL.revokeObjectURL(this.player.src);
     if (this.record.passages.length) this.player.src = URL.createObjectURL(audio);
-    if (isNew) this.#store("audio", audio);
+    // The stored copy stays readable when the person's own file is moved.
+    if (isNew) this.#store("audio", audio).then(async () => audio instanceof File && this.setAudio((await storage.audioOf(this.record.id)) ?? audio, false));
   }
 
   save() {
     this.#store("records", this.record);
+    if (cards.all.includes(this)) tabs.postMessage({ id: this.record.id, record: this.record });
   }
 
-  #store(name, value) {
+  // As another tab has left it. Without a record, it was deleted there.
+  async adopt(record) {
+    if (!record) return this.#remove();
+    if (!this.record.isDone && !record.isDone) return;
+    if (!this.record.isDone) this.onCancel?.();
+    const isLonger = record.passages.length > this.record.passages.length;
+    this.record = record;
+    for (const selector of [".names", ".passages"]) this.#part(selector).replaceChildren();
+    this.#show(record.passages);
+    this.tell("");
+    if (isLonger) this.setAudio((await storage.audioOf(record.id)) ?? new Blob(), false);
+  }
+
+  async #store(name, value) {
     if (!cards.all.includes(this)) return;
-    storage.put(name, this.record.id, value).catch(() => {
+    await storage.put(name, this.record.id, value).catch(() => {
       document.getElementById("status").textContent = `This browser has no room to keep ${this.record.name}. Download your work before you leave.`;
     });
   }
 
   #delete() {
-    const isWorkedOn = this.record.passages.some((passage) => passage.isChecked);
-    if (isWorkedOn && !confirm(`Delete ${this.record.name} and your corrections?`)) return;
+    const { name, id, isLive, passages } = this.record;
+    const isOnlyCopy = passages.some((passage) => isLive || passage.isChecked);
+    if (isOnlyCopy && !confirm(`Delete ${name} and its transcript for good?`)) return;
+    this.#remove();
+    storage.remove(id);
+    tabs.postMessage({ id });
+    document.getElementById("file").focus();
+  }
+
+  #remove() {
     cards.all = cards.all.filter((card) => card !== this);
     this.onCancel?.();
     URL.revokeObjectURL(this.player.src);
-    storage.remove(this.record.id);
     this.element.remove();
-    document.getElementById("file").focus();
     announce();
+  }
+
+  // What only the server's absence, or the key, has caused is cleared when that is mended.
+  fail(error) {
+    this.tell(error.message, { isError: true });
+    const clear = () => this.#part(".message").textContent === error.message && this.tell("");
+    if (error instanceof Hindrance) changes.addEventListener("ready", clear, { once: true });
   }
 
   async #download(kind) {
@@ -112,7 +150,7 @@ export class Card {
       else offer(`${this.record.name.replace(/\.\w{1,5}$/, "")}.${kind}`, await contentOf(kind, this.record, this.audio));
       this.tell({ copy: "Copied.", tar: "That file holds the checked passages. Give it to harken train as --train." }[kind] ?? "");
     } catch (error) {
-      this.tell(kind === "copy" ? "This browser does not let the page copy. Download the text." : error.message, { isError: true });
+      this.fail(kind === "copy" ? new Error("This browser does not let the page copy. Download the text.") : error);
     }
   }
 
@@ -137,9 +175,24 @@ export class Card {
 
   #passageElement(passage) {
     const element = fromTemplate("passage");
-    const [play, speaker, tick, text] = [".play", ".speaker", "input", ".text"].map((each) => element.querySelector(each));
-    // Edits are timed against the words as they were before, so that a deleted letter loses no time.
-    let before = { ...passage };
+    const [play, speaker, revert, tick, text] = [".play", ".speaker", ".revert", "input", ".text"].map((each) => element.querySelector(each));
+    let shown = passage.words, wasChecked = passage.isChecked && !passage.heard;
+    // Each edit is timed against the model's own words, so that no time is ever lost.
+    const correct = (typed) => {
+      const heard = passage.heard ?? passage.words, words = retimed({ ...passage, words: heard }, typed);
+      const isChanged = textOf(words) !== textOf(heard);
+      Object.assign(passage, { words: isChanged ? words : heard, heard: isChanged ? heard : undefined, isChecked: isChanged || wasChecked });
+      tick.checked = passage.isChecked;
+      revert.hidden = !isChanged;
+      this.save();
+    };
+    const write = () => this.#writeWords(text, { ...passage, words: (shown = passage.words) });
+    revert.hidden = !passage.heard;
+    revert.onclick = () => {
+      correct(textOf(passage.heard));
+      write();
+      text.focus();
+    };
     Object.assign(play, { textContent: `▶ ${clock(passage.start)}`, ariaLabel: `Play from ${clock(passage.start)}` });
     play.onclick = () => (this.player.paused || !element.querySelector(".lit") ? this.#playFrom(passage.start) : this.player.pause());
     speaker.dataset.speaker = passage.speaker;
@@ -147,7 +200,8 @@ export class Card {
     tick.checked = passage.isChecked;
     tick.onchange = () => {
       passage.isChecked = tick.checked;
-      this.#writeWords(text, passage);
+      wasChecked = tick.checked && !passage.heard;
+      write();
       this.save();
     };
     text.ariaLabel = `The words from ${clock(passage.start)}`;
@@ -157,18 +211,13 @@ export class Card {
     text.onkeydown = (event) => {
       if (event.key !== "Enter" || event.isComposing) return;
       event.preventDefault();
-      play.click();
+      const time = this.player.currentTime;
+      if (this.player.paused) this.#playFrom(passage.start <= time && time < passage.end - 0.3 ? time : passage.start);
+      else this.player.pause();
     };
-    text.oninput = () => {
-      passage.words = retimed(before, text.textContent);
-      passage.isChecked = tick.checked = true;
-      this.save();
-    };
-    text.onblur = () => {
-      if (before.words !== passage.words) this.#writeWords(text, passage);
-      before = { ...passage };
-    };
-    this.#writeWords(text, passage);
+    text.oninput = () => correct(text.textContent);
+    text.onblur = () => (shown !== passage.words || text.textContent !== textOf(shown)) && write();
+    write();
     return element;
   }
 

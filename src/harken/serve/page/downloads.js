@@ -11,7 +11,7 @@ const wordsOf = (record) => record.passages.flatMap((passage) =>
 export function asText(record) {
   let last = "";
   return record.passages.filter((passage) => passage.words.length).map((passage) => {
-    const name = nameOf(record, passage), label = name && name !== last ? `${name}: ` : "";
+    const name = nameOf(record, passage), label = name === last ? "" : `${name || "Someone"}: `;
     last = name;
     return `${label}${textOf(passage.words)}\n`;
   }).join("");
@@ -33,12 +33,16 @@ export function offer(name, content) {
 }
 
 // A tar shard of the checked passages. Its members' names come from no user's text.
-export async function trainingData(cards) {
+export async function trainingData(cards, leaveOut) {
   const members = [];
+  let fault = null;
   for (const { record, audio } of cards) {
     const passages = record.passages.filter((passage) => passage.isChecked && passage.words.length);
-    const sound = passages.length && await decoded(record, audio);
-    for (const passage of passages) {
+    const sound = passages.length && await decoded(record, audio).catch((error) => {
+      leaveOut?.(error);
+      fault = error;
+    });
+    for (const passage of sound ? passages : []) {
       const id = `${record.id}-${Math.round(1000 * passage.start)}`, name = record.names[passage.speaker]?.trim();
       // "Speaker 1" is another person in each recording.
       const about = { speaker: name || `${record.id} ${passage.speaker}`.trim(), recording: record.name, offset: passage.start };
@@ -46,7 +50,7 @@ export async function trainingData(cards) {
       members.push(...member(`${id}.json`, bytesOf(JSON.stringify(about))));
     }
   }
-  if (!members.length) throw new Error("No passage is checked yet. Correct some, or tick those that are right.");
+  if (!members.length) throw fault ?? new Error("No passage is checked yet. Correct some, or tick those that are right.");
   return new Blob([...members, new Uint8Array(1024)]);
 }
 

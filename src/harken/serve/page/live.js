@@ -1,16 +1,13 @@
 // The microphone. Whatever ends a stream, the microphone is turned off and the words are kept.
 import { Card, newRecord } from "./card.js";
 import { wav } from "./downloads.js";
-import { changes, checkAccess, Hindrance, keyBytes, whyLost } from "./server.js";
+import { changes, checkAccess, Hindrance, keyBytes, stopped, whyLost } from "./server.js";
 import { passagesOf } from "./words.js";
 
 const [button, status] = ["speak", "status"].map((id) => document.getElementById(id));
+const DONE = 1000, RESTART = 1012;
 let stop = null;
-
-function showFault(error, show) {
-  show(error.message);
-  if (error instanceof Hindrance) changes.addEventListener("ready", () => show(""), { once: true });
-}
+window.onbeforeunload = (event) => void (stop && event.preventDefault());
 
 // The button is never disabled, which would take the keyboard's focus from it.
 button.onclick = async () => {
@@ -21,7 +18,8 @@ button.onclick = async () => {
     await checkAccess();
     await withMicrophone(listen);
   } catch (error) {
-    showFault(error, (text) => (status.textContent = text));
+    status.textContent = error.message;
+    if (error instanceof Hindrance) changes.addEventListener("ready", () => (status.textContent = ""), { once: true });
   }
   Object.assign(button, { textContent: "Speak", className: "" });
   stop = null;
@@ -51,7 +49,7 @@ async function listen(port, rate, start, turnOff) {
   const socket = new WebSocket(address, hex ? ["harken", `key.${hex}`] : ["harken"]);
   if (!(await new Promise((resolve) => (socket.onopen = socket.onclose = () => resolve(socket.readyState === WebSocket.OPEN))))) throw await whyLost();
 
-  const card = new Card({ ...newRecord(`Microphone ${new Date().toLocaleString()}`), isDone: true });
+  const card = new Card({ ...newRecord(`Microphone ${new Date().toLocaleString()}`), isDone: true, isLive: true });
   const samples = [];
   let partial = "", fault = "";
   const secondsSoFar = () => new Blob(samples).size / 2 / rate;
@@ -88,5 +86,6 @@ async function listen(port, rate, start, turnOff) {
   keep({ segments: partial ? [unfinished] : [] });
   card.showPartial("");
   card.tell(card.record.passages.length ? "" : "No speech was heard.");
-  if (code !== 1000) showFault(fault ? new Error(fault) : await whyLost(), (text) => card.tell(text, { isError: true }));
+  if (code === RESTART) card.fail(stopped());
+  else if (code !== DONE) card.fail(fault ? new Error(fault) : await whyLost());
 }

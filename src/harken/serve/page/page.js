@@ -23,8 +23,9 @@ document.ondragover = document.ondragleave = document.ondrop = (event) => {
 cards.addEventListener("change", () => (all.hidden = cards.all.filter((card) => card.record.passages.length).length < 2));
 all.onclick = async () => {
   try {
-    offer("training-data.tar", await trainingData(cards.all));
-    status.textContent = "";
+    const faults = [];
+    offer("training-data.tar", await trainingData(cards.all, (error) => faults.push(error.message)));
+    Object.assign(status, { textContent: faults.join(" "), className: "error" });
   } catch (error) {
     Object.assign(status, { textContent: error.message, className: "error" });
   }
@@ -39,6 +40,6 @@ for (const [record, audio] of earlier) {
   const card = new Card(record);
   if (audio) card.setAudio(audio, false);
   if (audio) allowRetry(card);
-  if (!record.isDone) card.tell("This recording was not finished.");
+  if (!record.isDone) card.tell(record.fault || "This recording was not finished.", { isError: Boolean(record.fault) });
   else if (!record.passages.length) card.tell("No speech was found in this recording.");
 }

@@ -1,7 +1,8 @@
 // Talking to the server, and knowing whether it is there.
 const [banner, keyRow, keyField] = ["connection", "key-row", "key"].map((id) => document.getElementById(id));
-export const UNREACHABLE = "The server cannot be reached.";
-export const facts = {};
+const UNREACHABLE = "The server cannot be reached.";
+const LOST = `${UNREACHABLE} Your work is safe here, and this page keeps trying.`;
+const facts = {};
 // Fires "ready" when the server has come back or the key has changed.
 export const changes = new EventTarget();
 keyField.onchange = () => changes.dispatchEvent(new Event("ready"));
@@ -13,14 +14,14 @@ export const keyBytes = () => new TextEncoder().encode(keyField.value.trim());
 const headers = () => (keyBytes().length ? { Authorization: `Bearer ${String.fromCharCode(...keyBytes())}` } : {});
 
 export async function isThere() {
-  const wasLost = banner.textContent;
   try {
     Object.assign(facts, await (await fetch("health", { cache: "no-store", signal: AbortSignal.timeout(8000) })).json());
   } catch {
-    banner.textContent ||= `${UNREACHABLE} Your work is safe here, and this page keeps trying.`;
+    stopped();
     return false;
   }
   keyRow.hidden = !facts.needs_key;
+  const wasLost = banner.textContent;
   banner.textContent = "";
   if (wasLost) changes.dispatchEvent(new Event("ready"));
   return true;
@@ -53,8 +54,13 @@ export async function call(path, options = {}) {
   throw Object.assign(error, { retrySeconds: Number(answer.headers.get("Retry-After")) });
 }
 
+export function stopped() {
+  banner.textContent ||= LOST;
+  return new Hindrance(UNREACHABLE);
+}
+
 export async function whyLost() {
-  return (await isThere()) ? new Error("The connection broke. The server may be busy.") : new Hindrance(UNREACHABLE);
+  return (await isThere()) ? new Error("The server is busy, or the connection broke. Try again shortly.") : new Hindrance(UNREACHABLE);
 }
 
 // Gives the transcript, after any events of progress.
@@ -73,7 +79,7 @@ export async function transcribe(audio, withSpeakers, signal, onProgress) {
     const events = (held + value).split("\n\n");
     held = events.pop();
     for (const event of events.map((each) => JSON.parse(each.slice("data: ".length)))) {
-      if (event.error) throw new Error(event.error.message);
+      if (event.error) throw event.error.type === "server_error" ? stopped() : new Error(event.error.message);
       if (event.type === "final") return event;
       onProgress(event);
     }

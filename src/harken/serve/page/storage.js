@@ -16,8 +16,10 @@ async function change(names, action) {
 export const put = (name, id, value) => change([name], (store) => store.put(value, id));
 export const remove = (id) => change(["records", "audio"], (store) => store.delete(id));
 
+const reading = async (name) => (await database).transaction(name).objectStore(name);
+export const audioOf = async (id) => finished((await reading("audio")).get(id));
+
 export async function stored() {
-  const store = async (name) => (await database).transaction(name).objectStore(name);
-  const records = await finished((await store("records")).getAll());
-  return Promise.all(records.map(async (record) => [record, await finished((await store("audio")).get(record.id))]));
+  const records = await finished((await reading("records")).getAll());
+  return Promise.all(records.map(async (record) => [record, await audioOf(record.id)]));
 }

@@ -71,6 +71,8 @@ async function upload(card, signal) {
     }
     card.tell(error.message, { isError: true });
     card.isHindered = error instanceof Hindrance;
+    card.record.fault = card.isHindered ? "" : error.message;
+    card.save();
     if (card.isHindered) changes.addEventListener("ready", () => card.isHindered && card.element.isConnected && enqueue(card), { once: true });
   }
   card.showPartial("");

@@ -28,7 +28,7 @@ export function passagesOf(transcript) {
     passages.at(-1).words.push(word);
     passages.at(-1).end = word.end + MARGIN_SECONDS;
   }
-  return passages;
+  return passages.map((own) => ({ ...own, start: Number(own.start.toFixed(3)), end: Number(own.end.toFixed(3)) }));
 }
 
 // Words that stay keep their times. New ones share the time of those that they replace, or of the gap.
