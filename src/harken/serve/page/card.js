@@ -90,8 +90,7 @@ export class Card {
     this.audio = audio;
     URL.revokeObjectURL(this.player.src);
     if (this.record.passages.length) this.player.src = URL.createObjectURL(audio);
-    // The stored copy stays readable when the person's own file is moved.
-    if (isNew) this.#store("audio", audio).then(async () => audio instanceof File && this.setAudio((await storage.audioOf(this.record.id)) ?? audio, false));
+    if (isNew) this.#store("audio", audio);
   }
 
   save() {
@@ -112,9 +111,9 @@ export class Card {
     if (isLonger) this.setAudio((await storage.audioOf(record.id)) ?? new Blob(), false);
   }
 
-  async #store(name, value) {
+  #store(name, value) {
     if (!cards.all.includes(this)) return;
-    await storage.put(name, this.record.id, value).catch(() => {
+    storage.put(name, this.record.id, value).catch(() => {
       document.getElementById("status").textContent = `This browser has no room to keep ${this.record.name}. Download your work before you leave.`;
     });
   }

@@ -58,9 +58,12 @@ async function upload(card, signal) {
       card.tell("Transcribing…", { progress: duration ? done / duration : true });
       card.showPartial(`… ${text.slice(-160)}`);
     });
+    // A copy, which stays when the person's own file is moved.
+    const audio = new Blob([await card.audio.arrayBuffer()], { type: card.audio.type });
+    signal.throwIfAborted();
     card.record.isDone = true;
     card.add(passagesOf(transcript));
-    card.setAudio(card.audio, false);
+    card.setAudio(audio);
     card.tell(transcript.text ? "" : "No speech was found in this recording.");
   } catch (error) {
     if (signal.aborted) return;
