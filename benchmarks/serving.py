@@ -85,6 +85,17 @@ def long_uploads(address: str, file: bytes) -> Iterator[list[int]]:
         list(uploads)
 
 
+def throughput(address: str, clips: list[bytes]) -> None:
+    print("| Clients with files of 3 seconds | Requests a second | Ratio |\n|--:|--:|--:|")
+    rates = {}
+    for clients in (1, _CLIENTS):
+        with ThreadPoolExecutor(clients) as pool:
+            start = time.perf_counter()
+            done = sum(map(len, pool.map(waits, [address] * clients, [clips] * clients)))
+        rates[clients] = done / (time.perf_counter() - start)
+        print(f"| {clients} | {rates[clients]:.1f} | {rates[clients] / rates[1]:.1f} |")
+
+
 def measure(address: str) -> None:
     short = sorted(records_of("learners/dev"), key=lambda own: abs(own["duration"] - 3))
     samples = [samples_of(each["path"]) for each in short[:_REQUESTS]]
@@ -94,24 +105,17 @@ def measure(address: str) -> None:
         np.concatenate([samples_of(own["path"]) for own in records_of("librispeech/dev")])
     )
     waits(address, clips)
+    throughput(address, clips)
     alone = waits(address, clips, 0.3), lags(address, speech)
     with long_uploads(address, long) as pieces:
         loaded = waits(address, clips, 0.3), lags(address, speech)
-    print("| Seconds: the median, and the longest | Alone | Beside three uploads of 35 minutes |")
+    print("\n| Seconds: the median, and the longest | Alone | Beside three uploads of 35 minutes |")
     print("|---|--:|--:|")
     names = "A request of 3 seconds", "From the end of a live utterance to its words"
     for name, *both in zip(names, alone, loaded, strict=True):
         cells = (f"{statistics.median(own):.2f}, {max(own):.2f}" for own in both)
         print(f"| {name} | {' | '.join(cells)} |")
     print(f"| Pieces that each long upload got meanwhile | | {', '.join(map(str, pieces))} |")
-    print("\n| Clients with files of 3 seconds | Requests a second | Ratio |\n|--:|--:|--:|")
-    rates = {}
-    for clients in (1, _CLIENTS):
-        with ThreadPoolExecutor(clients) as pool:
-            start = time.perf_counter()
-            done = sum(map(len, pool.map(waits, [address] * clients, [clips] * clients)))
-        rates[clients] = done / (time.perf_counter() - start)
-        print(f"| {clients} | {rates[clients]:.1f} | {rates[clients] / rates[1]:.1f} |")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
 """What every family's PyTorch network offers, and its weights on disk."""
 
 import itertools
+import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
@@ -21,6 +21,13 @@ from harken.models.registry import dynamic_import
 from harken.search import DecodeOptions
 from harken.search.interfaces import Encoded
 from harken.stopping import stop_if_asked
+
+_STORED_TYPES = {"bfloat16": "BF16", "uint8": "U8", "bool": "BOOL"}
+_STORED_TYPES |= {
+    f"{kind}{bits}": f"{kind[0].upper()}{bits}"
+    for kind in ("float", "int")
+    for bits in (8, 16, 32, 64)
+}
 
 # Padded (batch, time, bins) and its lengths, to (batch, time', width) and its lengths.
 Encode = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -213,8 +220,21 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 def write_tensors(
     path: Path, tensors: dict[str, Tensor], notes: dict[str, str] | None = None
 ) -> None:
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    files.write_bytes(path, safetensors.torch.save(plain, notes))
+    """As safetensors, a tensor at a time. The library would hold two more copies of them all."""
+    header: dict[str, Any] = {"__metadata__": notes} if notes else {}
+    names, end = sorted(tensors, key=lambda name: (-tensors[name].element_size(), name)), 0
+    for name in names:
+        tensor, start, end = tensors[name], end, end + tensors[name].nbytes
+        kind = _STORED_TYPES[str(tensor.dtype).removeprefix("torch.")]
+        header[name] = {"dtype": kind, "shape": list(tensor.shape), "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with files.atomic_write(path) as stream:
+        stream.write(len(text).to_bytes(8, "little") + text)
+        for name in names:
+            stream.write(
+                tensors[name].detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
+            )
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:

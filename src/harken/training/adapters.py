@@ -45,7 +45,7 @@ class Adapters(nn.Module):
 
     def __init__(self, network: Network, rank: int, dtype: torch.dtype) -> None:
         super().__init__()
-        self._first, self._names, self.updates = network.state_dict(), [], nn.ModuleList()
+        self._names, self.updates = [], nn.ModuleList()
         learning = {each for each in network.parameters() if each.requires_grad}
         network.requires_grad_(False)
         for name, layer in list(network.get_submodule("encoder").named_modules(prefix="encoder")):
@@ -57,8 +57,7 @@ class Adapters(nn.Module):
                 self._names.append(f"{name}.weight")
             network.set_submodule(name, _FrozenLinear(layer, dtype, update))
 
-    def merged(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        """With these as its own: the whole network's, as an ordinary model has them."""
-        self.load_state_dict(weights)
-        pairs = zip(self._names, self.updates, strict=True)
-        return self._first | {name: self._first[name] + own.weight() for name, own in pairs}  # type: ignore[operator]
+    def add_to(self, first: dict[str, Tensor]) -> None:
+        """Makes the first model's weights those of an ordinary adapted one, in place."""
+        for name, update in zip(self._names, self.updates, strict=True):
+            first[name] += update.weight().cpu()  # type: ignore[operator]

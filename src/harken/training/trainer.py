@@ -264,7 +264,9 @@ class Trainer(Task):
         is_no_gain = self.config.train.must_improve and before is not None and best >= before
         if not self.ranks.is_first:
             return best
-        if is_no_gain and (start := starting_point(self.config, self.args)):
+        needs_start = is_no_gain or self.config.train.rank
+        start = starting_point(self.config, self.args) if needs_start else None
+        if is_no_gain and start:
             log.warning(
                 "No checkpoint beats the first model: the best has %s. So the result is the first "
                 "model. Try more speech, or take that checkpoint with train.must_improve=false.",
@@ -272,8 +274,9 @@ class Trainer(Task):
             )
             best, name = cast(float, before), "the first model"
             spec, weights = start.spec, start.network.state_dict()
-        elif isinstance(self._learner, Adapters):
-            weights = self._learner.merged(weights)
+        elif isinstance(self._learner, Adapters) and start:
+            self._learner.load_state_dict(weights)
+            self._learner.add_to(weights := start.network.state_dict())
         write_model(spec, weights, self.folder.model)
         shutil.rmtree(self.folder.frozen, ignore_errors=True)
         log.info("Wrote %s from %s: %s", self.folder.model, name, self.measure.shown.format(best))
