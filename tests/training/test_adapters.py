@@ -15,6 +15,8 @@ from tests.importers.hub_models import write_parakeet
 from tests.tones import read_manifest, write_manifest
 
 QUICK = "data.workers=0", "data.batch_seconds=8", "train.rank=8", "train.learning_rate=0.02"
+QUICK += "train.freeze=0.5", "train.adapter_share=1", "augment.speeds=[1]", "augment.gain_db=0"
+QUICK += "augment.frequency_masks=0", "augment.time_masks_per_second=0"
 
 
 @pytest.fixture(scope="module")
@@ -122,3 +124,18 @@ def test_a_run_from_before_that_rule_keeps_its_own_model(finetune, tmp_path):
     del record["config"]["train"]["must_improve"], record["config"]["data"]["style"]
     settings.write_yaml(tmp_path / "run/run.yaml", record)
     assert "first model" not in finetune(*quick) + finetune(*quick)
+
+
+def test_by_default_the_result_lies_part_of_the_way_from_the_first_model(
+    first, tones, harken_cli, tmp_path
+):
+    corpora = "--init", first["tdt"], "--train", tones.dev, "--dev", tones.test, "--out", tmp_path
+    words = "train", "finetune", *corpora, "data.workers=0", "train.must_improve=false"
+    name, changes = "encoder.blocks.0.macaron.out.weight", []
+    for more in ([], ["train.adapter_share=1"]):
+        harken_cli(*words, "train.warmup_steps=0", *more)
+        changes.append(weights_of(tmp_path)[name] - weights_of(first["tdt"])[name])
+    share = tasks.Recipe.load("finetune", init=first["tdt"]).config.train.adapter_share
+    assert (
+        float(changes[0].norm() / changes[1].norm()) == pytest.approx(share, rel=1e-3) and share < 1
+    )

@@ -57,6 +57,11 @@ class Adapters(nn.Module):
                 self._names.append(f"{name}.weight")
             network.set_submodule(name, _FrozenLinear(layer, dtype, update))
 
+    @staticmethod
+    def scaled(weights: dict[str, Tensor], share: float) -> dict[str, Tensor]:
+        """Part of the way from the first model, which forgets less (Wortsman and others, 2022)."""
+        return {name: own * share if ".up." in name else own for name, own in weights.items()}
+
     def add_to(self, first: dict[str, Tensor]) -> None:
         """Makes the first model's weights those of an ordinary adapted one, in place."""
         for name, update in zip(self._names, self.updates, strict=True):

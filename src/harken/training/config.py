@@ -155,6 +155,9 @@ class TrainConfig(Settings):
     rank: PositiveInt | None = Field(
         None, description="For Parakeet: train only adapters of this rank, in the other blocks."
     )
+    adapter_share: float = Field(
+        1, gt=0, le=1, description="Of what they have learnt, how much the final model gets."
+    )
     must_improve: bool = Field(
         False, description="Give back the model of `--init` if none has a lower dev WER."
     )

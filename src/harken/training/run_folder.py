@@ -17,6 +17,7 @@ _MAY_CHANGE = (
     "train.log_every",
     "train.precision",
     "train.compile",
+    "train.adapter_share",
     "train.must_improve",
     "train.checkpoint_activations",
     "data.workers",

@@ -249,17 +249,24 @@ class Trainer(Task):
         if state.wer_before is not None:
             report_gain(state.wer_before, best, self.config.train)
 
-    def _finish(self) -> float:
-        """Write the model folder, and give its measure. Every rank helps to validate."""
+    def _best_weights(self) -> tuple[float, str, dict[str, Tensor]]:
+        train = self.config.train
         last = {name: tensor.clone() for name, tensor in self._learner.state_dict().items()}
         candidates = {"the last weights": Candidate(last, self._scores)}
-        kept = functools.partial(
-            self._checkpoints.candidates, self.state, self.config.train.must_improve
-        )
+        kept = functools.partial(self._checkpoints.candidates, self.state, train.must_improve)
         candidates |= self.ranks.from_first(kept)
         best, name = choose_best(self._learner, candidates, self.valid, self.measure)
+        if train.rank and train.adapter_share < 1:
+            candidates = {
+                name: Candidate(Adapters.scaled(candidates[name].weights, train.adapter_share))
+            }
+            best, name = choose_best(self._learner, candidates, self.valid, self.measure)
         self._learner.load_state_dict(last)
-        weights = candidates[name].weights
+        return best, name, candidates[name].weights
+
+    def _finish(self) -> float:
+        """Write the model folder, and give its measure. Every rank helps to validate."""
+        best, name, weights = self._best_weights()
         spec, before = self.spec, self.state.wer_before
         is_no_gain = self.config.train.must_improve and before is not None and best >= before
         if not self.ranks.is_first:

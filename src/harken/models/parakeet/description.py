@@ -69,15 +69,15 @@ class ParakeetDescription(Description):
     may_skip_all: ClassVar[bool] = True
     takes_adapters: ClassVar[bool] = True
     finetuning: ClassVar[Mapping[str, Any]] = {
-        "augment.speeds": [1],
-        "augment.gain_db": 0,
-        "augment.frequency_masks": 0,
-        "augment.time_masks_per_second": 0,
+        "augment.frequency_mask_bins": 20,
+        "augment.time_masks_per_second": 1,
+        "data.batch_seconds": 40,
         "data.max_seconds": 30.5,
         "train.rank": 32,
-        "train.freeze": 0.5,
-        "train.epochs": 3,
-        "train.learning_rate": 1e-3,
+        "train.adapter_share": 0.7,
+        "train.freeze": 0,
+        "train.epochs": 2,
+        "train.learning_rate": 7e-4,
         "train.keep_best": 1,
         "decode.language": None,
         "decode.piece_seconds": 30,
