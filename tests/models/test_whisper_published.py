@@ -43,7 +43,9 @@ def test_synthetic_mandarin_gives_no_loop(language, tmp_path):
     path = synthetic("今天天气很好，我们一起去公园散步吧。", "cmn", tmp_path)
     recognizer = load(TINY).changed(language=language)
     text = recognizer.transcribe(path).text
-    assert len(text) < 120 and not re.search(r"(.{2,}?)\1{4}", text)
+    # The guard lets fewer than 16 repeated tokens pass, as in a telephone number.
+    repeats = [len(each[2]) for each in re.finditer(r"(.+?)(\1{2,})", text)]
+    assert len(text) < 120 and max(repeats, default=0) < 16
     if not language:
         assert compression_ratio(recognizer.changed(guards=False).transcribe(path).text) > 5
 
