@@ -29,6 +29,7 @@ def test_the_page_shows_what_was_planted_and_text_stays_text(harken_cli, tmp_pat
         (records[1]["id"], "clipped"),
         ("u2", "silent"),
         ("u9", "duplicate audio"),
+        (records[1]["id"], "markup in the transcript"),
     ]
     assert {each["character"] for each in facts["rare_characters"]} == set("<b>ж")
     page = (tmp_path / "page.html").read_text()

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -136,11 +136,13 @@ class Scheduler:
         try:
             (found,) = runner.decode_batch([each.job for each in batch], turn)
         except Exception as error:
-            if len(batch) == 1:
-                batch[0].result.set_exception(error)
-            with turn.taken():  # so that one client's fault stays its own
-                for each in batch * (len(batch) > 1):
-                    self._decode([each], Turn())
+            is_shared = len(batch) > 1 and not isinstance(error, CancelledError)
+            with turn.taken():
+                for each in batch:
+                    if is_shared:  # so that one client's fault stays its own
+                        self._decode([each], Turn())
+                    else:
+                        each.result.set_exception(error)
         else:
             for each, transcript in zip(batch, found, strict=True):
                 each.result.set_result(transcript)
