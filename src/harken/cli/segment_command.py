@@ -78,5 +78,5 @@ def _describe(summary: dict[str, Any]) -> str:
         "Dropped as {}: {minutes:.1f} minutes and {words:,} written words (passages: {count:,})"
     )
     return "\n".join(
-        [*lines, *(dropped.format(*[key], **own) for key, own in summary["dropped"].items())]
+        [*lines, *(dropped.format(key, **own) for key, own in summary["dropped"].items())]
     )

@@ -25,6 +25,10 @@ def opened(path: Path, group: int | None = None) -> Iterator[Any]:
         raise UtteranceError(reason, f"{where}: {cause} Download it again.") from None
 
 
+def read_column(file: Any, group: int, column: str) -> Any:
+    return file.read_row_group(group, [column], use_threads=False).flatten().column(0)
+
+
 def fetch(source: InParquet) -> bytes:
     status = source.path.stat()
     return bytes(_recordings(*source[:3], status.st_mtime_ns)[source.row].as_py())
@@ -33,4 +37,4 @@ def fetch(source: InParquet) -> bytes:
 @functools.lru_cache(1)
 def _recordings(path: Path, column: str, group: int, _stamp: int) -> Any:
     with opened(path, group) as file:
-        return file.read_row_group(group, [column], use_threads=False).flatten().column(0)
+        return read_column(file, group, column)

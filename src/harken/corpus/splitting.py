@@ -40,7 +40,8 @@ def assign(
     sizes, guessed = Counter[str](), set[str]()
     for each in (each for each in items if isinstance(each, Utterance)):
         sizes[_group_of(each)] += 1
-        guessed |= {_group_of(each)} if each.is_model_labelled else set()
+        if each.is_model_labelled:
+            guessed.add(_group_of(each))
     if len(sizes) < len(shares):
         raise DataError(
             f"{where} has {len(sizes)} speakers or recordings, too few for {len(shares)} sets. "

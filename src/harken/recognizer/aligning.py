@@ -83,12 +83,13 @@ def align_scores(
         likeliest.append(log_probs.argmax(1))
     scores, times = np.concatenate(kept), np.concatenate(starts)
     heard, heard_frames = greedy_path(scores[:, :-1])
-    words, labels, owners = _labels(spelt, used[heard].tolist(), tokenizer)
+    heard_ids = used[heard].tolist()
+    words, labels, owners = _labels(spelt, heard_ids, tokenizer)
     columns = np.where(np.array(labels, int) == _ANY, len(used), np.searchsorted(used, labels))
     if not labels:
         raise UtteranceError("empty transcript", "its transcript has no words. Add them.")
     points = (
-        _anchor_points(labels, used[heard].tolist(), heard_frames, tokenizer)
+        _anchor_points(labels, heard_ids, heard_frames, tokenizer)
         if duration > _LONG_SECONDS
         else []
     )

@@ -116,15 +116,15 @@ class Scheduler:
             priorities.discard(Priority.LONG)
         if not priorities:
             return []
-        alike = [each for each in self._waiting if each.priority == min(priorities)]
+        priority = min(priorities)
+        alike = [each for each in self._waiting if each.priority == priority]
         alike = [each for each in alike if each.client.decoder is alike[0].client.decoder]
         seconds = [each.seconds for each in alike]
         places = next(batches(range(len(alike)), seconds, self.batch_seconds, self._backend.pads))
-        self._waiting = [each for each in self._waiting if each not in alike[: len(places)]]
-        self._waits_since[alike[0].priority] = time.monotonic()
-        taken = [
-            each for each in alike[: len(places)] if each.result.set_running_or_notify_cancel()
-        ]
+        batch = alike[: len(places)]
+        self._waiting = [each for each in self._waiting if each not in batch]
+        self._waits_since[priority] = time.monotonic()
+        taken = [each for each in batch if each.result.set_running_or_notify_cancel()]
         return taken or self._take_batch()
 
     def _decode(self, batch: list[_Ticket], turn: Turn) -> None:

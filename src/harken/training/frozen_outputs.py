@@ -1,7 +1,6 @@
 """What a network's frozen layers give for each utterance, kept on disk for the later epochs."""
 
 import contextlib
-from collections.abc import Callable
 from pathlib import Path
 
 import safetensors.torch
@@ -10,8 +9,7 @@ import xxhash
 from torch import Tensor
 
 from harken.collate import collate_frames
-
-Encode = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+from harken.models.network import Encode
 
 
 class FrozenOutputs:

@@ -128,16 +128,14 @@ def _columns(schema: Any, request: Request, path: Path) -> dict[str, str]:
     # Beside a clip's own bytes, times say where it was cut from.
     times = () if "bytes" in found else ("start", "end", "duration", "channel")
     for role in ("id", "speaker", "translation", *times):
-        found = dict.fromkeys([role] * bool(own := with_name(role)), own and own[0]) | found
+        if own := with_name(role):
+            found.setdefault(role, own[0])
     return found
 
 
 def _of_group(path: Path, group: int, columns: dict[str, str], ids: list[str]) -> Items:
     with parquet_files.opened(path, group) as file:
-
-        def read(column: str) -> Any:
-            return file.read_row_group(group, [column], use_threads=False).flatten().column(0)
-
+        read = functools.partial(parquet_files.read_column, file, group)
         values = {role: read(name).to_pylist() for role, name in columns.items() if role != "bytes"}
         is_inside = [False] * len(ids)
         if "bytes" in columns:
