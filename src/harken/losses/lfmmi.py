@@ -1,7 +1,7 @@
 """Lattice-free maximum mutual information (Povey and others, 2016), with Kaldi's arithmetic."""
 
 import logging
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -89,29 +89,49 @@ def lfmmi_terms(
     _check(outputs, lengths, numerators, shared, xent_outputs)
     lengths = lengths.to(outputs.device, torch.int64)
     times = torch.arange(outputs.shape[1], device=outputs.device)
-    is_padding = (times >= lengths[:, None])[..., None]
-    scores = outputs.to(torch.promote_types(outputs.dtype, torch.float32)).masked_fill(
-        is_padding, 0
-    )
-    plain, backend = scores.detach().contiguous(), lfmmi_torch
-    if plain.is_cpu and plain.dtype == torch.float32:
-        from harken.losses import lfmmi_cpu as backend  # type: ignore[no-redef]  # loads Numba
-    with torch.autocast(outputs.device.type, enabled=False):
-        wanted, occupancy = backend.numerator(plain, lengths, numerators)
-        emissions = plain.clamp(-LIMIT, LIMIT).exp_()
-        every, rivals = backend.denominator(emissions, lengths, shared, leaky_hmm_coefficient)
-        has_path = (wanted != -torch.inf) | plain.amax((1, 2)).isnan()  # NaN must show in the loss
-        scores = scores.masked_fill(plain.isneginf(), 0)  # a pdf that the caller has ruled out
-        # A product whose gradient is the loss's, and whose value is then put right.
-        loss = (rivals.sub_(occupancy) * scores).sum((1, 2))
-        objective = torch.where(has_path, wanted - every, 0).to(loss.dtype)
-        loss = loss - loss.detach() - objective
-        if l2_regularize:
-            loss = loss + l2_regularize / 2 * scores.square().sum((1, 2))
-        if xent_outputs is not None and xent_regularize:
-            log_probs = xent_outputs.to(scores.dtype).masked_fill(is_padding, 0).log_softmax(-1)
-            loss = loss - xent_regularize * (occupancy * log_probs).sum((1, 2))
+    padding = (times >= lengths[:, None]).nonzero(as_tuple=True)
+
+    def copied(values: Tensor) -> Tensor:
+        dtype = torch.promote_types(outputs.dtype, torch.float32)
+        values = values.to(dtype, memory_format=torch.contiguous_format, copy=True)
+        return values.index_put_(padding, values.new_zeros(()))
+
+    # The gradients are known, so autograd need not go back through these passes.
+    with torch.no_grad(), torch.autocast(outputs.device.type, enabled=False):
+        scores, backend = copied(outputs), lfmmi_torch
+        if scores.is_cpu and scores.dtype == torch.float32:
+            from harken.losses import lfmmi_cpu as backend  # type: ignore[no-redef]  # loads Numba
+        wanted, occupancy = backend.numerator(scores, lengths, numerators)
+        emissions = scores.clamp(-LIMIT, LIMIT).exp_()
+        every, gradient = backend.denominator(emissions, lengths, shared, leaky_hmm_coefficient)
+        has_path = (wanted != -torch.inf) | scores.amax((1, 2)).isnan()  # NaN must show in the loss
+        objective = torch.where(has_path, wanted - every, 0).to(scores.dtype)
+        # Minus infinity marks a pdf that the caller has ruled out.
+        scores.nan_to_num_(torch.nan, torch.inf, 0)
+        gradient.sub_(occupancy).add_(scores, alpha=l2_regularize)
+        penalty = l2_regularize / 2 * torch.linalg.vector_norm(scores, dim=(1, 2)).square()
+    loss = _WithGradient.apply(outputs, penalty - objective, gradient)
+    if xent_outputs is not None and xent_regularize:
+        with torch.no_grad(), torch.autocast(outputs.device.type, enabled=False):
+            log_probs = copied(xent_outputs).log_softmax(-1)
+            entropy = -torch.linalg.vecdot(occupancy.flatten(1), log_probs.flatten(1))
+            gradient = log_probs.exp_().mul_(occupancy.sum(-1, keepdim=True)).sub_(occupancy)
+        loss = loss + xent_regularize * _WithGradient.apply(xent_outputs, entropy, gradient)
     return LfmmiTerms(torch.where(has_path, loss, 0), objective, every.to(loss.dtype), has_path)
+
+
+class _WithGradient(torch.autograd.Function):
+    """(batch,) losses, with the gradient that they have for the (batch, time, pdfs) outputs."""
+
+    @staticmethod
+    def forward(context: Any, outputs: Tensor, losses: Tensor, gradient: Tensor) -> Tensor:
+        context.save_for_backward(gradient.to(outputs.dtype))
+        return losses.clone()
+
+    @staticmethod
+    def backward(context: Any, weights: Tensor) -> tuple[Tensor, None, None]:
+        (gradient,) = context.saved_tensors
+        return gradient * weights.to(gradient.dtype)[:, None, None], None, None
 
 
 def _check(

@@ -1,6 +1,7 @@
 """The passes of `lfmmi_torch` as kernels for a CPU. `lfmmi` has checked every shape and index."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -67,91 +68,153 @@ def _numerator(scores: ndarray, graph: tuple[ndarray, ...], occupancy: ndarray) 
     return peak + math.log(total)
 
 
+class _Bundles(NamedTuple):
+    """The arcs that share a target and a pdf are a bundle, which takes its emission only once.
+
+    Attributes:
+        targets, pdfs: of each bundle.
+        entering: for each bundle the range of its arcs, then each arc's source and probability.
+        leaving: for each state the range of its arcs, then each arc's bundle and probability.
+    """
+
+    targets: ndarray
+    pdfs: ndarray
+    entering: tuple[ndarray, ndarray, ndarray]
+    leaving: tuple[ndarray, ndarray, ndarray]
+
+
+def _bundle(graph: ChainGraph, width: int) -> _Bundles:
+    """States, bundles and pdfs are given as the places of their vectors."""
+    sources, targets, pdfs = graph.forward_transitions.numpy().astype(np.int64).T
+    probs = graph.forward_transition_probs.float().numpy()
+    keys, bundles = np.unique(targets * width + pdfs, return_inverse=True)
+
+    def sorted_by(rows: ndarray, count: int, columns: ndarray) -> tuple[ndarray, ndarray, ndarray]:
+        order = np.argsort(rows, kind="stable")
+        firsts = np.searchsorted(rows[order], np.arange(count + 1))
+        return firsts.astype(np.uint32), (columns[order] * LANES).astype(np.int32), probs[order]
+
+    return _Bundles(
+        keys // width * LANES,
+        keys % width * LANES,
+        sorted_by(bundles, len(keys), sources),
+        sorted_by(sources, graph.num_states, bundles),
+    )
+
+
 def denominator(
     emissions: Tensor, lengths: Tensor, graph: ChainGraph, leak: float
 ) -> tuple[Tensor, Tensor]:
     """The utterances share the graph, so each takes a lane of the vectors."""
     occupancy, totals = torch.zeros_like(emissions), np.empty(len(emissions))
-    entering, leaving = _arrays(graph, "backward"), _arrays(graph, "forward")
-    for items in lengths.argsort().split(LANES):
-        own, count = np.zeros(LANES, np.int64), len(items)
-        own[:count] = lengths[items].numpy()
-        frames = emissions.new_ones(own.max(), emissions.shape[2], LANES)
-        frames[..., :count] = emissions[items, : len(frames)].permute(1, 2, 0)
-        found = torch.zeros_like(frames)
-        logs = _denominator(frames.numpy(), own, entering, leaving, float(leak), found.numpy())
-        totals[items.numpy()] = logs[:count]
-        occupancy[items, : len(frames)] = found[..., :count].permute(2, 0, 1)
+    bundles, (*_, first, finals, leaks) = _bundle(graph, emissions.shape[2]), _arrays(graph, "forward")
+    states = first, finals, (leak * leaks).astype(np.float32)
+    for items in map(Tensor.numpy, lengths.argsort().split(LANES)):
+        own = lengths.numpy()[items]
+        # Only the lanes in use are kept: each vector overwrites the rest of the one before.
+        flows = np.empty(own.max() * len(bundles.pdfs) * len(items) + LANES, np.float32)
+        scales = np.empty((own.max() + 1, LANES), np.float32)
+        batch = emissions.numpy(), items, own
+        endings = _forwards(batch, bundles, states, flows, scales)
+        _backwards(batch, bundles, states, flows, scales, endings, occupancy.numpy())
+        logs = np.log(scales[:, : len(items)], dtype=np.float64).cumsum(0)
+        totals[items] = logs[own, np.arange(len(items))] + np.log(endings)
     return torch.from_numpy(totals), occupancy
 
 
 @inline
-def _forwards(
-    frames: ndarray, graph: tuple[ndarray, ...], leak: float, alphas: ndarray, scales: ndarray
-) -> None:
-    arcs, probs, ranges, first, _, leaks = graph
-    size, width = len(first) * LANES, frames.shape[1] * LANES
-    for time in range(len(frames) + 1):
-        now, total = time * size, splat(0)
-        for state in range(len(first)):
-            arrived = splat(0 if time else first[state])
-            for arc in range(_at(ranges[state, 0]), _at(ranges[state, 1] if time else 0)):
-                emission = load(frames, (time - 1) * width + arcs[arc, 2] * LANES)
-                before = load(alphas, now - size + arcs[arc, 0] * LANES)
-                arrived = arrived + before * (splat(probs[arc]) * emission)
-            store(alphas, now + state * LANES, arrived)
-            total = total + arrived
-        total = maximum(total, splat(1e-30))
-        store(scales, time * LANES, total)
-        factor = splat(1) / total
-        for state in range(len(first)):
-            at = now + state * LANES
-            store(alphas, at, load(alphas, at) * factor + splat(leak * leaks[state]))
+def _multiply(matrix: tuple[ndarray, ndarray, ndarray], vectors: ndarray, out: ndarray) -> None:
+    """A row has two sums at once, since each addition must wait for the one before."""
+    firsts, places, probs = matrix
+    for row in range(len(firsts) - 1):
+        arc, end, even, odd = _at(firsts[_at(row)]), _at(firsts[_at(row + 1)]), splat(0), splat(0)
+        while arc + _at(1) < end:
+            even = even + load(vectors, places[arc]) * splat(probs[arc])
+            odd = odd + load(vectors, places[arc + _at(1)]) * splat(probs[arc + _at(1)])
+            arc += _at(2)
+        if arc < end:
+            even = even + load(vectors, places[arc]) * splat(probs[arc])
+        store(out, row * LANES, even + odd)
+
+
+@inline
+def _into_lanes(batch: tuple[ndarray, ndarray, ndarray], time: int, frame: ndarray) -> None:
+    emissions, items, _ = batch
+    for lane, item in enumerate(items):
+        for pdf in range(emissions.shape[2]):
+            frame[_at(pdf * LANES + lane)] = emissions[_at(item), _at(time), _at(pdf)]
 
 
 @kernel
-def _denominator(
-    frames: ndarray,
-    lengths: ndarray,
-    entering: tuple[ndarray, ...],
-    leaving: tuple[ndarray, ...],
-    leak: float,
-    occupancy: ndarray,
+def _forwards(
+    batch: tuple[ndarray, ndarray, ndarray],
+    bundles: _Bundles,
+    states: tuple[ndarray, ndarray, ndarray],
+    flows: ndarray,
+    scales: ndarray,
 ) -> ndarray:
-    """`frames` and `occupancy` are (time, pdfs, lanes)."""
-    arcs, probs, ranges, _, finals, leaks = leaving
-    size, width = len(finals) * LANES, frames.shape[1] * LANES
-    alphas, scales = (
-        aligned_zeros((len(frames) + 1) * size),
-        np.empty((len(frames) + 1, LANES), np.float32),
-    )
-    _forwards(frames, entering, leak, alphas, scales)
-    totals, endings = np.empty(LANES), np.empty(LANES, np.float32)
-    for lane, length in enumerate(lengths):
-        last = alphas[length * size + lane : (length + 1) * size : LANES]
-        endings[lane] = max((last * finals).astype(np.float64).sum(), 1e-30)
-        totals[lane] = np.log(scales[: length + 1, lane].astype(np.float64)).sum() + np.log(
-            endings[lane]
-        )
+    """Fill in what flows through each bundle at each frame, and give the utterances' last sums."""
+    (emissions, items, lengths), (first, finals, leaks) = batch, states
+    targets, pdfs, entering, _ = bundles
+    alphas, arrived = aligned_zeros(len(first) * LANES), aligned_zeros(len(first) * LANES)
+    frame, endings = aligned_zeros(emissions.shape[2] * LANES), np.empty(len(items))
+    sums = aligned_zeros(len(pdfs) * LANES)
+    frame[:], total, at = 1, splat(first.sum()), 0
+    for state in range(len(first)):
+        store(arrived, state * LANES, splat(first[state]))
+    for time in range(len(scales)):
+        total = maximum(total, splat(1e-30))
+        store(scales, time * LANES, total)
+        factor, total = splat(1) / total, splat(0)
+        for state in range(len(first)):
+            store(alphas, state * LANES, load(arrived, state * LANES) * factor + splat(leaks[state]))
+            store(arrived, state * LANES, splat(0))
+        for lane in np.flatnonzero(lengths == time):
+            endings[lane] = max((alphas[lane::LANES] * finals).astype(np.float64).sum(), 1e-30)
+        if time == len(scales) - 1:
+            break
+        _into_lanes(batch, time, frame)
+        _multiply(entering, alphas, sums)
+        for bundle in range(len(pdfs)):
+            flow = load(sums, bundle * LANES) * load(frame, pdfs[bundle])
+            store(flows, at, flow)
+            store(arrived, targets[bundle], load(arrived, targets[bundle]) + flow)
+            total, at = total + flow, at + len(items)
+    return endings
 
-    betas, earlier = aligned_zeros(size), aligned_zeros(size)
-    for time in range(len(frames) - 1, -1, -1):
+
+@kernel
+def _backwards(
+    batch: tuple[ndarray, ndarray, ndarray],
+    bundles: _Bundles,
+    states: tuple[ndarray, ndarray, ndarray],
+    flows: ndarray,
+    scales: ndarray,
+    endings: ndarray,
+    occupancy: ndarray,
+) -> None:
+    (emissions, items, lengths), (_, finals, leaks) = batch, states
+    targets, pdfs, _, leaving = bundles
+    betas, onwards = aligned_zeros(len(finals) * LANES), aligned_zeros(len(pdfs) * LANES)
+    frame, found = (
+        aligned_zeros(emissions.shape[2] * LANES),
+        aligned_zeros(emissions.shape[2] * LANES),
+    )
+    for time in range(len(scales) - 2, -1, -1):
         # A lane's betas are 0 until its utterance's last frame.
-        ending, leaked = load(((lengths == time + 1) / endings).astype(np.float32), 0), splat(0)
+        for lane in np.flatnonzero(lengths == time + 1):
+            betas[lane::LANES] = finals / endings[lane]
+        leaked, factor = splat(0), splat(1) / load(scales, (time + 1) * LANES)
         for state in range(len(finals)):
-            beta = load(betas, state * LANES) + ending * splat(finals[state])
-            store(betas, state * LANES, beta)
-            leaked = leaked + beta * splat(leak * leaks[state])
-        factor = splat(1) / load(scales, (time + 1) * LANES)
-        for at in range(0, size, LANES):
-            store(betas, at, (load(betas, at) + leaked) * factor)
-        for state in range(len(finals)):
-            alpha, beta = load(alphas, time * size + state * LANES), splat(0)
-            for arc in range(_at(ranges[state, 0]), _at(ranges[state, 1])):
-                at = time * width + arcs[arc, 2] * LANES
-                onwards = splat(probs[arc]) * load(frames, at) * load(betas, arcs[arc, 1] * LANES)
-                store(occupancy, at, load(occupancy, at) + alpha * onwards)
-                beta = beta + onwards
-            store(earlier, state * LANES, beta)
-        betas, earlier = earlier, betas
-    return totals
+            leaked = leaked + load(betas, state * LANES) * splat(leaks[state])
+        _into_lanes(batch, time, frame)
+        found[:] = 0
+        for bundle in range(len(pdfs)):
+            beta, pdf = (load(betas, targets[bundle]) + leaked) * factor, pdfs[bundle]
+            flow = load(flows, (time * len(pdfs) + bundle) * len(items))
+            store(found, pdf, load(found, pdf) + flow * beta)
+            store(onwards, bundle * LANES, load(frame, pdf) * beta)
+        _multiply(leaving, onwards, betas)
+        for lane, item in enumerate(items):
+            for pdf in range(emissions.shape[2]):
+                occupancy[_at(item), _at(time), _at(pdf)] = found[_at(pdf * LANES + lane)]

@@ -37,18 +37,25 @@ class SemiOrthogonal(nn.Linear):
 
 
 class TdnnfBlock(nn.Module):
-    """It sees `reach` frames to each side: the earlier before its bottleneck, the later after."""
+    """It sees one frame to each side: the earlier before its bottleneck, the later after."""
 
-    def __init__(self, config: TdnnfConfig, reach: int) -> None:
+    def __init__(self, config: TdnnfConfig) -> None:
         super().__init__()
-        self.reach = reach
-        self.narrow = SemiOrthogonal((1 + reach) * config.width, config.bottleneck)
-        self.widen = nn.Linear((1 + reach) * config.bottleneck, config.width)
+        self.narrow = SemiOrthogonal(2 * config.width, config.bottleneck)
+        self.widen = nn.Linear(2 * config.bottleneck, config.width)
         self.norm, self.dropout = nn.LayerNorm(config.width), Dropout(config.dropout)
 
+    def _narrowed(self, frames: Tensor, real: Tensor) -> Tensor:
+        if not self.training:
+            return self.narrow(_spliced(frames, real, 1, 0))
+        # Shifting the narrow products is cheaper than splicing the wide frames, above all backwards.
+        halves = torch.cat(self.narrow.weight.chunk(2, 1))
+        earlier, own = (functional.linear(frames, halves) * real).chunk(2, -1)
+        return own + functional.pad(earlier, (0, 0, 1, -1))
+
     def forward(self, frames: Tensor, real: Tensor) -> Tensor:
-        narrow = self.narrow(_spliced(frames, real, self.reach, 0))
-        update = self.norm(self.widen(_spliced(narrow, real, 0, self.reach)).relu_())
+        narrow = self._narrowed(frames, real)
+        update = self.norm(self.widen(_spliced(narrow, real, 0, 1)).relu_())
         return self.dropout(update).add(frames, alpha=_BYPASS)
 
 
@@ -61,8 +68,8 @@ class Tdnnf(nn.Module):
         self.normalisation = Normalisation(bins, config.feature_floor)
         self.first = nn.Linear((2 * config.first_context + 1) * bins, config.width)
         self.norm = nn.LayerNorm(config.width)
-        self.early = nn.ModuleList(TdnnfBlock(config, 1) for _ in range(config.early_blocks))
-        self.blocks = nn.ModuleList(TdnnfBlock(config, 1) for _ in range(config.blocks))
+        self.early = nn.ModuleList(TdnnfBlock(config) for _ in range(config.early_blocks))
+        self.blocks = nn.ModuleList(TdnnfBlock(config) for _ in range(config.blocks))
 
     def forward(self, features: Tensor, lengths: Tensor, *_: int | None) -> tuple[Tensor, Tensor]:
         """(batch, time, bins) to (batch, time / 3, width) and its lengths."""
@@ -70,6 +77,20 @@ class Tdnnf(nn.Module):
         frames = self.normalisation(features).masked_fill(~real, 0)
         if config.subtract_mean:
             frames = frames - frames.sum(1, keepdim=True) / lengths[:, None, None]
+        if not self.training or len(frames) == 1:
+            return self._layers(frames, real), config.output_frames(lengths)
+        # Changes of speed leave much padding, so the utterances go end to end, with zeros between.
+        spare = -frames.shape[1] % config.factor + config.factor * config.first_context
+        frames, real = (functional.pad(each, (0, 0, 0, spare)) for each in (frames, real))
+        lengths = config.output_frames(lengths)
+        kept = masks.real_frames(lengths + config.first_context, frames.shape[1] // config.factor)
+        rows = kept.repeat_interleave(config.factor, 1)
+        joined = self._layers(frames[rows][None], real[rows][None])[0]
+        places = (kept.flatten().cumsum(0) - 1).view_as(kept)[:, : int(lengths.max())]
+        return joined.index_select(0, places.flatten()).unflatten(0, places.shape), lengths
+
+    def _layers(self, frames: Tensor, real: Tensor) -> Tensor:
+        config = self.config
         frames = _spliced(frames, real, config.first_context, config.first_context)
         # Without early blocks, the frames between those that are kept are never needed.
         step = 1 if self.early else config.factor
@@ -79,4 +100,4 @@ class Tdnnf(nn.Module):
         frames, real = frames[:, :: config.factor // step], real[:, :: config.factor]
         for block in self.blocks:
             frames = block(frames, real)
-        return frames, config.output_frames(lengths)
+        return frames
