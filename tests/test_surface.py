@@ -15,7 +15,7 @@ PINNED = Path(__file__).with_name("surface.txt")
 # Our own packages call these of each other. They are no promise.
 INTERNAL = {
     "Description": "adapts can_continue check_aligns encoder_settings find_files for_validation "
-    "graph is_aligned language_codes make_files search stepping text_of window_context",
+    "graphs is_aligned language_codes make_files search stepping text_of window_context",
     "Network": "adapt choose context encoded load step",
     "CtcNetwork": "encoded",
     "Recipe": "__init__ fill requested",

@@ -1,4 +1,4 @@
-"""How many cores this process may use."""
+"""How many cores, and how much memory, this process may use."""
 
 import contextlib
 import math
@@ -7,6 +7,7 @@ from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
 _QUOTA_FILES = ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]  # versions 2 and 1
+_MEMORY_FILES = "memory.max", "memory/memory.limit_in_bytes"
 
 
 def usable_cores() -> int:
@@ -18,3 +19,19 @@ def usable_cores() -> int:
             quota, period = map(int, " ".join((_CGROUP / n).read_text() for n in names).split())
             cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
     return cores
+
+
+def usable_memory() -> float:
+    """In bytes; infinite where the system does not tell."""
+    limits = [math.inf]
+    with contextlib.suppress(AttributeError, ValueError):  # on Windows
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with contextlib.suppress(ImportError):  # likewise
+        import resource
+
+        if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+            limits.append(limit)
+    for name in _MEMORY_FILES:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int((_CGROUP / name).read_text()))
+    return min(limits)

@@ -17,10 +17,10 @@ def write_untrained(folder, family, *settings):
     config = Recipe.load(
         f"{family}-small", [*SETTINGS[family], *rate, "decode.vad=false", *settings]
     ).config
-    sources = Sources([TEXT].__iter__, [].__iter__, None, None, None)
+    sources = Sources([TEXT].__iter__, [].__iter__, None, None, None, folder / "files")
     tokenizer = config.model.make_tokenizer(sources) or make_tokenizer([TEXT], "words")
     (folder / "files").mkdir(parents=True)
-    config.model.make_files(sources, tokenizer, folder / "files")
+    config.model.make_files(sources, tokenizer)
     files = config.model.find_files(folder / "files")
     spec = ModelSpec(family, config.model, config.features, tokenizer, config.decode, files)
     torch.manual_seed(0)

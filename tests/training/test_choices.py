@@ -1,4 +1,5 @@
 import random
+from pathlib import Path
 
 import pytest
 
@@ -25,7 +26,7 @@ def choose(recipe, split):
     def texts():
         return (entry.text for entry in split.entries())
 
-    return choices.choose(recipe, split, Sources(texts, texts, None, None, None))
+    return choices.choose(recipe, split, Sources(texts, texts, None, None, None, Path()))
 
 
 def prose(count, words):

@@ -126,9 +126,12 @@ def test_every_search_is_right_and_does_not_depend_on_the_batch(run, corpora, tm
 
 @pytest.mark.parametrize("name", sorted(presets().keys() - {"finetune"}))
 def test_every_preset_builds_its_network(name, tmp_path):
-    config, sources = Recipe.load(name).config, Sources(["a b"].__iter__, [].__iter__, *[None] * 3)
+    config, sources = (
+        Recipe.load(name).config,
+        Sources(["a b"].__iter__, [].__iter__, *[None] * 3, tmp_path),
+    )
     tokenizer = config.model.make_tokenizer(sources) or make_tokenizer(["a b"])
-    config.model.make_files(sources, tokenizer, tmp_path)
+    config.model.make_files(sources, tokenizer)
     files = config.model.find_files(tmp_path)
     spec = ModelSpec(config.family, config.model, config.features, tokenizer, config.decode, files)
     with torch.device("meta"):

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -162,6 +163,18 @@ def test_a_restart_on_one_machine_resumes(tones, tmp_path):
     ]
 
 
+def test_ranks_agree_on_a_new_name_whatever_dead_ones_have_left():
+    store, names = HashStore(), []
+    for order in ((0, 1, 2), (2, 0, 1), (1, 2, 0)):
+        with ThreadPoolExecutor(3) as pool:
+            found = []
+            for rank in order:
+                found.append(pool.submit(ranks._fresh_name, store, rank, 3))
+                time.sleep(0.05)
+            names.append({each.result(20) for each in found})
+    assert [len(each) for each in names] == [1, 1, 1] and len(set.union(*names)) == 3
+
+
 def descendants(pid):
     children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
     return [each for child in map(int, children.split()) for each in (child, *descendants(child))]
@@ -179,37 +192,33 @@ def kill(node):
 def test_a_run_on_two_nodes_survives_the_loss_of_one(tones, tmp_path):
     run, port, log = tmp_path / "run", free_port(), tmp_path / "log"
     settings = "train.epochs=8", "train.checkpoint_every=3", "train.log_every=1"
-    nodes, environment = [], ENVIRONMENT | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+    nodes = []
 
-    def start(is_host):
-        timing = (
-            f"is_host={is_host},last_call_timeout=20,keep_alive_interval=2,keep_alive_max_attempt=3"
-        )
-        flags = "--nnodes=2", "--nproc-per-node=1", "--max-restarts=5", f"--rdzv-conf={timing}"
-        command = [
-            *torchrun(port, *flags),
-            "-m",
-            "harken",
-            *training(tones.train, tones.dev, run, *settings),
-        ]
+    def start(number):
+        meeting = f"--node-rank={number}", "--master-addr=127.0.0.1", f"--master-port={port}"
+        flags = "--nnodes=2", "--nproc-per-node=1", "--max-restarts=5", *meeting
+        command = [sys.executable, "-m", "torch.distributed.run", *flags, "-m", "harken"]
+        command += training(tones.train, tones.dev, run, *settings)
         with log.open("a") as stream:
             nodes.append(
-                subprocess.Popen(map(str, command), env=environment, stdout=stream, stderr=stream)
+                subprocess.Popen(map(str, command), env=ENVIRONMENT, stdout=stream, stderr=stream)
             )
 
     try:
-        start(is_host=1), start(is_host=0)
+        start(0), start(1)
         deadline = time.monotonic() + 120
         while not (run / "checkpoints/latest.safetensors").exists():
             assert time.monotonic() < deadline, log.read_text()
             time.sleep(0.02)
         kill(nodes[1])
-        start(is_host=0)
+        start(1)
         assert [nodes[0].wait(200), nodes[2].wait(60)] == [0, 0], log.read_text()
     finally:
         for node in (each for each in nodes if each.poll() is None):
             kill(node)
     assert "Resuming after step" in log.read_text()
+    assert log.read_text().count("has lost another") == 1
+    assert "harken/training" not in log.read_text()  # no traceback of ours
     assert log.read_text().count("120 read = 120 used + 0 skipped; ") >= 8
     steps = [json.loads(line)["step"] for line in (run / "metrics.jsonl").read_text().splitlines()]
     assert steps == list(range(1, len(steps) + 1)) and (run / "model/model.safetensors").exists()
@@ -241,7 +250,9 @@ def test_only_a_second_ctrl_c_interrupts_at_once():
 
 def test_the_gradients_group_waits_as_long_as_the_manual_says(monkeypatch):
     given = {}
-    monkeypatch.setattr(ranks.distributed, "rendezvous", lambda _: iter([(HashStore(), 0, 2)]))
+    monkeypatch.setattr(
+        ranks.distributed, "rendezvous", lambda _, timeout: iter([(HashStore(), 0, 1)])
+    )
     monkeypatch.setattr(ranks.distributed, "init_process_group", lambda _, **own: given.update(own))
-    ranks._join("nccl", 2)
+    ranks._join("nccl")
     assert given["timeout"].total_seconds() == 30 * 60

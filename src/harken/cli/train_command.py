@@ -17,8 +17,8 @@ def train(
         str,
         Argument(
             metavar="PRESET|FILE.yaml",
-            help="finetune; -small or -base after u2, ds2, transducer, lfmmi, u2_st, u2_kaldi or "
-            "lm; or a YAML file of ours, WeNet's or PaddleSpeech's.",
+            help="finetune; -small, -medium or -base after u2, ds2, transducer or lfmmi; -small or "
+            "-base after u2_st, u2_kaldi or lm; or a YAML file of ours, WeNet's or PaddleSpeech's.",
         ),
     ],
     train: Annotated[list[str], Option(help="A corpus to train on. Repeat it for several.")],

@@ -63,29 +63,18 @@ def _only(found: Sequence[Path], what: str, flag: str) -> Path:
 
 
 def find_graph(folder: Path, given: Path | None) -> Path:
-    if (
-        given
-        and given.is_file()
-        and given.name not in ("HCLr.fst", "Gr.fst")
-        and not is_command(given.name)
-    ):
+    """`HCLG.fst`, or else the `HCLr.fst` of a graph that is composed as the search goes."""
+    if given and given.is_file() and given.name != "Gr.fst" and not is_command(given.name):
         return given
     place = given.parent if given and given.is_file() else given or folder
-    if own := first_file(place, "HCLG.fst", "graph/HCLG.fst"):
+    if own := first_file(place, "HCLG.fst", "graph/HCLG.fst", "HCLr.fst", "graph/HCLr.fst"):
         return own
-    if first_file(place, "HCLr.fst", "graph/HCLr.fst") or any(place.glob("graph*/HCLr.fst")):
-        if not (others := sorted(place.glob("graph*/HCLG.fst"))):
-            raise DataError(
-                f"{place} has a look-ahead graph (HCLr.fst and Gr.fst), which Harken cannot "
-                "search. Make HCLG.fst with Kaldi's `utils/mkgraph.sh --self-loop-scale 1.0 LANG "
-                "EXP GRAPH`, or take a model that has one, as Vosk's large ones do."
-            )
-        return _only(others, "graphs", "--graph")
     # A chain recipe may keep the graph with the tree, in a folder beside the network's.
     beside = (
         each for each in sorted(folder.resolve().parent.glob("*/graph*/HCLG.fst")) if not given
     )
-    found = sorted(place.glob("graph*/HCLG.fst")) or _of_the_same_tree(folder, beside)
+    found = sorted(place.glob("graph*/HCLG.fst")) or sorted(place.glob("graph*/HCLr.fst"))
+    found = found or _of_the_same_tree(folder, beside)
     if not found:
         raise DataError(
             f"{place} lacks graph/HCLG.fst. Name its folder with `harken import --graph`."

@@ -15,12 +15,10 @@ import numpy as np
 
 from harken import files
 from harken.errors import DataError
-from harken.graphs.operations import compose, from_rows
-from harken.graphs.words import Pause, Spellings, columns_and_roles, unit_label, word_graph
+from harken.graphs.tree import Pronunciations, Transducer, Tree, columns_and_roles, unit_label
 from harken.kaldi.fst import Fst
-from harken.kaldi.mapped_fst import map_fst
-from harken.search.graph import PAUSE, DecodingGraph
-from harken.text import NgramModel
+from harken.search.grammar import Lookahead
+from harken.search.graph import PAUSE
 
 SILENCE, _EDGE = 0, -1  # the second stands before an utterance's phones and after them
 _SILENCE_BETWEEN_WORDS, _SILENCE_AT_THE_EDGES = 0.2, 0.8
@@ -28,7 +26,6 @@ _HALF = math.log(2)  # the cost of staying in a phone, and of leaving it
 _UNSEEN_COST = 12
 
 History = tuple[int, ...]
-Pronunciations = Mapping[tuple[int, ...], float]  # with their costs
 _Node = tuple[int, History]  # a place in a transcript, with the phones before it
 
 
@@ -111,7 +108,8 @@ class PhoneModel:
             )
         loops = {target: label + 1 for _, label, _, _, target in rows}
         rows += [(state, label, label, _HALF, state) for state, label in loops.items()]
-        return from_rows([finals.get(state, np.inf) for state in range(len(numbers))], rows)
+        costs = [finals.get(state, np.inf) for state in range(len(numbers))]
+        return Fst.from_arcs(0, costs, *np.reshape(rows, (-1, 5)).T)
 
     def denominator(self) -> Fst:
         """Every sequence of phones that the n-grams allow. Its labels are pdfs plus 1."""
@@ -132,23 +130,43 @@ class PhoneModel:
         start = 0, self._start
         return self._acceptor(start, (weighted(*step) for step in _steps(words, start)))
 
-    def decoding_graph(self, model: NgramModel, spellings: Spellings) -> DecodingGraph:
-        """Silence may stand between any two words, at even odds."""
-        words = word_graph(model, spellings, len(self.phones), Pause(SILENCE, _HALF, _HALF))
-        # State 0 is the start, and each sound has a state of its own.
-        lefts = np.zeros(1 + self.num_pdfs // 2, int)
-        lefts[1 + self.sounds] = np.arange(len(self.phones))
-        rows = [(1 + k, unit_label(2 * k + 1, False), 0, 0, 1 + k) for k in range(len(lefts) - 1)]
-        rows += [
-            (state, unit_label(2 * sound, starts), unit_label(phone, starts), 0, 1 + sound)
-            for state, left in enumerate(lefts)
-            for phone, sound in enumerate(self.sounds[left].tolist())
-            for starts in (False, True)
-        ]
+    def columns_and_roles(self) -> tuple[np.ndarray, np.ndarray]:
         columns, roles = columns_and_roles(self.num_pdfs)
         roles[columns // 2 == self.sounds[SILENCE, SILENCE]] = PAUSE
-        fst = map_fst(compose(from_rows(np.zeros(len(lefts)), rows), words))
-        return DecodingGraph(fst, columns, roles, ["", *model.words])
+        return columns, roles
+
+    def transducer(self, tree: Tree) -> tuple[Fst, Lookahead]:
+        """Silence may stand between any two words, at even odds."""
+        graph, phones, first, later = (
+            Transducer(tree),
+            tree.units,
+            tree.first_nodes,
+            tree.later_nodes,
+        )
+        inside = graph.states(np.arange(len(phones)))
+        pdfs = 2 * self.sounds[phones[tree.parents[later]], phones[later]]
+        graph.arcs(
+            inside[tree.parents[later]], inside[later], unit_label(pdfs), tree.outputs[later]
+        )
+        graph.arcs(inside[later], inside[later], unit_label(pdfs + 1))
+
+        # A word starts from the root of the phone before it, so its first node has several sounds.
+        roots, sounds = graph.states(np.zeros(len(self.phones))), self.sounds[:, phones[first]]
+        different, examples, numbers = np.unique(sounds, True, True)
+        nodes = np.tile(first, len(roots))[examples]
+        starting = graph.states(nodes)
+        entering = unit_label(2 * sounds, True), tree.outputs[first]
+        graph.arcs(roots[:, None], starting[numbers.reshape(sounds.shape)], *entering)
+        graph.arcs(starting, starting, unit_label(2 * different + 1))
+        graph.arcs(starting, inside[nodes])
+
+        ends, outputs = np.append(graph.start, inside[tree.leaves]), np.append(0, tree.last_outputs)
+        pause, silence = inside[0], 2 * self.sounds[SILENCE, SILENCE]
+        graph.arcs(ends, roots[np.append(SILENCE, phones[tree.leaves])], 0, outputs, _HALF)
+        graph.arcs(ends, pause, unit_label(silence), outputs, _HALF)
+        graph.arcs(pause, pause, unit_label(silence + 1))
+        graph.arcs(pause, roots[SILENCE])
+        return graph.finish(roots)
 
     def save(self, path: Path) -> None:
         rows = [

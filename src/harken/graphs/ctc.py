@@ -1,67 +1,94 @@
-"""A decoding graph for a CTC model (the TLG of Miao and others, 2015)."""
+"""The words of a CTC model, as a transducer (the T and L of Miao and others, 2015)."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from harken.graphs.operations import compose, from_rows
-from harken.graphs.words import Pause, Spellings, columns_and_roles, unit_label, word_graph
+from harken.graphs.tree import Spellings, Transducer, Tree, columns_and_roles, unit_label
 from harken.kaldi.fst import Fst
-from harken.kaldi.mapped_fst import map_fst
-from harken.search.graph import PAUSE, DecodingGraph
+from harken.search.grammar import Lookahead
+from harken.search.graph import PAUSE
 from harken.search.interfaces import BLANK_ID
-from harken.text import Tokenizer, read_arpa
+from harken.text import Tokenizer
 from harken.text.lexicon import read_lexicon
 from harken.text.phrases import usable
 from harken.text.tokenizer import SPACE
 
-# The exact rule for repeats takes an arc for each pair of labels.
-MOST_EXACT_LABELS = 500
+# Between words, the exact rule for repeats takes an arc for each pair of tokens.
+MOST_EXACT_TOKENS = 250
 
 
-def ctc_graph(tokenizer: Tokenizer, lm: Path, lexicon: Path | None = None) -> DecodingGraph:
-    """Without a lexicon, the tokenizer spells each word of the ARPA model."""
-    model = read_arpa(lm)
-    spellings = _spellings(model.real_words, tokenizer, lm, lexicon)
-    space = tokenizer.ids.get(SPACE)
-    words = word_graph(model, spellings, len(tokenizer), Pause(space) if space else None)
-    labels = np.setdiff1d(words.arcs["ilabel"], [0])
-    columns, roles = columns_and_roles(len(tokenizer))
-    roles[np.isin(columns, [BLANK_ID, space or BLANK_ID])] = PAUSE
-    return DecodingGraph(
-        map_fst(compose(topology(labels), words)), columns, roles, ["", *model.words]
-    )
+class CtcSpeller:
+    """A `Speller`. Without a lexicon, the tokenizer spells each word."""
+
+    def __init__(self, tokenizer: Tokenizer, lexicon: Path | None = None) -> None:
+        self._tokenizer, self._space = tokenizer, tokenizer.ids.get(SPACE)
+        self._listed = _read(lexicon, tokenizer) if lexicon else None
+        self.identity: object = tokenizer.identity, self._listed, MOST_EXACT_TOKENS
+        self.fault = (
+            f"have no pronunciation in {lexicon} that the model's tokens can give"
+            if lexicon
+            else "hold what the model cannot produce"
+        )
+
+    def can_write(self, word: str) -> bool:
+        return self._tokenizer.can_spell(word) if self._listed is None else word in self._listed
+
+    def spell(self, words: Sequence[str]) -> Spellings:
+        if self._listed is not None:
+            return {word: own for word in words if (own := self._listed.get(word))}
+        spelt = ((word, tuple(self._tokenizer.encode(word))) for word in words)
+        return {
+            word: {own: 0} for word, own in spelt if own and self._tokenizer.unknown_id not in own
+        }
+
+    def columns_and_roles(self) -> tuple[np.ndarray, np.ndarray]:
+        columns, roles = columns_and_roles(len(self._tokenizer))
+        roles[np.isin(columns, [BLANK_ID, self._space or BLANK_ID])] = PAUSE
+        return columns, roles
+
+    def transducer(self, tree: Tree) -> tuple[Fst, Lookahead]:
+        """Each node has a state for its token's frames, and one for the blanks after them."""
+        graph, blank, units = Transducer(tree), unit_label(BLANK_ID), tree.units
+        nodes, first, later = np.arange(len(units)), tree.first_nodes, tree.later_nodes
+        on_token, on_blank = graph.states(nodes), graph.states(nodes)
+        graph.arcs(on_token[1:], on_token[1:], unit_label(units[1:]))
+        for sources in (on_token, on_blank):
+            graph.arcs(sources[1:], on_blank[1:], blank)
+        unlike = later[units[later] != units[tree.parents[later]]]
+        for sources, own in ((on_token, unlike), (on_blank, later)):
+            entering = unit_label(units[own]), tree.outputs[own]
+            graph.arcs(sources[tree.parents[own]], on_token[own], *entering)
+
+        # A word starts from the root of the token before it, which it may not repeat at once.
+        is_exact = len(self._tokenizer) <= MOST_EXACT_TOKENS
+        roots = graph.states(np.zeros(len(self._tokenizer) if is_exact else 1))
+        before, own = np.nonzero(np.arange(len(roots))[:, None] != units[first])
+        own = first[own]
+        graph.arcs(roots[before], on_token[own], unit_label(units[own], True), tree.outputs[own])
+        leaves, outputs = tree.leaves, tree.last_outputs
+        graph.arcs(on_token[leaves], roots[units[leaves] * is_exact], 0, outputs)
+        graph.arcs(on_blank[leaves], roots[BLANK_ID], 0, outputs)
+        graph.arcs(graph.start, graph.start, blank)
+        graph.arcs(graph.start, roots[BLANK_ID])
+
+        if self._space:  # which may stand before, between and after words
+            space, pause = unit_label(self._space), np.array([on_token[0], on_blank[0]])
+            graph.arcs([on_token[leaves], on_blank[leaves]], on_token[0], space, outputs)
+            graph.arcs([*graph.start, on_token[0]], on_token[0], space)
+            graph.arcs(pause, on_blank[0], blank)
+            graph.arcs(pause, roots[BLANK_ID])
+        return graph.finish(roots)
 
 
-def _spellings(words: list[str], tokenizer: Tokenizer, lm: Path, path: Path | None) -> Spellings:
-    if not path:
-        kept = usable(words, tokenizer.can_spell, str(lm))
-        return {word: {tuple(tokenizer.encode(word)): 0} for word in kept}
+def _read(path: Path, tokenizer: Tokenizer) -> Spellings:
     lexicon, ids = read_lexicon(path), tokenizer.ids
     units = sorted({unit for own in lexicon.values() for units in own for unit in units})
     known = set(usable(units, ids.__contains__, str(path), "are no tokens of the model"))
-    spellings = {
+    return {
         word: {
             tuple(map(ids.__getitem__, units)): own[units] for units in own if known >= set(units)
         }
         for word, own in lexicon.items()
     }
-    fault = f"have no pronunciation in {path} that the model's tokens can give"
-    kept = usable(words, lambda word: bool(spellings.get(word)), str(lm), fault)
-    return {word: spellings[word] for word in kept}
-
-
-def topology(labels: np.ndarray) -> Fst:
-    """From frames to these labels. State 0 follows a blank, and each token has one of its own.
-
-    With too many labels for the exact rule, a token may follow itself without a blank.
-    """
-    tokens, own_states = np.unique((labels - 1) // 2, return_inverse=True)
-    entries = list(zip(labels.tolist(), (own_states + 1).tolist(), strict=True))
-    blank, is_exact = unit_label(BLANK_ID, False), len(labels) <= MOST_EXACT_LABELS
-    rows = [(0, blank, 0, 0, 0), *((0, label, label, 0, target) for label, target in entries)]
-    for state, token in enumerate(tokens.tolist(), 1):
-        rows += [(state, unit_label(token, False), 0, 0, state), (state, blank * is_exact, 0, 0, 0)]
-        if is_exact:
-            rows += [(state, label, label, 0, to) for label, to in entries if to != state]
-    return from_rows(np.where(is_exact | (np.arange(len(tokens) + 1) == 0), 0, np.inf), rows)

@@ -42,7 +42,7 @@ def import_model(
         check_room(spec.weights_file, _COPIES_TO_WRITE)
         network = load_network(spec, "cpu")
         if not spec.foreign:
-            spec.description.graph(spec, spec.decode)
+            spec.description.graphs(spec, spec.decode)
         spec.save(folder)
         if spec.foreign:
             write_tensors(folder / WEIGHTS_FILE, network.state_dict())

@@ -2,6 +2,7 @@
 
 import dataclasses
 import struct
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -102,6 +103,7 @@ class Fst:
 class Header(NamedTuple):
     is_vector: bool
     is_aligned: bool
+    has_symbols: tuple[bool, bool]  # for inputs, and for outputs
     arc_type: str
     properties: int
     start: int
@@ -127,26 +129,28 @@ def _string(reader: Reader, what: str) -> str:
     return reader.array(size, np.uint8, what).tobytes().decode(errors="replace")
 
 
-def read_header(reader: Reader) -> Header:
-    """What follows `MARK`, up to the states."""
+def read_header(reader: Reader, layouts: Sequence[str] = ("vector", "const")) -> Header:
+    """What follows `MARK`, up to the symbol tables."""
     origin = reader.offset
     layout, arc_type = _string(reader, "an FST's type"), _string(reader, "an arc type")
-    if layout not in ("vector", "const") or arc_type not in ("standard", "log"):
+    if layout not in layouts or arc_type not in ("standard", "log"):
         reader.fail(
-            f"this is a {layout[:40]!r} FST with {arc_type[:40]!r} arcs. Harken reads vector and "
-            "const FSTs with standard or log arcs; see fstconvert.",
+            f"this is a {layout[:40]!r} FST with {arc_type[:40]!r} arcs. Harken reads "
+            f"{' and '.join(layouts)} FSTs with standard or log arcs here; see fstconvert.",
             origin,
         )
-    version, flags, properties, start, states, arcs = reader.unpack(_HEADER, "an FST's header")
-    for flag in (_INPUT_SYMBOLS, _OUTPUT_SYMBOLS):
-        if flags & flag:
-            _skip_symbols(reader)
+    version, flags, *rest = reader.unpack(_HEADER, "an FST's header")
     is_aligned = layout == "const" and (version == 1 or bool(flags & _ALIGNED))
-    return Header(layout == "vector", is_aligned, arc_type, properties, start, states, arcs)
+    has_symbols = bool(flags & _INPUT_SYMBOLS), bool(flags & _OUTPUT_SYMBOLS)
+    return Header(layout == "vector", is_aligned, has_symbols, arc_type, *rest)
 
 
 def _read_binary(reader: Reader) -> Fst:
     origin, header = reader.offset, read_header(reader)
+    for _ in range(sum(header.has_symbols)):
+        for _ in range(count_symbols(reader)):
+            _string(reader, "a symbol")
+            reader.unpack(_INT64, "a symbol's key")
     rest = header.arc_type, header.properties
     if header.is_vector:
         return Fst(header.start, *_read_vector_states(reader, header.states), *rest)
@@ -163,14 +167,13 @@ def _read_binary(reader: Reader) -> Fst:
     return Fst(header.start, finals, firsts, aligned(header.arcs, ARC, "arcs"), *rest)
 
 
-def _skip_symbols(reader: Reader) -> None:
+def count_symbols(reader: Reader) -> int:
+    """The start of a symbol table."""
     if not reader.accept(_SYMBOLS_MARK):
         reader.expected("a symbol table")
     _string(reader, "a symbol table's name")
     reader.unpack(_INT64, "a symbol table's next key")
-    for _ in range(*reader.unpack(_INT64, "a number of symbols")):
-        _string(reader, "a symbol")
-        reader.unpack(_INT64, "a symbol's key")
+    return int(*reader.unpack(_INT64, "a number of symbols"))
 
 
 def _read_vector_states(reader: Reader, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

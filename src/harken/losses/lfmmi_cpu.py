@@ -107,7 +107,10 @@ def denominator(
 ) -> tuple[Tensor, Tensor]:
     """The utterances share the graph, so each takes a lane of the vectors."""
     occupancy, totals = torch.zeros_like(emissions), np.empty(len(emissions))
-    bundles, (*_, first, finals, leaks) = _bundle(graph, emissions.shape[2]), _arrays(graph, "forward")
+    bundles, (*_, first, finals, leaks) = (
+        _bundle(graph, emissions.shape[2]),
+        _arrays(graph, "forward"),
+    )
     states = first, finals, (leak * leaks).astype(np.float32)
     for items in map(Tensor.numpy, lengths.argsort().split(LANES)):
         own = lengths.numpy()[items]
@@ -167,7 +170,9 @@ def _forwards(
         store(scales, time * LANES, total)
         factor, total = splat(1) / total, splat(0)
         for state in range(len(first)):
-            store(alphas, state * LANES, load(arrived, state * LANES) * factor + splat(leaks[state]))
+            store(
+                alphas, state * LANES, load(arrived, state * LANES) * factor + splat(leaks[state])
+            )
             store(arrived, state * LANES, splat(0))
         for lane in np.flatnonzero(lengths == time):
             endings[lane] = max((alphas[lane::LANES] * finals).astype(np.float64).sum(), 1e-30)
@@ -202,8 +207,8 @@ def _backwards(
     )
     for time in range(len(scales) - 2, -1, -1):
         # A lane's betas are 0 until its utterance's last frame.
-        for lane in np.flatnonzero(lengths == time + 1):
-            betas[lane::LANES] = finals / endings[lane]
+        for ending in np.flatnonzero(lengths == time + 1):
+            betas[ending::LANES] = finals / endings[ending]
         leaked, factor = splat(0), splat(1) / load(scales, (time + 1) * LANES)
         for state in range(len(finals)):
             leaked = leaked + load(betas, state * LANES) * splat(leaks[state])

@@ -13,7 +13,7 @@ from harken.foreign.config_converter import ConfigConverter
 from harken.models import part_names
 from harken.models.layers.config import SubsamplingConfig
 from harken.search import DecodeOptions
-from harken.search.graph import DecodingGraph
+from harken.search.graph import GraphSource
 from harken.search.interfaces import Search
 from harken.settings import Settings, suggestion
 from harken.text import Tokenizer
@@ -30,7 +30,8 @@ Example = tuple[int, Sequence[Any]]  # an utterance's feature frames and its lab
 class Sources(NamedTuple):
     """What a family may build on before training.
 
-    Those are the texts, the paths under `data`, and the model that the run starts from all of.
+    Those are the texts, the paths under `data`, the run's folder, and the model that the run
+    starts from all of.
     """
 
     texts: Callable[[], Iterator[str]]
@@ -38,6 +39,7 @@ class Sources(NamedTuple):
     lexicon: str | None
     alignments: str | None
     graph: str | None
+    folder: Path
     start: "ModelSpec | None" = None
 
 
@@ -224,14 +226,15 @@ class Description(Settings):
         alone = dict.fromkeys(("lm", "lexicon", "hotwords"))
         return options.changed({"method": list(self.searches)[-1], "beam": 1, "nbest": 1} | alone)
 
-    def graph(self, spec: "ModelSpec", options: DecodeOptions) -> DecodingGraph:
-        """For `graph_search`. By default it is built for the CTC head."""
-        from harken.graphs.ctc import ctc_graph
+    def graphs(self, spec: "ModelSpec", options: DecodeOptions) -> GraphSource:
+        """For `graph_search`. By default they are built for the CTC head."""
+        from harken.graphs.building import BuiltGraphs
+        from harken.graphs.ctc import CtcSpeller
 
-        if not options.lm or Path(options.lm).is_dir():
+        if not options.lm:
             raise ConfigError("graph_search needs an ARPA file as --lm. `harken lm` makes one.")
         lexicon = Path(options.lexicon) if options.lexicon else None
-        return ctc_graph(spec.tokenizer, Path(options.lm), lexicon)
+        return BuiltGraphs(CtcSpeller(spec.tokenizer, lexicon), Path(options.lm))
 
     def text_scorer(self, spec: "ModelSpec", tokenizer: Tokenizer, device: Any) -> Any:
         """As a language model for a recogniser with that tokenizer."""
@@ -251,10 +254,10 @@ class Description(Settings):
         """If its tokens are not those of `data.units`."""
         return None
 
-    def make_files(self, sources: Sources, tokenizer: Tokenizer, folder: Path) -> None:
-        """Write its `files`."""
+    def make_files(self, sources: Sources, tokenizer: Tokenizer) -> None:
+        """Write its `files` into the run's folder."""
         for name, path in sources.start.files.items() if sources.start else ():
-            shutil.copyfile(path, folder / name)
+            shutil.copyfile(path, sources.folder / name)
 
     def can_continue(self, model: "ModelSpec", alignments: str | None) -> bool:
         """Whether the outputs of another model of the family will mean the same in this run."""

@@ -1,38 +1,24 @@
 """One clear error for a machine with too little memory, in place of a traceback or a kill."""
 
 import contextlib
-import os
 import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from harken.cores import usable_memory
 from harken.errors import HarkenError
 
 _TO_DECODE = 1.3
 _REMEDY = "Close other programs, use fewer --jobs, or take a smaller model."
 # PyTorch and ONNX Runtime have no class of error for it on a CPU.
 _SHORTAGE = re.compile("allocate memory|out of memory|not enough memory|bad_alloc", re.I)
-_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
-
-
-def _limits() -> Iterator[int]:
-    with contextlib.suppress(AttributeError, ValueError):  # on Windows
-        yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with contextlib.suppress(ImportError):  # likewise
-        import resource
-
-        if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-            yield limit
-    for path in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            yield int(Path(path).read_text())
 
 
 def check_room(weights: Path, copies: float = _TO_DECODE) -> None:
     """For so many times their size. The system would kill the process without a word."""
     size = copies * weights.stat().st_size if weights.is_file() else 0
-    if (limit := min(_limits(), default=size)) < size:
+    if (limit := usable_memory()) < size:
         raise HarkenError(
             f"{weights} needs about {size / 1e9:.1f} GB, and there are {limit / 1e9:.1f} GB of "
             "memory. Allow more, or take a smaller model."

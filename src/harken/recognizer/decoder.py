@@ -20,12 +20,13 @@ from harken.recognizer.tuned_weights import TunedWeights
 from harken.search import DecodeOptions
 from harken.search.alignment import TokenAlignment
 from harken.search.fusion import Summed
+from harken.search.graph import DecodingGraph
 from harken.search.graph_search import graph_search
 from harken.search.hotwords import HotwordScorer
 from harken.search.interfaces import DecodingContext, Encoded, Hypothesis, PieceFacts
 from harken.search.scores import SegmentScores, compression_ratio
 from harken.segment.pieces import PieceLimits
-from harken.text import read_arpa
+from harken.text.arpa import open_arpa
 from harken.text.phrases import Hotwords, read_hotwords, usable
 from harken.text.scripts import split_words
 
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 
 _ALPHA, _BETA = 0.5, 1
 _IN_THE_CONTEXT = {"alpha", "beta", "task", "prompt", "previous_text"}
+_WHEN_FORCED = {"beam": 100, "max_active": 20_000, "lattice_beam": 0, "nbest": 1}
 _LONG = 10**7  # frames
 
 
@@ -48,9 +50,10 @@ class Decoder:
         method, self._search = spec.description.search(options)
         language = find_language(options.language, spec.description.language_codes)
         self.spec, self.options = spec, options.changed({"method": method, "language": language})
-        self.graph, self._lm = None, None
+        self._graphs, self._lm = None, None
         if self._search is graph_search:
-            self.graph = spec.description.graph(spec, options)
+            self._graphs = spec.description.graphs(spec, options)
+            self._with_words = functools.lru_cache(1)(self._graphs.with_words)
         elif options.nbest > 1 or options.lexicon:
             raise ConfigError(f"{method} takes no --nbest or --lexicon. Use --method graph_search.")
         elif options.lm:
@@ -90,18 +93,28 @@ class Decoder:
 
     @property
     def has_lm(self) -> bool:
-        return bool(self.graph or self._lm)
+        return bool(self._graphs or self._lm)
 
-    @functools.cached_property
-    def _word_ids(self) -> dict[str, int]:
-        return {word: id for id, word in enumerate(self.graph.words if self.graph else ()) if id}
+    @property
+    def graph(self) -> DecodingGraph | None:
+        return self.context.graph
+
+    def can_say(self, phrase: str) -> bool:
+        if not self._graphs:
+            return self.spec.tokenizer.can_spell(phrase)
+        known, can_add = self._graphs.graph.ids, self._graphs.can_add
+        return all(word in known or can_add(word) for word in phrase.split())
 
     def _read(self, hotwords: Hotwords) -> dict[str, float]:
-        def is_in_graph(phrase: str) -> bool:
-            return all(word in self._word_ids for word in phrase.split())
+        return read_hotwords(hotwords, self.can_say, self.options.hotword_weight)
 
-        can_say = is_in_graph if self.graph else self.spec.tokenizer.can_spell
-        return read_hotwords(hotwords, can_say, self.options.hotword_weight)
+    def forced(self, words: Sequence[str]) -> Self:
+        """For a graph: it can give only these words, and so finds their times."""
+        assert self._graphs
+        other = copy.copy(self)
+        other.options = self.options.changed(_WHEN_FORCED)
+        other.context = DecodingContext(graph=self._graphs.of_sentence(words))
+        return other
 
     def changed(self, changes: Mapping[str, Any], hotwords: Hotwords | None = None) -> Self:
         """With these options, and with these hotwords besides its own. Nothing is read again."""
@@ -119,11 +132,18 @@ class Decoder:
         bonuses = {phrase: weight * len(split_words(phrase)) for phrase, weight in phrases.items()}
         favoured = [phrase for phrase in phrases if phrases[phrase] > 0]
         request = self.spec.description.request(self.spec, options, favoured)
-        if self.graph:
+        if self._graphs:
+            known = self._graphs.graph.ids
+            new = tuple(
+                sorted({word for phrase in favoured for word in phrase.split()} - known.keys())
+            )
+            graph = self._with_words(new) if new else self._graphs.graph
             by_ids = {
-                tuple(map(self._word_ids.__getitem__, key.split())): bonuses[key] for key in bonuses
+                tuple(graph.ids[word] for word in phrase.split()): bonus
+                for phrase, bonus in bonuses.items()
+                if graph.ids.keys() >= set(phrase.split())
             }
-            return DecodingContext(graph=self.graph, phrases=by_ids)
+            return DecodingContext(graph=graph, phrases=by_ids)
         scorers = []
         if self._lm:
             scorers.append(lm := self._lm.weighted(*options.weights(_ALPHA, _BETA)))
@@ -219,6 +239,6 @@ def _open_lm(path: Path, spec: ModelSpec, device: Any) -> Any:
         return lm.description.text_scorer(lm, spec.tokenizer, device)
     from harken.search.ngram_scorer import NgramScorer  # loads Numba
 
-    model = read_arpa(path)
+    model = open_arpa(path).recased(spec.tokenizer.can_spell)
     words = usable(model.real_words, spec.tokenizer.can_spell, str(path))
     return NgramScorer(model, spec.tokenizer, words)

@@ -20,6 +20,7 @@ from harken.recognizer.audio_input import Audio, AudioInput
 from harken.recognizer.backend import Backend
 from harken.recognizer.batches import Job, PieceFeatures, jobs_of
 from harken.recognizer.decoder import Decoder
+from harken.recognizer.forcing import align_through_lexicon
 from harken.recognizer.onnx_backend import OnnxNetwork
 from harken.recognizer.runner import BatchRunner, Recording
 from harken.recognizer.stitching import stitch
@@ -198,6 +199,8 @@ class Recognizer:
         self, pieces: Callable[[bool], Iterable[PieceFeatures]], text: str
     ) -> Alignment:
         """`pieces` is told whether to trim. A CTC head can find the text in any sound."""
+        if self.decoder.graph and not self.spec.description.has_ctc:
+            return align_through_lexicon(text, list(pieces(True)), self.decoder, self.runner)
         if not self.spec.description.has_ctc:
             (result,) = self.runner().transcribe([Recording(None, pieces(True))], timed=True)
             if result.error:

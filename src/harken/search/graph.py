@@ -1,14 +1,18 @@
 """A decoding graph, checked so that the kernels may trust it."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import copy
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from harken.errors import DataError
+from harken.search.grammar import NO_LOOKAHEAD, Grammar, Lookahead
 
 if TYPE_CHECKING:
     from harken.kaldi.mapped_fst import MappedFst
+    from harken.search.lattice import Lattice
 
 # What a frame with a given input label is to a word.
 PAUSE, WORD_START, INSIDE_WORD = range(3)
@@ -23,6 +27,10 @@ class DecodingGraph:
         words: by output label.
         scale: on the scores, against the graph's costs.
         repeats: the graph's frames for each frame of scores.
+        grammar: if given, `fst` is only the lexicon, and the search composes the two as it goes.
+        lookahead: for that lexicon.
+        marks: further input labels of it that take no frame, as those that tell homophones apart.
+        rescorer: gives a finished lattice the costs of another language model, times a weight.
     """
 
     def __init__(
@@ -33,11 +41,22 @@ class DecodingGraph:
         words: Sequence[str],
         scale: float = 1,
         repeats: int = 1,
+        *,
+        grammar: Grammar | None = None,
+        lookahead: Lookahead = NO_LOOKAHEAD,
+        marks: Sequence[int] = (),
+        rescorer: "Callable[[Lattice, float], Lattice] | None" = None,
     ) -> None:
         from harken.search import graph_checks  # loads Numba
 
         self.fst, self.roles, self.words, self.scale = fst, roles, words, scale
-        self.repeats = repeats
+        self.repeats, self.grammar, self.lookahead = repeats, grammar, lookahead
+        self.rescorer = rescorer
+        # What each input label stands for: itself, 0 if it takes no frame, or -1 if it is none.
+        self.inputs = np.full(max([len(columns) - 1, *marks]) + 1, -1, np.int32)
+        self.inputs[: len(columns)], self.inputs[list(marks)] = np.arange(len(columns)), 0
+        if grammar:
+            grammar.check(words, f"The grammar of {fst.name}")
         self.columns = np.append(0, columns[1:]).astype(np.int32)
         self.width = int(self.columns.max()) + 1
         if self.columns.min() < 0 or len(roles) != len(columns):
@@ -49,9 +68,9 @@ class DecodingGraph:
             raise DataError(f"{fst.name} has final costs that are no numbers. Make it again.")
         # Twice the place of a state's first arc, plus 1 if it has epsilons: one read tells both.
         self.index = 2 * fst.firsts
-        is_word = np.array([True, *map(bool, words[1:])])
+        is_word = np.array([] if grammar else [True, *map(bool, words[1:])], bool)
         entering = np.zeros(states, np.int32)
-        cell = graph_checks.survey(fst.cells, self.index, fst.gap, len(columns), is_word, entering)
+        cell = graph_checks.survey(fst.cells, self.index, fst.gap, self.inputs, is_word, entering)
         if cell >= 0:
             state = np.searchsorted(fst.firsts, cell, "right") - 1
             raise DataError(f"{fst.name}, state {state}: {self._fault(cell)}")
@@ -61,16 +80,41 @@ class DecodingGraph:
                 "it again with mkgraph.sh."
             )
 
+    @functools.cached_property
+    def ids(self) -> dict[str, int]:
+        return {word: id for id, word in enumerate(self.words) if id and word}
+
+    def with_grammar(self, grammar: Grammar) -> "DecodingGraph":
+        """With that in the place of its own, or after all of it if it has none."""
+        other = copy.copy(self)
+        other.grammar, other.rescorer = grammar, None
+        return other
+
     def _fault(self, cell: int) -> str:
         label, word, _, target = self.fst.cells[cell : cell + 4].tolist()
-        if not 0 <= label < len(self.columns):
+        if not 0 <= label < len(self.inputs) or self.inputs[label] < 0:
             return (
                 f"it has the input {label}, and the model's end at {len(self.columns) - 1}. Use "
                 "the graph that was made for this network."
             )
-        if word and not (0 < word < len(self.words) and self.words[word]):
+        if word and not self.grammar and not (0 < word < len(self.words) and self.words[word]):
             return (
                 f"it has the word {word}, which the list of words lacks. Use the words.txt that "
                 "was made with this graph."
             )
         return f"its arc to state {target} leads nowhere or has no cost. Copy the file again."
+
+
+class GraphSource(Protocol):
+    """A model's decoding graph, and others through the same lexicon."""
+
+    graph: DecodingGraph
+
+    def can_add(self, word: str) -> bool:
+        """Whether `with_words` takes this word, which the graph lacks."""
+
+    def with_words(self, words: Sequence[str]) -> DecodingGraph:
+        """The graph, in which these may come out too."""
+
+    def of_sentence(self, words: Sequence[str]) -> DecodingGraph:
+        """A graph that says just these words, in order, less those that it cannot say."""

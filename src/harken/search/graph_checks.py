@@ -10,24 +10,25 @@ LEAST_COST = -1e20  # far from where sums overflow
 
 @kernel
 def survey(
-    cells: ndarray, index: ndarray, gap: int, labels: int, words: ndarray, entering: ndarray
+    cells: ndarray, index: ndarray, gap: int, inputs: ndarray, words: ndarray, entering: ndarray
 ) -> int:
     """Mark the states with epsilons and count those `entering` each. Give a bad arc, or -1.
 
-    `words` tells which output labels exist.
+    `words` tells which output labels exist. If it is empty, all do.
     """
     costs = cells.view(np.float32)
     for state in range(len(entering)):
         for arc in range(index[state] >> 1, (index[state + 1] >> 1) - gap, 4):
             label, word, target = cells[arc], cells[arc + 1], cells[arc + 3]
-            is_known = (
-                0 <= label < labels and 0 <= word < len(words) and 0 <= target < len(entering)
-            )
-            if not (is_known and words[word] and costs[arc + 2] > LEAST_COST):
+            is_input = 0 <= label < len(inputs) and inputs[label] >= 0
+            is_word = word >= 0 and (not len(words) or (word < len(words) and words[word]))
+            if not (
+                is_input and is_word and 0 <= target < len(entering) and costs[arc + 2] > LEAST_COST
+            ):
                 return arc
-            if not label:
+            if not inputs[label]:
                 index[state] |= 1
-                entering[target] += 1
+                entering[target] += not label
     return -1
 
 

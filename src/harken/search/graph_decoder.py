@@ -4,6 +4,8 @@ import numpy as np
 
 from harken.errors import DataError
 from harken.search import graph_kernel as kernel
+from harken.search.composition import Composition
+from harken.search.composition_kernel import Composer
 from harken.search.graph import DecodingGraph
 from harken.search.lattice import Lattice
 from harken.search.options import DecodeOptions
@@ -27,17 +29,8 @@ class GraphDecoder:
         alpha, beta = options.weights(alpha=1, beta=0)
         costs = np.full(len(graph.words), -(beta + bonuses), np.float32)
         costs[0] = 0
-        cells = graph.fst.cells
-        self.graph = graph
-        self._arrays = kernel.Graph(
-            cells,
-            cells.view(np.float32),
-            graph.index,
-            graph.fst.gap,
-            graph.columns,
-            costs,
-            np.float32(alpha),
-        )
+        self.graph, self._word_costs, self._weight = graph, costs, np.float32(alpha)
+        self._composition = Composition(graph) if graph.grammar else None
         self._limits = kernel.Limits(
             np.float32(options.beam),
             np.float32(options.lattice_beam),
@@ -47,15 +40,40 @@ class GraphDecoder:
         self._trellis = _empty_trellis(_FIRST_TOKENS, _FIRST_SLOTS)
         self.reset()
 
+    @property
+    def _composer(self) -> Composer | None:
+        return self._composition.composer if self._composition else None
+
+    @property
+    def _arrays(self) -> kernel.Graph:
+        graph = self.graph
+        cells, places, ends, gap = graph.fst.cells, graph.index, graph.index[1:], graph.fst.gap
+        if composer := self._composer:
+            cells, places, ends, gap = (
+                composer.made.cells,
+                composer.made.places,
+                composer.made.ends,
+                0,
+            )
+        weights = self._word_costs, self._weight
+        return kernel.Graph(
+            cells, cells.view(np.float32), places, ends, gap, graph.columns, *weights
+        )
+
     def reset(self) -> None:
         """Begin another utterance."""
-        self._cost, self._is_stuck = 0.0, False
+        self._cost, self._is_stuck, start = 0.0, False, self.graph.fst.start
+        if self._composition:
+            self._composition.reset()
+            start = 0
         while True:
             trellis = self._trellis
-            trellis.states[0], trellis.costs[0] = self.graph.fst.start, 0
+            trellis.states[0], trellis.costs[0] = start, 0
             trellis.sizes[:] = 0, 1, 0
             trellis.slots.fill(-1)
-            status = kernel.follow_epsilons(self._arrays, self._limits, trellis, np.float32(np.inf))
+            status = kernel.follow_epsilons(
+                self._arrays, self._limits, trellis, np.float32(np.inf), self._composer
+            )
             if status == kernel.FED:
                 return
             self._make_room(status, must_grow=True)
@@ -71,14 +89,20 @@ class GraphDecoder:
         status = kernel.FED
         while len(frames) and not self._is_stuck:
             earlier = status
-            status, taken, cost = kernel.advance(self._arrays, self._limits, self._trellis, frames)
+            status, taken, cost = kernel.advance(
+                self._arrays, self._limits, self._trellis, frames, self._composer
+            )
             frames, self._is_stuck = frames[taken:], status == kernel.NO_WAY
             self._cost += cost
-            if status in (kernel.NO_ROOM, kernel.NO_SLOTS):
+            if status in (kernel.NO_ROOM, kernel.NO_SLOTS, kernel.NO_STATES):
                 self._make_room(status, must_grow=not taken and earlier == status)
 
     def _make_room(self, status: int, must_grow: bool) -> None:
         old = self._trellis
+        if self._composition and status == kernel.NO_STATES:
+            self._composition.grow()
+            old.slots.fill(-1)
+            return
         newest = old.sizes[kernel.TOKENS] - old.sizes[kernel.NEWEST]
         tokens, links = kernel.prune(old, np.zeros(newest, np.float32), self._limits.lattice_beam)
         room, slots = len(old.states), len(old.slots)
@@ -99,8 +123,11 @@ class GraphDecoder:
         """The paths so far. At the end they stop in a final state, unless none has reached one."""
         trellis = self._trellis
         newest = slice(trellis.sizes[kernel.NEWEST], trellis.sizes[kernel.TOKENS])
-        costs = trellis.costs[newest]
-        finals = costs + self._arrays.weight * self.graph.fst.final_costs[trellis.states[newest]]
+        costs, states, cells = trellis.costs[newest], trellis.states[newest], self._arrays.cells
+        own = self._composition
+        finals = costs + self._weight * (
+            own.final_costs(states) if own else self.graph.fst.final_costs[states]
+        )
         is_complete = has_ended and not self._is_stuck and bool(finals.min() < np.inf)
         costs = finals if is_complete else costs
         behind, beam = costs - costs.min(), self._limits.lattice_beam
@@ -113,16 +140,18 @@ class GraphDecoder:
         keys = links[:, kernel.SOURCE].astype(np.int64) << 32 | arcs
         chosen = len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
         (sources, targets, totals, _), arcs = links[chosen].T.copy(), arcs[chosen]
-        return Lattice(
+        lattice = Lattice(
             np.searchsorted(sources, np.arange(len(tokens) + 1)),
             targets,
             totals.view(np.float32) - trellis.costs[tokens[targets]],
-            self.graph.fst.cells[arcs],
-            self.graph.fst.cells[arcs + 1],
+            cells[arcs],
+            cells[arcs + 1],
             endings,
             self._cost + float(costs.min()),
             is_complete,
         )
+        rescore = self.graph.rescorer
+        return rescore(lattice, float(self._weight)) if rescore and has_ended else lattice
 
 
 def _empty_trellis(tokens: int, slots: int) -> kernel.Trellis:

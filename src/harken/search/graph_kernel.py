@@ -3,7 +3,8 @@
 A token is a state of the graph at a frame, with the least cost of getting there. A frame's costs
 count from the best token of the frame before, so that single precision lasts. A link is a way into
 a token: its `TOTAL` is the cost by that way, and its `ARC` a place in the graph's cells, inverted
-for an epsilon. `GraphDecoder` builds and checks the arguments.
+for an epsilon. `GraphDecoder` builds and checks the arguments. With a `Composer`, a state's arcs
+are made when a token first needs them.
 """
 
 from typing import Any, NamedTuple
@@ -11,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from harken.search.composition_kernel import Composer, expand
 from harken.simd import inline, kernel, prefetch
 
 SOURCE, TARGET, TOTAL, ARC = range(4)
 NEWEST, TOKENS, LINKS = range(3)  # the first token of the newest frame, and how many there are
-FED, NO_ROOM, NO_SLOTS, NO_WAY = range(4)
+FED, NO_ROOM, NO_SLOTS, NO_STATES, NO_WAY = range(5)
 
 _BEAM_SLACK, _INFINITY = np.float32(0.5), np.float32(np.inf)
 _AHEAD = 6  # tokens, by which a large graph's arcs are asked for before they are read
@@ -26,6 +28,7 @@ class Graph(NamedTuple):
     cells: ndarray
     costs: ndarray  # the cells as floats
     places: ndarray  # the `index` of a `DecodingGraph`
+    ends: ndarray  # the same, of the state after each
     gap: int
     columns: ndarray
     word_costs: ndarray
@@ -101,9 +104,11 @@ def _cutoff(costs: ndarray, least: Any, limits: Limits, spare: ndarray) -> tuple
 
 
 @kernel
-def follow_epsilons(graph: Graph, limits: Limits, trellis: Trellis, cutoff: Any) -> int:
+def follow_epsilons(
+    graph: Graph, limits: Limits, trellis: Trellis, cutoff: Any, composer: Composer | None
+) -> int:
     """Complete the newest frame. Unless the result is `FED`, `sizes` is as it was."""
-    cells, arc_costs, places, gap, _, word_costs, weight = graph
+    cells, arc_costs, places, ends, gap, _, word_costs, weight = graph
     states, costs, links, totals, slots, expanded_at, sizes = trellis
     first, count, linked = sizes[NEWEST], sizes[TOKENS], sizes[LINKS]
     expanded_at[: count - first] = _INFINITY
@@ -116,8 +121,13 @@ def follow_epsilons(graph: Graph, limits: Limits, trellis: Trellis, cutoff: Any)
             state, cost = _at(states[_at(token)]), costs[_at(token)]
             if not places[state] & 1 or cost >= min(cutoff, expanded_at[_at(token - first)]):
                 continue
+            if composer is not None:  # noqa: SIM102  # alone, so that Numba can leave it out
+                if places[state] < 0 and not expand(
+                    composer, states[token:count], costs[token:count], cutoff, 1
+                ):
+                    return NO_STATES
             expanded_at[_at(token - first)] = cost
-            for arc in range(places[state] >> 1, (places[state + _at(1)] >> 1) - gap, 4):
+            for arc in range(places[state] >> 1, (ends[state] >> 1) - gap, 4):
                 if cells[_at(arc)]:
                     continue
                 total = (
@@ -148,15 +158,18 @@ def follow_epsilons(graph: Graph, limits: Limits, trellis: Trellis, cutoff: Any)
 
 @kernel
 def _take_frame(
-    graph: Graph, limits: Limits, trellis: Trellis, frame: ndarray
+    graph: Graph, limits: Limits, trellis: Trellis, frame: ndarray, composer: Composer | None
 ) -> tuple[int, Any, Any]:
     """Follow the arcs that take a frame of costs. Gives a status, the old best and a cutoff."""
-    cells, arc_costs, places, gap, columns, word_costs, weight = graph
+    cells, arc_costs, places, ends, gap, columns, word_costs, weight = graph
     states, costs, links, totals, slots, spare, sizes = trellis
     before, first, linked = sizes[NEWEST], sizes[TOKENS], sizes[LINKS]
     best = before + costs[before:first].argmin()
     least, count, cutoff = costs[best], first, _INFINITY
     edge, beam = _cutoff(costs[before:first], least, limits, spare)
+    if composer is not None:  # noqa: SIM102
+        if not expand(composer, states[before:first], costs[before:first], edge, 0):
+            return NO_STATES, least, cutoff
     # The best token goes first, so that the cutoff is tight from the start.
     for turn in range(before - 1, first):
         token = best if turn < before else turn
@@ -165,7 +178,7 @@ def _take_frame(
         if costs[_at(token)] > edge or turn == best:
             continue
         state, cost = _at(states[_at(token)]), costs[_at(token)] - least
-        start, end = places[state] >> 1, (places[state + _at(1)] >> 1) - gap
+        start, end = places[state] >> 1, (ends[state] >> 1) - gap
         most = (end - start) >> 2
         if count + most > len(states) or linked + most > len(links):
             return NO_ROOM, least, cutoff
@@ -197,15 +210,15 @@ def _take_frame(
 
 @kernel
 def advance(
-    graph: Graph, limits: Limits, trellis: Trellis, frames: ndarray
+    graph: Graph, limits: Limits, trellis: Trellis, frames: ndarray, composer: Composer | None
 ) -> tuple[int, int, float]:
     """Gives a status, the frames that were taken whole, and the cost that they set aside."""
     sizes, set_aside = trellis.sizes, 0.0
     for time in range(len(frames)):
         before = sizes[NEWEST], sizes[TOKENS], sizes[LINKS]
-        status, least, cutoff = _take_frame(graph, limits, trellis, frames[time])
+        status, least, cutoff = _take_frame(graph, limits, trellis, frames[time], composer)
         if status == FED:
-            status = follow_epsilons(graph, limits, trellis, cutoff)
+            status = follow_epsilons(graph, limits, trellis, cutoff, composer)
         if status != FED:
             sizes[NEWEST], sizes[TOKENS], sizes[LINKS] = before
             return status, time, set_aside

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy import ndarray
 
-from harken.simd import inline, kernel
+from harken.simd import kernel
 
 
-@inline
-def _in_order(firsts: ndarray, targets: ndarray) -> ndarray:
+@kernel
+def in_order(firsts: ndarray, targets: ndarray) -> ndarray:
     """The nodes, each after all that lead to it."""
     entering, order = np.zeros(len(firsts) - 1, np.int32), np.zeros(len(firsts) - 1, np.int32)
     for target in targets:
@@ -36,7 +36,7 @@ def look_ahead(
     least, best = endings.astype(np.float64), np.full(len(endings), -1, np.int32)
     summed, longest = least.copy(), np.zeros(len(endings), np.int32)
     chances = np.zeros(len(targets))
-    for node in _in_order(firsts, targets)[::-1]:
+    for node in in_order(firsts, targets)[::-1]:
         links, peak = range(firsts[node], firsts[node + 1]), summed[node]
         for link in links:
             target = targets[link]

@@ -50,7 +50,8 @@ def _child(firsts: ndarray, labels: ndarray, node: int, label: int) -> int:
 
 
 @inline
-def _word(ngrams: Ngrams, history: int, word: int) -> tuple[float, int]:
+def next_word(ngrams: Ngrams, history: int, word: int) -> tuple[float, int]:
+    """Its log-probability, and the node that it leads to."""
     total = 0.0
     while history:
         child = _child(ngrams.firsts, ngrams.labels, history, word)
@@ -88,10 +89,10 @@ def extend(
             if node < 0:
                 log_prob -= letter_cost
             if word >= 0:
-                score, history = _word(ngrams, history, word)
+                score, history = next_word(ngrams, history, word)
                 log_prob += score
         if token == spellings.end_id:
-            log_prob += _word(ngrams, history, ngrams.end)[0]
+            log_prob += next_word(ngrams, history, ngrams.end)[0]
         gains[row, place] = alpha * (log_prob + letters.hopes[max(node, 0)]) + beta * words
         after[row, place, 0], after[row, place, 1] = history, node
     return gains, after

@@ -32,12 +32,7 @@ class NgramScorer:
             spellings = [" ".join(spelling) + " " for spelling in spellings]
         self._letter_cost = math.log(len(set("".join(words))) + 1) * is_spelt
         self._start = 1 + model.ids[START]
-        size = len(model.words)
-        self._ngrams = ngram_kernel.Ngrams(
-            np.searchsorted(model.keys, np.arange(len(model.keys) + 1) * size),
-            (model.keys % size).astype(np.int32),
-            *(model.log_probs, model.backoffs, model.suffixes, model.unknown_id, model.ids[END]),
-        )
+        self._ngrams = flat_ngrams(model)
         self._letters = _letter_tree(model, words)
         self._spellings = ngram_kernel.Spellings(
             np.cumsum([0, *map(len, spellings)]),
@@ -73,6 +68,15 @@ class NgramScorer:
         return ngram_kernel.extend(
             self._ngrams, self._letters, self._spellings, weights, state, tokens
         )
+
+
+def flat_ngrams(model: NgramModel) -> ngram_kernel.Ngrams:
+    histories, words = np.divmod(model.keys, len(model.words))
+    return ngram_kernel.Ngrams(
+        np.append(0, np.bincount(histories[1:], minlength=len(histories)).cumsum()) + 1,
+        words.astype(np.int32),
+        *(model.log_probs, model.backoffs, model.suffixes, model.unknown_id, model.ids[END]),
+    )
 
 
 def _letter_tree(model: NgramModel, words: Sequence[str]) -> ngram_kernel.Letters:

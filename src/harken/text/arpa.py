@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import re
+import shlex
 from array import array
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +15,9 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from harken import files
+from harken.cores import usable_memory
 from harken.errors import DataError
+from harken.files.array_cache import Arrays, cached_arrays, pack_words, unpack_words
 from harken.text.ngrams import END, MAX_ORDER, NEVER, START, UNKNOWN, NgramModel, find
 
 log = logging.getLogger(__name__)
@@ -23,6 +26,8 @@ _LOG_10 = math.log(10)
 _FIELD = re.compile(r"[^ \t\r]+")  # other spaces may be letters of a word
 _COUNT = re.compile(r"ngram\s+(\d{1,2})\s*=\s*(\d{1,18})")
 _KENLM_MARK = b"mmap lm "
+_BYTES_PER_NGRAM = 150  # at the peak of reading
+_CACHED = "keys", "log_probs", "backoffs", "ends", "suffixes"
 
 
 class _Section(NamedTuple):
@@ -36,6 +41,37 @@ class _Section(NamedTuple):
 def read_arpa(path: str | os.PathLike[str]) -> NgramModel:
     """A plain or gzipped file. Without `<unk>`, an unknown word gets a tenth of the rarest's."""
     return _Parser(Path(path)).model()
+
+
+def open_arpa(path: Path) -> NgramModel:
+    """As `read_arpa`, but a large file is read only once, and mapped from the cache after that."""
+
+    def arrays() -> Arrays:
+        model = read_arpa(path)
+        own = {name: np.asarray(getattr(model, name)) for name in _CACHED}
+        return own | {"words": pack_words(model.words)}
+
+    with advising_to_prune(path):
+        found = cached_arrays("n-grams", files.checksum(path), arrays)
+    keys, log_probs, backoffs, ends, suffixes = (found[name] for name in _CACHED)
+    model = NgramModel(unpack_words(found["words"]), keys, log_probs, backoffs, ends.tolist())
+    return model.with_suffixes(suffixes)
+
+
+@contextlib.contextmanager
+def advising_to_prune(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise DataError(f"{path} is too large for this machine's memory. {_remedy(path)}") from None
+
+
+def _remedy(path: Path) -> str:
+    fitting = round(usable_memory() / 2 / _BYTES_PER_NGRAM, -5)
+    return (
+        f"Prune it, on a larger machine if need be: harken lm {shlex.quote(str(path))} small.arpa "
+        f"--prune {min(max(fitting, 10**5), 10**8):.0f}"
+    )
 
 
 class _Parser:
@@ -78,6 +114,13 @@ class _Parser:
         self._line = line
         if not 0 < len(counts) <= MAX_ORDER:
             self._fail(f"expected `ngram 1=COUNT` and so on, to an order of at most {MAX_ORDER}.")
+        # A header that promises more than the file could hold is told as such below.
+        is_credible = sum(counts) < self._path.stat().st_size
+        if is_credible and (needed := sum(counts) * _BYTES_PER_NGRAM) > usable_memory():
+            raise DataError(
+                f"{self._path} has {sum(counts):,} n-grams, which need {needed / 1e9:.1f} GB, "
+                f"and there are {usable_memory() / 1e9:.1f} GB of memory. {_remedy(self._path)}"
+            )
         sections = []
         for order, count in enumerate(counts, 1):
             if count or self._line.lower() != "\\end\\":

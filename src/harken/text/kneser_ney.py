@@ -1,8 +1,9 @@
 """Interpolated, modified Kneser-Ney smoothing (Chen and Goodman, 1998)."""
 
+import dataclasses
 import logging
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from harken.text.ngrams import END, MAX_ORDER, NEVER, START, UNKNOWN, NgramModel
 log = logging.getLogger(__name__)
 
 _FALLBACK_DISCOUNTS = (0, 0.5, 1, 1.5)  # by count: 0, 1, 2, and more
-_START_ID, _END_ID = 1, 2
+START_ID, END_ID = 1, 2
 
 
 def estimate_ngrams(sentences: Iterable[str], order: int = 3) -> NgramModel:
@@ -20,14 +21,21 @@ def estimate_ngrams(sentences: Iterable[str], order: int = 3) -> NgramModel:
     if not 1 <= order <= MAX_ORDER:
         raise ConfigError(f"The order is {order}. Choose one from 1 to {MAX_ORDER}.")
     words, text = _numbered(sentences)
-    size = len(words)
+    model = estimate_from_numbers(len(words), text, order, log.info)
+    return dataclasses.replace(model, words=words)
+
+
+def estimate_from_numbers(
+    size: int, text: np.ndarray, order: int, report: Callable[[str], object] = log.debug
+) -> NgramModel:
+    """Each sentence of `text` lies between `START_ID` and `END_ID`. Words are named by number."""
     # For each order: the n-grams' keys within it, their counts, and their suffixes in the last.
     keys, counts = [np.arange(size)], [np.bincount(text, minlength=size)]
-    suffixes, opens_sentence = [np.zeros(size, np.int64)], keys[0] == _START_ID
-    counts[0][_START_ID] = 0
+    suffixes, opens_sentence = [np.zeros(size, np.int64)], keys[0] == START_ID
+    counts[0][START_ID] = 0
     places, ngram_at = np.arange(len(text)), text.astype(np.int64)  # by where an n-gram ends
     for _ in range(order - 1):
-        if not len(places := places[text[places] != _END_ID] + 1):
+        if not len(places := places[text[places] != END_ID] + 1):
             break
         own, firsts, numbers, seen = np.unique(
             ngram_at[places - 1] * size + text[places], True, True, True
@@ -43,16 +51,16 @@ def estimate_ngrams(sentences: Iterable[str], order: int = 3) -> NgramModel:
     probabilities, backoffs = [np.array([1 / (size - 1)])], []
     for length, (own, seen, shorter) in enumerate(zip(keys, counts, suffixes, strict=True), 1):
         histories, lower = own // size, probabilities[-1]
-        discounts = _discounts(seen, length)[np.minimum(seen, 3)]
+        discounts = _discounts(seen, length, report)[np.minimum(seen, 3)]
         totals, freed = (np.bincount(histories, each, len(lower)) for each in (seen, discounts))
         backoffs.append(np.divide(freed, totals, out=np.ones(len(lower)), where=totals > 0))
         kept = (seen - discounts) / totals[histories]
         probabilities.append(kept + backoffs[-1][histories] * lower[shorter])
     ends = np.cumsum([1, *map(len, keys)]).tolist()
     log_probs = np.log(np.concatenate([[1], *probabilities[1:]]), dtype=np.float64)
-    log_probs[1 + _START_ID] = NEVER
+    log_probs[1 + START_ID] = NEVER
     return NgramModel(
-        words,
+        [UNKNOWN, START, END, *map(str, range(END_ID + 1, size))],
         np.concatenate(
             [[-1], *(own + size * at for own, at in zip(keys, [0, *ends], strict=False))]
         ),
@@ -63,17 +71,17 @@ def estimate_ngrams(sentences: Iterable[str], order: int = 3) -> NgramModel:
 
 
 def _numbered(sentences: Iterable[str]) -> tuple[list[str], np.ndarray]:
-    ids, text = {UNKNOWN: 0, START: _START_ID, END: _END_ID}, array("i")
+    ids, text = {UNKNOWN: 0, START: START_ID, END: END_ID}, array("i")
     for sentence in sentences:
         words = [word for word in sentence.split() if word not in (START, END)]
         if words:
-            text.extend([_START_ID, *(ids.setdefault(word, len(ids)) for word in words), _END_ID])
+            text.extend([START_ID, *(ids.setdefault(word, len(ids)) for word in words), END_ID])
     if not text:
         raise DataError("The text has no words. Give a sentence on each line.")
     return list(ids), np.asarray(text)
 
 
-def _discounts(counts: np.ndarray, order: int) -> np.ndarray:
+def _discounts(counts: np.ndarray, order: int, report: Callable[[str], object]) -> np.ndarray:
     """By count, from how many n-grams were seen once, twice, three and four times."""
     times = np.bincount(counts[counts <= 4], minlength=5)[1:]
     if times.all():
@@ -82,5 +90,5 @@ def _discounts(counts: np.ndarray, order: int) -> np.ndarray:
         discounts = steps - (steps + 1) * ratio * times[1:] / times[:-1]
         if (discounts > 0).all():
             return np.append(0, discounts)
-    log.info("Too little text to estimate the %d-grams' discounts; using 0.5, 1 and 1.5", order)
+    report(f"Too little text to estimate the {order}-grams' discounts; using 0.5, 1 and 1.5")
     return np.array(_FALLBACK_DISCOUNTS)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 from harken import files
@@ -11,6 +12,8 @@ from harken.text.cleaning import clean
 Lexicon = dict[str, dict[tuple[str, ...], float]]  # for each word, its pronunciations' costs
 
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
+_STRESS = re.compile(r"(?<=^[AEIOU][AEHORWXY])[012]$|[\u02c8\u02cc]", re.IGNORECASE)
+_SHARE_IN_ONE_CASE = 0.99
 _PROBABILITY = re.compile(r"(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?|1")
 
 
@@ -52,4 +55,35 @@ def read_lexicon(path: Path) -> Lexicon:
         if not 0 < (probability := float(rest[0]) if is_weighted else 1) <= 1:
             raise DataError(f"{path}, line {number}: {rest[0]} is no probability. Correct it.")
         lexicon.setdefault(word, {})[tuple(rest[is_weighted:])] = -math.log(probability)
+    return lexicon
+
+
+def without_stress(phone: str) -> str:
+    """Of ARPAbet and the IPA. Other digits may well be tones, and stay."""
+    return _STRESS.sub("", phone)
+
+
+def unstressed(lexicon: Lexicon, kept: Container[str] = ()) -> Lexicon:
+    """With one phone for a vowel, however it is stressed, but for the phones that are `kept`."""
+    phones = {phone for own in lexicon.values() for each in own for phone in each}
+    plain = {phone: phone if phone in kept else without_stress(phone) for phone in phones}
+    if all(phone == plain[phone] for phone in phones):
+        return lexicon
+    result: Lexicon = {}
+    for word, own in lexicon.items():
+        for each, cost in sorted(own.items(), key=lambda pair: pair[1]):
+            if said := tuple(filter(None, map(plain.__getitem__, each))):
+                result.setdefault(word, {}).setdefault(said, cost)
+    return result
+
+
+def in_case_of(words: Iterable[str], lexicon: Lexicon) -> Lexicon:
+    """In capitals if those words are, or in small letters. Words that then meet are merged."""
+    cased = [word for word in words if word.upper() != word.lower() and word[0] not in "<["]
+    for change in (str.upper, str.lower):
+        if sum(word == change(word) for word in cased) > _SHARE_IN_ONE_CASE * len(cased):
+            result: Lexicon = {}
+            for word, own in lexicon.items():
+                result.setdefault(word if word[0] in "<[" else change(word), {}).update(own)
+            return result
     return lexicon

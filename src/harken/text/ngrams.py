@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,6 +57,21 @@ class NgramModel:
                 suffixes[nodes] = found = find(self.keys, histories * len(self.words) + words)
                 nodes, histories, words = nodes[found < 0], histories[found < 0], words[found < 0]
         return suffixes
+
+    def recased(self, can_write: Callable[[str], bool]) -> "NgramModel":
+        """With each word in a letter case that passes, unless a likelier word has that form."""
+        words, taken = list(self.words), set(self.words)
+        for id in np.argsort(-self.log_probs[1 : self.ends[1]], kind="stable").tolist():
+            if (word := words[id]).lower() not in (START, END, UNKNOWN) and not can_write(word):
+                forms = (each for each in (word.upper(), word.lower()) if each not in taken)
+                words[id] = next(filter(can_write, forms), word)
+                taken.add(words[id])
+        return replace(self, words=words).with_suffixes(self.suffixes)
+
+    def with_suffixes(self, suffixes: np.ndarray) -> "NgramModel":
+        """Where they are known already."""
+        vars(self)["suffixes"] = suffixes
+        return self
 
     def log_prob(self, sentence: Iterable[str]) -> float:
         """The natural logarithm of the probability of these words, and of their ending there."""

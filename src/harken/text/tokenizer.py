@@ -95,6 +95,11 @@ class Tokenizer:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    @property
+    def identity(self) -> object:
+        """Its text differs for any two tokenizers that split otherwise."""
+        return self.units, self.tokens, self._pieces
+
     def encode(self, text: str) -> list[int]:
         return [self.ids.get(token, self.unknown_id) for token in self.split(text)]
 

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from harken.models.network import Network
 from harken.training.config import TrainConfig
 from harken.training.muon import Muon
-from harken.training.threads import LARGE_NETWORK_PARAMETERS
 
 _FINAL_RATE_SHARE = 0.02
+_FEWEST_PARAMETERS_TO_MIX = 1_500_000
 
 
 def learning_rate(config: TrainConfig, step: int, progress: float) -> float:
@@ -42,7 +42,7 @@ def choose_precision(requested: str, device: torch.device, parameters: int) -> t
         return getattr(torch, requested)
     # On a CPU, a small network loses more to the casts than it gains in the products.
     if has_fast_bfloat16(device) and (
-        device.type == "cuda" or parameters >= LARGE_NETWORK_PARAMETERS
+        device.type == "cuda" or parameters >= _FEWEST_PARAMETERS_TO_MIX
     ):
         return torch.bfloat16
     has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 7

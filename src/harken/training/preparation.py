@@ -114,13 +114,14 @@ def prepare_run(
             functools.partial(_texts, train, config.model),
             functools.partial(_texts, dev, config.model),
             **config.data.model_dump(include={"lexicon", "alignments", "graph"}),
+            folder=run.path,
             start=start.spec if start and start.is_whole else None,
         )
         config, tokenizer = choices.choose(recipe, train, sources, start, ranks)
         tokenizer.save(run.path)
         for path in config.model.find_files(run.path).values():  # of a start that failed
             path.unlink()
-        config.model.make_files(sources, tokenizer, run.path)
+        config.model.make_files(sources, tokenizer)
     run.remember(recipe, config, prints, resuming)
 
     def fits(entry: Entry) -> bool:

@@ -3,9 +3,10 @@
 import contextlib
 import datetime
 import inspect
-import itertools
 import logging
 import os
+import time
+import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -21,18 +22,52 @@ Value = TypeVar("Value")
 # A rank that dies closes its sockets, but a machine that vanishes is noticed only by waiting.
 _WAIT_IN_TRAINING = datetime.timedelta(minutes=30)
 _WAIT_FOR_THE_FIRST = datetime.timedelta(days=7)  # which may be packing a large corpus
-_joinings = itertools.count()
+_POLL_SECONDS = 0.02
 
 
-def _join(backend: str, on_this_machine: int) -> None:
-    store, rank, total = next(distributed.rendezvous("env://"))
-    # torchrun keeps its store over a restart, with the dead ranks' addresses. On one machine the
-    # count of restarts tells them apart; several machines need not agree on it.
-    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT") if total == on_this_machine else None
-    store = distributed.PrefixStore(f"harken-{attempt}-{next(_joinings)}", store)
+def _join(backend: str) -> None:
+    store, rank, total = next(distributed.rendezvous("env://", timeout=_WAIT_IN_TRAINING))
+    store = distributed.PrefixStore(_fresh_name(store, rank, total), store)
     distributed.init_process_group(
         backend, store=store, rank=rank, world_size=total, timeout=_WAIT_IN_TRAINING
     )
+
+
+def _fresh_name(store: distributed.Store, rank: int, total: int) -> str:
+    """One on which the living ranks agree.
+
+    torchrun keeps its store over a restart, with the dead ranks' addresses in it. So each rank
+    asks under a name of its own, and the first answers until all have confirmed.
+    """
+    own = f"harken-{uuid.uuid4().hex}"
+    if rank:
+        store.set(f"harken-asks-{rank}", own)
+        store.add(agreed := store.get(own).decode(), 1)
+        return agreed
+    deadline = time.monotonic() + _WAIT_IN_TRAINING.total_seconds()
+    while store.add(own, 0) < total - 1:
+        if time.monotonic() > deadline:
+            raise distributed.DistStoreError("not all ranks have come")
+        for other in range(1, total):
+            store.set(store.get(f"harken-asks-{other}").decode(), own)
+        time.sleep(_POLL_SECONDS)
+    return own
+
+
+@contextlib.contextmanager
+def naming_lost_ranks() -> Iterator[None]:
+    """Any exchange can fail, also that of gradients in the backward pass."""
+    try:
+        yield
+    except RuntimeError as error:
+        # gloo has no class of error of its own.
+        is_lost = isinstance(error, getattr(distributed, "DistError", ())) or "gloo" in str(error)
+        if not is_lost or int(os.environ.get("WORLD_SIZE", "1")) == 1:
+            raise
+        raise TrainingError(
+            f"Rank {os.environ.get('RANK', '0')} has lost another, whose own output tells why. "
+            "Repeat the command to resume, or let torchrun do so with --max-restarts."
+        ) from error
 
 
 class Ranks:
@@ -50,7 +85,7 @@ class Ranks:
             )
             torch.cuda.set_device(self.device)
         if self._owns_group:
-            _join("nccl" if self.device.type == "cuda" else "gloo", self.on_this_machine)
+            _join("nccl" if self.device.type == "cuda" else "gloo")
         is_joined = distributed.is_available() and distributed.is_initialized()
         self.number = distributed.get_rank() if is_joined else 0
         self.total = distributed.get_world_size() if is_joined else 1
@@ -66,15 +101,8 @@ class Ranks:
         """Every rank's value, on every rank."""
         values = [value] * self.total
         if self.total > 1:
-            try:
-                distributed.all_gather_object(
-                    values, value, self._patient if patiently else self._messages
-                )
-            except RuntimeError as error:
-                raise TrainingError(
-                    f"Rank {self.number} has lost another, whose own output tells why. Repeat the "
-                    "command to resume, or let torchrun do so with --max-restarts."
-                ) from error
+            group = self._patient if patiently else self._messages
+            distributed.all_gather_object(values, value, group)
         return values
 
     def add(self, values: Mapping[str, float]) -> dict[str, float]:

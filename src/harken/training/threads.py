@@ -9,7 +9,7 @@ from harken.cores import usable_cores
 
 _MOST_WORKERS = 8
 # Below this size a step is thousands of tiny operations, which threads hardly speed up.
-LARGE_NETWORK_PARAMETERS = 10_000_000
+_LARGE_NETWORK_PARAMETERS = 10_000_000
 
 
 def choose_workers(device: torch.device, ranks_here: int = 1) -> int:
@@ -25,7 +25,7 @@ def training_threads(parameters: int) -> Iterator[None]:
     tenfold. The count ignores the number of workers, because it changes the rounding of sums.
     """
     before = torch.get_num_threads()
-    if parameters < LARGE_NETWORK_PARAMETERS:
+    if parameters < _LARGE_NETWORK_PARAMETERS:
         torch.set_num_threads(max(1, min(before, usable_cores() - 1)))
     try:
         yield

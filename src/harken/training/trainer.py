@@ -45,7 +45,7 @@ from harken.training.interrupts import deferred_interrupts
 from harken.training.metrics import MetricsLog
 from harken.training.optimisation import Optimisation, choose_precision, learning_rate
 from harken.training.preparation import Prepared, prepare_run, starting_point
-from harken.training.ranks import Ranks, SharedLosses
+from harken.training.ranks import Ranks, SharedLosses, naming_lost_ranks
 from harken.training.run_folder import RunFolder
 from harken.training.task import RunArguments, Task
 from harken.training.threads import training_threads
@@ -82,6 +82,7 @@ class Trainer(Task):
         """For a user's own loader. Labels are padded with -1, since 0 is the blank."""
         return CommonCollateFn(int_pad_value=LABEL_PADDING)
 
+    @naming_lost_ranks()
     def setup(self) -> None:
         """Pack the corpora, fill in the `auto` settings, and build the loaders and the model."""
         self.ranks = Ranks(self.args.device)
@@ -219,6 +220,7 @@ class Trainer(Task):
         losses = {"dev_loss": loss / len(references)} if loss else {}
         return losses | {"dev_wer": wer}
 
+    @naming_lost_ranks()
     def run(self) -> None:
         """Train to the last epoch or to `train.max_steps`, and write the model folder."""
         if not self._is_set_up:

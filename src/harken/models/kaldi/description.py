@@ -13,7 +13,7 @@ from harken.models.folder import ModelSpec
 from harken.models.kaldi import graph
 from harken.models.kaldi.front_end import KaldiFrontEnd
 from harken.search import DecodeOptions
-from harken.search.graph import DecodingGraph
+from harken.search.graph import GraphSource
 from harken.search.graph_search import graph_search
 from harken.search.interfaces import Search
 
@@ -61,8 +61,8 @@ class KaldiDescription(Description):
             raise ConfigError("A Kaldi model has no --chunk. Import it with frames_per_chunk=N.")
         return super().search(options)
 
-    def graph(self, spec: ModelSpec, options: DecodeOptions) -> DecodingGraph:
-        return graph.open_graph(spec, self.acoustic_scale)
+    def graphs(self, spec: ModelSpec, options: DecodeOptions) -> GraphSource:
+        return graph.KaldiGraphs(spec, self.acoustic_scale)
 
     @classmethod
     def read(cls, source: ForeignModel) -> ModelSpec | None:

@@ -1,25 +1,38 @@
 """A graph that Kaldi made, with the transition model and the tables that explain it."""
 
+import functools
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from harken import files
 from harken.errors import ConfigError, DataError
+from harken.foreign.kaldi_layout import need_file
+from harken.graphs.grammars import sentence_fst
 from harken.kaldi import symbols
+from harken.kaldi.const_arpa import read_const_arpa
+from harken.kaldi.lookahead import read_grammar, read_lookahead, read_words
 from harken.kaldi.mapped_fst import map_fst
 from harken.kaldi.transitions import TransitionModel, read_transition_model
 from harken.models.folder import ModelSpec
 from harken.search import DecodeOptions
+from harken.search.grammar import Grammar, Lookahead
 from harken.search.graph import INSIDE_WORD, PAUSE, WORD_START, DecodingGraph
 from harken.text.tokenizer import BLANK, END, UNKNOWN, Tokenizer
 
-FILES = MODEL, GRAPH, BOUNDARIES, SILENCES = (
+_USUAL = MODEL, GRAPH, BOUNDARIES, SILENCES = (
     "final.mdl",
     "HCLG.fst",
     "word_boundary.int",
     "silence.csl",
 )
+_LOOKAHEAD = LEXICON, GRAMMAR, MARKS = "HCLr.fst", "Gr.fst", "disambig_tid.int"
+RESCORING = OLD_LM, NEW_LM = "rescore/G.fst", "rescore/G.carpa"
+FILES = (*_USUAL, *_LOOKAHEAD, *RESCORING)
+
+_UNKNOWN_WORDS, _MOST_MARKS = ("<unk>", "<UNK>", "[unk]"), 10**6
 
 
 def graph_files(model: Path, graph: Path, pdfs: int) -> tuple[dict[str, Path], Tokenizer]:
@@ -32,9 +45,12 @@ def graph_files(model: Path, graph: Path, pdfs: int) -> tuple[dict[str, Path], T
             f"{graph} was made for {own[:20]} pdfs, and {model} has {pdfs}. Use the graph that was "
             "made for this model."
         )
-    for path in (graph, folder / "words.txt"):
-        if not path.is_file():
-            raise DataError(f"{folder} lacks {path.name}. Copy it there from the experiment.")
+    paths = {GRAPH: graph}
+    if graph.name == LEXICON:
+        paths = {name: need_file(folder, name) for name in _LOOKAHEAD}
+    # As in Vosk, the words inside a grammar count before those beside it.
+    listed = read_words(paths[GRAMMAR]) if GRAMMAR in paths else None
+    listed = listed or symbols.read_symbols(need_file(folder, "words.txt"))
     lists = [place / "phones.txt" for place in (model.parent, folder)]
     if all(path.is_file() for path in lists) and _phones(lists[0]) != _phones(lists[1]):
         raise DataError(
@@ -43,8 +59,8 @@ def graph_files(model: Path, graph: Path, pdfs: int) -> tuple[dict[str, Path], T
     tables = (
         place / name for place in (folder, folder / "phones") for name in (BOUNDARIES, SILENCES)
     )
-    paths = {MODEL: model, GRAPH: graph} | {path.name: path for path in tables if path.is_file()}
-    words = [BLANK, *symbols.read_symbols(folder / "words.txt")[1:]]
+    paths |= {MODEL: model} | {path.name: path for path in tables if path.is_file()}
+    words = [BLANK, *listed[1:]]
     return paths, Tokenizer("words", words + [each for each in (UNKNOWN, END) if each not in words])
 
 
@@ -61,10 +77,67 @@ def refuse_other_words(options: DecodeOptions) -> None:
         )
 
 
-def open_graph(spec: ModelSpec, scale: float, repeats: int = 1) -> DecodingGraph:
-    transitions = read_transition_model(spec.file(MODEL))
-    fst, roles = map_fst(spec.file(GRAPH)), _roles(transitions, spec)
-    return DecodingGraph(fst, transitions.pdfs, roles, spec.tokenizer.tokens, scale, repeats)
+class KaldiGraphs:
+    """A `GraphSource`. Its lexicon has only the graph's own words."""
+
+    def __init__(self, spec: ModelSpec, scale: float, repeats: int = 1) -> None:
+        transitions, words = read_transition_model(spec.file(MODEL)), spec.tokenizer.tokens
+        parts: dict[str, Any] = {"rescorer": _rescorer(spec)}
+        if LEXICON in spec.files:
+            fst, firsts, ranges, end_label = read_lookahead(spec.file(LEXICON))
+            parts["lookahead"] = Lookahead.of(firsts, ranges, end_label)
+            parts["grammar"] = Grammar.of(read_grammar(spec.file(GRAMMAR)))
+            parts["marks"] = _marks(spec.file(MARKS), len(transitions.pdfs))
+        else:
+            fst = map_fst(spec.file(GRAPH))
+        roles = _roles(transitions, spec)
+        self.graph = DecodingGraph(fst, transitions.pdfs, roles, words, scale, repeats, **parts)
+
+    def can_add(self, word: str) -> bool:
+        return False
+
+    def with_words(self, words: Sequence[str]) -> DecodingGraph:
+        return self.graph
+
+    @functools.cached_property
+    def _labels(self) -> np.ndarray:
+        """The label that the lexicon gives for each word, or 0."""
+        graph = self.graph
+        labels = np.zeros(len(graph.words), int)
+        if graph.grammar:
+            labels[graph.grammar.words] = graph.grammar.labels
+        else:
+            given = graph.fst.outputs()
+            labels[given] = given
+        return labels
+
+    def of_sentence(self, words: Sequence[str]) -> DecodingGraph:
+        """A word that it lacks is taken as Kaldi's unknown word, if the graph has that."""
+        ids = {word: self.graph.ids.get(word, 0) for word in (*words, *_UNKNOWN_WORDS)}
+        ids = {word: id for word, id in ids.items() if id and self._labels[id]}
+        unknown = next((ids[word] for word in _UNKNOWN_WORDS if word in ids), 0)
+        said = [id for word in words if (id := ids.get(word, unknown))]
+        return self.graph.with_grammar(Grammar.of(sentence_fst(self._labels[said].tolist(), said)))
+
+
+def _marks(path: Path, labels: int) -> list[int]:
+    marks = symbols.read_phone_list(path)
+    if not all(labels <= mark < labels + _MOST_MARKS for mark in marks):
+        raise DataError(
+            f"{path} was made for another network. Use the files of one model together."
+        )
+    return marks
+
+
+def _rescorer(spec: ModelSpec) -> Any:
+    if NEW_LM not in spec.files:
+        return None
+    from harken.search.rescoring import rescore  # loads Numba
+
+    fst = read_grammar(spec.file(OLD_LM))
+    fst.arcs["ilabel"] = fst.arcs["olabel"]  # so that backing off has the label 0
+    (old := Grammar.of(fst)).check(spec.tokenizer.tokens, str(spec.file(OLD_LM)))
+    return functools.partial(rescore, old, read_const_arpa(spec.file(NEW_LM)))
 
 
 def _roles(transitions: TransitionModel, spec: ModelSpec) -> np.ndarray:

@@ -48,7 +48,7 @@ class TdnnfBlock(nn.Module):
     def _narrowed(self, frames: Tensor, real: Tensor) -> Tensor:
         if not self.training:
             return self.narrow(_spliced(frames, real, 1, 0))
-        # Shifting the narrow products is cheaper than splicing the wide frames, above all backwards.
+        # In the backward pass, shifting narrow products is far cheaper than splicing wide frames.
         halves = torch.cat(self.narrow.weight.chunk(2, 1))
         earlier, own = (functional.linear(frames, halves) * real).chunk(2, -1)
         return own + functional.pad(earlier, (0, 0, 1, -1))

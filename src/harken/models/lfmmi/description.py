@@ -14,7 +14,7 @@ from harken.models.layers.config import EncoderConfig, RecurrentConfig, TdnnfCon
 from harken.models.lfmmi import flat_start, from_alignments
 from harken.models.stepping import stepping_of
 from harken.search import DecodeOptions
-from harken.search.graph import DecodingGraph
+from harken.search.graph import GraphSource
 from harken.search.graph_search import graph_search
 from harken.search.interfaces import Search
 from harken.text import Tokenizer
@@ -75,18 +75,16 @@ class LfmmiDescription(Description):
     def make_tokenizer(self, sources: Sources) -> Tokenizer:
         return (from_alignments if sources.alignments else flat_start).make_tokenizer(sources)
 
-    def make_files(self, sources: Sources, tokenizer: Tokenizer, folder: Path) -> None:
+    def make_files(self, sources: Sources, tokenizer: Tokenizer) -> None:
         if sources.alignments:
-            from_alignments.make_files(sources, folder)
+            from_alignments.make_files(sources)
         else:
             least = self.biphone_count if self.context == "biphone" else float("inf")
-            flat_start.make_files(
-                sources, tokenizer, folder, self.phone_order, least, self.word_order
-            )
+            flat_start.make_files(sources, tokenizer, self.phone_order, least, self.word_order)
 
     @property
     def streams(self) -> bool:
-        return not self.encoder or super().streams
+        return super().streams if self.encoder else not self.tdnnf.subtract_mean
 
     def stepping(self) -> Stepping | None:
         return stepping_of(self.encoder) if self.encoder else None
@@ -111,8 +109,8 @@ class LfmmiDescription(Description):
     def for_validation(self, options: DecodeOptions) -> DecodeOptions:
         return options.changed({"hotwords": None, "nbest": 1, "lattice_beam": 0, "max_active": 600})
 
-    def graph(self, spec: ModelSpec, options: DecodeOptions) -> DecodingGraph:
-        if kaldi.GRAPH not in spec.files:
-            return flat_start.decoding_graph(spec, options)
+    def graphs(self, spec: ModelSpec, options: DecodeOptions) -> GraphSource:
+        if kaldi.MODEL not in spec.files:
+            return flat_start.graphs(spec, options)
         kaldi.refuse_other_words(options)
-        return kaldi.open_graph(spec, _SCALE_WITH_PRIORS, self.factor)
+        return kaldi.KaldiGraphs(spec, _SCALE_WITH_PRIORS, self.factor)

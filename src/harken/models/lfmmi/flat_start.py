@@ -3,95 +3,105 @@
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from harken import files
 from harken.errors import ConfigError, DataError
-from harken.graphs.chain import PhoneModel, Pronunciations
+from harken.graphs.building import BuiltGraphs
+from harken.graphs.chain import PhoneModel
+from harken.graphs.phones import GARBAGE, PhoneSpeller, Pronouncer, is_spelt, numbered
 from harken.models.description import Sources
 from harken.models.folder import ModelSpec
 from harken.search import DecodeOptions
-from harken.search.graph import DecodingGraph
-from harken.text import Tokenizer, estimate_ngrams, read_arpa, write_arpa
-from harken.text.lexicon import Lexicon, read_lexicon
-from harken.text.phrases import usable
+from harken.text import Tokenizer, estimate_ngrams, write_arpa
+from harken.text.lexicon import Lexicon, in_case_of, read_lexicon, unstressed
 from harken.text.tokenizer import SPECIAL_TOKENS
 from harken.text.vocabulary import count_words
 
 log = logging.getLogger(__name__)
 
 FILES = PHONES, NGRAMS = "phones.json", "words.arpa.gz"
+GUESSED = "guessed-lexicon.txt"  # in the run's folder
 _SILENCE = "SIL"
-_MOST_TRANSCRIPTS, _MOST_PHONES, _SHOWN_WORDS = 30_000, 1000, 20
+_MOST_TRANSCRIPTS, _MOST_PHONES, _SHOWN_WORDS = 30_000, 1000, 8
 
 
 def make_tokenizer(sources: Sources) -> Tokenizer:
-    """The lexicon's words; without one, the texts' own, each spelt with its letters.
+    """The lexicon's words and the texts'. Without a lexicon, each is spelt with its letters.
 
     A model to start from keeps its words and its phones.
     """
     if sources.graph:
         raise ConfigError("data.graph is for training on alignments. Give data.alignments too.")
     words, start = count_words(sources.texts()), sources.start
+    phones = set(PhoneModel.load(start.file(PHONES)).phones) if start else set()
+
+    def in_its_phones(lexicon: Lexicon) -> Lexicon:
+        kept = {
+            word: {each: own[each] for each in own if not start or phones.issuperset(each)}
+            for word, own in lexicon.items()
+        }
+        return {word: own for word, own in kept.items() if own}
+
     lexicon = dict(start.tokenizer.lexicon or {}) if start else {}
     if sources.lexicon:
-        lexicon |= read_lexicon(Path(sources.lexicon))
-    elif _is_spelt(lexicon):
+        lexicon |= in_case_of(words, unstressed(read_lexicon(Path(sources.lexicon)), phones))
+    elif is_spelt(lexicon):
         letters = set("".join([*words, *lexicon]))
         every = words + count_words(sources.dev_texts())
         lexicon |= {word: {tuple(word): 0} for word in every if letters.issuperset(word)}
-    if start:
-        phones = set(PhoneModel.load(start.file(PHONES)).phones)
-        kept = {
-            word: {each: cost for each, cost in own.items() if phones.issuperset(each)}
-            for word, own in lexicon.items()
-        }
-        lexicon = {word: own for word, own in kept.items() if own}
-    _name_missing(words, lexicon, sources)
+    lexicon = in_its_phones(lexicon)
+    pronouncer = Pronouncer(lexicon)
+    found = {word: pronouncer.look_up(word) for word in words if word not in lexicon}
+    listed = lexicon | in_its_phones({word: own for word, own in found.items() if own})
+    missing = Counter({word: words[word] for word in words if word not in listed})
+    _check_coverage(missing, words.total(), sources)
+    guessed = {word: pronouncer.guess(word) or {(GARBAGE,): 0} for word, _ in missing.most_common()}
+    _report(missing, guessed := in_its_phones(guessed), sources)
+    lexicon = listed | guessed
     known = sorted(lexicon.keys() - SPECIAL_TOKENS)
     return Tokenizer("words", [*SPECIAL_TOKENS, *known], lexicon=lexicon)
 
 
-def _is_spelt(lexicon: Mapping[str, Any]) -> bool:
-    return all(list(own) == [tuple(word)] for word, own in lexicon.items())
+def _examples(words: Counter[str]) -> str:
+    return ", ".join(f"{word!r} ({count:,})" for word, count in words.most_common(_SHOWN_WORDS))
 
 
-def _name_missing(words: Counter[str], lexicon: Lexicon, sources: Sources) -> None:
-    if not (missing := Counter({word: words[word] for word in words if word not in lexicon})):
+def _check_coverage(missing: Counter[str], total: int, sources: Sources) -> None:
+    if 2 * missing.total() <= total:
         return
-    listed = ", ".join(f"{word!r} ({count:,})" for word, count in missing.most_common(_SHOWN_WORDS))
-    name = sources.lexicon or "The lexicon"
-    remedy = "Check that both have the same case and punctuation."
+    name, remedy = sources.lexicon or "The lexicon", "Give one for this language and spelling."
     if sources.start:
         name += ", in the phones of --init,"
         remedy += " For other phones, set train.init=encoder."
-    message = f"{name} lacks {len(missing):,} of the transcripts' words: {listed}"
-    message += ", and more." if len(missing) > _SHOWN_WORDS else "."
-    if 2 * missing.total() > words.total():
-        raise DataError(f"{message} {remedy}")
-    log.warning("%s Utterances with them are skipped.", message)
+    raise DataError(
+        f"{name} lacks {missing.total() / total:.0%} of the transcripts' words, such as "
+        f"{_examples(missing)}, so it seems to be the wrong lexicon. {remedy}"
+    )
 
 
-def numbered(lexicon: Lexicon, phones: list[str]) -> dict[str, Pronunciations]:
-    """Without the pronunciations, and the words, that have other phones."""
-    ids = {phone: id for id, phone in enumerate(phones)}
-    spellings = {
-        word: {
-            tuple(ids[phone] for phone in each): own[each]
-            for each in own
-            if ids.keys() >= set(each)
-        }
-        for word, own in lexicon.items()
-    }
-    return {word: own for word, own in spellings.items() if own}
+def _report(missing: Counter[str], guessed: Lexicon, sources: Sources) -> None:
+    (path := sources.folder / GUESSED).unlink(missing_ok=True)
+    if guessed:
+        lines = (f"{word} {' '.join(each)}\n" for word, own in guessed.items() for each in own)
+        files.write_text(path, "".join(lines))
+        garbage = sum((GARBAGE,) in own for own in guessed.values())
+        log.info(
+            "The lexicon lacks %d of the transcripts' words, such as %s. %d got a pronunciation "
+            "that was learnt from it, and %d the garbage phone %s. All are listed in %s.",
+            *(len(missing), _examples(missing), len(guessed) - garbage, garbage, GARBAGE, path),
+        )
+    if lost := Counter({word: missing[word] for word in missing if word not in guessed}):
+        log.warning(
+            "The phones of --init cannot say %d words, such as %s. Their utterances are skipped.",
+            *(len(lost), _examples(lost)),
+        )
 
 
 def make_files(
     sources: Sources,
     tokenizer: Tokenizer,
-    folder: Path,
     phone_order: int,
     least_count: float,
     word_order: int,
@@ -114,33 +124,12 @@ def make_files(
     model = PhoneModel.estimate(phones, transcripts, phone_order, least_count)
     if earlier:
         model = replace(model, sounds=earlier.sounds)
-    model.save(folder / PHONES)
-    write_arpa(estimate_ngrams(texts, word_order), folder / NGRAMS)
+    model.save(sources.folder / PHONES)
+    write_arpa(estimate_ngrams(texts, word_order), sources.folder / NGRAMS)
     log.info("%d phones, with %d outputs", len(phones), model.num_pdfs)
 
 
-def decoding_graph(spec: ModelSpec, options: DecodeOptions) -> DecodingGraph:
-    """A model that was trained on letters spells any word that its lexicon lacks."""
-    path = Path(options.lm) if options.lm else spec.file(NGRAMS)
-    if path.is_dir():
-        raise ConfigError("A graph needs an ARPA file as --lm. `harken lm` makes one.")
-    phones, ngrams = PhoneModel.load(spec.file(PHONES)), read_arpa(path)
-    lexicon: Mapping = spec.tokenizer.lexicon or {}
-    fault = "have no pronunciation"
-    if _is_spelt(lexicon):
-        lexicon = {word: {tuple(word): 0} for word in ngrams.real_words}
-        fault = "have letters that training never met"
-    if options.lexicon:
-        added = read_lexicon(Path(options.lexicon))
-        usable(
-            list(added),
-            numbered(added, phones.phones).__contains__,
-            options.lexicon,
-            "have phones that the model lacks",
-        )
-        lexicon = {**lexicon, **added}
-    spellings = numbered(
-        {word: lexicon[word] for word in ngrams.real_words if word in lexicon}, phones.phones
-    )
-    kept = usable(ngrams.real_words, spellings.__contains__, str(path), fault)
-    return phones.decoding_graph(ngrams, {word: spellings[word] for word in kept})
+def graphs(spec: ModelSpec, options: DecodeOptions) -> BuiltGraphs:
+    added = Path(options.lexicon) if options.lexicon else None
+    speller = PhoneSpeller(PhoneModel.load(spec.file(PHONES)), spec.tokenizer.lexicon or {}, added)
+    return BuiltGraphs(speller, Path(options.lm) if options.lm else spec.file(NGRAMS))

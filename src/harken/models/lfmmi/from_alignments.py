@@ -32,11 +32,11 @@ def make_tokenizer(sources: Sources) -> Tokenizer:
     return _pieces(sources)[2]
 
 
-def make_files(sources: Sources, folder: Path) -> None:
+def make_files(sources: Sources) -> None:
     pdfs, paths, _ = _pieces(sources)
     counts = np.ones(pdfs)
     for _, labels in read_alignments(Path(sources.alignments or "")):
         counts += np.bincount(labels, minlength=pdfs)
-    write_object(folder / PRIORS, counts)
+    write_object(sources.folder / PRIORS, counts)
     for name, path in paths.items():
-        shutil.copyfile(path, folder / name)
+        shutil.copyfile(path, sources.folder / name)

@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from harken.collate import ChainGraph, ChainGraphBatch
 from harken.graphs.chain import PhoneModel
-from harken.graphs.operations import from_rows
+from harken.graphs.grammars import sentence_fst
+from harken.graphs.phones import numbered
 from harken.kaldi import read_object
 from harken.losses.lfmmi import LIMIT, lfmmi_terms
 from harken.models.folder import ModelSpec
@@ -84,12 +85,12 @@ class LfmmiNetwork(Network):
 
     @functools.cached_property
     def _spellings(self) -> dict[str, Any]:
-        return flat_start.numbered(self._tokenizer.lexicon or {}, self._phones.phones)
+        return numbered(self._tokenizer.lexicon or {}, self._phones.phones)
 
     def _make_numerator(self, labels: tuple[int, ...]) -> ChainGraph:
         words = [self._spellings.get(self._tokenizer.tokens[id], {}) for id in labels]
-        if not all(words):  # in the dev set, where it still counts for the WER
-            return ChainGraph(from_rows([np.inf], []), log_domain=True)
+        if not all(words):  # in the dev set, where it still counts for the WER; no frames fit
+            return ChainGraph(sentence_fst([]), log_domain=True)
         return ChainGraph(self._phones.numerator(words), log_domain=True)
 
     def forward(

@@ -1,6 +1,5 @@
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -81,13 +80,13 @@ class WhisperDescription(hub.HubDescription):
     def request(self, spec: ModelSpec, options: DecodeOptions, hotwords: Sequence[str]) -> Request:
         return Request(spec, options, hotwords)
 
-    def make_files(self, sources: Sources, tokenizer: Tokenizer, folder: Path) -> None:
-        super().make_files(sources, tokenizer, folder)
+    def make_files(self, sources: Sources, tokenizer: Tokenizer) -> None:
+        super().make_files(sources, tokenizer)
         assert sources.start
         banned = Request(sources.start, DecodeOptions()).banned_first.tolist()
         used = {token for text in sources.texts() for token in tokenizer.encode(text)}
         if freed := used.intersection(banned).union(read_freed(sources.start)):
-            files.write_text(folder / FREED_FILE, json.dumps(sorted(freed)))
+            files.write_text(sources.folder / FREED_FILE, json.dumps(sorted(freed)))
 
     @classmethod
     def check_hub_config(cls, config: Mapping[str, Any], name: object) -> None:

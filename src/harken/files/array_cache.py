@@ -1,0 +1,84 @@
+"""Arrays that are slow to compute, kept on disk under a hash of what they are made from."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from harken.errors import warn_once
+from harken.files.finding import cache_folder
+from harken.files.writing import partial_beside, remove_partial
+
+Arrays = Mapping[str, np.ndarray]
+
+_LAYOUT = 1  # raise it when any of the cached computations changes
+_KEPT = 6  # of each kind: those that were used last
+_LEAST_BYTES = 2**20  # less is made again in a moment
+_NAMES = "names.txt"
+
+
+def cached_arrays(kind: str, inputs: object, make: Callable[[], Arrays]) -> Arrays:
+    """They are mapped, so processes share their pages. Only one process will `make` them."""
+    import filelock  # loads asyncio, which is too slow for `harken --help`
+
+    folder = cache_folder(kind) / xxhash.xxh3_128_hexdigest(ascii((_LAYOUT, inputs)).encode())
+    if arrays := _read(folder):
+        return arrays
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # writing will fail too, and say so
+            folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+            stack.enter_context(filelock.FileLock(folder.parent / ".lock"))
+        if arrays := _read(folder):
+            return arrays
+        arrays = make()
+        if sum(each.nbytes for each in arrays.values()) < _LEAST_BYTES:
+            return arrays
+        try:
+            _write(folder, arrays)
+        except OSError as error:
+            warn_once(
+                f"{folder.parent} cannot be written ({error.strerror}), so {kind} are made at "
+                "each start. Set XDG_CACHE_HOME to a folder with room."
+            )
+    return _read(folder) or arrays
+
+
+def _read(folder: Path) -> Arrays | None:
+    try:
+        names = (folder / _NAMES).read_text("ascii").split()
+        # Copy-on-write, since Numba compiles a kernel again for arrays that are read-only.
+        arrays = {name: np.asarray(np.load(folder / f"{name}.npy", "c")) for name in names}
+    except (OSError, ValueError, EOFError):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(folder)
+    return arrays
+
+
+def _write(folder: Path, arrays: Arrays) -> None:
+    remove_partial(folder.parent)
+    others = sorted(folder.parent.glob("[0-9a-f]*"), key=lambda each: -each.stat().st_mtime)
+    for stale in (folder, *others[_KEPT - 1 :]):
+        shutil.rmtree(stale, ignore_errors=True)
+    (staged := partial_beside(folder)).mkdir()
+    try:
+        for name, values in arrays.items():
+            with (staged / f"{name}.npy").open("wb") as stream:
+                np.save(stream, values)
+                os.fsync(stream.fileno())
+        (staged / _NAMES).write_text(" ".join(arrays), "ascii")
+        staged.rename(folder)
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+
+
+def pack_words(words: Iterable[str]) -> np.ndarray:
+    return np.frombuffer("\n".join(words).encode(), np.uint8)
+
+
+def unpack_words(packed: np.ndarray) -> list[str]:
+    return packed.tobytes().decode().split("\n")

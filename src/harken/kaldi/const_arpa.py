@@ -1,0 +1,53 @@
+"""Kaldi's compact form of an n-gram model, `G.carpa`, where it lies in its file."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from harken.kaldi.mapped_fst import MappedFile
+from harken.text.ngrams import MAX_ORDER
+
+
+class ConstArpa(NamedTuple):
+    """Its values are unchecked.
+
+    An n-gram's cells are its log-probability, its back-off weight, and the number of its children,
+    for each of which a word and a value follow. An even value is the bits of the child's
+    log-probability. Half of an odd one is how far on its cells are, or minus its place in `far`.
+
+    Attributes:
+        unknown: -1 if there is no such word.
+        unigrams, far: places in `cells`, counted from 1; 0 for none.
+    """
+
+    start: int
+    end: int
+    unknown: int
+    order: int
+    cells: np.ndarray
+    unigrams: np.ndarray
+    far: np.ndarray
+
+
+def read_const_arpa(path: Path) -> ConstArpa:
+    file = MappedFile.open(path)
+
+    def number(kind: str) -> int:
+        file.expect(bytes([np.dtype(kind).itemsize]), "a number")
+        return file.number(kind, "a number")
+
+    def section(name: str, count: str, kind: str) -> np.ndarray:
+        file.expect(f"<{name}> ".encode(), f"<{name}>")
+        values = file.items(number(count), kind, "values")
+        file.expect(f"</{name}> ".encode(), f"</{name}>")
+        return values
+
+    file.expect(b"\0B<ConstArpaLm> <LmInfo> ", "the result of arpa-to-const-arpa")
+    start, end, unknown, order = (number("<i4") for _ in range(4))
+    if not 1 <= order <= MAX_ORDER:
+        file.fail(f"its order is {order}, and the limit is {MAX_ORDER}.")
+    file.expect(b"</LmInfo> ", "</LmInfo>")
+    cells = section("LmStates", "<i8", "<i4")
+    unigrams, far = (section(name, "<i4", "<i8").copy() for name in ("LmUnigram", "LmOverflow"))
+    return ConstArpa(start, end, unknown, order, cells, unigrams, far)
