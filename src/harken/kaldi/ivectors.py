@@ -1,5 +1,6 @@
 """Online i-vectors, as `ivector-extract-online2` gives them."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -65,20 +66,35 @@ class IvectorExtractor:
             )
         self._transform, self._shift = transform[:, :spliced].T, transform[:, spliced:].sum(1)
 
-    def extract(self, utterances: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """For the (frames, values) of one speaker, in order: (periods, dim) for each."""
+    def extract(
+        self,
+        utterances: Iterable[np.ndarray],
+        weights: Iterable[np.ndarray] | None = None,
+        delay: int = 0,
+    ) -> Iterator[np.ndarray]:
+        """For the (frames, values) of one speaker, in order: (periods, dim) for each.
+
+        Args:
+            weights: (frames,) for each: how much its frames count.
+            delay: a row has heard the frames up to so many before the start of its period.
+        """
         from harken.kaldi.ivector_kernel import estimate  # loads Numba
 
         options, speaker = self.options, np.zeros_like(self._stats)
         # What the frames alone have added: to the linear term, to the quadratic one, and in number.
         sums = np.zeros(self.dim), np.zeros(self.dim**2), np.zeros(1)
-        for features in utterances:
+        for features, own in zip(utterances, weights or itertools.repeat(np.ones(1)), strict=False):
             frames = features[:, : self._size]  # without the pitch
             normalised = self._reduce(online_cmvn(frames, speaker, self._stats, options.cmvn))
             plain = normalised if options.online_cmvn_iextractor else self._reduce(frames)
-            ivectors = np.empty((-(-len(frames) // options.ivector_period), self.dim), np.float32)
+            periods = -(-(len(frames) + delay) // options.ivector_period)
+            ivectors = np.empty((periods, self.dim), np.float32)
             rules = options.ivector_period, float(options.max_count)
             gaussians, shares = self._posteriors(normalised)
+            plain, gaussians, shares = (
+                np.pad(each, ((delay, 0), (0, 0)))
+                for each in (plain, gaussians, shares * own[:, None])
+            )
             estimate(plain, gaussians, shares, self._subspace, rules, sums, ivectors)
             yield ivectors
             speaker = speaker + cmvn_stats(frames)

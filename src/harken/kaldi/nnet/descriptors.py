@@ -21,9 +21,11 @@ class Frames(Protocol):
 
     Attributes:
         reach: where each node is computable in the widest window, known before the run.
+        moving: the inputs that are read at each frame's own time, in spite of `ReplaceIndex`.
     """
 
     reach: Validity
+    moving: list[str] | None
 
     @property
     def validity(self) -> Validity:
@@ -186,6 +188,8 @@ class AtTime(Offset):
         return Span(self.by, 0)
 
     def read(self, frames: Frames, span: Span) -> Tensor:
+        if self.names() == frames.moving:
+            return self.sources[0].read(frames, span)
         return super().read(frames, span).expand(-1, frames.times(span).shape[1], -1)
 
 

@@ -123,7 +123,11 @@ class Nnet(nn.Module):
         times = (starts[:, None] + first + steps).flatten().clamp(min=0)
         inputs = pick(features, times.minimum(lengths[:, None] - 1).clamp(min=0))
         inputs = inputs.reshape(batch * count, span.count(width), self.input_dim)
-        if ivector is not None:
+        if ivector is not None and self.options.looped and ivector.dim() == 3:
+            rows = torch.arange(time, device=features.device).minimum(lengths[:, None] - 1)
+            rows = rows // (self.options.online_ivector_period or 1)
+            ivector = pick(ivector, rows.clamp(0, ivector.shape[1] - 1))
+        elif ivector is not None:
             middles = starts + self._last_outputs(lengths, starts, chunk)[0] // 2
             rows = middles // (self.options.online_ivector_period or 1)
             ivector = ivector if ivector.dim() == 3 else ivector[:, None]

@@ -33,6 +33,9 @@ class NnetOptions(Settings):
         description="Frames to each row of a (batch, rows, dim) `ivector`. Chunks then have "
         f"{_KALDI_FRAMES_PER_CHUNK} frames unless you say otherwise.",
     )
+    looped: bool = Field(
+        False, description="As in online decoding: one chunk, and each frame has its own i-vector."
+    )
     pad_input: bool = Field(True, description="If false, give only the frames with full context.")
     xvector: bool = Field(
         False, description="One (batch, dim) output, unpadded, as `nnet3-xvector-compute` gives."
@@ -50,6 +53,8 @@ class NnetOptions(Settings):
 
     @property
     def chunk(self) -> int | None:
+        if self.looped:
+            return None
         return self.frames_per_chunk or (self.online_ivector_period and _KALDI_FRAMES_PER_CHUNK)
 
     @model_validator(mode="after")

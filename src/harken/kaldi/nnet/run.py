@@ -18,7 +18,7 @@ class Run:
 
     Args:
         features: (batch, time, dim), at the times of the input's span.
-        ivector: (batch, dim).
+        ivector: (batch, dim); or (batch, time, dim), from the time 0 on.
         window: gives the times at which Kaldi would give each item its input.
     """
 
@@ -34,6 +34,7 @@ class Run:
         self.reach: Validity = plan.reach
         self._wiring, self._plan, self._width, self._window = wiring, plan, width, window
         self._like, self._ivector = features, ivector
+        self.moving = [IVECTOR] if ivector is not None and ivector.dim() == 3 else None
         self._values = {INPUT: features}
 
     @functools.cached_property
@@ -50,6 +51,8 @@ class Run:
 
     def of_node(self, name: str, span: Span) -> Tensor:
         if name == IVECTOR and self._ivector is not None:
+            if self.moving:
+                return self._ivector[:, self.times(span)[0].clamp(0, self._ivector.shape[1] - 1)]
             return self._ivector[:, None].expand(-1, span.count(self._width), -1)
         return self._plan.spans[name].cut(self._values[name], span)
 

@@ -43,6 +43,8 @@ class KaldiDescription(Description):
     norm_vars: bool = False
     online_cmvn: OnlineCmvnOptions | None = None
     ivector: ivectors.IvectorOptions | None = None
+    looped: bool = Field(False, description="Give frames their i-vectors as Vosk does.")
+    silence_phones: tuple[int, ...] = Field((), description="If `looped`, these count little.")
 
     @property
     def adapts(self) -> bool:

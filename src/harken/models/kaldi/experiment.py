@@ -32,7 +32,7 @@ _ONLINE_PITCH = {
     "simulate_first_pass_online",
 }
 _SEARCH = {"beam": 15, "lattice_beam": 8, "max_active": 7000, "min_active": 200}
-_VOSK_MAX_COUNT = 100
+_VOSK_MAX_COUNT, _VOSK_SILENCE = 100, "1:2:3:4:5:6:7:8:9:10"
 
 
 def read_experiment(
@@ -77,11 +77,14 @@ def read_experiment(
             )
         paths |= {place: need_file(extractor, name) for name, place in kaldi.EXTRACTOR.items()}
         model |= {"ivector": _ivector_options(folder, extractor)}
+        if extractor == folder / "ivector":  # as Vosk does
+            listed = str(stated.get("endpoint.silence_phones", _VOSK_SILENCE))
+            model |= {"looped": True, "silence_phones": [*filter(None, listed.split(":"))]}
     elif extractor or any(key.startswith("ivector") for key in changes or ()):
         raise ConfigError(f"{network} takes no i-vectors. Leave the extractor and its keys out.")
-    model |= (_RECURRENT if facts["recurrent"] else {}) | (
-        _BIDIRECTIONAL if facts["bidirectional"] else {}
-    )
+    if not model.get("looped"):
+        model |= _RECURRENT if facts["recurrent"] else {}
+        model |= _BIDIRECTIONAL if facts["bidirectional"] else {}
     description = kaldi.KaldiDescription.parse(model | cmvn, str(folder))
     changed = settings.merge(description.model_dump(), settings.unflatten(changes or {}))
     description = kaldi.KaldiDescription.parse(changed, "KEY=VALUE")

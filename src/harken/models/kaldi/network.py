@@ -12,11 +12,13 @@ from harken.kaldi.ivector_files import read_cmvn_stats
 from harken.kaldi.ivectors import IvectorExtractor
 from harken.kaldi.nnet.network import load_nnet
 from harken.kaldi.nnet.options import NnetOptions
+from harken.kaldi.transitions import TransitionModel
 from harken.models.folder import ModelSpec
 from harken.models.frame_scores import FrameScores
 from harken.models.kaldi.description import EXTRACTOR, STATS, KaldiDescription
 from harken.models.kaldi.front_end import KaldiFrontEnd
 from harken.models.kaldi.graph import MODEL
+from harken.models.kaldi.online import with_ivectors
 from harken.models.network import Network, pad_features
 from harken.search import DecodeOptions
 
@@ -31,7 +33,8 @@ class KaldiNetwork(Network):
         self.nnet = nnet = load_nnet(
             spec.file(MODEL),
             use_priors=True,
-            online_ivector_period=config.ivector and config.ivector.ivector_period,
+            online_ivector_period=config.ivector
+            and (1 if config.looped else config.ivector.ivector_period),
             **config.model_dump(include=set(NnetOptions.model_fields)),
         )
         self.extractor = config.ivector and IvectorExtractor(
@@ -74,8 +77,20 @@ class KaldiNetwork(Network):
         if not self.extractor:
             return self._normalised(features)
         (first, second), period = itertools.tee(features), self.extractor.options.ivector_period
+        if self._config.looped:
+            both = zip(self._normalised(first), second, strict=True)
+            heard = ((own, plain, self._is_speech(own)) for own, plain in both)
+            return with_ivectors(heard, self.extractor, self.nnet.right_context)
         pairs = zip(self._normalised(first), self.extractor.extract(second), strict=True)
         return (np.hstack([own, rows.repeat(period, 0)[: len(own)]]) for own, rows in pairs)
+
+    def _is_speech(self, features: np.ndarray) -> np.ndarray:
+        """(frames,), by a pass of the network that knows nothing of the speaker."""
+        config, model = self._config, cast(TransitionModel, self.nnet.transition_model)
+        unadapted = np.pad(features, ((0, 0), (0, self.nnet.ivector_dim)))
+        likeliest = self.encode([unadapted], DecodeOptions()).scores[0].argmax(1)
+        is_silent = np.isin(likeliest, model.pdfs[np.isin(model.phones, config.silence_phones)])
+        return ~is_silent.repeat(config.frame_subsampling_factor)[: len(features)]
 
     def _normalised(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         if options := self._config.online_cmvn:
