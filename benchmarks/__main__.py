@@ -12,6 +12,7 @@ PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
 NEED_ARGUMENTS = (
     "accuracy",
     "adapting",
+    "graphs",
     "language",
     "segmenting",
     "serving",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from harken.settings import Settings, flatten
 from harken.training.config import Recipe
+from harken.training.recipe_files import presets
 
 PAGE = Path(__file__).parent.parent / "docs" / "configuration.md"
 MARK = "<!-- What follows is written by scripts/document_settings.py. -->\n"
@@ -21,34 +22,42 @@ def descriptions(group: Settings) -> dict[str, object]:
     }
 
 
+def recipes_of(family: str) -> dict[str, Recipe]:
+    names = (f"{family}-{size}" for size in ("base", "medium", "small"))
+    return {name: Recipe.load(name) for name in names if name in presets()}
+
+
 def table(title: str, family: str, keys: Collection[str]) -> list[str]:
-    recipes = [Recipe.load(f"{family}-{size}") for size in ("base", "small")]
-    meanings = flatten(descriptions(recipes[0].config))
+    recipes = recipes_of(family)
+    meanings = flatten(descriptions(recipes[f"{family}-base"].config))
     lines = [
         "",
         f"## {title}",
         "",
-        f"| Key | `{family}-base` | `{family}-small` | Meaning |",
-        "|---|---|---|---|",
+        f"| Key | {' | '.join(f'`{name}`' for name in recipes)} | Meaning |",
+        "|---" * (2 + len(recipes)) + "|",
     ]
     for key in keys:
-        base, small = (
-            json.dumps(each.requested()[key]).strip('"').removesuffix(".0") for each in recipes
+        base, *others = (
+            json.dumps(each.requested()[key]).strip('"').removesuffix(".0")
+            for each in recipes.values()
         )
-        lines.append(f"| `{key}` | {base} | {'' if small == base else small} | {meanings[key]} |")
+        cells = " | ".join([base, *("" if each == base else each for each in others)])
+        lines.append(f"| `{key}` | {cells} | {meanings[key]} |")
     return lines
 
 
 def page() -> str:
-    def values(family: str) -> dict[str, tuple[object, object]]:
-        base, small = (Recipe.load(f"{family}-{size}").requested() for size in ("base", "small"))
-        return {key: (base[key], small[key]) for key in base if key != "family"}
+    def values(family: str) -> dict[str, list[object]]:
+        own = [each.requested() for each in recipes_of(family).values()]
+        return {key: [each[key] for each in own] for key in own[0] if key != "family"}
 
     lines, shared = [], values("u2")
     for group in dict.fromkeys(key.partition(".")[0] for key in shared):
         lines += table(group, "u2", [key for key in shared if key.startswith(f"{group}.")])
     for family in OTHER_FAMILIES:
-        own = [key for key, pair in values(family).items() if shared.get(key) != pair]
+        step = 1 if f"{family}-medium" in presets() else 2
+        own = [key for key, row in values(family).items() if shared.get(key, [])[::step] != row]
         lines += table(f"What differs in {family}", family, own)
     return PAGE.read_text().partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
 

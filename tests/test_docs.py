@@ -1,8 +1,11 @@
 import itertools
 import json
+import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -234,3 +237,29 @@ def test_five_commands_lead_from_long_recordings_to_a_served_model(
         upload = {"file": (data / own[0]["audio_filepath"]).read_bytes()}
         text = client.post("/v1/audio/transcriptions", files=upload).json()["text"]
     assert text[0].isupper() and not text.isupper()
+
+
+@pytest.mark.full
+def test_the_mini_librispeech_recipe_runs_and_can_be_repeated(outside_data, tmp_path):
+    """On a few utterances in the published layout, for a few steps."""
+    data = outside_data / "data/librispeech"
+    records = [each for each in read_manifest(data / "train.jsonl") if each["duration"] < 5]
+    for part, own in (("train-clean-5", records[3:30]), ("dev-clean-2", records[:3])):
+        for each in own:
+            folder = tmp_path / "LibriSpeech" / part / each["speaker"] / each["chapter"]
+            folder.mkdir(parents=True, exist_ok=True)
+            soundfile.write(
+                folder / f"{each['id']}.flac", *harken.audio.read(data / each["audio_filepath"])
+            )
+            with (folder / f"{each['speaker']}-{each['chapter']}.trans.txt").open("a") as stream:
+                stream.write(f"{each['id']} {each['text']}\n")
+    texts = [each["text"].lower() for each in records]
+    words = sorted({word for text in texts for word in text.split()})[::-1][20:]
+    (tmp_path / "lexicon").write_text("".join(f"{word} {' '.join(word)}\n" for word in words))
+    harken.text.write_arpa(harken.text.estimate_ngrams(texts, 2), tmp_path / "lm.arpa.gz")
+    command = [ROOT / "recipes/mini-librispeech.sh", "LibriSpeech", "lexicon", "lm.arpa.gz", "out"]
+    path = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    for families in ({}, {"FAMILIES": "lfmmi transducer ds2"}):
+        environment = os.environ | path | families
+        subprocess.run([*command, "train.max_steps=2"], cwd=tmp_path, env=environment, check=True)
+    assert len(list(tmp_path.glob("out/*-report/report.html"))) == 4

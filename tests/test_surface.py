@@ -23,11 +23,11 @@ INTERNAL = {
     "Stream": "__init__",
     "Problem": "of",
     "Tally": "check load write",
-    "Tokenizer": "check_pronounceable sounds with_tokens",
+    "Tokenizer": "check_pronounceable identity sounds with_tokens",
     "Transcript": "from_dict",
     "Nnet": "__init__ extra_repr",
     "Table": "__init__",
-    "NgramModel": "__init__ real_words",
+    "NgramModel": "__init__ real_words recased with_suffixes",
     "Evaluation": "__init__",
 }
 

@@ -5,12 +5,14 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from harken.graphs.building import BuiltGraphs
 from harken.graphs.chain import PhoneModel
+from harken.graphs.phones import PhoneSpeller
 from harken.models.frame_scores import FrameScores
 from harken.search import DecodeOptions
 from harken.search.graph_search import graph_search
 from harken.search.interfaces import DecodingContext
-from harken.text import estimate_ngrams
+from harken.text import estimate_ngrams, write_arpa
 
 PHONES = ["SIL", "a", "b", "c"]
 WORDS = {"x": {(1,): 0, (2, 1): math.log(3)}, "y": {(2, 3): 0}, "z": {(3, 3, 1): 0}}
@@ -104,9 +106,14 @@ def test_rare_pairs_share_a_sound_and_no_two_phones_do(tmp_path):
     )
 
 
-def test_the_decoding_graph_has_the_same_sounds_and_times_the_words():
+def test_the_decoding_graph_has_the_same_sounds_and_times_the_words(tmp_path):
     model = estimate(least=0.1)
-    graph = model.decoding_graph(estimate_ngrams(LINES, 2), WORDS)
+    lexicon = {
+        word: {tuple(PHONES[id] for id in each): own[each] for each in own}
+        for word, own in WORDS.items()
+    }
+    write_arpa(estimate_ngrams(LINES, 2), tmp_path / "lm")
+    graph = BuiltGraphs(PhoneSpeller(model, lexicon), tmp_path / "lm").graph
     said = pdfs(model, (0, 3, 3, 1, 2, 1, 0, 2, 3), (2, 1, 3, 1, 2, 2, 4, 1, 2))
     scores = np.where(np.eye(model.num_pdfs)[list(said)], 0, -99)[None].astype(np.float32)
     (best,) = graph_search(

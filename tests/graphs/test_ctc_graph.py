@@ -6,7 +6,8 @@ import pytest
 
 from harken.errors import DataError
 from harken.graphs import ctc
-from harken.graphs.words import grammar_fst
+from harken.graphs.building import BuiltGraphs
+from harken.graphs.grammars import ngram_fst
 from harken.models.frame_scores import FrameScores
 from harken.search import DecodeOptions
 from harken.search.graph_search import graph_search
@@ -23,6 +24,10 @@ WIDE = DecodeOptions(beam=1000)
 def lm(tmp_path):
     write_arpa(estimate_ngrams(LINES, 1), tmp_path / "lm.arpa")
     return tmp_path / "lm.arpa"
+
+
+def ctc_graph(lm, lexicon=None):
+    return BuiltGraphs(ctc.CtcSpeller(TOKENIZER, lexicon), lm).graph
 
 
 def search(graph, scores):
@@ -56,13 +61,13 @@ def test_the_best_path_equals_brute_force(seed, lm):
         letters = "".join(spellings[token] for token, _ in itertools.groupby(path))
         for words in readings(letters.removeprefix(" "), model.real_words):
             best = max(best, scores[range(6), path].sum() + model.log_prob(words))
-    assert search(ctc.ctc_graph(TOKENIZER, lm), scores)[1].score == pytest.approx(best, abs=0.02)
+    assert search(ctc_graph(lm), scores)[1].score == pytest.approx(best, abs=0.02)
 
 
 @pytest.mark.parametrize("order", [1, 2, 3, 5])
 def test_the_grammar_gives_the_models_scores(order):
     model, random = estimate_ngrams(LINES, order), np.random.default_rng(order)
-    fst = grammar_fst(model)
+    fst = ngram_fst(model)
     for words in (random.choice(model.real_words, size) for size in range(12)):
         state, cost = fst.start, 0
         for label in [*(model.ids[word] + 1 for word in words), None]:
@@ -80,8 +85,8 @@ def test_the_grammar_gives_the_models_scores(order):
 
 @pytest.mark.parametrize("limit", [0, 500])
 def test_words_get_their_frames_in_both_topologies(limit, lm, monkeypatch):
-    monkeypatch.setattr(ctc, "MOST_EXACT_LABELS", limit)
-    text, best = search(ctc.ctc_graph(TOKENIZER, lm), certain("__aa_a _b__ ab_"))
+    monkeypatch.setattr(ctc, "MOST_EXACT_TOKENS", limit)
+    text, best = search(ctc_graph(lm), certain("__aa_a _b__ ab_"))
     assert (text, list(zip(*best.alignment[:2], strict=True))) == (
         "aa b ab",
         [(2, 6), (8, 9), (12, 14)],
@@ -93,11 +98,11 @@ def test_a_lexicon_may_spell_otherwise_and_the_model_tells_homophones_apart(tmp_
         estimate_ngrams(["one to", "one to", "too one", "too one", "lost"], 2), tmp_path / "lm"
     )
     (tmp_path / "words").write_text("one a\nto b\ntoo b\none(2) a b a\nodd c\n")
-    graph = ctc.ctc_graph(TOKENIZER, tmp_path / "lm", tmp_path / "words")
+    graph = ctc_graph(tmp_path / "lm", tmp_path / "words")
     assert [search(graph, certain(each))[0] for each in ("a b", "b aba")] == ["one to", "too one"]
-    (tmp_path / "words").write_text("ONE a\n")
+    (tmp_path / "words").write_text("uno a\n")
     with pytest.raises(DataError, match=r"no pronunciation.*'one'"):
-        ctc.ctc_graph(TOKENIZER, tmp_path / "lm", tmp_path / "words")
+        ctc_graph(tmp_path / "lm", tmp_path / "words")
 
 
 @pytest.mark.parametrize(

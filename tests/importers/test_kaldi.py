@@ -84,7 +84,7 @@ def test_a_vosk_folder_brings_its_settings(tones, harken_cli, tmp_path):
 @pytest.mark.parametrize(
     ("places", "texts", "message"),
     [
-        ({"graph/HCLG.fst": "graph/HCLr.fst"}, {}, "mkgraph.sh"),
+        ({"graph/HCLG.fst": "graph/HCLr.fst"}, {}, "lacks Gr.fst"),
         ({"graph/HCLG.fst": None}, {}, "lacks graph/HCLG.fst"),
         ({"graph/words.txt": None}, {}, "lacks words.txt"),
         ({"conf/fbank.conf": None}, {}, "for the 23 values"),

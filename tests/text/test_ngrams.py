@@ -133,7 +133,7 @@ def test_files_as_tools_write_them(data, tmp_path):
         ("-0.3\ta b", "-0.3\ta c", "line 13: the word 'c' is not among"),
         ("-0.3\ta b", "-0.3\t<s> a", "line 13: this n-gram is there already"),
         ("-0.6\tb", "-0.6\tb\n-1\tc", "promises 4 1-grams, and there are 5"),
-        ("\\end\\", "", "ends before"),
+        ("\\end\\", "", "ends here"),
         ("\\data\\", "", "harken lm"),
         ("\\data\\", "mmap lm http", "binary form"),
         ("ngram 1=4\n", "", "line 2: expected `ngram 1=COUNT`"),

@@ -44,17 +44,18 @@ def moved(manifest, path, changes):
     return write_manifest(path, records)
 
 
-def test_with_a_lexicon_it_skips_what_has_no_path_and_says_unheard_words(
+def test_with_a_lexicon_it_pronounces_what_that_lacks_and_says_unheard_words(
     train, tones, harken_cli, tmp_path
 ):
     (lexicon := tmp_path / "lexicon").write_text(LEXICON)
     corpus = moved(
-        tones.train, tmp_path / "train.jsonl", {0: "la do", 1: "ti la", 2: "do re " * 30}
+        tones.train, tmp_path / "train.jsonl", {0: "ma do", 1: "42 ma", 2: "do re " * 30}
     )
     said = train(f"data.lexicon={lexicon}", "train.epochs=12", corpus=corpus).err
-    assert "lacks 2 of the transcripts' words: 'la' (2), 'ti' (1)" in said
+    assert "lacks 2 of the transcripts' words, such as 'ma' (2), '42' (1). 1 got a" in said
+    assert (tmp_path / "run/guessed-lexicon.txt").read_text() == "ma M\n42 SPN\n"
     skipped = [each["reason"] for each in read_manifest(tmp_path / "run/skipped/train.jsonl")]
-    assert sorted(skipped) == ["transcript too long", *["word not in the lexicon"] * 2]
+    assert skipped == ["transcript too long"]
     lexicon.unlink()
     model = shutil.copytree(tmp_path / "run/model", tmp_path / "moved")
     assert wer(harken_cli, model, tones.test) < 10
@@ -62,14 +63,21 @@ def test_with_a_lexicon_it_skips_what_has_no_path_and_says_unheard_words(
     soundfile.write(clip := tmp_path / "clip.wav", say("re fa"), 8000)
     (tmp_path / "text").write_text("sol\nrefa\ndo\nmi\n")
     harken_cli("lm", tmp_path / "text", lm := tmp_path / "lm.arpa")
-    assert (
-        "no pronunciation, such as 'refa'" in harken_cli("transcribe", model, clip, "--lm", lm).err
-    )
-    lexicon.write_text("refa R SIL F\n")
-    assert harken_cli("transcribe", model, clip, "--lm", lm, "--lexicon", lexicon).out == "refa\n"
-
+    assert harken_cli("transcribe", model, clip, "--lm", lm).out == "refa\n"
+    lexicon.write_text("REFA M\nSOL R SIL F\n")
+    arguments = "transcribe", model, clip, "--lm", lm, "--lexicon", lexicon
+    assert harken_cli(*arguments).out == "sol\n"
+    recognizer = harken.load(model)
+    assert recognizer.transcribe(clip, hotwords={"refa": 6}).text == "refa"
+    assert recognizer.transcribe(clip).text == "re fa"
+    ((_, start, end, _),) = recognizer.align(clip, "Refa!").words
+    assert (start, end) == pytest.approx((0.05, len(say("re fa")) / 8000 - 0.1), abs=0.12)
     lexicon.write_text(LEXICON.upper())
-    assert "same case" in train(f"data.lexicon={lexicon}", out="other", status=1).err
+    train(f"data.lexicon={lexicon}", "train.max_steps=1", out="capitals")
+    assert "do" in harken.load(tmp_path / "capitals").spec.tokenizer.lexicon
+    lexicon.write_text("uno D\ndo D\n")
+    said = train(f"data.lexicon={lexicon}", out="other", status=1).err
+    assert "wrong lexicon" in said and "'re' (" in said
     command = (
         "train",
         "u2-small",
@@ -185,6 +193,18 @@ def test_the_constraint_makes_a_factor_semi_orthogonal_at_its_own_scale(shape):
     values = torch.linalg.svdvals(layer.weight.detach())
     assert values.max() / values.min() < 1.001
     assert values.mean().item() == pytest.approx(0.3 * 96**0.5, rel=0.15)
+
+
+@pytest.mark.parametrize(("early", "context"), [(0, 1), (0, 5), (2, 3)])
+def test_utterances_end_to_end_give_the_frames_and_gradients_of_a_padded_batch(early, context):
+    sizes = {"width": 8, "bottleneck": 4, "early_blocks": early, "first_context": context}
+    encoder, results = Tdnnf(TdnnfConfig(**sizes, blocks=2, dropout=0), 5), []
+    features, lengths = torch.randn(4, 31, 5), torch.tensor([31, 1, 17, 18])
+    for is_training in (True, False):
+        frames, counts = encoder.train(is_training)(features, lengths)
+        real = frames[torch.arange(frames.shape[1]) < counts[:, None]]
+        results.append([real, *torch.autograd.grad(real.sin().sum(), [*encoder.parameters()])])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("early", [0, 2])

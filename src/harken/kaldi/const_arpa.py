@@ -50,4 +50,5 @@ def read_const_arpa(path: Path) -> ConstArpa:
     file.expect(b"</LmInfo> ", "</LmInfo>")
     cells = section("LmStates", "<i8", "<i4")
     unigrams, far = (section(name, "<i4", "<i8").copy() for name in ("LmUnigram", "LmOverflow"))
+    file.expect(b"</ConstArpaLm>", "</ConstArpaLm>")
     return ConstArpa(start, end, unknown, order, cells, unigrams, far)

@@ -51,8 +51,6 @@ def read_lookahead(path: Path) -> LookaheadFst:
 def read_words(path: Path) -> list[str] | None:
     """The output symbols that a binary FST holds, by number. One that it leaves out is empty."""
     file = MappedFile.open(path)
-    if file.data[: len(fst.MARK)] != fst.MARK:
-        return None
     if (table := file.header(("ngram", "vector", "const"))[1]) is None:
         return None
     if not 0 <= table[:, 2].min(initial=0) <= table[:, 2].max(initial=0) < MAX_SYMBOLS:

@@ -15,6 +15,7 @@ from harken.models.layers.config import SubsamplingConfig
 from harken.search import DecodeOptions
 from harken.search.graph import GraphSource
 from harken.search.interfaces import Search
+from harken.segment.comfort_noise import Noise
 from harken.settings import Settings, suggestion
 from harken.text import Tokenizer
 
@@ -84,7 +85,7 @@ class Description(Settings):
         fewest_bins: the smallest feature size that the network takes.
         learns_tokens: whether its output layers have a row for each token.
         has_history: whether its search learns from a recording's pieces, and so needs their order.
-        needs_tail: whether it needs faint noise after audio that stops on a word, to write that.
+        noise: where it needs faint noise. Some write a word only after hearing what follows it.
         may_skip_all: whether it now and then gives no word at all for a piece of clear speech.
         pause_seconds: the pause that ends a piece of a recording. It is infinite for a family that
             does as well on several utterances in one piece as on each alone.
@@ -106,7 +107,7 @@ class Description(Settings):
     learns_tokens: ClassVar[bool] = True
     has_history: ClassVar[bool] = False
     pause_seconds: ClassVar[float] = 0.25
-    needs_tail: ClassVar[bool] = True
+    noise: ClassVar[Noise] = "in silence and after"
     may_skip_all: ClassVar[bool] = False
     takes_adapters: ClassVar[bool] = False
     finetuning: ClassVar[Mapping[str, Any]] = {}

@@ -83,7 +83,7 @@ class Decoder:
             whole=min(2 * options.piece_seconds, most),
             may_overlap=description.has_word_times,
             pause=options.pause_seconds or usual_pause,
-            needs_tail=description.needs_tail,
+            noise=description.noise,
         )
 
     @property

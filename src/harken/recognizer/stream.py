@@ -40,10 +40,8 @@ class Stream:
         if endpointing:
             pause = decoder.options.endpoint_seconds
             margin = min(margin, pause / 2)  # or its end would be waited for
-        needs_tail = decoder.piece_limits.needs_tail
-        self._speech = (
-            SpeechFilter(rate, pause, margin, needs_tail) if decoder.options.vad else None
-        )
+        noise = decoder.piece_limits.noise
+        self._speech = SpeechFilter(rate, pause, margin, noise) if decoder.options.vad else None
         self._live = (
             ChunkDecoder(decoder, backend, endpointing)
             if decoder.spec.streams

@@ -1,6 +1,11 @@
 """Faint noise for digital silence, which most models have never heard."""
 
+from typing import Literal
+
 import numpy as np
+
+# What a model gets: in digital silence, and perhaps also after audio that stops on a word.
+Noise = Literal["nowhere", "in silence", "in silence and after"]
 
 _LEVEL = 4 / 2**15
 _SHORTEST_SILENCE_SECONDS = 0.002  # sound, too, has samples that are 0

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harken.segment.comfort_noise import Noise
 from harken.segment.pauses import Piece, cut_at_pauses
 from harken.segment.voice_activity import Kept, SpeechFilter
 
@@ -17,12 +18,12 @@ class PieceLimits(NamedTuple):
     whole: float
     may_overlap: bool
     pause: float
-    needs_tail: bool = True
+    noise: Noise = "in silence and after"
 
 
 def speech_pieces(blocks: Iterable[np.ndarray], rate: int, limits: PieceLimits) -> Iterator[Piece]:
     """The last piece is empty, and stands at the recording's end."""
-    speech = SpeechFilter(rate, limits.pause, needs_tail=limits.needs_tail)
+    speech = SpeechFilter(rate, limits.pause, noise=limits.noise)
 
     def kept() -> Iterator[Kept]:
         for block in blocks:

@@ -7,7 +7,7 @@ import numpy as np
 
 from harken.audio.blocks import Resampler
 from harken.segment import silero
-from harken.segment.comfort_noise import ComfortNoise
+from harken.segment.comfort_noise import ComfortNoise, Noise
 from harken.segment.timeline import Span, Timeline
 
 MARGIN_SECONDS = 0.4  # kept on either side of speech
@@ -75,13 +75,17 @@ class SpeechFilter:
     Args:
         pause: the seconds without speech that end an utterance. Within one, a pause is shortened
             to the two margins.
-        needs_tail: whether faint noise follows audio that stops on a word.
+        noise: where it adds faint noise.
     """
 
     def __init__(
-        self, rate: int, pause: float, margin: float = MARGIN_SECONDS, needs_tail: bool = True
+        self,
+        rate: int,
+        pause: float,
+        margin: float = MARGIN_SECONDS,
+        noise: Noise = "in silence and after",
     ) -> None:
-        self._needs_tail = needs_tail
+        self._adds = noise
         self._rate, self._pause, self._margin = rate, pause, margin
         self._detector, self._noise = VoiceDetector(rate), ComfortNoise(rate)
         self._held, self._first = np.empty(0, np.float32), 0  # and the number of its first sample
@@ -94,9 +98,10 @@ class SpeechFilter:
         return (self._first + len(self._held)) / self._rate
 
     def accept(self, samples: np.ndarray, is_last: bool = False) -> list[Kept]:
-        samples = self._noise.fill(samples)  # in digital silence the detector grows deaf too
+        filled = self._noise.fill(samples)  # in digital silence the detector grows deaf too
+        samples = samples if self._adds == "nowhere" else filled
         self._held = np.concatenate([self._held, samples]) if len(self._held) else samples
-        for start, end in self._detector.accept(samples, is_last):
+        for start, end in self._detector.accept(filled, is_last):
             self._pause_until(start, is_over=True)
             self._timeline = self._timeline or Timeline()
             self._timeline.add_speech(Span(start, min(end, self.seconds)))
@@ -106,7 +111,7 @@ class SpeechFilter:
         elif self._timeline:
             self._keep_until((end := self._timeline.speech[-1].end) + self._margin)
             tail = self._noise.after_speech(self.seconds - end)
-            self._end_utterance(tail if self._needs_tail else tail[:0])
+            self._end_utterance(tail if self._adds == "in silence and after" else tail[:0])
         kept, self._kept = self._kept, []
         return kept
 

@@ -84,7 +84,12 @@ class _Parser:
         self._number, self._line = 0, ""
 
     def _fail(self, problem: str, number: int | None = None) -> NoReturn:
-        raise DataError(f"{self._path}, line {number or self._number}: {problem}")
+        place = f"{self._path}, line {number or self._number}"
+        if not number and self._line.lower() != "\\end\\" and not self._next():
+            problem = (
+                "the file ends here, before \\end\\. It was cut short; copy or write it again."
+            )
+        raise DataError(f"{place}: {problem}")
 
     def _next(self) -> str:
         for number, line in self._lines:
@@ -94,8 +99,6 @@ class _Parser:
         return ""
 
     def _expect(self, heading: str) -> None:
-        if not self._line:
-            self._fail(f"the file ends before {heading}. Copy or write it again.")
         if self._line.lower() != heading:
             self._fail(f"expected {heading}, found {self._line[:60]!r}. Correct the file.")
 

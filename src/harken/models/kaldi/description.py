@@ -16,6 +16,7 @@ from harken.search import DecodeOptions
 from harken.search.graph import GraphSource
 from harken.search.graph_search import graph_search
 from harken.search.interfaces import Search
+from harken.segment.comfort_noise import Noise
 
 STATS = "global_cmvn.stats"
 EXTRACTOR = {name: f"ivector/{name}" for name in ivectors.FILES}
@@ -29,6 +30,7 @@ class KaldiDescription(Description):
     features: ClassVar[Any] = KaldiFrontEnd
     trainer: ClassVar[str] = ""
     pause_seconds: ClassVar[float] = math.inf
+    noise: ClassVar[Noise] = "nowhere"  # its features have dither
     learns_tokens: ClassVar[bool] = False
     files: ClassVar[tuple[str, ...]] = (*graph.FILES, STATS, *EXTRACTOR.values())
 

@@ -17,6 +17,7 @@ from harken.search import DecodeOptions
 from harken.search.ctc import ctc_search
 from harken.search.interfaces import Search
 from harken.search.tdt import tdt_greedy_search
+from harken.segment.comfort_noise import Noise
 from harken.settings import Settings
 
 EUROPEAN_LANGUAGES = (
@@ -65,7 +66,7 @@ class ParakeetDescription(Description):
     network: ClassVar[str] = "harken.models.parakeet.network:ParakeetNetwork"
     features: ClassVar[type[FrontEnd]] = ParakeetFeatures
     pause_seconds: ClassVar[float] = math.inf
-    needs_tail: ClassVar[bool] = False  # after so sudden a silence it often writes nothing at all
+    noise: ClassVar[Noise] = "in silence"  # after a sudden tail it often writes nothing at all
     may_skip_all: ClassVar[bool] = True
     takes_adapters: ClassVar[bool] = True
     finetuning: ClassVar[Mapping[str, Any]] = {
