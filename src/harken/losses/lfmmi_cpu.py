@@ -115,11 +115,11 @@ def denominator(
     for items in map(Tensor.numpy, lengths.argsort().split(LANES)):
         own = lengths.numpy()[items]
         # Only the lanes in use are kept: each vector overwrites the rest of the one before.
-        flows = np.empty(own.max() * len(bundles.pdfs) * len(items) + LANES, np.float32)
+        kept = np.zeros((own.max() + 1) * len(first) * len(items) + LANES, np.float32)
         scales = np.empty((own.max() + 1, LANES), np.float32)
         batch = emissions.numpy(), items, own
-        endings = _forwards(batch, bundles, states, flows, scales)
-        _backwards(batch, bundles, states, flows, scales, endings, occupancy.numpy())
+        endings = _forwards(batch, bundles, states, kept, scales)
+        _backwards(batch, bundles, states, kept, scales, endings, occupancy.numpy())
         logs = np.log(scales[:, : len(items)], dtype=np.float64).cumsum(0)
         totals[items] = logs[own, np.arange(len(items))] + np.log(endings)
     return torch.from_numpy(totals), occupancy
@@ -153,16 +153,16 @@ def _forwards(
     batch: tuple[ndarray, ndarray, ndarray],
     bundles: _Bundles,
     states: tuple[ndarray, ndarray, ndarray],
-    flows: ndarray,
+    kept: ndarray,
     scales: ndarray,
 ) -> ndarray:
-    """Fill in what flows through each bundle at each frame, and give the utterances' last sums."""
+    """Fill in each frame's alphas and their scale, and give the utterances' last sums."""
     (emissions, items, lengths), (first, finals, leaks) = batch, states
     targets, pdfs, entering, _ = bundles
     alphas, arrived = aligned_zeros(len(first) * LANES), aligned_zeros(len(first) * LANES)
     frame, endings = aligned_zeros(emissions.shape[2] * LANES), np.empty(len(items))
     sums = aligned_zeros(len(pdfs) * LANES)
-    frame[:], total, at = 1, splat(first.sum()), 0
+    frame[:], total = 1, splat(first.sum())
     for state in range(len(first)):
         store(arrived, state * LANES, splat(first[state]))
     for time in range(len(scales)):
@@ -170,9 +170,9 @@ def _forwards(
         store(scales, time * LANES, total)
         factor, total = splat(1) / total, splat(0)
         for state in range(len(first)):
-            store(
-                alphas, state * LANES, load(arrived, state * LANES) * factor + splat(leaks[state])
-            )
+            alpha = load(arrived, state * LANES) * factor + splat(leaks[state])
+            store(alphas, state * LANES, alpha)
+            store(kept, (time * len(first) + state) * len(items), alpha)
             store(arrived, state * LANES, splat(0))
         for lane in np.flatnonzero(lengths == time):
             endings[lane] = max((alphas[lane::LANES] * finals).astype(np.float64).sum(), 1e-30)
@@ -182,9 +182,8 @@ def _forwards(
         _multiply(entering, alphas, sums)
         for bundle in range(len(pdfs)):
             flow = load(sums, bundle * LANES) * load(frame, pdfs[bundle])
-            store(flows, at, flow)
             store(arrived, targets[bundle], load(arrived, targets[bundle]) + flow)
-            total, at = total + flow, at + len(items)
+            total = total + flow
     return endings
 
 
@@ -193,13 +192,14 @@ def _backwards(
     batch: tuple[ndarray, ndarray, ndarray],
     bundles: _Bundles,
     states: tuple[ndarray, ndarray, ndarray],
-    flows: ndarray,
+    kept: ndarray,
     scales: ndarray,
     endings: ndarray,
     occupancy: ndarray,
 ) -> None:
     (emissions, items, lengths), (_, finals, leaks) = batch, states
-    targets, pdfs, _, leaving = bundles
+    targets, pdfs, entering, leaving = bundles
+    alphas, sums = aligned_zeros(len(finals) * LANES), aligned_zeros(len(pdfs) * LANES)
     betas, onwards = aligned_zeros(len(finals) * LANES), aligned_zeros(len(pdfs) * LANES)
     frame, found = (
         aligned_zeros(emissions.shape[2] * LANES),
@@ -212,13 +212,15 @@ def _backwards(
         leaked, factor = splat(0), splat(1) / load(scales, (time + 1) * LANES)
         for state in range(len(finals)):
             leaked = leaked + load(betas, state * LANES) * splat(leaks[state])
+            store(alphas, state * LANES, load(kept, (time * len(finals) + state) * len(items)))
+        _multiply(entering, alphas, sums)  # again, since bundles may far outnumber states
         _into_lanes(batch, time, frame)
         found[:] = 0
         for bundle in range(len(pdfs)):
             beta, pdf = (load(betas, targets[bundle]) + leaked) * factor, pdfs[bundle]
-            flow = load(flows, (time * len(pdfs) + bundle) * len(items))
-            store(found, pdf, load(found, pdf) + flow * beta)
-            store(onwards, bundle * LANES, load(frame, pdf) * beta)
+            through = load(frame, pdf) * beta
+            store(found, pdf, load(found, pdf) + load(sums, bundle * LANES) * through)
+            store(onwards, bundle * LANES, through)
         _multiply(leaving, onwards, betas)
         for lane, item in enumerate(items):
             for pdf in range(emissions.shape[2]):

@@ -16,7 +16,7 @@ from harken.kaldi.nnet.summary import describe_nnet
 from harken.models.folder import ModelSpec
 from harken.models.kaldi import description as kaldi
 from harken.models.kaldi.front_end import PITCH_SIZE, KaldiFrontEnd
-from harken.models.kaldi.graph import RESCORING, graph_files
+from harken.models.kaldi.graph import NEW_LM, RESCORING, graph_files
 from harken.search import DecodeOptions
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def read_experiment(
             f"{network} has no transition model. Give the final.mdl, not a raw network."
         )
     paths, words = graph_files(network, graph, facts["pdfs"])
-    if rescoring := (folder / "rescore").is_dir() and folder / "rescore":
+    if rescoring := first_file(folder, NEW_LM):
         paths |= {name: need_file(folder, name) for name in RESCORING}
     stated = _conf(folder, "conf/model.conf", "conf/online.conf")
     if path := first_file(folder, "init/info.txt"):  # of the chain2 scripts
@@ -96,7 +96,7 @@ def read_experiment(
         "graph": graph,
         "features": " and ".join(map(str, confs)),
         "extractor": extractor,
-        "rescoring": rescoring or None,
+        "rescoring": rescoring,
     }
     found |= {"frame_subsampling_factor": description.frame_subsampling_factor, **chunks}
     log.info(
