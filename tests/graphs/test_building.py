@@ -64,8 +64,10 @@ def test_a_cache_that_cannot_be_written_costs_only_time(lm, monkeypatch):
 def test_a_model_in_another_letter_case_gives_the_recognisers_words(lm):
     write_arpa(estimate_ngrams([line.upper() for line in LINES], 2), lm)
     assert says(lm, "ba b") == "ba b"
-    model = estimate_ngrams(["Ab", "Ab", "AB", "B b"], 1).recased(str.islower)
-    assert sorted(model.real_words) == ["AB", "B", "ab", "b"]
+    write_arpa(estimate_ngrams(["Ab B", "Ab B", "ab", "b"], 1), lm)
+    assert says(lm, "ab b") == "ab b"
+    model = read_arpa(lm)
+    assert model.recased(str.islower).ids["ab"] == model.ids["Ab"]
 
 
 def test_a_file_that_is_cut_short_names_its_last_line(lm):
@@ -87,7 +89,12 @@ def test_a_model_too_large_for_memory_says_how_to_prune(lm, monkeypatch, harken_
         ):
             patch.setattr(arpa, name, stand_in)
             says(lm, "a")
-    assert "4 2-grams" in harken_cli("lm", lm, lm.with_name("small.arpa"), "--prune", 12).out
+    assert (
+        "4 2-grams"
+        in harken_cli(
+            "lm", lm.rename(lm.with_suffix(".lm")), lm.with_name("small.arpa"), "--prune", 12
+        ).out
+    )
     assert says(lm.with_name("small.arpa"), "ba b") == "ba b"
 
 

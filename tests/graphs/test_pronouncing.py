@@ -52,3 +52,10 @@ def test_a_lexicon_takes_the_texts_letter_case():
     }
     assert in_case_of(["The", "end"], lexicon) == lexicon
     assert Pronouncer({"the": {("DH",): 0}}).look_up('"The,') == {("DH",): 0}
+
+
+def test_markers_are_not_said_as_words():
+    pronouncer = Pronouncer({word: {tuple(word.upper()): 0} for word in ("noise", "unk", "sil")})
+    markers = "<UNK>", "[noise]", "{noise}", "<sil>", "!SIL"
+    said = [pronouncer.look_up(word) or pronouncer.guess(word) for word in markers]
+    assert said == [{("SPN",): 0}] * 3 + [{("SIL",): 0}] * 2

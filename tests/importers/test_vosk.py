@@ -215,3 +215,22 @@ def test_on_the_same_scores_its_graph_gives_kaldis_words(
     padded = [np.pad(each, ((0, 0), (0, len(ivector)))) for each in features.values()]
     found = decoder.decode(recognizer.backend.encode(padded, decoder.options), [True] * len(padded))
     assert share_different(expected, [each.text for each in found]) <= 0.1
+
+
+def test_a_number_is_aligned_over_all_of_its_words(hears_tones, tmp_path):
+    names = ["<eps>", "twenty", "one", "forty", "two"]
+    listed = "".join(f"{word} {number}\n" for number, word in enumerate(names))
+    (experiment.write(tmp_path, {}) / "graph/words.txt").write_text(listed)
+    recognizer, samples = harken.load(tmp_path), tone_corpus.say("fa mi fa do re")
+    edges = [word[1:3] for word in recognizer.transcribe(samples, 8000).words]
+    expected = [edges[0], (edges[1][0], edges[2][1]), (edges[3][0], edges[4][1])]
+    assert [word[1:3] for word in recognizer.align(samples, "2, 42, 21.", 8000).words] == expected
+
+
+def test_asking_for_chunks_turns_looping_off(tmp_path):
+    for name, value in (("looped", False), ("frames_per_chunk", 30)):
+        harken.importers.import_model(
+            write(tmp_path / name), tmp_path / name / "model", settings={name: value}
+        )
+        assert not harken.load(tmp_path / name / "model").spec.description.looped
+    assert harken.load(write(tmp_path / "plain")).spec.description.looped

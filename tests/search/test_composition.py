@@ -6,6 +6,7 @@ import kaldifst
 import numpy as np
 import pytest
 
+from harken.errors import DataError
 from harken.graphs import building
 from harken.graphs.building import BuiltGraphs
 from harken.graphs.chain import PhoneModel
@@ -14,6 +15,7 @@ from harken.graphs.phones import PhoneSpeller
 from harken.kaldi import Fst
 from harken.kaldi.mapped_fst import map_fst
 from harken.search import DecodeOptions, composition
+from harken.search.grammar import Grammar
 from harken.search.graph import DecodingGraph
 from harken.search.graph_decoder import GraphDecoder
 from harken.text import estimate_ngrams, make_tokenizer, write_arpa
@@ -83,3 +85,17 @@ def test_a_sentences_graph_says_only_that(seed, tmp_path):
     scores = np.random.default_rng(seed).normal(0, 3, (40, graph.width))
     (said,) = best_readings(GraphDecoder(graph, WIDE), scores)
     assert [graph.words[id] for id in said] == words
+
+
+def test_loops_that_take_no_frame_are_refused_in_either_half():
+    def graph(mark_output, backoff_target):
+        lexicon = Fst.from_arcs(0, [0], [0, 0], [1, 2], [1, mark_output], 0, 0)
+        grammar = Grammar.of(Fst.from_arcs(1, [0, 0], [1], 0, 0, 0, backoff_target))
+        return DecodingGraph(
+            map_fst(lexicon), np.zeros(2), np.zeros(2), [""], grammar=grammar, marks=[2]
+        )
+
+    graph(2, 0)
+    for faults in ((0, 0), (2, 1)):
+        with pytest.raises(DataError, match="loop"):
+            graph(*faults)

@@ -16,7 +16,9 @@ def lm(
         Argument(help="A file with a sentence on each line, a corpus, or an ARPA file to prune."),
     ],
     out: Annotated[Path, Argument(help="The ARPA file to write; gzipped if it ends in .gz.")],
-    order: Annotated[int, Option(min=1, max=10, help="Words in the longest n-grams.")] = 3,
+    order: Annotated[
+        int, Option(min=1, max=10, help="Words in the longest n-grams of a text.")
+    ] = 3,
     characters: Annotated[
         bool, Option("--characters", help="Take each character as a word, as for Chinese.")
     ] = False,
@@ -34,11 +36,12 @@ def lm(
     """
     from harken.corpus.sentences import read_sentences
     from harken.text import estimate_ngrams, read_arpa, write_arpa
+    from harken.text.arpa import is_arpa
     from harken.text.pruning import prune_ngrams
 
     with flags.using_columns(column, text), files.Outputs("lm", [text], overwrite) as outputs:
         outputs.file(out)
-        if ".arpa" in map(str.lower, Path(text).suffixes[-2:]):
+        if is_arpa(Path(text)):
             model = read_arpa(text)
         else:
             sentences = read_sentences(text, allow_commands)

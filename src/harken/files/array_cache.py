@@ -31,14 +31,16 @@ def cached_arrays(kind: str, inputs: object, make: Callable[[], Arrays]) -> Arra
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # writing will fail too, and say so
             folder.parent.mkdir(0o700, parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(folder.parent / ".lock"))
+            # Few entries share a lock, and there are few locks.
+            stack.enter_context(filelock.FileLock(folder.parent / f".lock-{folder.name[:2]}"))
         if arrays := _read(folder):
             return arrays
         arrays = make()
         if sum(each.nbytes for each in arrays.values()) < _LEAST_BYTES:
             return arrays
         try:
-            _write(folder, arrays)
+            with filelock.FileLock(folder.parent / ".lock"):
+                _write(folder, arrays)
         except OSError as error:
             warn_once(
                 f"{folder.parent} cannot be written ({error.strerror}), so {kind} are made at "

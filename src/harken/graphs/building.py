@@ -21,6 +21,7 @@ from harken.text.phrases import usable
 
 # Of a graph that is composed in advance. The bytes leave room for the rest of the program.
 _MOST_STATES, _BYTES_PER_STATE = 2**24 - 1, 400
+_BYTES_PER_NGRAM = 350  # while the two halves are made
 
 
 class Speller(Protocol):
@@ -52,7 +53,7 @@ class BuiltGraphs:
     def __init__(self, speller: Speller, lm: Path) -> None:
         if lm.is_dir():
             raise ConfigError("A graph needs an ARPA file as --lm. `harken lm` makes one.")
-        self._speller, self._lm = speller, lm
+        self._speller, self._lm, self._ngrams = speller, lm, open_arpa(lm)
         inputs = files.checksum(lm), speller.identity
         with advising_to_prune(lm):
             arrays = cached_arrays("graphs", inputs, self._to_keep)
@@ -72,7 +73,9 @@ class BuiltGraphs:
         return self._composing(different, spellings, grammar)
 
     def _of_ngrams(self, new_words: Sequence[str] = ()) -> DecodingGraph:
-        model = open_arpa(self._lm).recased(self._speller.can_write)
+        if len(self._ngrams.keys) * _BYTES_PER_NGRAM > usable_memory():
+            raise MemoryError  # or the system would end the process without a word
+        model = self._ngrams.recased(self._speller.can_write)
         spellings = self._speller.spell([*model.real_words, *new_words])
         if not new_words:
             usable(model.real_words, spellings.__contains__, str(self._lm), self._speller.fault)

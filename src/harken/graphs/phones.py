@@ -8,13 +8,14 @@ from pathlib import Path
 from harken.graphs.chain import PhoneModel
 from harken.graphs.pronouncing import PronunciationModel
 from harken.graphs.tree import Pronunciations, Spellings
-from harken.text.lexicon import Lexicon, in_case_of, read_lexicon, unstressed
+from harken.text.lexicon import Lexicon, in_case_of, is_marker, read_lexicon, unstressed
 from harken.text.normalisation import normalized
 from harken.text.phrases import usable
 
 log = logging.getLogger(__name__)
 
 GARBAGE = "SPN"  # Kaldi's phone for spoken noise, and for words that cannot be pronounced
+SILENCE_NAME = "SIL"
 _MANY_WORDS = 20
 
 
@@ -56,12 +57,17 @@ class Pronouncer:
         """As it is, or else in any letter case and without the punctuation around it."""
         if self._is_spelt:
             return {tuple(word): 0}
-        forms = (word.casefold(), normalized(word, "punctuation").casefold())
+        bare = normalized(word, "punctuation").casefold()
+        if is_marker(word) and bare.strip("<>") == SILENCE_NAME.casefold():
+            return self._lexicon.get(word) or {(SILENCE_NAME,): 0}
+        forms = [word.casefold()] if is_marker(word) else [word.casefold(), bare]
         return self._lexicon.get(word) or next(
             filter(None, map(self._in_any_case.get, forms)), None
         )
 
     def guess(self, word: str) -> dict[tuple[str, ...], float] | None:
+        if is_marker(word):
+            return {(GARBAGE,): 0}
         return {phones: 0} if (phones := self._model.guess(word)) else None
 
 
@@ -72,11 +78,11 @@ class PhoneSpeller:
         self._phones, self._pronouncer = model.phones, Pronouncer(lexicon)
         self._added = _read(added, lexicon, model.phones) if added else {}
         self._letters = set(
-            "".join(word for word in (*lexicon, *self._added) if word[0] not in "<[")
+            "".join(word for word in (*lexicon, *self._added) if not is_marker(word))
         )
         self.transducer, self.columns_and_roles = model.transducer, model.columns_and_roles
         self.identity: object = model.phones, model.sounds.tolist(), lexicon, self._added
-        self.fault = "have letters that training never met"
+        self.fault = "have no pronunciation, and none can be learnt for them"
 
     def can_write(self, word: str) -> bool:
         return self._letters.issuperset(word)
@@ -91,7 +97,7 @@ class PhoneSpeller:
         said = {
             word: own
             for word, own in (found | guessed).items()
-            if own and ((GARBAGE,) not in own or word[0] in "<[")
+            if own and ((GARBAGE,) not in own or is_marker(word))
         }
         return numbered(said, self._phones)
 

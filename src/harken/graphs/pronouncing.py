@@ -11,7 +11,7 @@ import numpy as np
 
 from harken.files.array_cache import Arrays, cached_arrays, pack_words, unpack_words
 from harken.text.kneser_ney import END_ID, START_ID, estimate_from_numbers
-from harken.text.lexicon import Lexicon
+from harken.text.lexicon import Lexicon, is_marker
 
 _ORDER, _PASSES = 7, 6
 _FIRST_CHANCES = 0.3, 1, 0.03  # that a letter says no phone, one, or two
@@ -63,7 +63,7 @@ def _learn(lexicon: Lexicon) -> Arrays:
         for word, own in lexicon.items()
         for each in own
         # Numbers, and marks such as <unk> and [noise], are not said letter by letter.
-        if len(letters := _letters_of(word)) <= _MOST_LETTERS and word[0] not in "<[!"
+        if len(letters := _letters_of(word)) <= _MOST_LETTERS and not is_marker(word)
         if len(each) <= 2 * len(letters) and not any(map(str.isdigit, word))
     ]
     phones = sorted({phone for _, each in rows for phone in each})

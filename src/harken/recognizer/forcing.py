@@ -13,7 +13,7 @@ from harken.recognizer.batches import PieceFeatures, jobs_of
 from harken.recognizer.decoder import Decoder
 from harken.recognizer.runner import BatchRunner
 from harken.recognizer.stitching import stitch
-from harken.recognizer.transcript import Transcript, joined
+from harken.recognizer.transcript import Transcript, Word, joined
 from harken.recognizer.word_matching import align_words
 from harken.segment.pauses import Piece
 from harken.text.normalisation import normalized
@@ -40,12 +40,17 @@ def align_through_lexicon(
 
     first = aligned(found := decode(pieces, decoder))
     for place, (start, end) in enumerate(_spans([piece for piece, _ in pieces])):
-        own = (word.text for word in first.words if start <= (word.start + word.end) / 2 < end)
-        words = [each for word in own for each in _as_said(word, decoder)]
+        own = [word.text for word in first.words if start <= (word.start + word.end) / 2 < end]
+        spoken = [_as_said(word, decoder) for word in own]
+        words = [each for parts in spoken for each in parts]
         fewer, more = sorted([len(words), len(found[place][1].words or ())])
-        if words and more <= _MOST_RATIO * fewer + _SLACK_WORDS:
-            ((piece, said),) = decode([pieces[place]], decoder.forced(words))
-            found[place] = (piece, said) if said.is_complete and said.words else found[place]
+        if not words or more > _MOST_RATIO * fewer + _SLACK_WORDS:
+            continue
+        ((piece, said),) = decode([pieces[place]], decoder.forced(words))
+        if said.is_complete and said.words:
+            is_whole = len(said.words) == len(words)  # a Kaldi model may have left some out
+            timed = tuple(_as_written(own, spoken, said.words)) if is_whole else said.words
+            found[place] = piece, replace(said, words=timed)
     second = aligned(found)
     # A forced word is always sure, so the confidences too come from the free transcript.
     pairs = zip(second.words, first.words, strict=True)
@@ -74,3 +79,13 @@ def _as_said(word: str, decoder: Decoder) -> list[str]:
         said += readings(word, decoder.language_of(), "", "")
     forms = (word, *(form for each in said for form in (each, each.upper(), each.lower())))
     return next(filter(decoder.can_say, forms), bare).split()
+
+
+def _as_written(
+    written: Sequence[str], spoken: Sequence[Sequence[str]], timed: Sequence[Word]
+) -> Iterator[Word]:
+    """A number covers all the words that say it."""
+    remaining = iter(timed)
+    for text, parts in zip(written, spoken, strict=True):
+        if own := [next(remaining) for _ in parts]:
+            yield own[0]._replace(text=text, end=own[-1].end)

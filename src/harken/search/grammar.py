@@ -10,6 +10,7 @@ from harken.errors import DataError
 if TYPE_CHECKING:
     from harken.kaldi.fst import Fst
 
+_MOST_BACKOFFS = 20
 _LEAST_COST = -20  # in `masses`, so that one wild cost does not swamp the sums after it
 
 
@@ -54,6 +55,16 @@ class Grammar(NamedTuple):
             and self.final_costs.min() > -np.inf
         ):
             raise DataError(f"{name} is empty or damaged. Copy or make it again.")
+        epsilons = np.flatnonzero(self.labels == 0)
+        sources, targets = (
+            np.searchsorted(self.firsts, epsilons, "right") - 1,
+            self.targets[epsilons],
+        )
+        for _ in range(_MOST_BACKOFFS):
+            follows_one = np.isin(sources, targets, kind="table")
+            sources, targets = sources[follows_one], targets[follows_one]
+        if len(sources):
+            raise DataError(f"{name} backs off in a loop. Copy or make it again.")
         if (word := self.words.max(initial=0)) >= len(words):
             raise DataError(
                 f"{name} has the word {word}, which the list of words lacks. Use the words.txt "

@@ -74,7 +74,7 @@ class DecodingGraph:
         if cell >= 0:
             state = np.searchsorted(fst.firsts, cell, "right") - 1
             raise DataError(f"{fst.name}, state {state}: {self._fault(cell)}")
-        if graph_checks.has_epsilon_cycle(fst.cells, self.index, fst.gap, entering):
+        if graph_checks.has_epsilon_cycle(fst.cells, self.index, fst.gap, self.inputs, entering):
             raise DataError(
                 f"{fst.name} has a loop of arcs that take no frame. Remove its epsilons, or make "
                 "it again with mkgraph.sh."

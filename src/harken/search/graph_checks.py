@@ -28,13 +28,18 @@ def survey(
                 return arc
             if not inputs[label]:
                 index[state] |= 1
-                entering[target] += not label
+                entering[target] += not (label and word)
     return -1
 
 
 @kernel
-def has_epsilon_cycle(cells: ndarray, index: ndarray, gap: int, entering: ndarray) -> bool:
-    """Take away each state that no epsilon enters. A cycle is what stays."""
+def has_epsilon_cycle(
+    cells: ndarray, index: ndarray, gap: int, inputs: ndarray, entering: ndarray
+) -> bool:
+    """Take away each state that no epsilon enters. A cycle is what stays.
+
+    A mark that gives a label does not count, since the grammar must move with it.
+    """
     ready, count = np.empty(len(entering), np.int32), 0
     for state in range(len(entering)):
         if index[state] & 1 and not entering[state]:
@@ -44,7 +49,7 @@ def has_epsilon_cycle(cells: ndarray, index: ndarray, gap: int, entering: ndarra
         count -= 1
         state = ready[count]
         for arc in range(index[state] >> 1, (index[state + 1] >> 1) - gap, 4):
-            if not cells[arc]:
+            if not inputs[cells[arc]] and not (cells[arc] and cells[arc + 1]):
                 target = cells[arc + 3]
                 entering[target] -= 1
                 if not entering[target] and index[target] & 1:

@@ -67,11 +67,19 @@ def advising_to_prune(path: Path) -> Iterator[None]:
 
 
 def _remedy(path: Path) -> str:
-    fitting = round(usable_memory() / 2 / _BYTES_PER_NGRAM, -5)
+    # A line of the file takes about 30 bytes, so the second is half of its n-grams.
+    count = min(usable_memory() / 4 / _BYTES_PER_NGRAM, path.stat().st_size / 60)
     return (
         f"Prune it, on a larger machine if need be: harken lm {shlex.quote(str(path))} small.arpa "
-        f"--prune {min(max(fitting, 10**5), 10**8):.0f}"
+        f"--prune {max(1, float(f'{count:.1g}')):.0f}"
     )
+
+
+def is_arpa(path: Path) -> bool:
+    """Whether its first lines have the heading of that format."""
+    with contextlib.suppress(DataError):  # it may be a corpus that is no text
+        return path.is_file() and "\\data\\" in files.read_start(path).lower().split()
+    return False
 
 
 class _Parser:

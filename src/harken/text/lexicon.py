@@ -79,11 +79,16 @@ def unstressed(lexicon: Lexicon, kept: Container[str] = ()) -> Lexicon:
 
 def in_case_of(words: Iterable[str], lexicon: Lexicon) -> Lexicon:
     """In capitals if those words are, or in small letters. Words that then meet are merged."""
-    cased = [word for word in words if word.upper() != word.lower() and word[0] not in "<["]
+    cased = [word for word in words if word.upper() != word.lower() and not is_marker(word)]
     for change in (str.upper, str.lower):
         if sum(word == change(word) for word in cased) > _SHARE_IN_ONE_CASE * len(cased):
             result: Lexicon = {}
             for word, own in lexicon.items():
-                result.setdefault(word if word[0] in "<[" else change(word), {}).update(own)
+                result.setdefault(word if is_marker(word) else change(word), {}).update(own)
             return result
     return lexicon
+
+
+def is_marker(word: str) -> bool:
+    """Whether it stands for a noise or a pause, as `<unk>`, `[laughter]` and `!SIL` do."""
+    return word[:1] + word[-1:] in ("<>", "[]", "{}", "++") or word.upper() == "!SIL"

@@ -35,7 +35,9 @@ class NgramModel:
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:
-        return {word: id for id, word in enumerate(self.words)}
+        """Of two words with the same form, the likelier."""
+        order = np.argsort(self.log_probs[1 : 1 + len(self.words)], kind="stable").tolist()
+        return {self.words[id]: id for id in order}
 
     @property
     def unknown_id(self) -> int:
@@ -59,14 +61,15 @@ class NgramModel:
         return suffixes
 
     def recased(self, can_write: Callable[[str], bool]) -> "NgramModel":
-        """With each word in a letter case that passes, unless a likelier word has that form."""
-        words, taken = list(self.words), set(self.words)
-        for id in np.argsort(-self.log_probs[1 : self.ends[1]], kind="stable").tolist():
-            if (word := words[id]).lower() not in (START, END, UNKNOWN) and not can_write(word):
-                forms = (each for each in (word.upper(), word.lower()) if each not in taken)
-                words[id] = next(filter(can_write, forms), word)
-                taken.add(words[id])
-        return replace(self, words=words).with_suffixes(self.suffixes)
+        """With each word in a letter case that passes. Two words may then have the same form."""
+
+        def written(word: str) -> str:
+            forms = (
+                () if word.lower() in (START, END, UNKNOWN) else (word, word.upper(), word.lower())
+            )
+            return next(filter(can_write, forms), word)
+
+        return replace(self, words=[*map(written, self.words)]).with_suffixes(self.suffixes)
 
     def with_suffixes(self, suffixes: np.ndarray) -> "NgramModel":
         """Where they are known already."""

@@ -82,6 +82,8 @@ def read_experiment(
             model |= {"looped": True, "silence_phones": [*filter(None, listed.split(":"))]}
     elif extractor or any(key.startswith("ivector") for key in changes or ()):
         raise ConfigError(f"{network} takes no i-vectors. Leave the extractor and its keys out.")
+    if changes and not changes.get("looped", "frames_per_chunk" not in changes):
+        model["looped"] = False
     if not model.get("looped"):
         model |= _RECURRENT if facts["recurrent"] else {}
         model |= _BIDIRECTIONAL if facts["bidirectional"] else {}

@@ -10,7 +10,7 @@ from harken import files
 from harken.errors import ConfigError, DataError
 from harken.graphs.building import BuiltGraphs
 from harken.graphs.chain import PhoneModel
-from harken.graphs.phones import GARBAGE, PhoneSpeller, Pronouncer, is_spelt, numbered
+from harken.graphs.phones import GARBAGE, SILENCE_NAME, PhoneSpeller, Pronouncer, is_spelt, numbered
 from harken.models.description import Sources
 from harken.models.folder import ModelSpec
 from harken.search import DecodeOptions
@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 
 FILES = PHONES, NGRAMS = "phones.json", "words.arpa.gz"
 GUESSED = "guessed-lexicon.txt"  # in the run's folder
-_SILENCE = "SIL"
 _MOST_TRANSCRIPTS, _MOST_PHONES, _SHOWN_WORDS = 30_000, 1000, 8
 
 
@@ -109,7 +108,7 @@ def make_files(
     lexicon = tokenizer.lexicon or {}
     used = {phone for own in lexicon.values() for each in own for phone in each}
     earlier = PhoneModel.load(sources.start.file(PHONES)) if sources.start else None
-    phones = earlier.phones if earlier else [_SILENCE, *sorted(used - {_SILENCE})]
+    phones = earlier.phones if earlier else [SILENCE_NAME, *sorted(used - {SILENCE_NAME})]
     if len(phones) > _MOST_PHONES:
         raise DataError(
             f"The words have {len(phones):,} different phones or letters, and the limit is "
