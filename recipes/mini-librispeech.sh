@@ -22,7 +22,7 @@ for family in ${FAMILIES:-lfmmi u2}; do
     search=(--lm "$lm")
     case $family in
         lfmmi) settings+=("data.lexicon=$lexicon") ;;
-        *) search+=(--method graph_search --beam 16) ;;
+        *) search+=(--method graph_search --beam 16 --beta -1.5) ;;
     esac
     harken train "$family-medium" --train "$out/shards" --out "$out/$family" "${settings[@]}"
     harken test "$out/$family" "$corpus/dev-clean-2" "${search[@]}" --out "$out/$family-report" --overwrite

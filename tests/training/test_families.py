@@ -137,7 +137,10 @@ def test_every_preset_builds_its_network(name, tmp_path):
     with torch.device("meta"):
         size = build_network(spec).size
     least = {"lfmmi-base": 1e7, "lm-base": 5e6}.get(name, 3e7)
-    assert 1e5 < size < 1e6 if name.endswith("small") else least < size < 2e8
+    low, high = {"small": (1e5, 1e6), "medium": (1.5e6, 5e6), "base": (least, 2e8)}[
+        name.split("-")[1]
+    ]
+    assert low < size < high
 
 
 def tiny_network(family, *settings):

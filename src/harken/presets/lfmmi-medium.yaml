@@ -20,4 +20,6 @@ train:
   epochs: 28
 decode:
   ctc_weight: 0.5
-  beam: 13
+  beam: 15
+  alpha: 1.2
+  beta: -2

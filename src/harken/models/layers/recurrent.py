@@ -9,11 +9,16 @@ _ONNX_GATES = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2)}  # their order there, by 
 
 
 def run_recurrent(layer: nn.RNNBase, frames: Tensor, state: Any = None) -> tuple[Tensor, Any]:
-    """cuDNN may answer a request for bfloat16 with float16, for which no loss is being scaled."""
+    """In single precision, also where the rest is in bfloat16.
+
+    On a CPU that is up to three times as fast. And cuDNN may answer a request for bfloat16 with
+    float16, for which no loss is being scaled.
+    """
     if torch.onnx.is_in_onnx_export():
         return _as_onnx(layer, frames, state)
-    if frames.is_cuda and torch.get_autocast_dtype("cuda") == torch.bfloat16:
-        with torch.autocast("cuda", enabled=False):
+    device = frames.device.type
+    if torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.bfloat16:
+        with torch.autocast(device, enabled=False):
             return layer(frames.float(), state)
     return layer(frames, state)
 
