@@ -79,8 +79,11 @@ def test_tuned_weights_come_back_only_for_their_language_model(
 def test_wrong_requests_get_one_message(trained_run, tones, clip, lm, harken_cli, tmp_path):
     (tmp_path / "text").write_text("DO RE\n")
     harken_cli("lm", tmp_path / "text", capitals := tmp_path / "capitals.arpa")
+    assert harken_cli("transcribe", trained_run, clip, "--lm", capitals).out.islower()
+    (tmp_path / "text").write_text("uno dos\n")
+    harken_cli("lm", tmp_path / "text", foreign := tmp_path / "foreign.arpa")
     for flags, message in (
-        (["--lm", capitals], "Write them in small letters"),
+        (["--lm", foreign], "Check their spelling"),
         (["--lm", tmp_path / "text"], "run `harken lm`"),
         (["--lm", trained_run], "is no language model"),
         (["--lm", lm, "--method", "ctc_greedy_search"], "Choose a beam search"),

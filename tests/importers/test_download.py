@@ -128,7 +128,7 @@ def test_an_unknown_type_is_refused_before_its_weights(hub, harken_cli):
 def test_too_little_memory_gets_one_error(hub, harken_cli, monkeypatch):
     monkeypatch.setattr(CtcNetwork, "encode", lambda *_: torch.empty(2**58))
     assert "too little memory to transcribe" in one_error(harken_cli, "talk.wav")
-    monkeypatch.setattr(memory, "_limits", lambda: [1000])
+    monkeypatch.setattr(memory, "usable_memory", lambda: 1000)
     assert "GB of memory" in one_error(harken_cli, "talk.wav")
 
 

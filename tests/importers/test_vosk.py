@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -177,13 +178,22 @@ def share_different(expected, found):
     return sum(Levenshtein.distance(*pair) for pair in pairs) / sum(len(a) for a, _ in pairs)
 
 
+_VOSK = """
+import json, sys, numpy, vosk
+model = vosk.Model(sys.argv[1])
+for clip in numpy.load(sys.argv[2]).values():
+    (oracle := vosk.KaldiRecognizer(model, 16000)).AcceptWaveform(clip.tobytes())
+    print(json.dumps(json.loads(oracle.FinalResult())["text"]))
+"""
+
+
 @pytest.mark.full
-def test_a_released_model_gives_nearly_vosks_words(korean):
-    vosk, (folder, recognizer, clips) = pytest.importorskip("vosk"), korean
-    model, expected = vosk.Model(str(folder)), []
-    for clip in clips:
-        (oracle := vosk.KaldiRecognizer(model, 16000)).AcceptWaveform(clip.tobytes())
-        expected.append(json.loads(oracle.FinalResult())["text"])
+def test_a_released_model_gives_nearly_vosks_words(korean, tmp_path):
+    """Vosk runs apart, since its OpenFst hangs if it is loaded beside that of kaldifst."""
+    folder, recognizer, clips = korean
+    np.savez(tmp_path / "clips.npz", *clips)
+    command = [sys.executable, "-c", _VOSK, folder, tmp_path / "clips.npz"]
+    expected = [*map(json.loads, subprocess.check_output(command, timeout=600).splitlines())]
     found = [recognizer.transcribe(clip, 16000).text for clip in clips]
     assert share_different(expected, found) <= 0.25
 

@@ -47,9 +47,9 @@ def open_arpa(path: Path) -> NgramModel:
     """As `read_arpa`, but a large file is read only once, and mapped from the cache after that."""
 
     def arrays() -> Arrays:
-        model = read_arpa(path)
-        own = {name: np.asarray(getattr(model, name)) for name in _CACHED}
-        return own | {"words": pack_words(model.words)}
+        ngrams = read_arpa(path)
+        own = {name: np.asarray(getattr(ngrams, name)) for name in _CACHED}
+        return own | {"words": pack_words(ngrams.words)}
 
     with advising_to_prune(path):
         found = cached_arrays("n-grams", files.checksum(path), arrays)
