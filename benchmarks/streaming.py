@@ -14,7 +14,8 @@ import torch
 
 import harken
 from benchmarks.timing import data_folder, median_seconds, restart_under_fair_conditions
-from harken.models.folder import WEIGHTS_FILE, ModelSpec
+from harken.models.description import WEIGHTS_FILE, ModelSpec
+from harken.models.folder import save_spec
 from harken.models.network import build_network, write_tensors
 from harken.tasks import Recipe
 from harken.text import make_tokenizer
@@ -38,7 +39,7 @@ def write_model(folder: Path, samples: np.ndarray) -> None:
         scores = network.encode([features], OPTIONS).ctc_log_probs()[0]
         network.ctc.bias[0] += float(np.percentile(scores[:, 1:].max(1) - scores[:, 0], 80))
     folder.mkdir()
-    spec.save(folder)
+    save_spec(spec, folder)
     write_tensors(folder / WEIGHTS_FILE, network.state_dict())
 
 

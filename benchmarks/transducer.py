@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.timing import median_seconds, restart_under_fair_conditions
 from harken.losses import transducer, transducer_loss
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.network import build_network
 from harken.text.tokenizer import SPECIAL_TOKENS, Tokenizer
 from harken.training.config import Recipe

@@ -14,7 +14,7 @@ import torch
 
 from benchmarks.plain_u2 import PlainU2
 from benchmarks.timing import median_seconds, restart_under_fair_conditions
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.network import build_network, pad_features
 from harken.search.attention import attention_rescoring, beam_search
 from harken.text import Tokenizer

@@ -21,7 +21,7 @@ from harken.cli import app
 from harken.cli.train_command import spread_corpora
 from harken.foreign import hub_download
 from harken.kaldi.nnet.options import NnetOptions
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.network import build_network
 from harken.text import make_tokenizer
 from harken.training.config import Recipe

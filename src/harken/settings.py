@@ -106,7 +106,10 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `changes` laid over it, group by group."""
+    """`base` with `changes` laid over it, group by group.
+
+    mergedeep works in place, so it would change both of two groups that a YAML alias shares.
+    """
     merged = dict(base)
     for key, value in changes.items():
         both_groups = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)

@@ -9,7 +9,7 @@ import soundfile
 import torch
 
 import harken
-from harken.models.folder import ModelSpec
+from harken.models.folder import load_spec
 from harken.models.lm.scorer import NeuralScorer
 from harken.models.network import load_network, read_tensors
 from harken.search.fusion import text_scores
@@ -148,7 +148,7 @@ def test_a_neural_model_learns_resumes_and_guides(trained_run, clip, harken_cli,
     ]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
-    spec = ModelSpec.load(run / "model")
+    spec = load_spec(run / "model")
     texts = [spec.tokenizer.encode(each) for each in ("do re fa", "fa", "fa re do mi")]
     scores = text_scores(NeuralScorer(spec, spec.tokenizer, "cpu"), texts)
     whole = [-load_network(spec, "cpu")(torch.tensor([each]))["loss"].item() for each in texts]

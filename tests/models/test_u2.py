@@ -6,7 +6,7 @@ import torch
 
 from harken.features.front_end import Fbank
 from harken.losses import ctc_loss, smoothed_cross_entropy
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.layers.config import SubsamplingConfig
 from harken.models.layers.convolution import Subsampling
 from harken.models.layers.decoder import teacher_forcing

@@ -2,8 +2,8 @@
 
 import torch
 
-from harken.models.description import Sources
-from harken.models.folder import WEIGHTS_FILE, ModelSpec
+from harken.models.description import WEIGHTS_FILE, ModelSpec, Sources
+from harken.models.folder import save_spec
 from harken.models.network import build_network, write_tensors
 from harken.text import make_tokenizer
 from harken.training.config import Recipe
@@ -29,6 +29,6 @@ def write_untrained(folder, family, *settings):
     network.encoder.normalisation.inverse_deviation.fill_(0.3)
     for layer in network.output_layers():
         torch.nn.init.normal_(layer.weight, std=0.3)
-    spec.save(folder)
+    save_spec(spec, folder)
     write_tensors(folder / WEIGHTS_FILE, network.state_dict())
     return folder

@@ -13,11 +13,11 @@ import torch
 import harken
 from harken import corpus, kaldi, tasks
 from harken.cli import main
+from harken.corpus.checks import target_text
 from harken.errors import ConfigError, UtteranceError
 from harken.evaluation.translation import score_translations
 from harken.features.front_end import Fbank
-from harken.models.description import Sources
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec, Sources
 from harken.models.network import build_network, read_tensors
 from harken.text import make_tokenizer
 from harken.training.config import Recipe
@@ -110,7 +110,7 @@ def test_every_search_is_right_and_does_not_depend_on_the_batch(run, corpora, tm
         pairs = [(data.features(id, cmvn=True), data.tables["text"][id]) for id in data.utterances]
     else:
         pairs = [
-            (plain.features(each.source), plain.spec.description.text_of(each))
+            (plain.features(each.source), target_text(each, plain.spec.description.targets[0]))
             for each in corpus.read(corpora[family][2])
         ]
     features, references = zip(*pairs, strict=True)

@@ -58,8 +58,6 @@ AllowCommands = Annotated[
 Normalize = Annotated[
     Literal["auto", "none", "case", "punctuation", "both", "english"],
     Option(
-        "--normalize",
-        "--normalise",
         help="What to ignore. auto: case and punctuation that only one side has. english: also "
         "spellings and how numbers are written, as the Open ASR Leaderboard does.",
     ),

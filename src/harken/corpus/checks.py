@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
-from harken.errors import warn_once
+from harken.errors import UtteranceError, warn_once
+from harken.shards.index import Entry
 from harken.shards.urls import Location
-from harken.text.cleaning import clean
+from harken.text.normalisation import clean
 
 
 def checked(
@@ -51,3 +52,11 @@ def checked(
 def _claim_one_file(one: Utterance, other: Utterance) -> bool:
     is_whole = one.start is None and other.start is None and one.channel == other.channel
     return is_whole and one.text != other.text and one.source == other.source
+
+
+def target_text(utterance: Utterance | Entry, target: str) -> str:
+    """Its `text` or its `translation`, for a model that cannot do without that."""
+    if not (text := utterance.text if target == "text" else utterance.translation):
+        name = "transcript" if target == "text" else target
+        raise UtteranceError(f"missing {name}", f"it has no {target!r}. Add one to the manifest.")
+    return text

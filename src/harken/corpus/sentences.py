@@ -7,7 +7,7 @@ from harken import files
 from harken.corpus.layouts import Corpus, chosen_columns, scan
 from harken.corpus.utterance import Utterance
 from harken.errors import DataError
-from harken.text.cleaning import clean
+from harken.text.normalisation import clean
 
 _CORPUS_ENDINGS = (".jsonl", ".json", ".tar", ".tgz", ".parquet", ".xlsx")
 

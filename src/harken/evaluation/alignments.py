@@ -3,10 +3,12 @@
 import contextlib
 import functools
 import json
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Literal, get_args
 from urllib.parse import quote
+
+from praatio.utilities.textgrid_io import getTextgridAsStr
 
 from harken import files
 from harken.corpus.clips import ClipLoader
@@ -18,7 +20,7 @@ from harken.evaluation.inputs import in_decoding_order, items_of, pieces_of
 from harken.evaluation.listing import Audio, Row, listing, pairs_of
 from harken.evaluation.transcripts import as_line
 from harken.pages import write_page
-from harken.recognizer import Alignment, Recognizer, Word
+from harken.recognizer import Alignment, Recognizer
 from harken.recognizer.formats import as_ctm
 from harken.redaction import redacted
 from harken.text.scoring import scored_words
@@ -111,35 +113,9 @@ def file_name(id: str) -> str:
 
 def as_textgrid(alignment: Alignment) -> str:
     """Praat's long text form, with a tier of words and one of tokens."""
-    span = "xmin = 0", f"xmax = {alignment.duration}"
-    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *span]
-    lines += "tiers? <exists>", "size = 2", "item []:"
-    for number, (name, tier) in enumerate(
-        {"words": alignment.words, "tokens": alignment.tokens}.items(), 1
-    ):
-        intervals = list(_without_gaps(tier, alignment.duration))
-        head = (
-            'class = "IntervalTier"',
-            f'name = "{name}"',
-            *span,
-            f"intervals: size = {len(intervals)}",
-        )
-        lines += f"    item [{number}]:", *(8 * " " + each for each in head)
-        for at, (text, start, end) in enumerate(intervals, 1):
-            fields = (
-                f"xmin = {start}",
-                f"xmax = {end}",
-                'text = "{}"'.format(text.replace('"', '""')),
-            )
-            lines += f"        intervals [{at}]:", *(12 * " " + each for each in fields)
-    return "\n".join(lines) + "\n"
-
-
-def _without_gaps(tier: Sequence[Word], duration: float) -> Iterator[tuple[str, float, float]]:
-    reached = 0.0
-    for text, start, end, _ in (*tier, Word("", duration, duration, 0)):
-        if start > reached:
-            yield "", reached, start
-        if end > start:
-            yield text, start, end
-        reached = end
+    span = {"xmin": 0, "xmax": alignment.duration}
+    tiers = []
+    for name, words in {"words": alignment.words, "tokens": alignment.tokens}.items():
+        entries = [(start, end, text) for text, start, end, _ in words if end > start]
+        tiers.append({"class": "IntervalTier", "name": name, "entries": entries} | span)
+    return getTextgridAsStr({"tiers": tiers} | span, "long_textgrid", includeBlankSpaces=True)

@@ -30,7 +30,8 @@ from harken.evaluation.inputs import (
     pieces_of,
     transcribe_items,
 )
-from harken.models.folder import WEIGHTS_FILE, find_model
+from harken.models.description import WEIGHTS_FILE
+from harken.models.folder import find_model
 from harken.recognizer import Recognizer, Transcript, load
 from harken.recognizer.audio_input import AudioInput
 from harken.recognizer.batches import PieceFeatures

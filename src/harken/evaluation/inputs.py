@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from harken.audio.samples import to_mono
+from harken.corpus.checks import target_text
 from harken.corpus.clips import ClipLoader
 from harken.corpus.layouts import Corpus, scan
 from harken.corpus.tally import Problem
@@ -35,7 +36,7 @@ def items_of(
             item = dataclasses.replace(item, text="")
         elif isinstance(item, Utterance) and description.targets[0] != "text":
             try:
-                item = dataclasses.replace(item, text=description.text_of(item))
+                item = dataclasses.replace(item, text=target_text(item, description.targets[0]))
             except UtteranceError as error:
                 item = Problem.of(error, item.id)
         yield item

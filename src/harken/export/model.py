@@ -10,7 +10,8 @@ import torch
 from harken import files
 from harken.export import onnx_files
 from harken.models import checksums
-from harken.models.folder import CONFIG_FILE, EXPORT_FORMAT, ModelSpec
+from harken.models.description import ModelSpec
+from harken.models.folder import CONFIG_FILE, EXPORT_FORMAT, save_spec
 from harken.models.network import load_network
 from harken.models.opening import open_model
 from harken.recognizer import tuned_weights
@@ -41,7 +42,7 @@ def _write(spec: ModelSpec, folder: Path, int8: bool) -> dict[str, float]:
     network, gaps = load_network(spec, "cpu").requires_grad_(False), {}
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        spec.save(folder, EXPORT_FORMAT)
+        save_spec(spec, folder, EXPORT_FORMAT)
         for name, module, inputs, free_axes, outputs in network.parts(spec):
             log.info("Exporting %s", path := f"{name}.onnx")
             trials = [inputs(trial) for trial in (1, 2, 3)]

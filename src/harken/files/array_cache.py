@@ -4,7 +4,9 @@ import contextlib
 import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import xxhash
@@ -14,6 +16,7 @@ from harken.files.finding import cache_folder
 from harken.files.writing import partial_beside, remove_partial
 
 Arrays = Mapping[str, np.ndarray]
+T = TypeVar("T")
 
 _LAYOUT = 1  # raise it when any of the cached computations changes
 _KEPT = 6  # of each kind: those that were used last
@@ -23,30 +26,38 @@ _NAMES = "names.txt"
 
 def cached_arrays(kind: str, inputs: object, make: Callable[[], Arrays]) -> Arrays:
     """They are mapped, so processes share their pages. Only one process will `make` them."""
-    import filelock  # loads asyncio, which is too slow for `harken --help`
-
     folder = cache_folder(kind) / xxhash.xxh3_128_hexdigest(ascii((_LAYOUT, inputs)).encode())
-    if arrays := _read(folder):
-        return arrays
+    lock = folder.parent / f".lock-{folder.name[:2]}"  # few entries share one, and there are few
+    return read_or_make(lock, partial(_read, folder), make, partial(_write, folder))
+
+
+def read_or_make(
+    lock: Path, read: Callable[[], T | None], make: Callable[[], T], write: Callable[[T], None]
+) -> T:
+    """An entry of the cache in the folder of `lock`. A cache that cannot be written only warns."""
+    if found := read():
+        return found
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # writing will fail too, and say so
-            folder.parent.mkdir(0o700, parents=True, exist_ok=True)
-            # Few entries share a lock, and there are few locks.
-            stack.enter_context(filelock.FileLock(folder.parent / f".lock-{folder.name[:2]}"))
-        if arrays := _read(folder):
-            return arrays
-        arrays = make()
-        if sum(each.nbytes for each in arrays.values()) < _LEAST_BYTES:
-            return arrays
+            lock.parent.mkdir(0o700, parents=True, exist_ok=True)
+            stack.enter_context(_file_lock(lock))
+        if found := read():
+            return found
+        made = make()
         try:
-            with filelock.FileLock(folder.parent / ".lock"):
-                _write(folder, arrays)
+            write(made)
         except OSError as error:
             warn_once(
-                f"{folder.parent} cannot be written ({error.strerror}), so {kind} are made at "
-                "each start. Set XDG_CACHE_HOME to a folder with room."
+                f"{lock.parent} cannot be written ({error.strerror}), so {lock.parent.name} are "
+                "made anew at each start. Set XDG_CACHE_HOME to a folder with room."
             )
-    return _read(folder) or arrays
+    return read() or made
+
+
+def _file_lock(path: Path) -> contextlib.AbstractContextManager[object]:
+    import filelock  # loads asyncio, which is too slow for `harken --help`
+
+    return filelock.FileLock(path)
 
 
 def _read(folder: Path) -> Arrays | None:
@@ -62,20 +73,23 @@ def _read(folder: Path) -> Arrays | None:
 
 
 def _write(folder: Path, arrays: Arrays) -> None:
-    remove_partial(folder.parent)
-    others = sorted(folder.parent.glob("[0-9a-f]*"), key=lambda each: -each.stat().st_mtime)
-    for stale in (folder, *others[_KEPT - 1 :]):
-        shutil.rmtree(stale, ignore_errors=True)
-    (staged := partial_beside(folder)).mkdir()
-    try:
-        for name, values in arrays.items():
-            with (staged / f"{name}.npy").open("wb") as stream:
-                np.save(stream, values)
-                os.fsync(stream.fileno())
-        (staged / _NAMES).write_text(" ".join(arrays), "ascii")
-        staged.rename(folder)
-    finally:
-        shutil.rmtree(staged, ignore_errors=True)
+    if sum(each.nbytes for each in arrays.values()) < _LEAST_BYTES:
+        return
+    with _file_lock(folder.parent / ".lock"):
+        remove_partial(folder.parent)
+        others = sorted(folder.parent.glob("[0-9a-f]*"), key=lambda each: -each.stat().st_mtime)
+        for stale in (folder, *others[_KEPT - 1 :]):
+            shutil.rmtree(stale, ignore_errors=True)
+        (staged := partial_beside(folder)).mkdir()
+        try:
+            for name, values in arrays.items():
+                with (staged / f"{name}.npy").open("wb") as stream:
+                    np.save(stream, values)
+                    os.fsync(stream.fileno())
+            (staged / _NAMES).write_text(" ".join(arrays), "ascii")
+            staged.rename(folder)
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
 
 
 def pack_words(words: Iterable[str]) -> np.ndarray:

@@ -36,6 +36,7 @@ def locate(name: str, folders: Sequence[Path], endings: Sequence[str] = ()) -> P
 
 
 def _loose_match(path: Path) -> Path | None:
+    """Glob libraries can ignore case, but none matches composed accents with decomposed ones."""
     place = Path(path.anchor)
     try:
         for part in path.parts[bool(path.anchor) :]:

@@ -1,4 +1,4 @@
-"""Reading text however it was saved, within limits."""
+"""Reading text files, gzipped or not, within limits on their size."""
 
 import codecs
 import contextlib
@@ -12,22 +12,20 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from harken.errors import ConfigError, DataError
-from harken.files.finding import is_file, open_binary
+from harken.files.finding import open_binary
 
 MAX_LINE_CHARACTERS, MAX_TEXT_CHARACTERS = 1_000_000, 100_000_000
 MAX_UNPACKING, _SMALL_BYTES = 200, 2**22  # real text shrinks by 3 to 50 times
 ENCODING_VARIABLE = "HARKEN_ENCODING"
-_AS_ZERO = "harken-zero"  # what cannot be decoded, like a NUL, is no text
-codecs.register_error(_AS_ZERO, lambda error: ("\0", error.end))
 GZIP_MARK = b"\x1f\x8b\x08"
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_UNICODE = "utf-8", "utf-8-sig", "utf-16", "utf-32"
+_BOM_BYTES = 4
+# A code page may first differ from UTF-8 far into a file.
+_BYTES_TO_TELL_A_CODE_PAGE = 2**27
+# Undecodable bytes become NUL, which no text has, so that the error can name their line.
+_AS_NUL = "harken-nul"
+codecs.register_error(_AS_NUL, lambda error: ("\0", error.end))
 
 
 def check_unpacked(path: Path, size: int, packed: int, most: float = math.inf) -> None:
@@ -39,6 +37,8 @@ def check_unpacked(path: Path, size: int, packed: int, most: float = math.inf) -
 
 
 class _Unzipped(io.RawIOBase):
+    """`gzip` has no limit of its own on how far a file may unpack."""
+
     def __init__(self, packed: BinaryIO, path: Path) -> None:
         self._packed, self._path, self._file = packed, path, gzip.GzipFile(fileobj=packed)
 
@@ -55,36 +55,30 @@ class _Unzipped(io.RawIOBase):
         return count
 
 
-@contextlib.contextmanager
-def _unpacked(path: Path) -> Iterator[Any]:
-    with open_binary(path) as raw:
-        buffered = io.BufferedReader(raw)  # type: ignore[type-var]
-        is_packed = buffered.peek(3).startswith(GZIP_MARK)
-        yield io.BufferedReader(_Unzipped(buffered, path), 2**16) if is_packed else buffered
-
-
-def _encoding(path: Path, start: bytes, usual: str | None) -> str:
-    if marked := next((name for mark, name in _MARKS.items() if start.startswith(mark)), None):
-        return marked
-    if not (legacy := usual or os.environ.get(ENCODING_VARIABLE)):
-        return "utf-8"
+def _check_encoding(name: str) -> None:
     try:
-        "".encode(legacy)
+        "".encode(name)
     except LookupError:
-        raise ConfigError(f"{legacy!r} is no encoding. Give one such as cp1252 or gbk.") from None
-    with contextlib.suppress(UnicodeDecodeError):
-        if is_file(path):
-            with _unpacked(path) as stream:
-                blocks = codecs.iterdecode(iter(lambda: stream.read(2**20), b""), "utf-8")
-                if not any("\0" in block for block in blocks):
-                    return "utf-8"
-    return legacy
+        raise ConfigError(f"{name!r} is no encoding. Give one such as cp1252 or gbk.") from None
 
 
 @contextlib.contextmanager
-def _open_text(path: Path, legacy: str | None = None) -> Iterator[io.TextIOWrapper]:
-    with _unpacked(path) as buffered:
-        yield io.TextIOWrapper(buffered, _encoding(path, buffered.peek(4), legacy), _AS_ZERO)
+def _open_text(path: Path, code_page: str | None = None) -> Iterator[io.TextIOWrapper]:
+    import chardet  # too slow for `harken --help`
+
+    code_page = code_page or os.environ.get(ENCODING_VARIABLE)
+    _check_encoding(default := code_page or "utf-8")
+    examined = _BYTES_TO_TELL_A_CODE_PAGE if code_page else _BOM_BYTES
+    with open_binary(path) as file:
+        raw: Any = io.BufferedReader(file)
+        if raw.peek(len(GZIP_MARK)).startswith(GZIP_MARK):
+            raw = _Unzipped(raw, path)
+        stream = io.BufferedReader(raw, max(examined, 2**16))
+        # It may choose only a form of Unicode. A guessed code page would change words in silence.
+        found = chardet.detect(
+            stream.peek(), max_bytes=examined, include_encodings=_UNICODE, no_match_encoding=default
+        )
+        yield io.TextIOWrapper(stream, found["encoding"] or default, _AS_NUL)
 
 
 def read_start(path: Path) -> str:
@@ -94,14 +88,13 @@ def read_start(path: Path) -> str:
 
 
 def read_lines(
-    path: Path, legacy: str | None = None, longest: int = MAX_LINE_CHARACTERS
+    path: Path, code_page: str | None = None, longest: int = MAX_LINE_CHARACTERS
 ) -> Iterator[tuple[int, str]]:
     """The numbered lines of a text file, gzipped or not, without their ends.
 
-    It is UTF-8 unless a byte-order mark says otherwise. If it is not, it is in the `legacy`
-    encoding or the one that the user names. None is guessed, which would change words in silence.
+    A file that is not Unicode is read in `code_page`, or else in the one that the user has named.
     """
-    with _open_text(path, legacy) as text:
+    with _open_text(path, code_page) as text:
         encoding = text.encoding
         for number, line in enumerate(iter(lambda: text.readline(longest), ""), 1):
             if len(line) == longest:

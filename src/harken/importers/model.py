@@ -8,7 +8,8 @@ from harken import files
 from harken.errors import DataError
 from harken.foreign import kaldi_layout
 from harken.models import checksums
-from harken.models.folder import CONFIG_FILE, WEIGHTS_FILE, ModelSpec, is_model
+from harken.models.description import WEIGHTS_FILE, ModelSpec
+from harken.models.folder import CONFIG_FILE, is_model, save_spec
 from harken.models.memory import check_room
 from harken.models.opening import Location, fetched, read_foreign, toolkit_of
 
@@ -43,7 +44,7 @@ def import_model(
         network = load_network(spec, "cpu")
         if not spec.foreign:
             spec.description.graphs(spec, spec.decode)
-        spec.save(folder)
+        save_spec(spec, folder)
         if spec.foreign:
             write_tensors(folder / WEIGHTS_FILE, network.state_dict())
         checksums.write(folder)

@@ -18,8 +18,8 @@ _METHODS = {
     6: ("CM3", (0, 255)),
     7: ("CM3", (0, 1)),
 }
-CODES = np.array([0, 64, 192, 255])  # at which a column's four quantiles lie
-UNIT = np.float32(1 / 65535)
+_CODES = np.array([0, 64, 192, 255])  # at which a column's four quantiles lie
+_UNIT = np.float32(1 / 65535)
 
 
 def size(form: str, rows: int, columns: int) -> int:
@@ -35,7 +35,7 @@ def expand(
         raise ValueError(f"{len(data)} bytes are not a {form} of {rows} by {columns}")
     values = np.empty((rows, columns), np.float32)
     if form == "CM":
-        _kernel()(data, least, spread, values)
+        _kernel()(data, least, np.float32(spread) * _UNIT, _CODES, values)
     else:
         codes = data.view("<u2" if form == "CM2" else "u1").reshape(rows, columns)
         np.multiply(codes, np.float32(spread * (1 / _LEVELS[form])), out=values)
@@ -76,7 +76,7 @@ def compress(matrix: np.ndarray, method: int) -> bytes:
         return header + quantise(matrix).astype("<u2" if form == "CM2" else "u1").tobytes()
     columns = np.ascontiguousarray(matrix.T)
     quantiles = _strictly_rising(quantise(_quantiles(columns)))
-    codes = _code(columns, least + spread * UNIT * quantiles.astype(np.float32))
+    codes = _code(columns, least + spread * _UNIT * quantiles.astype(np.float32))
     return header + quantiles.astype("<u2").tobytes() + codes.tobytes()
 
 
@@ -97,7 +97,7 @@ def _code(columns: np.ndarray, knots: np.ndarray) -> np.ndarray:
     piece = (columns >= knots[:, 1:2]).astype(np.intp) + (columns >= knots[:, 2:3])
     low = np.take_along_axis(knots, piece, 1)
     width = np.take_along_axis(np.diff(knots), piece, 1)
-    steps = np.diff(CODES).astype(np.float32)[piece]
+    steps = np.diff(_CODES).astype(np.float32)[piece]
     with np.errstate(divide="ignore", invalid="ignore"):
         scaled = np.nan_to_num((columns - low) / width * steps, posinf=0)
-    return (CODES[piece] + (scaled.astype(np.float64) + 0.5).clip(0, steps)).astype(np.uint8)
+    return (_CODES[piece] + (scaled.astype(np.float64) + 0.5).clip(0, steps)).astype(np.uint8)

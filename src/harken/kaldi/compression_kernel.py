@@ -3,7 +3,6 @@
 import numpy as np
 from numpy import uint64
 
-from harken.kaldi.compression import CODES, UNIT
 from harken.simd import inline, kernel
 
 
@@ -14,18 +13,22 @@ def _interpolate(low: np.float32, high: np.float32, first: int, last: int, out: 
 
 
 @kernel
-def expand_columns(data: np.ndarray, least: float, spread: float, out: np.ndarray) -> None:
-    """Through a table of each column's 256 values, which spares a branch for each code."""
+def expand_columns(
+    data: np.ndarray, least: float, step: np.float32, codes: np.ndarray, out: np.ndarray
+) -> None:
+    """Looks each code up in a table of its column's 256 values, which spares a branch.
+
+    A quantile's value is `least` plus so many times `step`, and the four lie at these `codes`.
+    """
     rows, columns = out.shape
     tables, knots = np.empty((columns, 256), np.float32), np.empty(4, np.float32)
     for column in range(columns):
         for knot in range(4):
             at = 8 * column + 2 * knot
             quantile = np.float32(data[at] + 256 * data[at + 1])
-            knots[knot] = np.float32(least) + np.float32(spread) * UNIT * quantile
-        _interpolate(knots[0], knots[1], CODES[0], CODES[1], tables[column])
-        _interpolate(knots[1], knots[2], CODES[1], CODES[2], tables[column])
-        _interpolate(knots[2], knots[3], CODES[2], CODES[3], tables[column])
+            knots[knot] = np.float32(least) + step * quantile
+        for knot in range(3):
+            _interpolate(knots[knot], knots[knot + 1], codes[knot], codes[knot + 1], tables[column])
     # A few rows at a time, so that their part of `out` stays in the cache.
     for first in range(0, rows, 64):
         for column in range(columns):

@@ -9,7 +9,7 @@ from torch import Tensor
 from harken.collate.chain_graphs import ChainGraph, ChainGraphBatch
 from harken.errors import ConfigError, DataError
 from harken.losses import lfmmi_torch
-from harken.losses.reduction import Reduction, check_reduction
+from harken.losses.sequence import Reduction, check_reduction
 
 log = logging.getLogger(__name__)
 

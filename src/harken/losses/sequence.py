@@ -1,8 +1,19 @@
-"""CTC and the attention decoder's loss, each summed over the batch."""
+"""CTC and the attention decoder's loss, each summed over the batch; and the other reductions."""
+
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from harken.errors import ConfigError
+
+Reduction = Literal["mean", "sum", "none"]
+
+
+def check_reduction(reduction: Reduction) -> None:
+    if reduction not in get_args(Reduction):
+        raise ConfigError(f"reduction is {reduction!r}. Choose mean, sum or none.")
 
 
 def ctc_loss(logits: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from harken.errors import DataError
-from harken.losses.reduction import Reduction, check_reduction
+from harken.losses.sequence import Reduction, check_reduction
 
 PIECE_VALUES = 2**22  # of the joint tensor at once on a CPU; a GPU takes 32 times as many
 

@@ -8,8 +8,8 @@ from typing import Any
 from harken import settings
 from harken.foreign import paddle
 from harken.foreign.config_converter import ConfigConverter
-from harken.models.description import Description, ForeignModel
-from harken.models.folder import ForeignWeights, ModelSpec
+from harken.foreign.model import ForeignModel, ForeignWeights
+from harken.models.description import Description, ModelSpec
 from harken.search import DecodeOptions
 from harken.text import Tokenizer
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from harken.errors import ConfigError
 from harken.losses import ctc_loss
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.layers.scorer import best_candidates
 from harken.models.network import Network, first_layers
 from harken.models.parts import Examples, Part, encoder_parts

@@ -1,29 +1,38 @@
-"""What can be said of a family without its network. Shared code asks only this."""
+"""All that shared code knows of a model without its network, and so without PyTorch.
+
+A `Description` has a family's settings and abilities. A `ModelSpec` joins one with the features,
+tokenizer and files of a particular model.
+"""
 
 import itertools
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from harken.errors import ConfigError, DataError, UtteranceError
+from harken.errors import ConfigError, DataError
 from harken.features.front_end import Fbank, FrontEnd
-from harken.foreign import hub
 from harken.foreign.config_converter import ConfigConverter
+from harken.foreign.model import ForeignModel, ForeignWeights
 from harken.models import part_names
-from harken.models.layers.config import SubsamplingConfig
-from harken.search import DecodeOptions
+from harken.models.stepping import Stepping
+from harken.search import DecodeOptions, ctc_greedy_search, ctc_prefix_beam_search
 from harken.search.graph import GraphSource
+from harken.search.graph_search import graph_search
 from harken.search.interfaces import Search
 from harken.segment.comfort_noise import Noise
 from harken.settings import Settings, suggestion
 from harken.text import Tokenizer
 
-if TYPE_CHECKING:
-    from harken.models.folder import ModelSpec
+FORMAT, WEIGHTS_FILE = 1, "model.safetensors"  # of a model folder
 
-# PaddleSpeech's names for two searches.
-_OTHER_NAMES = {"ctc_greedy": "ctc_greedy_search", "ctc_beam_search": "ctc_prefix_beam_search"}
+# The searches that any CTC head allows, the best one first and the quickest last.
+CTC_SEARCHES: Mapping[str, Search] = {
+    "ctc_prefix_beam_search": ctc_prefix_beam_search,
+    "graph_search": graph_search,
+    "ctc_greedy_search": ctc_greedy_search,
+}
 
 Example = tuple[int, Sequence[Any]]  # an utterance's feature frames and its labels
 
@@ -42,32 +51,6 @@ class Sources(NamedTuple):
     graph: str | None
     folder: Path
     start: "ModelSpec | None" = None
-
-
-class ForeignModel(NamedTuple):
-    """Another toolkit's folder or checkpoint, and the paths or settings that the user gave too."""
-
-    toolkit: str
-    path: Path
-    given: Mapping[str, Any]
-
-    def hub_config(self, types: Sequence[str]) -> dict[str, Any] | None:
-        """Its `config.json`, if it is a hub model of one of these types."""
-        config = hub.read_json(self.path / hub.CONFIG) if self.toolkit == hub.TOOLKIT else {}
-        return config if config.get("model_type") in types else None
-
-
-class Stepping(NamedTuple):
-    """How an encoder takes a stream.
-
-    Attributes:
-        shapes: of the tensors of its state, which start as zeros.
-        growing: how many of them, from the first, have an axis of time before their last.
-    """
-
-    subsampling: SubsamplingConfig
-    shapes: list[tuple[int, ...]]
-    growing: int
 
 
 class Description(Settings):
@@ -187,16 +170,6 @@ class Description(Settings):
         """Whether this target's tokens must fit the frames, as `frames_needed` says."""
         return True
 
-    def text_of(self, utterance: object, target: str | None = None) -> str:
-        """An utterance's text for one of the `targets`; by default for the first."""
-        target = target or self.targets[0]
-        if not (text := getattr(utterance, target)):
-            name = "transcript" if target == "text" else target
-            raise UtteranceError(
-                f"missing {name}", f"it has no {target!r}. Add one to the manifest."
-            )
-        return str(text)
-
     def search(self, options: DecodeOptions) -> tuple[str, Search]:
         """The search that the options ask for, with its name."""
         if not self.searches:
@@ -204,7 +177,6 @@ class Description(Settings):
         method = options.method or (
             "graph_search" if options.lexicon else next(iter(self.searches))
         )
-        method = _OTHER_NAMES.get(method, method)
         if method not in self.searches:
             raise ConfigError(f"There is no method {method!r}. {suggestion(method, self.searches)}")
         if options.left_chunks is not None and options.chunk is None:
@@ -277,3 +249,54 @@ class Description(Settings):
     def choose(self, examples: Sequence[Example]) -> dict[str, Any]:
         """Values for the `automatic` keys that suit a corpus."""
         return {}
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """All of a model but its weights.
+
+    Attributes:
+        features: of the kind that the description names.
+        files: where each of the description's `files` is now.
+        folder: the model folder that it was loaded from.
+        foreign: its weights, if it was read from another toolkit's folder instead.
+    """
+
+    family: str
+    description: Description
+    features: Any
+    tokenizer: Tokenizer
+    decode: DecodeOptions
+    files: Mapping[str, Path] = field(default_factory=dict)
+    folder: Path | None = None
+    foreign: ForeignWeights | None = None
+    format: int = FORMAT
+
+    @property
+    def weights_file(self) -> Path:
+        return self.foreign.path if self.foreign else (self.folder or Path()) / WEIGHTS_FILE
+
+    @property
+    def sample_rate(self) -> int:
+        if not self.features.takes_audio:
+            raise ConfigError(
+                "This model takes stored features, not audio. Make a data directory with `harken "
+                "features`, as for its training, and give that to `harken test`."
+            )
+        return round(self.features.sample_frequency)
+
+    @property
+    def streams(self) -> bool:
+        """Whether it gives words while an utterance is still being spoken."""
+        return self.description.streams and self.features.stream() is not None
+
+    @property
+    def is_exported(self) -> bool:
+        return bool(self.folder and (self.folder / "encoder.onnx").is_file())
+
+    def file(self, name: str) -> Path:
+        if name not in self.files:
+            raise DataError(
+                f"{self.folder or 'The model'} lacks {name}. Copy the whole folder again."
+            )
+        return self.files[name]

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from harken.models.description import Description, Example, Stepping
-from harken.models.stepping import stepping_of
+from harken.models.description import Description, Example
+from harken.models.stepping import Stepping, stepping_of
 
 _FACTOR = "encoder.subsampling.factor"
 # A frame rate suits a corpus if nearly every transcript fits with room for blanks and fast speech.

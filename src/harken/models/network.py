@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from harken import files
 from harken.collate import collate_frames
 from harken.errors import ConfigError, DataError
-from harken.models.folder import ModelSpec, open_tensors
+from harken.models.description import ModelSpec
+from harken.models.folder import open_tensors
 from harken.models.memory import check_room, naming_shortage
 from harken.models.parts import Part
 from harken.models.registry import dynamic_import

@@ -6,9 +6,10 @@ from typing import Any
 
 from harken.errors import ConfigError, DataError
 from harken.foreign import hub, hub_download, kaldi_layout, paddle, wenet
+from harken.foreign.model import ForeignModel
 from harken.models import registry
-from harken.models.description import ForeignModel
-from harken.models.folder import CONFIG_FILE, RUN_FILE, ModelSpec, find_model, is_model
+from harken.models.description import ModelSpec
+from harken.models.folder import CONFIG_FILE, RUN_FILE, find_model, is_model, load_spec
 from harken.search import DecodeOptions
 
 Location = str | os.PathLike[str]
@@ -35,7 +36,7 @@ def open_model(
     path = fetched(model)
     if toolkit := toolkit_of(path):
         return read_foreign(toolkit, path, {})
-    return ModelSpec.load(find_model(path), allow_commands, family)
+    return load_spec(find_model(path), allow_commands, family)
 
 
 def open_to_decode(

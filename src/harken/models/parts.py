@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from harken.errors import ConfigError
 from harken.models import part_names as names
-from harken.models.description import Stepping
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.layers.decoder import Source, in_pairs
+from harken.models.stepping import Stepping
 
 Inputs = dict[str, Tensor]
 FRAME_AXES = {"frames": {0: "batch", 1: "time"}, "lengths": {0: "batch"}}

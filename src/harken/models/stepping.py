@@ -1,7 +1,26 @@
 """The state with which each kind of encoder takes a stream."""
 
-from harken.models.description import Stepping
-from harken.models.layers.config import POSITION_COLUMNS, EncoderConfig, RecurrentConfig
+from typing import NamedTuple
+
+from harken.models.layers.config import (
+    POSITION_COLUMNS,
+    EncoderConfig,
+    RecurrentConfig,
+    SubsamplingConfig,
+)
+
+
+class Stepping(NamedTuple):
+    """How an encoder takes a stream.
+
+    Attributes:
+        shapes: of the tensors of its state, which start as zeros.
+        growing: how many of them, from the first, have an axis of time before their last.
+    """
+
+    subsampling: SubsamplingConfig
+    shapes: list[tuple[int, ...]]
+    growing: int
 
 
 def stepping_of(encoder: EncoderConfig | RecurrentConfig) -> Stepping | None:

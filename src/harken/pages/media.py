@@ -4,8 +4,6 @@ import base64
 import functools
 import io
 import os
-import struct
-import zlib
 from pathlib import Path
 from urllib.parse import quote
 
@@ -58,18 +56,15 @@ def sound(samples: np.ndarray, rate: int) -> str:
 
 def spectrogram(samples: np.ndarray, rate: int) -> str:
     """On the mel scale up to 8 kHz, as PNG."""
+    from PIL import Image  # slow to load
+
     padded = np.pad(_start_of(samples, rate), _RATE // 50)  # so that there is always a frame
     energies = features.fbank(padded, _RATE, num_mel_bins=_BINS)
     energies = energies[:: -(-len(energies) // _MOST_COLUMNS)].T[::-1]
     levels = (energies - max(energies.max(), _RANGE)) / _RANGE + 1
-    rows = np.pad((255 * levels.clip(0, 1)).astype(np.uint8), ((0, 0), (1, 0)))  # filter 0
+    image = Image.fromarray((255 * levels.clip(0, 1)).astype(np.uint8))
     steps = np.linspace(0, len(_COLOURS) - 1, 256)
     palette = [np.interp(steps, range(len(_COLOURS)), each) for each in zip(*_COLOURS, strict=True)]
-    chunks = (
-        b"IHDR" + struct.pack(">IIBBxxx", *energies.shape[::-1], 8, 3),
-        b"PLTE" + np.array(palette, np.uint8).T.tobytes(),
-        b"IDAT" + zlib.compress(rows.tobytes()),
-        b"IEND",
-    )
-    framed = ((len(each) - 4).to_bytes(4) + each + zlib.crc32(each).to_bytes(4) for each in chunks)
-    return _url("image/png", b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    image.putpalette(np.array(palette, np.uint8).T.tobytes())
+    image.save(stream := io.BytesIO(), "png")
+    return _url("image/png", stream.getvalue())

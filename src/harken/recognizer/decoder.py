@@ -12,7 +12,8 @@ from typing import Any, Self
 import numpy as np
 
 from harken.errors import ConfigError
-from harken.models.folder import ModelSpec, find_model
+from harken.models.description import ModelSpec
+from harken.models.folder import find_model, load_spec
 from harken.models.registry import find_language
 from harken.recognizer.timing import timed_words
 from harken.recognizer.transcript import Alternative, Transcript, Word
@@ -235,7 +236,7 @@ def _scores_of(text: str, found: TokenAlignment | None) -> SegmentScores:
 def _open_lm(path: Path, spec: ModelSpec, device: Any) -> Any:
     """A `TextScorer` that also has `weighted` and `spelling_cost`."""
     if path.is_dir():
-        lm = ModelSpec.load(find_model(path))
+        lm = load_spec(find_model(path))
         return lm.description.text_scorer(lm, spec.tokenizer, device)
     from harken.search.ngram_scorer import NgramScorer  # loads Numba
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from harken.cores import usable_cores
 from harken.errors import ConfigError, DataError, HarkenError, import_extra
-from harken.models.folder import EXPORT_FORMAT, ModelSpec
+from harken.models.description import ModelSpec
+from harken.models.folder import EXPORT_FORMAT
 from harken.models.frame_scores import FrameScores
 from harken.models.memory import naming_shortage
 from harken.models.part_names import (

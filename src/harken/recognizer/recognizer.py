@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from harken.audio.blocks import Resampler
 from harken.errors import ConfigError, UtteranceError
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.opening import open_to_decode
 from harken.recognizer.aligning import Alignment, align_scores
 from harken.recognizer.audio_input import Audio, AudioInput

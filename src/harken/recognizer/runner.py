@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from harken.errors import DataError, UnreachableError
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.memory import is_shortage, naming_shortage
 from harken.recognizer.backend import Backend
 from harken.recognizer.batches import Job, PieceFeatures, batches, jobs_of, windows

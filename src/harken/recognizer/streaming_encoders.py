@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from harken.models.description import Stepping
 from harken.models.frame_scores import FrameScores
+from harken.models.stepping import Stepping
 from harken.recognizer.backend import Backend
 from harken.search import DecodeOptions
 from harken.search.interfaces import Encoded

@@ -8,7 +8,8 @@ import xxhash
 
 from harken import files
 from harken.errors import DataError
-from harken.models.folder import WEIGHTS_FILE, find_model
+from harken.models.description import WEIGHTS_FILE
+from harken.models.folder import find_model
 from harken.search import DecodeOptions
 
 FORMAT, FILE = 1, "tuned.json"

@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.recognizer import Recognizer, Transcript
 from harken.recognizer.backend import Backend
 from harken.recognizer.batches import Job, batches

@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 from harken import files
 from harken.errors import DataError
-from harken.text.cleaning import clean
+from harken.text.normalisation import clean
 
 Lexicon = dict[str, dict[tuple[str, ...], float]]  # for each word, its pronunciations' costs
 
@@ -17,14 +17,10 @@ _SHARE_IN_ONE_CASE = 0.99
 _PROBABILITY = re.compile(r"(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?|1")
 
 
-def _lines(path: Path) -> list[tuple[int, str]]:
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
     """CMUdict 0.7b, which is known by its first line, is in Latin-1."""
-    try:
-        return list(files.read_lines(path))
-    except DataError:
-        if not next(files.read_lines(path, "latin-1"))[1].startswith(";;; # CMUdict"):
-            raise
-        return list(files.read_lines(path, "latin-1"))
+    is_cmudict = files.is_file(path) and files.read_start(path).startswith(";;; # CMUdict")
+    return files.read_lines(path, "latin-1" if is_cmudict else None)
 
 
 def read_lexicon(path: Path) -> Lexicon:

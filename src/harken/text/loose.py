@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from harken.text.cleaning import clean
+from harken.text.normalisation import clean
 from harken.text.scripts import split_words
 from harken.text.spoken import plain
 

@@ -1,4 +1,4 @@
-"""What scoring may be asked to overlook. Both sides pass through the same rule."""
+"""Normalising text: the cleaning that all transcripts get, and the rules that scoring adds."""
 
 import functools
 import re
@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple, Self, get_args
 
 from harken.errors import ConfigError
-from harken.text.cleaning import clean
 
 # `auto` stands for one of the next four; see `rule_for`.
 Normalization = Literal["auto", "none", "case", "punctuation", "both", "english"]
@@ -20,10 +19,23 @@ _IGNORED = {
 }
 _SHARE_FOR_A_STYLE = 0.25  # of the texts. A stray hyphen or capital makes none.
 
+# Joiners (U+200C, U+200D) stay: they are spelling in Persian and in Indic scripts.
+_INVISIBLE = "\u00ad\u200b\u200e\u200f\u2060\ufeff"
+_CONTROLS = [*range(0x20), *range(0x7F, 0xA0)]
+_REPLACEMENTS = dict.fromkeys(map(ord, _INVISIBLE)) | dict.fromkeys(_CONTROLS, " ")
+
 _SPOKEN = "%‰&@#§"  # Unicode counts these as punctuation
 _APOSTROPHES = str.maketrans("’ʼ", "''")
 # A mark inside a number, or its minus; or else any sign.
 _SIGN = re.compile(r"(?P<kept>(?<=\d)[.,:](?=\d)|(?<![\w-])-(?=\d))|[^\w\s]|_")
+
+
+def clean(text: str) -> str:
+    """Compose accents, drop invisible marks and make each run of white space one space.
+
+    Case and punctuation are kept.
+    """
+    return " ".join(unicodedata.normalize("NFC", text.translate(_REPLACEMENTS)).split())
 
 
 def normalized(text: str, rule: Normalization) -> str:

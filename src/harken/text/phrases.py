@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harken import files
 from harken.errors import ConfigError, DataError
-from harken.text.cleaning import clean
+from harken.text.normalisation import clean
 
 log = logging.getLogger(__name__)
 

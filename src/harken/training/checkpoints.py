@@ -4,9 +4,10 @@ import contextlib
 import dataclasses
 import json
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import xxhash
@@ -16,13 +17,21 @@ from harken import files
 from harken.corpus.journal import stamp
 from harken.errors import DataError
 from harken.models.network import read_tensors, write_tensors
-from harken.training.final_model import Candidate
 from harken.training.optimisation import Optimisation
 
 _NETWORK, _OPTIMIZER = "network.", "optimizer."
 _NEWEST = ".newest.safetensors"
 
 log = logging.getLogger(__name__)
+
+Weights = dict[str, Tensor]
+
+
+class Candidate(NamedTuple):
+    """Weights for the final model, with their dev metric and loss if those are known."""
+
+    weights: Weights
+    scores: Sequence[float] | None = None
 
 
 @dataclass

@@ -19,8 +19,7 @@ from pydantic import (
 from harken import settings
 from harken.corpus.tally import MAX_SKIPPED
 from harken.errors import ConfigError
-from harken.models.description import Description
-from harken.models.folder import ModelSpec
+from harken.models.description import Description, ModelSpec
 from harken.models.registry import find_family, find_language
 from harken.search import DecodeOptions
 from harken.settings import Settings

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from harken.errors import TrainingError
 from harken.models.network import Network
 from harken.training.config import TrainConfig
 from harken.training.muon import Muon
@@ -99,6 +100,12 @@ class Optimisation:
             optimizer.zero_grad()
         self._scaler.update()
         return norm
+
+    def diverged(self, symptom: str, step: int) -> TrainingError:
+        remedy = "Start anew with a lower train.learning_rate"
+        if self.precision != torch.float32:
+            remedy += ", or repeat the command with train.precision=float32"
+        return TrainingError(f"{symptom} at step {step}. {remedy}.")
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """The optimisers' tensors by name, and the loss scale as plain data."""

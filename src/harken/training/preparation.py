@@ -149,7 +149,9 @@ def prepare_run(
         checked(split)
         log.info("%s: %.1f minutes; %s", role, split.seconds() / 60, split.tally.describe())
     labels = [
-        label for entry in dev.entries() for label in tokenizer.encode(config.model.text_of(entry))
+        label
+        for entry in dev.entries()
+        for label in tokenizer.encode(texts_of(entry, config.model)[0])
     ]
     unknown = labels.count(tokenizer.unknown_id) / len(labels)
     log.info(

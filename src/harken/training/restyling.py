@@ -10,7 +10,7 @@ from harken import files
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Packed, Utterance
 from harken.evaluation.inputs import transcribe_items
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.recognizer import Recognizer
 from harken.recognizer.recognizer import from_spec
 from harken.text.normalisation import Style

@@ -11,7 +11,7 @@ import torch
 
 from harken import files, settings
 from harken.errors import ConfigError
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.network import Network, load_network
 from harken.models.opening import open_model
 from harken.text import Tokenizer

@@ -7,6 +7,7 @@ import torch
 
 from harken import streamdata
 from harken.collate import collate_tokens
+from harken.corpus.checks import target_text
 from harken.errors import UtteranceError
 from harken.models.description import Description
 from harken.shards.index import Entry
@@ -19,7 +20,7 @@ _SAMPLE_KEYS = {"text": "txt", "translation": "translation"}
 
 def texts_of(entry: Entry, model: Description) -> list[str]:
     """First the one that the model outputs."""
-    return [model.text_of(entry, target) for target in model.targets]
+    return [target_text(entry, target) for target in model.targets]
 
 
 def check_fit(model: Description, frames: int, targets: Iterable[Sequence[Any]]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harken.errors import ConfigError
 from harken.evaluation import align_corpus
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.opening import open_model
 from harken.recognizer import Recognizer
 from harken.recognizer.recognizer import from_spec

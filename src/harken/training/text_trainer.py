@@ -17,10 +17,10 @@ from harken.text import Tokenizer
 from harken.text.vocabulary import build_tokenizer, choose_units, count_words
 from harken.training.config import Config
 from harken.training.corpora import dev_size
-from harken.training.final_model import Measure
 from harken.training.preparation import corpora_of
 from harken.training.text_loader import TextLoader
 from harken.training.trainer import Trainer
+from harken.training.validation import Metric
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class PreparedText:
 class TextTrainer(Trainer):
     """Trains on text files or transcripts, with the tokens of the recogniser `args.init`."""
 
-    measure: ClassVar[Measure] = Measure("dev_perplexity", "dev perplexity {:.2f}")
+    metric: ClassVar[Metric] = Metric("dev_perplexity", "dev perplexity {:.2f}")
 
     def _prepare_data(self, resuming: bool) -> Any:
         args, recipe = self.args, self.recipe
@@ -111,7 +111,7 @@ class TextTrainer(Trainer):
         self.model.train()
         loss, dev = sum(self.ranks.gather(own)), self.data.dev
         if not (per_token := loss / sum(len(each) + 1 for each in dev)) < 100:
-            raise self._diverged("The dev loss is not finite")
+            raise self._optimisation.diverged("The dev loss is not finite", self.state.step)
         return {"dev_loss": loss / len(dev), "dev_perplexity": math.exp(per_token)}
 
 

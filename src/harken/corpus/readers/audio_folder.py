@@ -9,7 +9,7 @@ from harken.corpus.readers import Items, Request, subtitles, textgrid
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Utterance
 from harken.errors import DataError, warn_once
-from harken.text.cleaning import clean
+from harken.text.normalisation import clean
 
 TIMED = {".srt": subtitles.cues, ".vtt": subtitles.cues, ".textgrid": textgrid.cues}
 _KINDS = (".txt", ".lab", *TIMED)  # the first that a recording has is its transcript

@@ -1,14 +1,20 @@
-"""The cells of a CSV, TSV or xlsx file."""
+"""The cells of a CSV, TSV or xlsx file, as `csv` and openpyxl parse them.
+
+`csv` gets one row at a time. Given a whole file, it lets a quotation mark at the start of a
+transcript swallow the rows that follow.
+"""
 
 import contextlib
 import csv
 import datetime
+import itertools
 import re
 import warnings
 import zipfile
-from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
+
+from more_itertools import consume, peekable
 
 from harken import files
 from harken.corpus.folders import AUDIO_SUFFIXES
@@ -42,14 +48,21 @@ def text_rows(
         cells = (cell.strip(' "') for cell in line.split(separator))
         return bool(_NAMES_AUDIO.search(line) or (exists and any(map(exists, cells))))
 
-    lines, held = files.read_lines(path), deque[tuple[int, str]]()
-    while first := held.popleft() if held else next(lines, None):
-        number, line = first
+    lines = peekable(files.read_lines(path))
+    for number, line in lines:
         cells = line.split(separator)
         if separator in AFTER_A_NAME:
             cells = [line] if line.startswith(COMMENTS) else line.strip().split(separator, 1)
         elif '"' in line and has_quoting:
-            cells = _quoted_row(path, first, separator, held, lines, names_audio) or cells
+            reader = csv.reader(
+                _lines_of_row(f"{path}, line {number}", line, lines, names_audio),
+                delimiter=separator,
+                strict=True,
+                skipinitialspace=f'{separator} "' in line,
+            )
+            with contextlib.suppress(csv.Error):  # the mark is never closed, and so is text
+                cells = next(reader)
+                consume(lines, reader.line_num - 1)
         elif '""' in line:
             found = ((cell, '""' in cell and _QUOTED.fullmatch(cell)) for cell in cells)
             cells = [own[1].replace('""', '"') if own else cell for cell, own in found]
@@ -57,52 +70,25 @@ def text_rows(
             yield number, cells
 
 
-def _quoted_row(
-    path: Path,
-    first: tuple[int, str],
-    separator: str,
-    held: deque[tuple[int, str]],
-    lines: Iterator[tuple[int, str]],
-    names_audio: Callable[[str], bool],
-) -> list[str] | None:
-    """It takes further lines out of `held` only if they complete it."""
-    (number, line), used = first, 0
-
-    def own_lines() -> Iterator[str]:
-        nonlocal used
-        yield f"{line}\n"
-        has_audio, size = names_audio(line), len(line)
-        while True:
-            if used == len(held):
-                if not (following := next(lines, None)):
-                    return
-                held.append(following)
-            if names_audio(text := held[used][1]):
-                if has_audio:
-                    return
-                has_audio = True
-            if (size := size + len(text) + 1) > files.MAX_LINE_CHARACTERS:
-                raise DataError(
-                    f"{path}, line {number}: a quotation mark is still open after "
-                    f"{files.MAX_LINE_CHARACTERS:,} characters. Close it, or shorten the cell."
-                )
-            used += 1
-            yield f"{text}\n"
-
-    try:
-        cells = next(
-            csv.reader(
-                own_lines(),
-                delimiter=separator,
-                strict=True,
-                skipinitialspace=f'{separator} "' in line,
+def _lines_of_row(
+    where: str, first: str, later: peekable, names_audio: Callable[[str], bool]
+) -> Iterator[str]:
+    """The lines that a quoted cell may run over: those before a second recording is named."""
+    yield f"{first}\n"
+    recordings, size = int(names_audio(first)), len(first)
+    for ahead in itertools.count():
+        try:
+            _, line = later[ahead]
+        except IndexError:
+            return
+        if (recordings := recordings + names_audio(line)) > 1:
+            return
+        if (size := size + len(line) + 1) > files.MAX_LINE_CHARACTERS:
+            raise DataError(
+                f"{where}: a quotation mark is still open after {files.MAX_LINE_CHARACTERS:,} "
+                "characters. Close it, or shorten the cell."
             )
-        )
-    except csv.Error:
-        return None
-    for _ in range(used):
-        held.popleft()
-    return cells
+        yield f"{line}\n"
 
 
 def mentions_audio(path: Path) -> bool:

@@ -1,4 +1,8 @@
-"""SRT and WebVTT."""
+"""Reading SRT and WebVTT as transcripts.
+
+pysubs2 is not used, because it would put WebVTT's notes and any cue with a mistyped time into the
+words of the cue before, without an error.
+"""
 
 import html
 import re

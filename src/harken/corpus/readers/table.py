@@ -27,7 +27,10 @@ Rows = Callable[[], Iterator[rows.Row]]
 
 
 def read(path: Path, request: Request, has_quoting: bool = True) -> Items | None:
-    """The separator, or the sheet, is the one with which most cells lead to recordings."""
+    """The separator, or the sheet, is the one with which most cells lead to recordings.
+
+    `csv.Sniffer` would give up on a short table under a title.
+    """
     if path.is_dir():
         return None
     folders = [path.parent, *(path.parent / name for name in (path.stem, *_AUDIO_FOLDERS)), Path()]

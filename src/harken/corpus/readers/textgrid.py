@@ -1,4 +1,8 @@
-"""Praat's TextGrid, in its long and its short text form."""
+"""Reading Praat's TextGrid, in its long and its short text form.
+
+praatio, which writes ours, is not used here. It drops the sign of a negative time, and takes a
+short-form file that was cut off for a whole one.
+"""
 
 import itertools
 import math

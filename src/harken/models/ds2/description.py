@@ -4,12 +4,11 @@ from typing import Any, ClassVar
 
 from harken.errors import ConfigError
 from harken.foreign.config_converter import ConfigConverter
+from harken.foreign.model import ForeignModel
 from harken.models import checkpoints
-from harken.models.ctc_searches import CTC_SEARCHES
-from harken.models.description import ForeignModel
+from harken.models.description import CTC_SEARCHES, ModelSpec
 from harken.models.ds2 import paddle
 from harken.models.encoder_description import EncoderDescription
-from harken.models.folder import ModelSpec
 from harken.models.layers.config import RecurrentConfig
 from harken.search import DecodeOptions
 from harken.search.interfaces import Search

@@ -4,8 +4,8 @@ from typing import cast
 from torch import nn
 
 from harken.models.ctc_network import CtcNetwork
+from harken.models.description import ModelSpec
 from harken.models.ds2.description import DeepSpeech2Description
-from harken.models.folder import ModelSpec
 from harken.models.layers.recurrent_encoder import RecurrentEncoder
 from harken.models.parts import Examples, Part, encoder_parts
 

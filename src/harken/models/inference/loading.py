@@ -5,7 +5,7 @@ import math
 import torch
 
 from harken.cores import usable_cores
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.inference import weight_cache
 from harken.models.inference.precision import choose_precision, convert
 from harken.models.memory import naming_shortage

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-import filelock
 import safetensors
 import safetensors.torch
 import xxhash
@@ -14,9 +13,9 @@ from torch import Tensor
 
 import harken
 from harken import files
-from harken.errors import warn_once
+from harken.files.array_cache import read_or_make
 from harken.foreign import hub
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.network import write_tensors
 
 _LAYOUT = 1  # raise it when a conversion changes
@@ -30,24 +29,12 @@ def cached(spec: ModelSpec, kind: str, expected: Weights, make: Callable[[], Wei
     name = xxhash.xxh3_64_hexdigest(os.fsencode(source))
     path = files.cache_folder("weights") / f"{name}-{kind}.safetensors"
     notes = {"source": json.dumps(str(source)), "origin": _origin(spec, source)}
-    if weights := _read(path, notes, expected):
-        return weights
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # writing will fail too, and say so
-            path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(path.parent / ".lock"))
-        if weights := _read(path, notes, expected):
-            return weights
-        weights = make()
-        try:
-            _remove_orphans(path.parent)
-            write_tensors(path, weights, notes)
-        except OSError as error:
-            warn_once(
-                f"{path.parent} cannot be written ({error.strerror}), so the model is converted "
-                "at each start. Set XDG_CACHE_HOME to a folder with room."
-            )
-    return _read(path, notes, expected) or weights
+
+    def write(weights: Weights) -> None:
+        _remove_orphans(path.parent)
+        write_tensors(path, weights, notes)
+
+    return read_or_make(path.parent / ".lock", lambda: _read(path, notes, expected), make, write)
 
 
 def _origin(spec: ModelSpec, source: Path) -> str:

@@ -7,9 +7,9 @@ from pydantic import Field, PositiveFloat
 from harken.errors import ConfigError
 from harken.features.online_cmvn import OnlineCmvnOptions
 from harken.foreign import kaldi_layout
+from harken.foreign.model import ForeignModel
 from harken.kaldi import ivectors
-from harken.models.description import Description, ForeignModel
-from harken.models.folder import ModelSpec
+from harken.models.description import Description, ModelSpec
 from harken.models.kaldi import graph
 from harken.models.kaldi.front_end import KaldiFrontEnd
 from harken.search import DecodeOptions

@@ -13,7 +13,7 @@ from harken.foreign.kaldi_layout import first_file, need_file
 from harken.kaldi.conf import read_conf, read_options
 from harken.kaldi.ivectors import IvectorOptions
 from harken.kaldi.nnet.summary import describe_nnet
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.kaldi import description as kaldi
 from harken.models.kaldi.front_end import PITCH_SIZE, KaldiFrontEnd
 from harken.models.kaldi.graph import NEW_LM, RESCORING, graph_files

@@ -16,7 +16,7 @@ from harken.kaldi.const_arpa import read_const_arpa
 from harken.kaldi.lookahead import read_grammar, read_lookahead, read_words
 from harken.kaldi.mapped_fst import map_fst
 from harken.kaldi.transitions import TransitionModel, read_transition_model
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.search import DecodeOptions
 from harken.search.grammar import Grammar, Lookahead
 from harken.search.graph import INSIDE_WORD, PAUSE, WORD_START, DecodingGraph

@@ -13,7 +13,7 @@ from harken.kaldi.ivectors import IvectorExtractor
 from harken.kaldi.nnet.network import load_nnet
 from harken.kaldi.nnet.options import NnetOptions
 from harken.kaldi.transitions import TransitionModel
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.frame_scores import FrameScores
 from harken.models.kaldi.description import EXTRACTOR, STATS, KaldiDescription
 from harken.models.kaldi.front_end import KaldiFrontEnd

@@ -7,12 +7,11 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, PositiveFloat, field_validator
 
 from harken.errors import ConfigError
-from harken.models.description import Description, Sources, Stepping
-from harken.models.folder import ModelSpec
+from harken.models.description import Description, ModelSpec, Sources
 from harken.models.kaldi import graph as kaldi
 from harken.models.layers.config import EncoderConfig, RecurrentConfig, TdnnfConfig
 from harken.models.lfmmi import flat_start, from_alignments
-from harken.models.stepping import stepping_of
+from harken.models.stepping import Stepping, stepping_of
 from harken.search import DecodeOptions
 from harken.search.graph import GraphSource
 from harken.search.graph_search import graph_search

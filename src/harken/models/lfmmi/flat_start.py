@@ -11,8 +11,7 @@ from harken.errors import ConfigError, DataError
 from harken.graphs.building import BuiltGraphs
 from harken.graphs.chain import PhoneModel
 from harken.graphs.phones import GARBAGE, SILENCE_NAME, PhoneSpeller, Pronouncer, is_spelt, numbered
-from harken.models.description import Sources
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec, Sources
 from harken.search import DecodeOptions
 from harken.text import Tokenizer, estimate_ngrams, write_arpa
 from harken.text.lexicon import Lexicon, in_case_of, read_lexicon, unstressed

@@ -13,7 +13,7 @@ from harken.graphs.grammars import sentence_fst
 from harken.graphs.phones import numbered
 from harken.kaldi import read_object
 from harken.losses.lfmmi import LIMIT, lfmmi_terms
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.frame_scores import FrameScores
 from harken.models.layers.config import RecurrentConfig
 from harken.models.layers.encoder import Encoder

@@ -4,8 +4,7 @@ from typing import Any, ClassVar
 from pydantic import Field, PositiveInt
 
 from harken.features.front_end import FrontEnd
-from harken.models.description import Description
-from harken.models.folder import ModelSpec
+from harken.models.description import Description, ModelSpec
 from harken.search.interfaces import Search
 from harken.text import Tokenizer
 

@@ -3,7 +3,7 @@ from typing import Any, cast
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.layers.decoder import teacher_forcing
 from harken.models.layers.feed_forward import Dropout
 from harken.models.layers.recurrent import run_recurrent

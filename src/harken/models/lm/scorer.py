@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from harken.errors import DataError
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.lm.network import LanguageModelNetwork
 from harken.models.network import load_network
 from harken.search.interfaces import BLANK_ID

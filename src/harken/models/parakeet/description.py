@@ -7,10 +7,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from harken.errors import ConfigError, DataError
 from harken.features.front_end import FrontEnd
+from harken.foreign.model import ForeignModel
 from harken.models import part_names
-from harken.models.ctc_searches import CTC_SEARCHES
-from harken.models.description import Description, ForeignModel
-from harken.models.folder import ModelSpec
+from harken.models.description import CTC_SEARCHES, Description, ModelSpec
 from harken.models.layers.config import EncoderConfig, PredictorConfig
 from harken.models.parakeet.front_end import ParakeetFeatures
 from harken.search import DecodeOptions

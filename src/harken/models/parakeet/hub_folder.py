@@ -8,7 +8,8 @@ from typing import Any
 
 from harken import files
 from harken.foreign import hub
-from harken.models.folder import ForeignWeights, ModelSpec
+from harken.foreign.model import ForeignWeights
+from harken.models.description import ModelSpec
 from harken.models.parakeet.description import EUROPEAN_LANGUAGES, ParakeetDescription
 from harken.models.parakeet.front_end import ParakeetFeatures
 from harken.search import DecodeOptions

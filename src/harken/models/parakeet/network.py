@@ -9,7 +9,7 @@ from torch.nn import functional
 from harken.losses.tdt import tdt_loss
 from harken.models import part_names, parts
 from harken.models.ctc_network import CtcNetwork
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.inference.convolution import CpuConvolution
 from harken.models.layers.transducer import NetworkJoiner, Predictor
 from harken.models.network import Encode

@@ -4,7 +4,7 @@ from typing import ClassVar
 from pydantic import Field, PositiveInt
 
 from harken.models import part_names
-from harken.models.ctc_searches import CTC_SEARCHES
+from harken.models.description import CTC_SEARCHES
 from harken.models.encoder_description import EncoderDescription
 from harken.models.layers.config import EncoderConfig, PredictorConfig
 from harken.search.interfaces import Search

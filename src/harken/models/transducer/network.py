@@ -7,7 +7,7 @@ from torch.nn import functional
 from harken.losses import ctc_loss, piecewise_transducer_loss
 from harken.losses.transducer import joint_logits
 from harken.models.ctc_network import CtcNetwork
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.layers.encoder import Encoder
 from harken.models.layers.transducer import NetworkJoiner, Predictor
 from harken.models.parts import Examples, Part, encoder_parts, transducer_parts

@@ -5,11 +5,10 @@ from typing import Any, ClassVar, Self
 from pydantic import Field, model_validator
 
 from harken.foreign.config_converter import ConfigConverter
+from harken.foreign.model import ForeignModel
 from harken.models import part_names
-from harken.models.ctc_searches import CTC_SEARCHES
-from harken.models.description import ForeignModel
+from harken.models.description import CTC_SEARCHES, ModelSpec
 from harken.models.encoder_description import EncoderDescription
-from harken.models.folder import ModelSpec
 from harken.models.layers.config import DecoderConfig, EncoderConfig
 from harken.models.u2 import foreign
 from harken.search.attention import attention, attention_rescoring, joint_ctc_attention

@@ -8,9 +8,9 @@ from typing import Any
 from harken import settings
 from harken.foreign import paddle_keys, wenet
 from harken.foreign.config_converter import ConfigConverter
+from harken.foreign.model import ForeignModel, ForeignWeights
 from harken.models import checkpoints
-from harken.models.description import Description, ForeignModel
-from harken.models.folder import ForeignWeights, ModelSpec
+from harken.models.description import Description, ModelSpec
 from harken.models.u2 import wenet_keys
 from harken.models.u2.foreign_keys import trained_searches, translate_optimiser, translate_u2
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from harken.losses import ctc_loss, smoothed_cross_entropy
 from harken.models import part_names
 from harken.models.ctc_network import CtcNetwork
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.layers.decoder import Decoder, teacher_forcing
 from harken.models.layers.encoder import Encoder
 from harken.models.layers.scorer import DecoderScorer

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 from harken.features.front_end import FrontEnd, StoredFeatures
 from harken.foreign import paddle_keys
 from harken.foreign.config_converter import ConfigConverter
-from harken.models.description import ForeignModel
-from harken.models.folder import ModelSpec
+from harken.foreign.model import ForeignModel
+from harken.models.description import ModelSpec
 from harken.models.u2 import foreign
 from harken.models.u2.description import U2Description
 

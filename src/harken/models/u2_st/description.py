@@ -6,9 +6,9 @@ from pydantic import Field
 
 from harken.foreign import paddle_keys
 from harken.foreign.config_converter import ConfigConverter
+from harken.foreign.model import ForeignModel
 from harken.models import checkpoints, part_names
-from harken.models.description import ForeignModel
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.layers.config import DecoderConfig
 from harken.models.u2 import foreign
 from harken.models.u2.description import U2Description

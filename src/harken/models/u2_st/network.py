@@ -3,7 +3,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from harken.losses import ctc_loss
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.layers.decoder import Decoder
 from harken.models.u2.network import U2Network
 from harken.models.u2_st.description import U2STDescription

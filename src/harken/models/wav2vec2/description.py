@@ -9,9 +9,8 @@ from pydantic import Field, PositiveInt
 from harken.errors import DataError
 from harken.features.front_end import FrontEnd
 from harken.foreign import hub
-from harken.models.ctc_searches import CTC_SEARCHES
-from harken.models.description import ForeignModel
-from harken.models.folder import ForeignWeights, ModelSpec
+from harken.foreign.model import ForeignModel, ForeignWeights
+from harken.models.description import CTC_SEARCHES, ModelSpec
 from harken.models.hub import CONFIG, HubDescription
 from harken.models.wav2vec2.vocabulary import token_rows
 from harken.search import DecodeOptions

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from harken.collate import collate_frames
 from harken.models import hub, part_names, parts
 from harken.models.ctc_network import CtcNetwork
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.layers import masks
 from harken.models.parts import FRAME_AXES, Calling, Examples, Inputs, Part
 from harken.models.wav2vec2 import library

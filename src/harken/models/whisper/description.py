@@ -6,9 +6,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from harken import files
 from harken.errors import DataError, UtteranceError
+from harken.foreign.model import ForeignModel
 from harken.models import hub, part_names
-from harken.models.description import ForeignModel, Sources
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec, Sources
 from harken.models.whisper.front_end import WhisperFeatures
 from harken.models.whisper.request import FREED_FILE, Request, read_freed
 from harken.models.whisper.search import whisper_search

@@ -6,7 +6,8 @@ from typing import Any
 
 from harken.errors import DataError
 from harken.foreign import hub
-from harken.models.folder import ForeignWeights, ModelSpec
+from harken.foreign.model import ForeignWeights
+from harken.models.description import ModelSpec
 from harken.models.hub import CONFIG
 from harken.models.whisper.description import WhisperDescription
 from harken.models.whisper.front_end import WhisperFeatures

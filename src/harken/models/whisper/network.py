@@ -13,7 +13,7 @@ from harken.errors import ConfigError, DataError
 from harken.foreign.hub import read_json
 from harken.losses import smoothed_cross_entropy
 from harken.models import hub
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.inference.linear import linear_of
 from harken.models.layers.decoder import Source, in_pairs, teacher_forcing
 from harken.models.network import Network, pad_features

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from harken.models import part_names, parts
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.layers.decoder import Source
 from harken.models.parts import Calling, DecoderExport, Inputs, Part
 from harken.models.whisper.layers import mask_of

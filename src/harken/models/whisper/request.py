@@ -10,7 +10,7 @@ from harken import files
 from harken.errors import ConfigError, DataError
 from harken.foreign.hub import read_json
 from harken.models import hub
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.search import DecodeOptions
 
 if TYPE_CHECKING:

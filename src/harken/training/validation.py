@@ -1,12 +1,14 @@
-"""Transcribing the dev set: after each epoch, and with the model that a run starts from."""
+"""Scoring weights on the dev set: after each epoch, and those that a run starts from."""
 
 import logging
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 
 from harken import text
-from harken.models.folder import ModelSpec
+from harken.models.description import ModelSpec
 from harken.models.network import Network
 from harken.recognizer import Recognizer
 from harken.streamdata.audio_stages import Batch
@@ -17,6 +19,30 @@ from harken.training.preparation import Prepared
 from harken.training.starting_point import StartingPoint
 
 log = logging.getLogger(__name__)
+
+
+class Metric(NamedTuple):
+    """The key of a validation result in which less is better, and a format to print it with."""
+
+    key: str
+    shown: str
+
+
+class Validation(NamedTuple):
+    """How a run compares weights.
+
+    Attributes:
+        trainable: the module that holds them: the network, or only its adapters.
+        run: gives the results on the dev set for the weights that it now has.
+    """
+
+    trainable: torch.nn.Module
+    run: Callable[[], dict[str, float]]
+    metric: Metric
+
+    def scores(self, results: Mapping[str, float]) -> list[float]:
+        """What weights are ranked by: the metric, and then the loss."""
+        return [results[self.metric.key], results.get("dev_loss", 0)]
 
 
 def quick_recognizer(spec: ModelSpec, network: Network) -> Recognizer:
