@@ -75,3 +75,10 @@ class TestEachVersion:
         assert "Resuming after step 3" in harken_cli(*RUN).err
         losses = [each["loss"] for each in read_manifest(Path("run/metrics.jsonl"))]
         assert losses == pytest.approx(expected(version)["losses"], rel=0.01)
+
+
+def test_a_folder_with_paddlespeechs_name_for_its_search_opens(tmp_path):
+    model = shutil.copytree(VERSIONS[0] / "models/ds2", tmp_path / "model")
+    config = model / "config.yaml"
+    config.write_text(config.read_text().replace("method: null", "method: ctc_greedy"))
+    assert harken.load(model).options.method == "ctc_greedy_search"

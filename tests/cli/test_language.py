@@ -62,7 +62,7 @@ def test_tuned_weights_come_back_only_for_their_language_model(
 
     def weights(*flags):
         found = harken_cli(
-            "test", model, tones.test, "--method", "ctc_beam_search", "--json", *flags
+            "test", model, tones.test, "--method", "ctc_prefix_beam_search", "--json", *flags
         )
         return [json.loads(found.out)["decode"][name] for name in ("alpha", "beta")]
 

@@ -57,7 +57,9 @@ def test_a_ctc_model_gives_the_scores_and_words_of_transformers(
     ]
     harken_cli("import", folder, tmp_path / "model")
     shutil.rmtree(folder)
-    recognizer = harken.load(tmp_path / "model", options=harken.DecodeOptions(method="ctc_greedy"))
+    recognizer = harken.load(
+        tmp_path / "model", options=harken.DecodeOptions(method="ctc_greedy_search")
+    )
     theirs = [processor.decode(each.argmax(-1)).replace("[UNK]", "<unk>") for each in logits]
     assert together(recognizer) == [" ".join(each.split()) for each in theirs]
     ours = recognizer.ctc_log_probs(recognizer.features(CLIPS[1], 16000))

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from harken.evaluation import evaluate
-from harken.losses import ctc_loss, smoothed_cross_entropy
+from harken.losses.sequence import ctc_loss, smoothed_cross_entropy
 from harken.models.layers.decoder import teacher_forcing
 from harken.models.network import load_network
 from harken.models.opening import open_model

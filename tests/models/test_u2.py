@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from harken.features.front_end import Fbank
-from harken.losses import ctc_loss, smoothed_cross_entropy
+from harken.losses.sequence import ctc_loss, smoothed_cross_entropy
 from harken.models.description import ModelSpec
 from harken.models.layers.config import SubsamplingConfig
 from harken.models.layers.convolution import Subsampling

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import harken
-from harken.serve import Limits, make_server
+from harken.serve import Limits
+from harken.serve.server import make_server
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ import harken
 from harken.recognizer.runner import BatchRunner
 from harken.serve import scheduler
 from harken.serve.scheduler import Priority, Scheduler
+from harken.serve.server import make_server
 from tests.importers.hub_models import write_whisper
 from tests.recognizer.test_long_recordings import talk
 from tests.serve.test_routes import client_of, file_of, head, raw, wait_for_connections
@@ -113,7 +114,7 @@ def upload(address, samples):
 
 @pytest.mark.parametrize("ends_by", ["leaving", "stopping"])
 def test_work_that_nobody_waits_for_stops_at_its_next_batch(trained_run, monkeypatch, ends_by):
-    server, socket = harken.serve.make_server(
+    server, socket = make_server(
         harken.load(trained_run), port=0, limits=harken.serve.Limits(drain_seconds=0)
     )
     batches, may_end, decode = [], threading.Event(), BatchRunner.decode_batch

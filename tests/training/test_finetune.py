@@ -74,7 +74,7 @@ def test_a_new_word_grows_the_token_layers_and_the_lower_ones_stay(
     measured = [
         json.loads(
             harken_cli(
-                "test", model, tmp_path / "dev.jsonl", "--json", "--method", "ctc_greedy"
+                "test", model, tmp_path / "dev.jsonl", "--json", "--method", "ctc_greedy_search"
             ).out
         )["wer"]
         for model in (trained_run, tmp_path / "run")

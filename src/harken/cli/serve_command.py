@@ -39,8 +39,9 @@ def serve(
 
     Example: harken serve --port 8000
     """
-    from harken.serve import Limits, make_server
+    from harken.serve import Limits
     from harken.serve.limits import is_loopback
+    from harken.serve.server import make_server
     from harken.settings import parse_flat_overrides
 
     limits = list(arguments or ())

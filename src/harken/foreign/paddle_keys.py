@@ -17,8 +17,8 @@ from harken.foreign.config_converter import (
 
 TOOLKIT, PROCESS = "PaddleSpeech", "preprocess_config"
 _UNITS = {"char": "characters", "word": "words", "spm": "sentencepiece"}
+SEARCH_NAMES = {"ctc_greedy": "ctc_greedy_search", "ctc_beam_search": "ctc_prefix_beam_search"}
 _SEARCHES = {
-    "decoding_method": "method",
     "beam_size": "beam",
     "beam-size": "beam",
     "ctc-weight": "ctc_weight",
@@ -59,6 +59,7 @@ def finish(keys: ConfigConverter, stored_features: bool = False) -> ConfigConver
     keys.ignore("only the latest checkpoint is kept", "checkpoint.latest_n", unless=(1,))
     for key in ("global_grad_clip", "optim_conf.global_grad_clip"):
         keys.take("train.clip", key)
+    keys.take("decode.method", "decode.decoding_method", kind=lambda n: SEARCH_NAMES.get(n, n))
     for theirs, ours in _SEARCHES.items():
         keys.take(f"decode.{ours}", f"decode.{theirs}")
     for theirs, ours in {

@@ -1,14 +1,6 @@
 """Losses: tensors in, a tensor out."""
 
 from harken.losses.lfmmi import lfmmi_loss, lfmmi_terms
-from harken.losses.sequence import ctc_loss, smoothed_cross_entropy
 from harken.losses.transducer import piecewise_transducer_loss, transducer_loss
 
-__all__ = [
-    "ctc_loss",
-    "lfmmi_loss",
-    "lfmmi_terms",
-    "piecewise_transducer_loss",
-    "smoothed_cross_entropy",
-    "transducer_loss",
-]
+__all__ = ["lfmmi_loss", "lfmmi_terms", "piecewise_transducer_loss", "transducer_loss"]

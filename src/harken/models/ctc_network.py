@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from harken.errors import ConfigError
-from harken.losses import ctc_loss
+from harken.losses.sequence import ctc_loss
 from harken.models.description import ModelSpec
 from harken.models.layers.scorer import best_candidates
 from harken.models.network import Network, first_layers

@@ -12,6 +12,7 @@ import safetensors
 
 from harken import files, settings
 from harken.errors import DataError
+from harken.foreign.paddle_keys import SEARCH_NAMES
 from harken.models import checksums
 from harken.models.description import FORMAT, WEIGHTS_FILE, ModelSpec
 from harken.models.registry import find_family
@@ -58,6 +59,8 @@ def load_spec(folder: Path, allow_commands: bool = False, trusted: str | None = 
     checksums.verify(folder)
     description = family.parse(config.get("model"), where, "model.")
     decode = DecodeOptions.parse(config.get("decode"), where, "decode.")
+    # In format 1, a model trained by a PaddleSpeech recipe may have that name for a search.
+    decode = decode.changed({"method": SEARCH_NAMES.get(decode.method or "", decode.method)})
     named = {key: folder / name for key in _NAMED_BY_OPTIONS if (name := getattr(decode, key))}
     return ModelSpec(
         config["family"],

@@ -10,6 +10,8 @@ from harken.recognizer.subtitles import Cue, SubtitleLimits, cues_of
 from harken.recognizer.transcript import Transcript, Turn, Word
 from harken.text.scripts import is_right_to_left, join_words
 
+__all__ = ["as_srt", "as_text", "as_vtt"]
+
 
 def as_text(transcript: Transcript) -> str:
     """One line; or, if it has speakers, a line for each change of speaker."""

@@ -14,6 +14,5 @@ for _package in (
 
 from harken.serve.app import make_app  # noqa: E402
 from harken.serve.limits import Limits  # noqa: E402
-from harken.serve.server import make_server  # noqa: E402
 
-__all__ = ["Limits", "make_app", "make_server"]
+__all__ = ["Limits", "make_app"]

@@ -131,11 +131,8 @@ class _Forecast:
         if self._steps == 1:
             self._since, self._share = time.monotonic(), share_done
         seconds = time.monotonic() - self._since
-        if (
-            self._is_given
-            or self._steps <= _STEPS_BEFORE_FORECAST
-            or seconds < _SECONDS_BEFORE_FORECAST
-        ):
+        is_early = self._steps <= _STEPS_BEFORE_FORECAST or seconds < _SECONDS_BEFORE_FORECAST
+        if self._is_given or is_early:
             return
         left = _TIME_WITH_VALIDATION * seconds * (1 - share_done) / (share_done - self._share)
         minutes, self._is_given = math.ceil(left / 60), True

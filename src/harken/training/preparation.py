@@ -148,11 +148,8 @@ def prepare_run(
         split.tally.write(run.skipped / f"{role}.jsonl")
         checked(split)
         log.info("%s: %.1f minutes; %s", role, split.seconds() / 60, split.tally.describe())
-    labels = [
-        label
-        for entry in dev.entries()
-        for label in tokenizer.encode(texts_of(entry, config.model)[0])
-    ]
+    texts = (texts_of(entry, config.model)[0] for entry in dev.entries())
+    labels = [label for text in texts for label in tokenizer.encode(text)]
     unknown = labels.count(tokenizer.unknown_id) / len(labels)
     log.info(
         "%d tokens (%s); %.1f %% of the dev set's are unknown",

@@ -4,8 +4,8 @@ from typing import Any, cast
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harken.losses import ctc_loss, piecewise_transducer_loss
-from harken.losses.transducer import joint_logits
+from harken.losses.sequence import ctc_loss
+from harken.losses.transducer import joint_logits, piecewise_transducer_loss
 from harken.models.ctc_network import CtcNetwork
 from harken.models.description import ModelSpec
 from harken.models.layers.encoder import Encoder

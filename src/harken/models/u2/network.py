@@ -3,7 +3,7 @@ from typing import Any, cast
 
 from torch import Tensor, nn
 
-from harken.losses import ctc_loss, smoothed_cross_entropy
+from harken.losses.sequence import ctc_loss, smoothed_cross_entropy
 from harken.models import part_names
 from harken.models.ctc_network import CtcNetwork
 from harken.models.description import ModelSpec

@@ -2,7 +2,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from harken.losses import ctc_loss
+from harken.losses.sequence import ctc_loss
 from harken.models.description import ModelSpec
 from harken.models.layers.decoder import Decoder
 from harken.models.u2.network import U2Network

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from harken.errors import ConfigError, DataError
 from harken.foreign.hub import read_json
-from harken.losses import smoothed_cross_entropy
+from harken.losses.sequence import smoothed_cross_entropy
 from harken.models import hub
 from harken.models.description import ModelSpec
 from harken.models.inference.linear import linear_of
