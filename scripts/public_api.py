@@ -46,20 +46,10 @@ MEMBERS = {
     "WebLoader": "load_state_dict state_dict",
 }
 # Users get these from a function, and never build them.
-RETURNED = {
-    *("Alignment", "DataFolder", "Evaluation", "Fst", "NgramModel", "Nnet", "Problem", "Recipe"),
-    *(
-        "Recognizer",
-        "Tally",
-        "Score",
-        "Stream",
-        "Table",
-        "Tokenizer",
-        "Transcript",
-        "TransitionModel",
-    ),
-    "Utterance",
-}
+_RETURNED = (
+    "Alignment DataFolder Evaluation Fst NgramModel Nnet Problem Recipe Recognizer Score Stream "
+    "Table Tally Tokenizer Transcript TransitionModel Utterance"
+)
 # The attributes that are promised, where those are not simply a record's fields.
 FIELDS = {
     "Evaluation": "score tally",
@@ -99,7 +89,7 @@ def fields(kind: type) -> list[str]:
         return FIELDS[kind.__name__].split()
     if issubclass(kind, pydantic.BaseModel):
         return list(kind.model_fields)
-    if dataclasses.is_dataclass(kind) and kind.__name__ in RETURNED:
+    if dataclasses.is_dataclass(kind) and kind.__name__ in _RETURNED.split():
         return [each.name for each in dataclasses.fields(kind)]
     return list(getattr(kind, "_fields", ()))
 
@@ -108,7 +98,11 @@ def parameters(value: Any) -> str:
     """As in a call, with plain defaults. Empty for what users do not call with arguments."""
     if inspect.isclass(value):
         is_plain = not issubclass(value, pydantic.BaseModel | Exception | tuple)
-        if not is_plain or value.__name__ in RETURNED or value.__name__.endswith("Network"):
+        if (
+            not is_plain
+            or value.__name__ in _RETURNED.split()
+            or value.__name__.endswith("Network")
+        ):
             return ""
         value = value.__init__
     if not callable(value) or value is object.__init__:
