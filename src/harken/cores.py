@@ -11,7 +11,7 @@ _MEMORY_FILES = "memory.max", "memory/memory.limit_in_bytes"
 
 
 def usable_cores() -> int:
-    """Within a container's quota, beyond which more threads only make each other wait."""
+    """Count the cores within any container's quota, beyond which threads only wait."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
     for names in _QUOTA_FILES:
@@ -22,11 +22,11 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> float:
-    """In bytes; infinite where the system does not tell."""
+    """Return the memory limit in bytes, or infinity if the system reports none."""
     limits = [math.inf]
     with contextlib.suppress(AttributeError, ValueError):  # on Windows
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with contextlib.suppress(ImportError):  # likewise
+    with contextlib.suppress(ImportError):  # on Windows
         import resource
 
         if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:

@@ -53,7 +53,7 @@ class TrainingError(HarkenError):
 
 
 class ShardError(DataError):
-    """A shard is missing, cut short or damaged, so that what follows in it cannot be read."""
+    """A shard is missing, truncated or damaged, so the rest of it cannot be read."""
 
 
 class MissingError(ShardError):
@@ -61,7 +61,7 @@ class MissingError(ShardError):
 
 
 class UnreachableError(ShardError):
-    """A server did not give a file. It may later, so the file does not count as bad data."""
+    """A server failed to deliver a file. This may be temporary, so it is not bad data."""
 
 
 class DeniedError(UnreachableError):
@@ -76,12 +76,12 @@ class DeniedError(UnreachableError):
 
 
 def install_advice(extra: str) -> str:
-    """Harken is not on PyPI, where its name may lead to a stranger's package."""
+    """Say how to install an extra. Harken is not on PyPI, where the name may be a stranger's."""
     return f"In your clone of Harken, run: pip install '.[{extra}]'"
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
-    """A module that an extra installs, for the `purpose` that starts the error's sentence."""
+    """Import a module of an optional extra. If it is missing, the error starts with `purpose`."""
     try:
         return importlib.import_module(module)
     except ImportError:
@@ -90,5 +90,5 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 @functools.cache
 def warn_once(message: str) -> None:
-    """For what is noticed each time that something is opened."""
+    """Log a warning only the first time that this message comes up."""
     logging.getLogger("harken").warning("%s", redacted(message))

@@ -2,7 +2,7 @@
 
 import re
 
-# A URL that has been taken for a path has lost one of its slashes.
+# A URL that has passed through `Path` has only one slash after its scheme.
 _SCHEME = r"(?:\b[a-zA-Z][\w+.-]{1,20}://|\b(?:https?|s3a?|gc?s|s?ftps?|az|abfss?):/)"
 _END = r"""(?=['.,:;)]*(?:[\s"`]|$))"""
 # A secret key may have slashes, and a number after the colon is a port.
@@ -15,6 +15,6 @@ _IN_COMMAND = re.compile(rf"""({_HEADER}|{_FLAG})[^\s'"]+""", re.I)
 
 
 def redacted(text: object) -> str:
-    """Without a URL's `user:password@` and its query, which may hold a signature."""
+    """Remove a URL's `user:password@` and query, and the secrets in a command's arguments."""
     without_user = _USER.sub(r"\1", str(text))
     return _IN_COMMAND.sub(r"\1...", _QUERY.sub(r"\1", without_user))

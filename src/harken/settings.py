@@ -1,5 +1,6 @@
 """Typed settings: read from YAML, changed by KEY=VALUE, checked once."""
 
+import contextlib
 import difflib
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, fie
 from harken import files
 from harken.errors import ConfigError
 
-_DEEPEST, _MOST_VALUES, _MOST_CHARACTERS = 20, 100_000, 1_000_000
+_MAX_DEPTH, _MAX_VALUES, _MAX_CHARACTERS = 20, 100_000, 1_000_000
 
 
 class Settings(BaseModel):
@@ -22,17 +23,15 @@ class Settings(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _refuse_yes_as_one(cls, value: object, field: ValidationInfo) -> object:
-        if (
-            isinstance(value, bool)
-            and cls.model_fields[field.field_name or ""].annotation is not bool
-        ):
+    def _refuse_bool_as_number(cls, value: object, field: ValidationInfo) -> object:
+        annotation = cls.model_fields[field.field_name or ""].annotation
+        if isinstance(value, bool) and annotation is not bool:
             raise ValueError(f"it takes no true or false, but is {value}")
         return value
 
     @classmethod
     def parse(cls, values: object, where: str, prefix: str = "") -> Self:
-        """Check `values`. An error names `where` they came from, and keys after `prefix`."""
+        """Validate `values`. Errors name `where` they came from, and put `prefix` before keys."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -41,12 +40,12 @@ class Settings(BaseModel):
             raise ConfigError(f"{where}: {' '.join(faults)}") from None
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
-        """A checked copy, with new values for the dotted keys."""
+        """Return a validated copy with new values for the dotted keys."""
         return self.parse(merge(self.model_dump(), unflatten(changes)), "settings")
 
 
 def dotted_keys(settings: type[BaseModel]) -> Iterator[str]:
-    """Every key of a group and of the groups inside it."""
+    """Yield every key of a group and of the groups inside it."""
     for name, field in settings.model_fields.items():
         yield name
         for kind in (field.annotation, *get_args(field.annotation)):
@@ -55,7 +54,7 @@ def dotted_keys(settings: type[BaseModel]) -> Iterator[str]:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest known word, or lists them."""
+    """Return a sentence that suggests the closest known word, or else lists the choices."""
     known = list(known)
     leaves = {key.rpartition(".")[2]: key for key in reversed(known)}
     leaf = word.rpartition(".")[2].lower()
@@ -100,13 +99,13 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Turn `{a: {b: value}}` into `{"a.b": value}`."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        inner = isinstance(value, Mapping) and value
-        flat |= flatten(value, f"{prefix}{key}.") if inner else {f"{prefix}{key}": value}
+        is_group = isinstance(value, Mapping) and value
+        flat |= flatten(value, f"{prefix}{key}.") if is_group else {f"{prefix}{key}": value}
     return flat
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `changes` laid over it, group by group.
+    """Return `base` with `changes` laid over it, group by group.
 
     mergedeep works in place, so it would change both of two groups that a YAML alias shares.
     """
@@ -126,14 +125,14 @@ def parse_override(override: str) -> dict[str, Any]:
 
 
 def parse_flat_overrides(overrides: Iterable[str]) -> dict[str, Any]:
-    """For options with Kaldi's names, which may be written with dashes as there."""
+    """Parse KEY=VALUE options whose keys may have dashes for underscores, as Kaldi's do."""
     pairs = (pair for override in overrides for pair in parse_override(override).items())
     return {key.replace("-", "_"): value for key, value in pairs}
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Read a YAML file of keys and values."""
-    values = _load_yaml(files.read_text(path, _MOST_CHARACTERS), str(path))
+    values = _load_yaml(files.read_text(path, _MAX_CHARACTERS), str(path))
     if not isinstance(values, dict):
         raise ConfigError(f"{path}: expected lines of `key: value`. See docs/configuration.md.")
     return unflatten(values)
@@ -144,7 +143,7 @@ def write_yaml(path: Path, values: Mapping[str, Any]) -> None:
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML lets a second `train:` replace the first in silence."""
+    """Refuses a repeated key, which PyYAML would let replace the first silently."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -166,25 +165,22 @@ def _load_yaml(text: str, where: str) -> Any:
         raise ConfigError(f"{where}: not YAML ({str(error).splitlines()[0]}).") from None
     # Aliases can make a few lines endless, or enormous.
     pending = [(values, 0)]
-    for _ in range(_MOST_VALUES):
+    for _ in range(_MAX_VALUES):
         if not pending:
             return values
         value, depth = pending.pop()
-        if depth > _DEEPEST:
+        if depth > _MAX_DEPTH:
             break
         if isinstance(value, dict | list):
             inner = value.values() if isinstance(value, dict) else value
             pending += [(each, depth + 1) for each in inner]
-    raise ConfigError(
-        f"{where}: over {_DEEPEST} deep or {_MOST_VALUES:,} values. Check its aliases."
-    )
+    limits = f"{_MAX_DEPTH} deep or {_MAX_VALUES:,} values"
+    raise ConfigError(f"{where}: over {limits}. Check its aliases.")
 
 
 def number_from_environment(name: str, default: float) -> float:
     text = os.environ.get(name) or str(default)
-    try:
+    with contextlib.suppress(ValueError):
         if 0 <= float(text) < float("inf"):
             return float(text)
-    except ValueError:
-        pass
     raise ConfigError(f"{name} is {text!r}. Set it to a number, such as {default:g}.")

@@ -20,17 +20,18 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from harken.errors import warn_once
 
-# A kernel on disk is keyed by the CPU that it was compiled for, so the lanes must follow that too.
+# Cached kernels are keyed by the CPU they were compiled for, so the lane count must match it.
 _FOR_THIS_CPU = numba.config.CPU_NAME is None and numba.config.CPU_FEATURES is None
 LANES = 16 if _FOR_THIS_CPU and "+avx512f" in get_host_cpu_features() else 8
 HADAMARD_SIZE = 128
 
 _LOG_2, _LOG_2_HIGH = math.log(2), 355 / 512  # the second has few bits, so its products are exact
-_ROUNDER = 1.5 * 2**23  # a float this large has no fraction
+_ROUNDER = 1.5 * 2**23  # adding this to a float32 rounds it to an integer
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INDICES = ir.VectorType(cgutils.int32_t, LANES)
+_LANE_BITS = [2**power for power in range(LANES.bit_length() - 1)]
 
 
 def kernel(function: Function) -> Function:
@@ -44,13 +45,13 @@ def kernel(function: Function) -> Function:
 
 
 def inline(function: Function) -> Function:
-    """A helper that is compiled into the kernels that call it."""
+    """Compile a helper into the kernels that call it."""
     return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))
 
 
 @inline
 def aligned_zeros(size: int) -> np.ndarray:
-    """Zeros that start on a cache line."""
+    """Return float32 zeros that start on a cache line."""
     memory = np.zeros(size + 16, np.float32)
     skip = -np.int64(memory.ctypes.data // 4) % 16
     return memory[skip : skip + size]
@@ -70,8 +71,8 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _VECTOR)
 
 
-def _is_one_of(array: Any, *kinds: Any) -> bool:
-    return isinstance(array, types.Array) and array.dtype in kinds and array.layout == "C"
+def _is_contiguous(array: Any, *dtypes: Any) -> bool:
+    return isinstance(array, types.Array) and array.dtype in dtypes and array.layout == "C"
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
@@ -82,9 +83,9 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any
 
 @intrinsic
 def load(_: Any, array: Any, start: Any) -> Any:
-    """The `LANES` values from flat position `start` of a contiguous array.
+    """Load `LANES` values from flat position `start` of a contiguous array.
 
-    It holds float32, int32, or the bits of bfloat16 as uint16.
+    The array holds float32, int32, or the bits of bfloat16 as uint16.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -96,13 +97,13 @@ def load(_: Any, array: Any, start: Any) -> Any:
             return builder.bitcast(bits, _VECTOR)
         return builder.sitofp(values, _VECTOR) if array.dtype == types.int32 else values
 
-    is_known = _is_one_of(array, types.float32, types.int32, types.uint16)
-    return (_lanes(array, types.intp), generate) if is_known else None
+    is_supported = _is_contiguous(array, types.float32, types.int32, types.uint16)
+    return (_lanes(array, types.intp), generate) if is_supported else None
 
 
 @intrinsic
 def store(_: Any, array: Any, start: Any, values: Any) -> Any:
-    """The reverse of `load`, for float32, bfloat16, or bytes whose range the values keep to."""
+    """The reverse of `load`, to float32, bfloat16 or bytes. For bytes, values must be in range."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         kind, stored = ir.VectorType(context.get_data_type(array.dtype), LANES), args[2]
@@ -115,8 +116,8 @@ def store(_: Any, array: Any, start: Any, values: Any) -> Any:
         address = _address(context, builder, signature.args[0], *args[:2])
         builder.store(stored, address, align=array.dtype.bitwidth // 8)
 
-    is_known = _is_one_of(array, types.float32, types.uint16, types.int8, types.uint8)
-    return (types.void(array, types.intp, _lanes), generate) if is_known else None
+    is_supported = _is_contiguous(array, types.float32, types.uint16, types.int8, types.uint8)
+    return (types.void(array, types.intp, _lanes), generate) if is_supported else None
 
 
 @intrinsic
@@ -135,7 +136,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
-    """One number in every lane."""
+    """Broadcast one number to every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = builder.insert_element(_VECTOR(ir.Undefined), args[0], cgutils.int32_t(0))
@@ -156,7 +157,7 @@ def sqrt(_: Any, values: Any) -> Any:
 
 @intrinsic
 def maximum(_: Any, values: Any, floor: Any) -> Any:
-    """NaN in `values` stays."""
+    """Take each lane's maximum, propagating NaN from `values`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *args), args[1], args[0])
@@ -165,13 +166,13 @@ def maximum(_: Any, values: Any, floor: Any) -> Any:
 
 
 def _across_lanes(combine: Callable[[Any, Any, Any], Any]) -> Any:
-    """One number from all lanes, by folding the vector in half again and again."""
+    """Make an intrinsic that reduces all lanes to one number by pairwise `combine`."""
 
     @intrinsic
     def fold(_: Any, values: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             folded = args[0]
-            for size in (2**power for power in range(LANES.bit_length() - 1)):
+            for size in _LANE_BITS:
                 partners = _INDICES([lane ^ size for lane in range(LANES)])
                 folded = combine(builder, folded, builder.shuffle_vector(folded, folded, partners))
             return builder.extract_element(folded, cgutils.int32_t(0))
@@ -193,39 +194,38 @@ def hadamard(_: Any, array: Any, start: Any, factors: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def addresses(at: int, first: Any) -> list[Any]:
+        def addresses(arg: int, first: Any) -> list[Any]:
             starts = (builder.add(first, first.type(n)) for n in range(0, HADAMARD_SIZE, LANES))
-            return [_address(context, builder, signature.args[at], args[at], n) for n in starts]
+            return [_address(context, builder, signature.args[arg], args[arg], n) for n in starts]
 
-        places, rows = addresses(0, args[1]), []
-        for pair in zip(places, addresses(2, args[1].type(0)), strict=True):
+        row_addresses, rows = addresses(0, args[1]), []
+        for pair in zip(row_addresses, addresses(2, args[1].type(0)), strict=True):
             row = builder.fmul(*(builder.load(each, align=4, typ=_VECTOR) for each in pair))
-            for size in (2**power for power in range(LANES.bit_length() - 1)):
-                others = builder.shuffle_vector(
-                    row, row, _INDICES([n ^ size for n in range(LANES)])
-                )
+            for size in _LANE_BITS:
+                partners = _INDICES([lane ^ size for lane in range(LANES)])
+                swapped = builder.shuffle_vector(row, row, partners)
                 signs = _VECTOR([-1.0 if lane & size else 1.0 for lane in range(LANES)])
-                own = builder.fmul(row, signs, flags=["contract"])
-                row = builder.fadd(own, others, flags=["contract"])
+                signed = builder.fmul(row, signs, flags=["contract"])
+                row = builder.fadd(signed, swapped, flags=["contract"])
             rows.append(row)
         for size in (2**power for power in range(len(rows).bit_length() - 1)):
-            for at in (at for at in range(len(rows)) if not at & size):
-                both = rows[at], rows[at + size]
-                rows[at], rows[at + size] = builder.fadd(*both), builder.fsub(*both)
-        peak = _INDICES(None)  # a float's bits without its sign rise as it does
-        for row, place in zip(rows, places, strict=True):
-            builder.store(row, place, align=4)
+            for low in (index for index in range(len(rows)) if not index & size):
+                both = rows[low], rows[low + size]
+                rows[low], rows[low + size] = builder.fadd(*both), builder.fsub(*both)
+        peak = _INDICES(None)  # without the sign bit, floats compare as their bits do
+        for row, address in zip(rows, row_addresses, strict=True):
+            builder.store(row, address, align=4)
             bits = builder.and_(builder.bitcast(row, _INDICES), _INDICES([2**31 - 1] * LANES))
             peak = builder.select(builder.icmp_signed("<", peak, bits), bits, peak)
         return builder.bitcast(peak, _VECTOR)
 
-    are_floats = all(_is_one_of(each, types.float32) for each in (array, factors))
+    are_floats = all(_is_contiguous(each, types.float32) for each in (array, factors))
     return (_lanes(array, types.intp, factors), generate) if are_floats else None
 
 
 @intrinsic
 def split_exponent(_: Any, values: Any) -> Any:
-    """Write positive values as m * 2**e, with m from 0.71 to 1.41; give e and m."""
+    """Split positive values into (e, m), where value = m * 2**e and m is from 0.71 to 1.41."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits, mantissa_bits = builder.bitcast(args[0], _INDICES), _INDICES([23] * LANES)
@@ -240,7 +240,7 @@ def split_exponent(_: Any, values: Any) -> Any:
 
 @intrinsic
 def _power_of_two(_: Any, exponents: Any) -> Any:
-    """Of whole numbers from -126 to 127."""
+    """Compute 2**n for integers from -126 to 127."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         # The sum leaves the biased exponent in the lowest bits, and unlike a cast is safe for NaN.
@@ -252,7 +252,7 @@ def _power_of_two(_: Any, exponents: Any) -> Any:
 
 @inline
 def exp(values: Any) -> Any:
-    """Of values up to 88, to the last bit or two. Below -60 it stays there, far from denormals."""
+    """Exponentiate values up to 88, to the last bit or two. A clamp at -60 avoids denormals."""
     values = maximum(values, splat(-60))
     whole = (values * splat(1 / _LOG_2) + splat(_ROUNDER)) - splat(_ROUNDER)
     rest = values - whole * splat(_LOG_2_HIGH) - whole * splat(_LOG_2 - _LOG_2_HIGH)
@@ -265,7 +265,7 @@ def exp(values: Any) -> Any:
 
 @inline
 def rough_exp(values: Any) -> Any:
-    """As `exp`, within 2e-4 of its value, which is more exact than bfloat16."""
+    """A faster `exp`, whose relative error of 2e-4 is below that of bfloat16."""
     powers = maximum(values, splat(-60)) * splat(1 / _LOG_2)
     whole = (powers + splat(_ROUNDER)) - splat(_ROUNDER)
     rest = powers - whole
@@ -287,16 +287,12 @@ def transpose(
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         def addresses(first: int) -> list[Any]:
             array, origin, step = args[first : first + 3]
-            starts = [
-                builder.add(origin, builder.mul(step, step.type(row))) for row in range(LANES)
-            ]
-            return [
-                _address(context, builder, signature.args[first], array, each) for each in starts
-            ]
+            starts = (builder.add(origin, builder.mul(step, step.type(n))) for n in range(LANES))
+            return [_address(context, builder, signature.args[first], array, n) for n in starts]
 
         rows = [builder.load(address, align=4, typ=_VECTOR) for address in addresses(0)]
         # Swap the off-diagonal quarters of ever larger squares.
-        for size in (2**power for power in range(LANES.bit_length() - 1)):
+        for size in _LANE_BITS:
             upper = [LANES + lane - size if lane & size else lane for lane in range(LANES)]
             for row in (row for row in range(LANES) if not row & size):
                 rows[row], rows[row + size] = [
@@ -307,11 +303,11 @@ def transpose(
             builder.store(values, address, align=4)
 
     arguments = source, types.intp, types.intp, target, types.intp, types.intp
-    are_floats = all(_is_one_of(each, types.float32) for each in (source, target))
+    are_floats = all(_is_contiguous(each, types.float32) for each in (source, target))
     return (types.void(*arguments), generate) if are_floats else None
 
 
-def _define(python_operator: Any, instruction: str) -> None:
+def _define_operator(python_operator: Any, instruction: str) -> None:
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -325,7 +321,7 @@ def _define(python_operator: Any, instruction: str) -> None:
         return (lambda left, right: apply(left, right)) if left == right == _lanes else None
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-_define(operator.truediv, "fdiv")
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")

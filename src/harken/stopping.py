@@ -1,4 +1,4 @@
-"""Ending a thread's long work when nobody waits for it. Ctrl-C reaches only the main thread."""
+"""Cancelling long work in a background thread, since Ctrl-C reaches only the main thread."""
 
 import threading
 from concurrent.futures import CancelledError

@@ -1,4 +1,4 @@
-"""Opening what users give us, and writing safely."""
+"""Reading users' files and writing outputs safely."""
 
 from harken.files.finding import cache_folder, is_file, locate, loosely, open_binary
 from harken.files.locks import locked

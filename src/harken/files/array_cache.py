@@ -18,31 +18,31 @@ from harken.files.writing import partial_beside, remove_partial
 Arrays = Mapping[str, np.ndarray]
 T = TypeVar("T")
 
-_LAYOUT = 1  # raise it when any of the cached computations changes
-_KEPT = 6  # of each kind: those that were used last
-_LEAST_BYTES = 2**20  # less is made again in a moment
+_VERSION = 1  # raise it when any of the cached computations changes
+_MAX_ENTRIES = 6  # of each kind; the least recently used are evicted
+_LEAST_BYTES = 2**20  # a smaller entry is quick to recompute, and is not stored
 _NAMES = "names.txt"
 
 
 def cached_arrays(kind: str, inputs: object, make: Callable[[], Arrays]) -> Arrays:
-    """They are mapped, so processes share their pages. Only one process will `make` them."""
-    folder = cache_folder(kind) / xxhash.xxh3_128_hexdigest(ascii((_LAYOUT, inputs)).encode())
-    lock = folder.parent / f".lock-{folder.name[:2]}"  # few entries share one, and there are few
+    """Return the memory-mapped arrays for `inputs`. If they are missing, one process makes them."""
+    folder = cache_folder(kind) / xxhash.xxh3_128_hexdigest(ascii((_VERSION, inputs)).encode())
+    lock = folder.parent / f".lock-{folder.name[:2]}"  # a bounded set of rarely shared locks
     return read_or_make(lock, partial(_read, folder), make, partial(_write, folder))
 
 
 def read_or_make(
     lock: Path, read: Callable[[], T | None], make: Callable[[], T], write: Callable[[T], None]
 ) -> T:
-    """An entry of the cache in the folder of `lock`. A cache that cannot be written only warns."""
-    if found := read():
-        return found
+    """Read a cache entry, or make and write it under `lock`. A failed write only warns."""
+    if entry := read():
+        return entry
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # writing will fail too, and say so
             lock.parent.mkdir(0o700, parents=True, exist_ok=True)
             stack.enter_context(_file_lock(lock))
-        if found := read():
-            return found
+        if entry := read():
+            return entry
         made = make()
         try:
             write(made)
@@ -77,8 +77,8 @@ def _write(folder: Path, arrays: Arrays) -> None:
         return
     with _file_lock(folder.parent / ".lock"):
         remove_partial(folder.parent)
-        others = sorted(folder.parent.glob("[0-9a-f]*"), key=lambda each: -each.stat().st_mtime)
-        for stale in (folder, *others[_KEPT - 1 :]):
+        by_age = sorted(folder.parent.glob("[0-9a-f]*"), key=lambda each: -each.stat().st_mtime)
+        for stale in (folder, *by_age[_MAX_ENTRIES - 1 :]):
             shutil.rmtree(stale, ignore_errors=True)
         (staged := partial_beside(folder)).mkdir()
         try:

@@ -12,7 +12,7 @@ from harken.errors import DataError
 
 
 def loosely(name: str) -> str:
-    """As Windows and macOS compare names: without case, and however accents are composed."""
+    """Fold case and Unicode composition, as Windows and macOS do when they compare names."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -21,31 +21,31 @@ def is_file(path: Path) -> bool:
 
 
 def locate(name: str, folders: Sequence[Path], endings: Sequence[str] = ()) -> Path:
-    """`name` in the first of `folders` that has it; in the first of all, if none has.
+    """Find `name` in the first of `folders` that has it, or else return its path in the first.
 
-    It may lack one of the `endings`. Failing an exact match, one that matches `loosely` will do.
+    The name may lack one of the `endings`. Without an exact match, a case-insensitive one will do.
     """
-    # A list written on Windows has backslashes, which elsewhere are letters of a name.
+    # A list written on Windows has backslashes, which elsewhere are ordinary characters.
     spellings = dict.fromkeys([name, name.replace("\\", "/")])
     names = [os.path.expanduser(each + end) for end in (*endings, "") for each in spellings]  # noqa: PTH111
-    for each, folder in itertools.product(names, folders):
-        if os.path.exists(path := folder / each):  # noqa: PTH110 (never raises)
+    for candidate, folder in itertools.product(names, folders):
+        if os.path.exists(path := folder / candidate):  # noqa: PTH110 (never raises)
             return path
-    found = (_loose_match(folder / each) for each, folder in itertools.product(names, folders))
-    return next(filter(None, found), folders[0] / name)
+    matches = (_loose_match(folder / each) for each, folder in itertools.product(names, folders))
+    return next(filter(None, matches), folders[0] / name)
 
 
 def _loose_match(path: Path) -> Path | None:
     """Glob libraries can ignore case, but none matches composed accents with decomposed ones."""
-    place = Path(path.anchor)
+    match = Path(path.anchor)
     try:
         for part in path.parts[bool(path.anchor) :]:
-            if not (place / part).exists():
-                (part,) = _listing(place.absolute(), place.stat().st_mtime_ns)[loosely(part)]
-            place /= part
+            if not (match / part).exists():
+                (part,) = _listing(match.absolute(), match.stat().st_mtime_ns)[loosely(part)]
+            match /= part
     except (OSError, ValueError, KeyError):
         return None
-    return place
+    return match
 
 
 @functools.lru_cache(64)
@@ -64,5 +64,5 @@ def open_binary(path: Path) -> BinaryIO:
 
 
 def cache_folder(name: str) -> Path:
-    """For what can be made again. It may not exist yet."""
+    """Return the folder of one of Harken's caches. It may not exist yet."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "harken" / name

@@ -10,7 +10,7 @@ FORMAT, FILE = 1, ".harken-outputs"
 
 
 class Record(NamedTuple):
-    """`origin` is a key of what the file was made from, for a command that goes on from there."""
+    """A written file. `origin` identifies its inputs, for a command that resumes from it."""
 
     name: str
     command: str
@@ -19,12 +19,12 @@ class Record(NamedTuple):
 
 
 class Ledger:
-    """Lines are only added, each before its file appears, so a kill cannot orphan a file."""
+    """An append-only list. A record precedes its file, so a kill cannot leave a file unlisted."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE
         self._records: dict[str, list[Record]] = {}
-        # A line that cannot be read vouches for nothing, which errs on the side of keeping files.
+        # An unreadable line is skipped, so its file counts as foreign and is never replaced.
         with contextlib.suppress(OSError):
             for line in self._path.read_bytes().splitlines():
                 with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
@@ -35,7 +35,7 @@ class Ledger:
         self._records.setdefault(record.name, []).append(record)
 
     def records(self, name: str, command: str) -> list[Record]:
-        """The oldest first."""
+        """Return what `command` has recorded for this file name, oldest first."""
         return [each for each in self._records.get(name, ()) if each.command == command]
 
     def add(self, record: Record) -> None:

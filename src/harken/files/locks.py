@@ -1,4 +1,4 @@
-"""Keeping a second process from the place that one is writing to."""
+"""File locks that keep two processes from writing to the same output."""
 
 import contextlib
 import itertools
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harken.errors import DataError
-from harken.files.writing import real, shortened
+from harken.files.writing import real_path, shortened
 
 # The workers of a killed run hold its lock for up to five seconds more.
 LOCK_WAIT_SECONDS = 8
@@ -15,7 +15,7 @@ _LOCK_FILE, _HELD_FILE, _WORK = ".lock", ".lock-held", ".harken-work"
 
 
 def check_spelling(output: Path) -> None:
-    """Making the missing folder would turn such a name into that of something that exists."""
+    """Refuse `missing/../name`, which may name an existing file once the folder is created."""
     for folder in (output, *output.parents):
         if folder.name == ".." and not folder.parent.is_dir():
             raise DataError(
@@ -31,7 +31,7 @@ def _check_folder(folder: Path) -> None:
 
 @contextlib.contextmanager
 def locked(folder: Path, shown: Path | None = None) -> Iterator[None]:
-    """Make `folder`, and refuse other processes that come for it during the block."""
+    """Create `folder` and lock it for the block. The error names `shown`, if that is given."""
     import filelock  # loads asyncio, which is too slow for `harken --help`
 
     _check_folder(folder)
@@ -46,7 +46,7 @@ def locked(folder: Path, shown: Path | None = None) -> Iterator[None]:
                 stack.enter_context(lock.acquire(timeout=LOCK_WAIT_SECONDS))
             except (filelock.Timeout, FileNotFoundError):
                 raise refusal from None
-            # Only a killed run leaves its mark. One that ended by itself was a rival.
+            # Only a killed run leaves the marker. Without it, a live run has just written here.
             if not held.exists():
                 raise refusal from None
         held.touch()
@@ -56,23 +56,23 @@ def locked(folder: Path, shown: Path | None = None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def work_folder(output: Path, is_folder: bool) -> Iterator[Path]:
-    """A locked, hidden folder inside an output folder, or beside an output file.
+    """Lock a hidden work folder inside an output folder, or beside an output file.
 
-    Unless work is left in it for the next try, it goes at the end, and so do the folders that were
-    made for it and stayed empty.
+    At the end it is deleted unless it holds work to resume, and so are the parent folders that were
+    created for it and stayed empty.
     """
-    target = real(output)
+    target = real_path(output)
     if is_folder:
         _check_folder(output)
     elif target.is_dir():
         raise DataError(f"{output} is a folder. Name a file.")
     work = target / _WORK if is_folder else target.with_name(f".{shortened(target.name)}{_WORK}")
-    made = list(itertools.takewhile(lambda folder: not folder.exists(), work.parents))
+    created = list(itertools.takewhile(lambda folder: not folder.exists(), work.parents))
 
     def tidy() -> None:
         if {path.name for path in work.glob("*")} <= {_LOCK_FILE, _HELD_FILE}:
             shutil.rmtree(work, ignore_errors=True)
-        for folder in made:
+        for folder in created:
             with contextlib.suppress(OSError):
                 folder.rmdir()
 
@@ -85,7 +85,7 @@ def work_folder(output: Path, is_folder: bool) -> Iterator[Path]:
         try:
             stack.enter_context(locked(work, output))
         except DataError:
-            if not (work / _HELD_FILE).exists():  # waiting has made it anew
+            if not (work / _HELD_FILE).exists():  # waiting for the lock has recreated the folder
                 tidy()
             raise
         stack.callback(tidy)

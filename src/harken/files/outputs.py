@@ -16,27 +16,27 @@ from harken.errors import DataError
 from harken.files import writing
 from harken.files.ledger import Ledger, Record
 from harken.files.locks import check_spelling, work_folder
-from harken.files.writing import checksum, files_below, is_stream, real
+from harken.files.writing import checksum, files_below, is_stream, real_path
 
 Location = str | os.PathLike[str]
 _STAGED, _FINISHED = "staged", "finished"
 
 
-def _identity(path: Location) -> tuple[int, int] | None:
+def _inode(path: Location) -> tuple[int, int] | None:
     try:
-        status = real(path).stat()  # which finds a file behind `missing/..`, as writing does
+        status = real_path(path).stat()  # resolves `missing/..`, as writing does
     except (OSError, ValueError):
         return None
     return status.st_dev, status.st_ino
 
 
 class Outputs(contextlib.ExitStack):
-    """A `with` block in which `atomic_write` keeps to the rule for each file that is claimed.
+    """A `with` block in which `atomic_write` enforces the rule for every claimed file.
 
     Args:
-        command: under which the files are recorded.
-        inputs: what the command was told to read. Files that those name in turn need no listing,
-            since the command did not make them.
+        command: the name under which the files are recorded.
+        inputs: the paths that the command was told to read. Files that those refer to need not be
+            listed, since the command did not write them.
     """
 
     def __init__(
@@ -44,12 +44,12 @@ class Outputs(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self._command, self._overwrite = command, overwrite
-        self._inputs = {found: each for each in inputs if each and (found := _identity(each))}
+        self._inputs = {inode: path for path in inputs if path and (inode := _inode(path))}
         self._ledger = functools.cache(Ledger)
         self._partial_files = functools.cache(writing.partial_files)
 
     def file(self, path: Path) -> Path | None:
-        """Lock and claim a file that the user named. Gives its work folder, unless it is a pipe."""
+        """Lock and claim a file that the user named. Return its work folder; None for a pipe."""
         self._check_not_read(path)
         check_spelling(path)
         if is_stream(path):
@@ -59,13 +59,13 @@ class Outputs(contextlib.ExitStack):
         return work
 
     def folder(self, path: Path, names: Iterable[str] = ()) -> Path:
-        """Lock a folder, and claim these files in it. Gives its work folder."""
+        """Lock a folder and claim the files `names` in it. Return its work folder."""
         check_spelling(path)
         work = self.lock(path, is_folder=True)
         if (work / _FINISHED).exists():  # a run was killed while it moved its results in
-            for left in files_below(work / _FINISHED):
-                if os.path.lexists(path / left):
-                    (work / _FINISHED / left).unlink()
+            for unmoved in files_below(work / _FINISHED):
+                if os.path.lexists(path / unmoved):
+                    (work / _FINISHED / unmoved).unlink()
             writing.move_into(path, work / _FINISHED)
             for leftover in work.glob("*/"):
                 shutil.rmtree(leftover)
@@ -74,7 +74,7 @@ class Outputs(contextlib.ExitStack):
         return work
 
     def new_folder(self, path: Path) -> Path:
-        """Lock a folder that is missing or empty. Gives its work folder."""
+        """Lock a folder that must be missing or empty. Return its work folder."""
         work = self.folder(path)
         if not writing.is_empty(path):
             raise DataError(f"{path} exists already and is not empty. Choose another folder.")
@@ -84,14 +84,14 @@ class Outputs(contextlib.ExitStack):
         return self.enter_context(work_folder(path, is_folder))
 
     def claim(self, path: Path, origin: str = "", may_be_empty: bool = False) -> None:
-        """For a file under one of this block's locks.
+        """Claim a file that is covered by one of this block's locks.
 
         Args:
-            origin: a key of what it is made from, for `origin_of`.
-            may_be_empty: it may replace anybody's empty file, such as `mktemp` leaves.
+            origin: a key of the file's inputs, which `origin_of` returns later.
+            may_be_empty: allow replacing an empty file of any origin, such as `mktemp` leaves.
         """
         self.check(path, may_be_empty)
-        target = real(path)
+        target = real_path(path)
         for leftover in self._partial_files(target.parent).pop(writing.shortened(target.name), ()):
             leftover.unlink(missing_ok=True)
 
@@ -100,16 +100,16 @@ class Outputs(contextlib.ExitStack):
             record = Record(target.name, self._command, checksum(finished), origin)
             self._ledger(target.parent).add(record)
 
-        writing.guards[target] = admit
-        self.callback(writing.guards.pop, target, None)
+        writing.replace_hooks[target] = admit
+        self.callback(writing.replace_hooks.pop, target, None)
 
     def check(self, path: Path, may_be_empty: bool = False) -> None:
         """Raise unless the command may write this file."""
         self._check_not_read(path)
-        if not (there := real(path)).exists() or is_stream(path):
+        if not (target := real_path(path)).exists() or is_stream(path):
             return
-        is_empty = there.is_file() and not there.stat().st_size
-        if not (self.is_own(there) or (may_be_empty and is_empty)):
+        is_empty = target.is_file() and not target.stat().st_size
+        if not (self.is_own(target) or (may_be_empty and is_empty)):
             raise DataError(
                 f"{path} exists already, and it is not as `harken {self._command}` wrote it, so it "
                 "is never replaced. Move it away, or choose another name for the output."
@@ -118,38 +118,38 @@ class Outputs(contextlib.ExitStack):
             raise DataError(f"{path} exists already. Choose another name, or pass --overwrite.")
 
     def _check_not_read(self, path: Path) -> None:
-        if (found := _identity(path)) in self._inputs and not path.is_char_device():
+        if (inode := _inode(path)) in self._inputs and not path.is_char_device():
             raise DataError(
-                f"{path} is the input {self._inputs[found]}, so it is never replaced. Choose "
+                f"{path} is the input {self._inputs[inode]}, so it is never replaced. Choose "
                 "another name for the output."
             )
 
     def _records(self, path: Path) -> list[Record]:
-        target = real(path)
+        target = real_path(path)
         records = self._ledger(target.parent).records(target.name, self._command)
         return records if target.is_file() else []
 
     def is_own(self, path: Path) -> bool:
-        """Whether this command wrote the file, nobody has changed it, and it is no input."""
-        records = self._records(path) if _identity(path) not in self._inputs else []
+        """Whether this command wrote the file, it is unchanged since, and it is not an input."""
+        records = self._records(path) if _inode(path) not in self._inputs else []
         return bool(records) and checksum(path) in {each.checksum for each in records}
 
     def origin_of(self, path: Path) -> str | None:
-        """What this command made the file from, even if a person has corrected it since."""
+        """Return the `origin` that this command recorded, even if the file was edited since."""
         if not (records := self._records(path)):
             return None
-        found = checksum(real(path))
-        return ([each for each in records if each.checksum == found] or records)[-1].origin
+        current = checksum(real_path(path))
+        return ([each for each in records if each.checksum == current] or records)[-1].origin
 
     @contextlib.contextmanager
     def staged(
         self, folder: Path, work: Path, last: Collection[str] = (), recorded: bool = False
     ) -> Iterator[Path]:
-        """A place for files that move into a locked `folder` when the block ends well.
+        """Yield a staging folder whose files move into the locked `folder` if the block succeeds.
 
         Args:
-            last: the files by which a reader knows that the folder is complete.
-            recorded: a later run may replace them.
+            last: the files that mark the folder as complete, which are moved last.
+            recorded: enter the files in the ledger, so that a later run may replace them.
         """
         shutil.rmtree(staged := work / _STAGED, ignore_errors=True)
         staged.mkdir()
@@ -161,20 +161,20 @@ class Outputs(contextlib.ExitStack):
         names = files_below(staged)
         try:
             for name in names:
-                there = folder / name
-                if not (there.is_file() and checksum(there) == checksum(staged / name)):
-                    self.check(there)
+                target = folder / name
+                if not (target.is_file() and checksum(target) == checksum(staged / name)):
+                    self.check(target)
         except DataError as error:
             raise DataError(f"{error} Until the next run, the results are in {staged}.") from None
         for name in names if recorded else ():
             record = Record(name.name, self._command, checksum(staged / name))
-            self._ledger(real((folder / name).parent)).add(record)
+            self._ledger(real_path((folder / name).parent)).add(record)
         writing.move_into(folder, staged.rename(work / _FINISHED), last)
 
 
 @contextlib.contextmanager
 def new_folder(path: Path, command: str, last: Collection[str] = ()) -> Iterator[Path]:
-    """A place for the files of a missing or empty folder, which move there if all goes well."""
+    """Yield a staging folder whose files move to `path`, which must be missing or empty."""
     with (
         Outputs(command) as outputs,
         outputs.staged(path, outputs.new_folder(path), last) as staged,

@@ -1,4 +1,4 @@
-"""Writing so that no reader sees half a file."""
+"""Atomic writes, so that no reader sees half a file."""
 
 import contextlib
 import errno
@@ -21,15 +21,15 @@ MAX_NAME_BYTES = 255
 _CANNOT_WRITE = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES
 _PARTIAL = re.compile(r"\.(.*)\.[0-9a-f]{8}\.partial", re.DOTALL)
 
-# For each claimed output: what is shown the finished file before that takes the output's place.
-guards: dict[Path, Callable[[Path], None]] = {}
+# For each claimed output, a check of the finished temporary file before it replaces the output.
+replace_hooks: dict[Path, Callable[[Path], None]] = {}
 
 
-def shortened(name: str, most: int = 200) -> str:
-    """A name of at most so many bytes. Different names stay different."""
-    if len(data := os.fsencode(name)) <= most:
+def shortened(name: str, max_bytes: int = 200) -> str:
+    """Shorten a name to `max_bytes`, with a hash that keeps different names different."""
+    if len(data := os.fsencode(name)) <= max_bytes:
         return name
-    return f"{data[: most - 17].decode(errors='ignore')}-{xxhash.xxh3_64_hexdigest(data)}"
+    return f"{data[: max_bytes - 17].decode(errors='ignore')}-{xxhash.xxh3_64_hexdigest(data)}"
 
 
 def checksum(path: Path) -> str:
@@ -37,13 +37,13 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(stream, xxhash.xxh3_64).hexdigest()  # type: ignore[call-overload]
 
 
-def real(path: str | os.PathLike[str]) -> Path:
-    """With all links followed. Unlike `Path.resolve`, it leaves a loop for `open` to name."""
+def real_path(path: str | os.PathLike[str]) -> Path:
+    """Follow all links. Unlike `Path.resolve`, this leaves a loop for `open` to report."""
     return Path(os.path.realpath(path))
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it is a pipe or a device, which is written to and never replaced."""
+    """Whether the path is a pipe or a device, which is written to and never replaced."""
     if re.match(r"/dev/(std|fd/)|/proc/", str(path.absolute())):
         return True
     return path.exists() and not (path.is_file() or path.is_dir())
@@ -54,8 +54,8 @@ def partial_beside(path: Path) -> Path:
     return path.with_name(f".{shortened(path.name)}.{uuid.uuid4().hex[:8]}.partial")
 
 
-def _copy_rights(old: Path, new: Path) -> None:
-    # Only a member can give a file to a group, and some file systems know no modes.
+def _copy_permissions(old: Path, new: Path) -> None:
+    # Only a member can assign a file to a group, and some file systems have no modes.
     with contextlib.suppress(OSError, AttributeError):
         os.chown(new, -1, old.stat().st_gid)
     with contextlib.suppress(OSError):
@@ -64,7 +64,7 @@ def _copy_rights(old: Path, new: Path) -> None:
 
 @contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path`, with its mode, only when the block ends well.
+    """Open a temporary file that replaces `path`, keeping its mode, if the block succeeds.
 
     A link stays and its target is replaced: Kaldi's recipes spread archives over disks that way.
     """
@@ -72,15 +72,15 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         with path.open("ab") as stream:
             yield stream
         return
-    temporary = partial_beside(target := real(path))
+    temporary = partial_beside(target := real_path(path))
     try:
         with temporary.open("wb") as stream:
-            _copy_rights(target, temporary)
+            _copy_permissions(target, temporary)
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        if guard := guards.get(target):
-            guard(temporary)
+        if hook := replace_hooks.get(target):
+            hook(temporary)
         temporary.replace(target)
     except OSError as error:
         if error.filename in (None, str(temporary)) and error.errno in _CANNOT_WRITE:
@@ -91,35 +91,35 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 
 def files_below(folder: Path) -> list[Path]:
-    """Their names relative to it, sorted."""
+    """List the files under `folder` as sorted relative paths."""
     return sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
 
 
 def move_into(folder: Path, staged: Path, last: Collection[str] = ()) -> None:
-    """Move each staged file to its place in `folder`, whose other files stay."""
+    """Move the staged files into `folder`, ending with those in `last`. Its other files stay."""
     for name in sorted(files_below(staged), key=lambda name: str(name) in last):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        _copy_rights(folder / name, staged / name)
+        _copy_permissions(folder / name, staged / name)
         (staged / name).replace(folder / name)
     shutil.rmtree(staged)
 
 
 def is_empty(folder: Path, but: Collection[str] = ()) -> bool:
-    """Whether the folder holds nothing but hidden files, and those names."""
+    """Whether the folder holds only hidden files and the names in `but`."""
     return all(path.name.startswith(".") or path.name in but for path in folder.iterdir())
 
 
 def partial_files(folder: Path) -> dict[str, list[Path]]:
-    """What is being written there, or was when a process was killed, by its `shortened` name."""
-    found: dict[str, list[Path]] = {}
+    """Find the temporary files of running or killed writes, by their target's `shortened` name."""
+    by_name: dict[str, list[Path]] = {}
     for path in folder.glob(".*.partial"):
         if match := _PARTIAL.fullmatch(path.name):
-            found.setdefault(match[1], []).append(path)
-    return found
+            by_name.setdefault(match[1], []).append(path)
+    return by_name
 
 
 def remove_partial(folder: Path) -> None:
-    """What a killed process was writing. The caller holds the folder's lock."""
+    """Delete the temporary files that a killed process left. The caller holds the folder's lock."""
     for paths in partial_files(folder).values():
         for path in paths:
             if path.is_dir():
@@ -137,10 +137,10 @@ def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
 
 
-def check_format(path: Path | str, found: object, supported: int) -> None:
+def check_format(path: Path | str, version: object, supported: int) -> None:
     """Refuse a stored file whose format version this release does not know."""
-    if found != supported:
+    if version != supported:
         raise DataError(
-            f"{path}: its format version is {found!r}, but this Harken reads version {supported}. "
-            "If a newer Harken wrote it, upgrade."
+            f"{path}: its format version is {version!r}, but this Harken reads version "
+            f"{supported}. If a newer Harken wrote it, upgrade."
         )
