@@ -18,7 +18,7 @@ def write(path, codec, starts=(0,), layout="mono", format=None, with_video=False
         sound = file.add_stream(codec, RATE, layout=layout)
         if video:
             file.mux([*video.encode(av.VideoFrame(16, 16, "yuv420p")), *video.encode()])
-        samples = np.tile(tone(rate=RATE, seconds=1), (1 + (layout == "stereo"), 1))
+        samples = np.tile(tone(rate=RATE, seconds=1), (2 if layout == "stereo" else 1, 1))
         frame = av.AudioFrame.from_ndarray(samples.astype(np.float32), "fltp", layout)
         frame.rate, frame.time_base, packets = RATE, fractions.Fraction(1, RATE), []
         for second in range(len(starts)):
@@ -33,9 +33,8 @@ def write(path, codec, starts=(0,), layout="mono", format=None, with_video=False
 
 def loud_seconds(data):
     samples, rate = audio.read(data)
-    return [
-        at for at in range(round(len(samples) / rate)) if samples[at * rate :][:rate].std() > 0.2
-    ]
+    seconds = range(round(len(samples) / rate))
+    return [second for second in seconds if samples[second * rate :][:rate].std() > 0.2]
 
 
 @pytest.mark.parametrize(

@@ -27,8 +27,8 @@ def encode(samples, rate=16000, **options):
 
 
 def assert_decodes(data, pcm, rate):
-    samples, found_rate = decode_sound_flac(data)
-    assert found_rate == rate
+    samples, decoded_rate = decode_sound_flac(data)
+    assert decoded_rate == rate
     np.testing.assert_array_equal(samples * 32768, pcm)
 
 
@@ -47,15 +47,8 @@ def test_frame_numbers_of_several_bytes_are_stepped_over():
 def test_residuals_that_are_not_rice_coded_are_read():
     # libFLAC never writes these: one partition, escaped, of 5-bit numbers, with no prediction.
     values = [-16, 15, 0, -1] * 4
-    bits = (
-        "0001000"
-        + "0"
-        + "00"
-        + "0000"
-        + "1111"
-        + "00101"
-        + "".join(f"{n % 32:05b}" for n in values)
-    )
+    subframe_header, residual_header = "0001000" + "0", "00" + "0000" + "1111" + "00101"
+    bits = subframe_header + residual_header + "".join(f"{n % 32:05b}" for n in values)
     whole = encode(np.zeros(16, np.int16))
     header = whole[: whole.rindex(b"\xff\xf8") + 7]
     body = int(bits + "0", 2).to_bytes(13)
@@ -73,9 +66,8 @@ def test_damage_cannot_take_it_outside_its_arrays():
         assert decode_sound_flac(data[:length]) is None
     for _ in range(2000):
         damaged = np.frombuffer(data, np.uint8).copy()
-        damaged[random.integers(26, random.choice([200, len(data)]), 3)] = random.integers(
-            0, 256, 3
-        )
+        noise = random.integers(0, 256, 3)
+        damaged[random.integers(26, random.choice([200, len(data)]), 3)] = noise
         decoded = decode_sound_flac(damaged.tobytes())
         assert decoded is None or len(decoded[0]) == len(signals(3)[-1])
 

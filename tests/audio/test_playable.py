@@ -56,9 +56,9 @@ def lag_of(part, whole):
 
 
 def lags(clip, data, *seconds, **choice):
-    """How much later than in the clip each of these seconds of it comes in the file."""
-    heard = audio.read(data, RATE, **choice)[0]
-    return [lag_of(clip[at * RATE :][:RATE], heard) - at * RATE for at in seconds]
+    """Return how many samples later than in the clip each of these seconds comes in the file."""
+    decoded = audio.read(data, RATE, **choice)[0]
+    return [lag_of(clip[second * RATE :][:RATE], decoded) - second * RATE for second in seconds]
 
 
 @pytest.mark.parametrize("format", ["mp4", "matroska"])
@@ -143,7 +143,7 @@ def test_files_joined_with_cat_are_read_to_the_end(clip, format, subtype, second
     one = encode(clip[: 4 * RATE], format, subtype)
     two = encode(audio.resample(clip[4 * RATE :], RATE, second_rate), format, subtype, second_rate)
     picture = b"ID3\x03\0\0\0\0\x10\0" + np.random.default_rng(0).bytes(2048)
-    tag = picture * (format == "MP3")
+    tag = picture if format == "MP3" else b""
     assert lags(clip, tag + one + tag + two, 1, 6) == pytest.approx([0, 0], abs=0.3 * RATE)
 
 
@@ -152,8 +152,8 @@ def test_a_transport_stream_that_lacks_a_packet_keeps_time(clip, codec):
     data = encoded("mpegts", codec, clip)
     expected = lags(clip, data, 1, 6)
     for lost in len(data) // 188 // 2 + np.arange(20):
-        holed = data[: 188 * lost] + data[188 * (lost + 1) :]
-        assert lags(clip, holed, 1, 6) == pytest.approx(expected, abs=0.002 * RATE)
+        damaged = data[: 188 * lost] + data[188 * (lost + 1) :]
+        assert lags(clip, damaged, 1, 6) == pytest.approx(expected, abs=0.002 * RATE)
 
 
 @pytest.mark.parametrize(
@@ -196,7 +196,7 @@ def test_the_limit_on_samples_holds_before_they_are_kept(
     long = np.tile(clip, 16)
     (tmp_path / "long").write_bytes(encoded(format, codec, long))
     whole = audio.read(tmp_path / "long")[0]
-    monkeypatch.setattr(decoding, "_ON_TRUST", 1000)
+    monkeypatch.setattr(decoding, "_MAX_UNCHECKED", 1000)
     np.testing.assert_array_equal(audio.read(tmp_path / "long")[0], whole)
     monkeypatch.setattr(decoding, "MAX_SAMPLES", len(long) - 100)
     tracemalloc.start()

@@ -125,7 +125,7 @@ def test_what_cannot_be_read_says_why(tmp_path):
         audio.read(encode(np.full(10, np.nan), subtype="FLOAT"))
 
 
-def test_an_ogg_download_that_stopped_in_its_room_is_refused():
+def test_a_truncated_ogg_download_padded_with_zeros_is_refused():
     data = encode(tone(seconds=30), "OGG", "VORBIS")
     with pytest.raises(UtteranceError, match="cut short"):
         audio.read(data[: len(data) // 2].ljust(len(data), b"\0"))

@@ -1,4 +1,4 @@
-"""Recordings to samples."""
+"""Reading and resampling audio."""
 
 from harken.audio.samples import read, resample
 

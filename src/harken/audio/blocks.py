@@ -1,4 +1,4 @@
-"""A recording of any length, a block at a time."""
+"""Reading a recording of any length, a block at a time."""
 
 import contextlib
 import io
@@ -17,18 +17,19 @@ from harken.audio.decoding import Source, open_blocks, read_file
 from harken.audio.recording import Blocks
 from harken.audio.samples import pick_channel, to_mono
 from harken.errors import ConfigError
+from harken.files import is_file
 
 
 @contextlib.contextmanager
 def opened(
     source: Source | BinaryIO, name: str | None = None, track: int | None = None
 ) -> Iterator[Blocks]:
-    """A path, a file's bytes, or an open file. Damage shows when it is reached."""
+    """Open a path, a file's bytes or an open file. Damage raises only when it is reached."""
     with contextlib.ExitStack() as stack:
         if isinstance(source, str | os.PathLike):
             path, name = Path(source), name or str(source)
-            is_plain = os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113 (never raises)
-            source = stack.enter_context(path.open("rb")) if is_plain else read_file(path)
+            is_readable_file = is_file(path) and os.access(path, os.R_OK)
+            source = stack.enter_context(path.open("rb")) if is_readable_file else read_file(path)
         if not isinstance(source, bytes):
             source = stack.enter_context(on_disk(source))
         if not isinstance(source, bytes) and not source.seek(0, io.SEEK_END):
@@ -43,7 +44,7 @@ def opened(
 
 @contextlib.contextmanager
 def on_disk(stream: BinaryIO) -> Iterator[BinaryIO]:
-    """The file itself, or a copy of a pipe or the like: decoders go back and forth."""
+    """Yield the file itself, or a temporary copy of a pipe or the like, since decoders seek."""
     if isinstance(getattr(stream, "raw", stream), io.FileIO) and stream.seekable():
         yield stream
         return
@@ -53,12 +54,12 @@ def on_disk(stream: BinaryIO) -> Iterator[BinaryIO]:
 
 
 def mono(recording: Blocks, channel: int | None) -> Iterator[np.ndarray]:
-    """(frames,) float32 in [-1, 1]. None mixes all channels."""
+    """Yield blocks of one channel as (frames,) float32 in [-1, 1]. None mixes all channels."""
     return (to_mono(pick_channel(each, channel, recording.name)) for each in recording.blocks)
 
 
 class Resampler:
-    """Gives, for any split of the samples, what `resample` gives for them all."""
+    """A streaming `resample`, with the same result however the samples are split."""
 
     def __init__(self, rate: float, new_rate: float) -> None:
         if not 0 < rate < np.inf:

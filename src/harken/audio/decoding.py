@@ -1,4 +1,4 @@
-"""Any supported file to its samples: which decoder reads it, and how much may be held."""
+"""Choosing the decoder for a file, and limiting how much audio is held in memory."""
 
 import io
 import mmap
@@ -19,24 +19,24 @@ SUFFIXES = frozenset(
     {"wav", "flac", "ogg", "oga", "opus", "mp3", "mp2", "sph", "nist", "aif", "aiff", "aifc"}
     | {"au", "snd", "caf", "w64", "rf64", "wave", "bwf"}
 )
-# Recordings in a folder, but not in a shard, where such a field may be anything.
+# These count as recordings in a folder, but not in a shard, where such a field may be anything.
 OTHER_SUFFIXES = frozenset(
     {"m4a", "m4b", "aac", "mp4", "m4v", "mov", "3gp", "webm", "mkv", "mka", "avi", "wma", "wmv"}
     | {"amr", "flv", "mpg", "mpeg", "ts", "mts", "m2ts", "ogv", "spx", "ac3", "ape", "wv", "mxf"}
 )
 LOWEST_RATE, HIGHEST_RATE = 1_000, 768_000
-MAX_SAMPLES = 2**31  # of all channels of a recording that is held whole
-# So many samples or bytes are taken into memory before it is known that the whole will fit.
-_ON_TRUST = 2**26
+MAX_SAMPLES = 2**31  # over all channels of a recording that is decoded whole
+# This many samples or bytes may be loaded before the whole recording is known to fit.
+_MAX_UNCHECKED = 2**26
 
 Source = str | os.PathLike[str] | bytes
 
 
 def read_file(path: Path) -> bytes:
-    """The bytes of a recording that is to be held whole."""
+    """Read a recording's bytes, first checking the stated length if the file is large."""
     try:
         with path.open("rb") as stream:
-            if os.fstat(stream.fileno()).st_size > _ON_TRUST:
+            if os.fstat(stream.fileno()).st_size > _MAX_UNCHECKED:
                 with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as view:
                     _stated_samples(open_blocks(stream, view, str(path)))
                 stream.seek(0)
@@ -50,25 +50,28 @@ def read_file(path: Path) -> bytes:
 
 
 def decode(data: bytes, name: str, track: int | None = None) -> Recording:
-    """Decode a whole file, whatever its name says it is. Errors call it `name`."""
+    """Decode a whole file, detecting its format from the content. Errors call it `name`."""
     if (layout := wav_layout(data, name)) and layout.is_pcm16 and not track:
         count = _within_limit(layout.size // (2 * layout.channels) * layout.channels, name)
         samples = np.frombuffer(data, "<i2", count, layout.start)
-        return Recording(samples.reshape(-1, layout.channels), _checked(layout.rate, name), "wav")
-    found = open_blocks(io.BytesIO(data), data, name, track)
-    room, count, blocks = _stated_samples(found) + _ON_TRUST, 0, []
-    for block in found.blocks:
+        return Recording(
+            samples.reshape(-1, layout.channels), _checked_rate(layout.rate, name), "wav"
+        )
+    source = open_blocks(io.BytesIO(data), data, name, track)
+    max_kept, count, blocks = _stated_samples(source) + _MAX_UNCHECKED, 0, []
+    for block in source.blocks:
         count = _within_limit(count + block.size, name)
-        blocks += [block] * (count <= room)
-    if count > room:  # it was only counted, and is now known to fit
+        if count <= max_kept:
+            blocks.append(block)
+    if count > max_kept:  # the first pass only counted the samples, and showed that they fit
         blocks = list(open_blocks(io.BytesIO(data), data, name, track).blocks)
     blocks = blocks or [np.empty((0, 1), np.float32)]
     samples = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-    return Recording(samples, found.rate, found.suffix)
+    return Recording(samples, source.rate, source.suffix)
 
 
-def _stated_samples(found: Blocks) -> int:
-    return _within_limit(round((found.seconds or 0) * found.rate) * found.channels, found.name)
+def _stated_samples(source: Blocks) -> int:
+    return _within_limit(round((source.seconds or 0) * source.rate) * source.channels, source.name)
 
 
 def _within_limit(count: int, name: str) -> int:
@@ -79,29 +82,29 @@ def _within_limit(count: int, name: str) -> int:
 
 
 def open_blocks(stream: BinaryIO, data: Any, name: str, track: int | None = None) -> Blocks:
-    """`data` is the same file as bytes or mapped, of which only the headers are read."""
+    """Start decoding `stream`. `data` is the same file as bytes or a map, for reading headers."""
     if (tag := id3_size(data)) and data[tag : tag + 4] in (b"RIFF", b"fLaC"):
         return open_blocks(io.BytesIO(bare := data[tag:]), bare, name, track)._replace(suffix=None)
-    found = None
+    source = None
     if (layout := wav_layout(data, name)) and layout.is_pcm16:
-        seconds = layout.size / (2 * layout.channels) / _checked(layout.rate, name)
+        seconds = layout.size / (2 * layout.channels) / _checked_rate(layout.rate, name)
         blocks = _pcm16_blocks(stream, layout)
-        found = Blocks(name, layout.rate, layout.channels, "wav", seconds, blocks)
+        source = Blocks(name, layout.rate, layout.channels, "wav", seconds, blocks)
     elif not layout or layout.is_plain:
-        if layout and (mended := with_true_size(data, layout)) is not data:
-            stream = io.BytesIO(mended)
-        found = open_plain(stream, data, name)
-    if found:
+        if layout and (repaired := with_true_size(data, layout)) is not data:
+            stream = io.BytesIO(repaired)
+        source = open_plain(stream, data, name)
+    if source:
         check_track(track or 0, 1, name)
     else:
         from harken.audio.containers import open_container  # loads FFmpeg
 
-        found = open_container(stream, data, name, track)
-    _checked(found.rate, name)
-    return found._replace(blocks=_finite(found.blocks, name))
+        source = open_container(stream, data, name, track)
+    _checked_rate(source.rate, name)
+    return source._replace(blocks=_finite(source.blocks, name))
 
 
-def _checked(rate: int, name: str) -> int:
+def _checked_rate(rate: int, name: str) -> int:
     if not LOWEST_RATE <= rate <= HIGHEST_RATE:
         raise damaged(name, f"its header gives a rate of {rate} Hz")
     return rate
@@ -117,6 +120,6 @@ def _finite(blocks: Iterator[np.ndarray], name: str) -> Iterator[np.ndarray]:
 def _pcm16_blocks(stream: BinaryIO, layout: WavLayout) -> Iterator[np.ndarray]:
     stream.seek(layout.start)
     frames, block = layout.size // (2 * layout.channels), BLOCK_SAMPLES // layout.channels
-    for at in range(0, frames, block):
-        data = stream.read(2 * layout.channels * min(block, frames - at))
+    for start in range(0, frames, block):
+        data = stream.read(2 * layout.channels * min(block, frames - start))
         yield np.frombuffer(data, "<i2").reshape(-1, layout.channels)

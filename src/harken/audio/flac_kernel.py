@@ -15,10 +15,10 @@ from numpy import int64, ndarray, uint64
 
 from harken.simd import inline, kernel
 
-_BITS, _MOST_ORDER, _UNROLLED_ORDER = 16, 32, 8
+_BITS, _MAX_ORDER, _UNROLLED_ORDER = 16, 32, 8
 _WINDOW = 56  # bits of a `_peek` that can be relied on
 _FAILED = -1
-_MOST_SAMPLES = 2**27
+_MAX_SAMPLES = 2**27
 _FIXED_PREDICTORS = np.array(
     [[0, 0, 0, 0], [1, 0, 0, 0], [2, -1, 0, 0], [3, -3, 1, 0], [4, -6, 4, -1]]
 )
@@ -44,7 +44,7 @@ def _leading_zeros(_: Any, word: Any) -> Any:
 
 @inline
 def _peek(data: ndarray, bit: Any) -> Any:
-    """The bits from `bit` on. `data` ends in eight bytes of ones, which is all that lies beyond."""
+    """Read 64 bits from `bit` on. Reads past the end get the padding, eight bytes of ones."""
     return _big_endian_word(data, min(bit >> 3, len(data) - 8)) << uint64(bit & 7)
 
 
@@ -65,7 +65,7 @@ def _signed(data: ndarray, bit: Any, count: Any) -> Any:
 
 @inline
 def _rice(data: ndarray, bit: Any, parameter: Any) -> tuple[Any, Any]:
-    """A residual, and the bit after it."""
+    """Decode one Rice-coded residual, and return it with the next bit position."""
     word = _peek(data, bit)
     zeros = _leading_zeros(word)
     if zeros + parameter < _WINDOW:
@@ -82,31 +82,29 @@ def _rice(data: ndarray, bit: Any, parameter: Any) -> tuple[Any, Any]:
 def _predict(
     data: ndarray, bit: Any, size: Any, order: Any, weights: ndarray, shift: Any, block: ndarray
 ) -> Any:
-    """Add the residuals to their predictions. One loop does both, so that their waits overlap."""
+    """Add the residuals to their predictions. One loop does both, so their latencies overlap."""
     width, partitions = 4 + _unsigned(data, bit, 2), 1 << _unsigned(data, bit + 2, 4)
     if width > 5 or size % partitions or size // partitions < order:
         return _FAILED
-    bit, start = bit + 6, _MOST_ORDER + order
+    bit, start = bit + 6, _MAX_ORDER + order
     w1, w2, w3, w4, w5, w6, w7, w8 = weights[:_UNROLLED_ORDER]
     s8, s7, s6, s5, s4, s3, s2, s1 = block[start - _UNROLLED_ORDER : start]
     for partition in range(1, partitions + 1):
-        parameter, stop = (
-            _unsigned(data, bit, width),
-            _MOST_ORDER + partition * (size // partitions),
-        )
+        parameter = _unsigned(data, bit, width)
+        stop = _MAX_ORDER + partition * (size // partitions)
         escaped = parameter == (1 << width) - 1
         plain_width = _unsigned(data, bit + width, 5)
         bit += width + 5 * escaped
-        for place in range(start, stop):
+        for index in range(start, stop):
             if escaped:
                 residual, bit = _signed(data, bit, plain_width), bit + plain_width
             else:
                 residual, bit = _rice(data, bit, parameter)
             total = w8 * s8 + w7 * s7 + w6 * s6 + w5 * s5 + w4 * s4 + w3 * s3 + w2 * s2
-            for back in range(_UNROLLED_ORDER, order):
-                total += weights[uint64(back)] * block[uint64(place - back - 1)]
+            for lag in range(_UNROLLED_ORDER, order):
+                total += weights[uint64(lag)] * block[uint64(index - lag - 1)]
             sample = residual + ((total + w1 * s1) >> shift)
-            block[uint64(place)] = sample
+            block[uint64(index)] = sample
             s8, s7, s6, s5, s4, s3, s2, s1 = s7, s6, s5, s4, s3, s2, s1, sample
         start = stop
     return bit
@@ -114,7 +112,7 @@ def _predict(
 
 @inline
 def _subframe(data: ndarray, bit: Any, size: Any, block: ndarray) -> tuple[Any, Any]:
-    """Fill `block` from `_MOST_ORDER` on. Gives the next bit, and the zero bits left off."""
+    """Fill `block` from `_MAX_ORDER` on. Return the next bit position and the wasted bits."""
     kind, wasted = _unsigned(data, bit, 7), 0
     if _unsigned(data, bit + 7, 1):
         wasted = _leading_zeros(_peek(data, bit + 8)) + 1
@@ -124,26 +122,26 @@ def _subframe(data: ndarray, bit: Any, size: Any, block: ndarray) -> tuple[Any, 
     if width < 1 or order > size or not (kind <= 1 or is_fixed or is_linear):
         return _FAILED, 0
     if kind == 0:
-        block[_MOST_ORDER : _MOST_ORDER + size] = _signed(data, bit, width)
+        block[_MAX_ORDER : _MAX_ORDER + size] = _signed(data, bit, width)
         return bit + width, wasted
-    for place in range(order):
-        block[_MOST_ORDER + place], bit = _signed(data, bit, width), bit + width
+    for index in range(order):
+        block[_MAX_ORDER + index], bit = _signed(data, bit, width), bit + width
     if kind == 1:
         return bit, wasted
-    weights, shift = np.zeros(_MOST_ORDER, int64), 0
+    weights, shift = np.zeros(_MAX_ORDER, int64), 0
     if is_fixed:
-        for back in range(order):
-            weights[back] = _FIXED_PREDICTORS[order, back]
+        for lag in range(order):
+            weights[lag] = _FIXED_PREDICTORS[order, lag]
     else:
         precision, shift, bit = _unsigned(data, bit, 4) + 1, _unsigned(data, bit + 4, 5), bit + 9
-        for back in range(order):
-            weights[back], bit = _signed(data, bit, precision), bit + precision
+        for lag in range(order):
+            weights[lag], bit = _signed(data, bit, precision), bit + precision
     return _predict(data, bit, size, order, weights, shift, block), wasted
 
 
 @inline
 def _frame_header(data: ndarray, bit: Any) -> tuple[Any, Any]:
-    """The bit after it, and the frame's samples: 0 if this is no frame of one channel."""
+    """Return the next bit position and the block size, which is 0 if this is no mono frame."""
     size_code, rate_code = _unsigned(data, bit + 16, 4), _unsigned(data, bit + 20, 4)
     if _unsigned(data, bit, 15) != 0x7FFC or _unsigned(data, bit + 24, 4) or not size_code:
         return bit, 0
@@ -158,8 +156,8 @@ def _frame_header(data: ndarray, bit: Any) -> tuple[Any, Any]:
 
 @kernel
 def _decode_frames(data: ndarray, start: int, out: ndarray) -> bool:
-    block = np.empty(_MOST_ORDER + 2**16, int64)
-    block[:_MOST_ORDER] = 0
+    block = np.empty(_MAX_ORDER + 2**16, int64)
+    block[:_MAX_ORDER] = 0
     bit, done = 8 * start, 0
     while done < len(out):
         bit, size = _frame_header(data, bit)
@@ -169,22 +167,18 @@ def _decode_frames(data: ndarray, start: int, out: ndarray) -> bool:
         if not 0 <= bit <= 8 * (len(data) - 8):
             return False
         scale = np.float32((1 << wasted) / 32768)
-        for place in range(size):
-            out[uint64(done + place)] = np.float32(np.int32(block[_MOST_ORDER + place])) * scale
+        for index in range(size):
+            out[uint64(done + index)] = np.float32(np.int32(block[_MAX_ORDER + index])) * scale
         bit, done = (bit + 7) // 8 * 8 + 16, done + size
     return True
 
 
 def decode_sound_flac(data: bytes) -> tuple[np.ndarray, int] | None:
-    """(samples,) float32 and their rate, of bytes known to be sound; None for another kind."""
-    facts = int.from_bytes(data[18:26])
-    rate, channels, bits, count = (
-        facts >> 44,
-        (facts >> 41 & 7) + 1,
-        (facts >> 36 & 31) + 1,
-        facts % 2**36,
-    )
-    if data[:4] != b"fLaC" or (channels, bits) != (1, _BITS) or not 0 < count <= _MOST_SAMPLES:
+    """Decode bytes known to be intact to (samples,) float32 and a rate; None if unsupported."""
+    stream_info = int.from_bytes(data[18:26])
+    rate, count = stream_info >> 44, stream_info % 2**36
+    channels, bits = (stream_info >> 41 & 7) + 1, (stream_info >> 36 & 31) + 1
+    if data[:4] != b"fLaC" or (channels, bits) != (1, _BITS) or not 0 < count <= _MAX_SAMPLES:
         return None
     start, is_last = 4, False
     while not is_last and start < len(data):
@@ -196,10 +190,10 @@ def decode_sound_flac(data: bytes) -> tuple[np.ndarray, int] | None:
 
 
 def decode_checked_flac(data: bytes) -> tuple[np.ndarray, int] | None:
-    """(samples,) int16 and their rate, if they have the MD5 sum that the header gives."""
-    if not any(data[26:42]) or not (found := decode_sound_flac(data)):
+    """Decode to (samples,) int16 and a rate; None unless they match the header's MD5 sum."""
+    if not any(data[26:42]) or not (decoded := decode_sound_flac(data)):
         return None
     with np.errstate(invalid="ignore"):
-        samples = (found[0] * 32768).astype("<i2")
-    is_right = hashlib.md5(samples.data, usedforsecurity=False).digest() == data[26:42]
-    return (samples, found[1]) if is_right else None
+        samples = (decoded[0] * 32768).astype("<i2")
+    matches = hashlib.md5(samples.data, usedforsecurity=False).digest() == data[26:42]
+    return (samples, decoded[1]) if matches else None

@@ -7,11 +7,11 @@ from typing import Any, BinaryIO
 import numpy as np
 import soundfile
 
-from harken.audio.recording import Blocks, damaged, nameless, not_audio
+from harken.audio.recording import Blocks, damaged, not_audio, without_name
 from harken.errors import UtteranceError
 
 BLOCK_SAMPLES = 2**20
-_MARKS = b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b".snd", b"dns.", b"caff", b"fLaC", b"NIST"
+_MAGIC = b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b".snd", b"dns.", b"caff", b"fLaC", b"NIST"
 _SIXTEEN_BITS_OR_FEWER = {"PCM_16", "PCM_S8", "PCM_U8", "ULAW", "ALAW"}
 _PLAIN = _SIXTEEN_BITS_OR_FEWER | {"PCM_24", "PCM_32", "FLOAT", "DOUBLE"}
 _PLAIN |= {f"NMS_ADPCM_{rate}" for rate in (16, 24, 32)}  # which FFmpeg lacks
@@ -27,18 +27,18 @@ class _ForwardFile(soundfile.SoundFile):
 
 
 def open_plain(stream: BinaryIO, data: Any, name: str) -> Blocks | None:
-    """None if the file holds something else."""
-    if (mark := data[:4]) not in _MARKS:
+    """Open PCM or FLAC audio. Return None if the file holds another format."""
+    if (magic := data[:4]) not in _MAGIC:
         return None
-    if mark == b"NIST" and b"shorten" in data[:1024]:
+    if magic == b"NIST" and b"shorten" in data[:1024]:
         raise UtteranceError(
             "unreadable audio",
             f"{name} is SPHERE compressed with Shorten. Convert it with `sph2pipe -f wav`.",
         )
     try:
-        file = _ForwardFile(nameless(stream))
+        file = _ForwardFile(without_name(stream))
     except soundfile.LibsndfileError:
-        if mark in (b"fLaC", b"NIST"):
+        if magic in (b"fLaC", b"NIST"):
             raise not_audio(name, data) from None
         return None
     if file.subtype not in _PLAIN:
@@ -50,7 +50,7 @@ def open_plain(stream: BinaryIO, data: Any, name: str) -> Blocks | None:
 
 
 def _blocks(file: soundfile.SoundFile, data: bytes, name: str) -> Iterator[np.ndarray]:
-    """In blocks, so that a damaged length in the header cannot claim all memory."""
+    """Read in blocks, so that a damaged length in the header cannot claim all memory."""
     with file:
         dtype = "int16" if file.subtype in _SIXTEEN_BITS_OR_FEWER else "float32"
         size, count, is_full = min(file.frames + 1, BLOCK_SAMPLES // file.channels), 0, True
@@ -61,11 +61,11 @@ def _blocks(file: soundfile.SoundFile, data: bytes, name: str) -> Iterator[np.nd
                 raise damaged(name, f"decoding failed ({error.error_string.rstrip('.')})") from None
             count, is_full = count + len(block), len(block) == size
             yield block
-        if _is_cut_short(file, data, count):
+        if _is_truncated(file, data, count):
             raise damaged(name, f"it is cut short, at {count / file.samplerate:.2f} s")
 
 
-def _is_cut_short(file: soundfile.SoundFile, data: bytes, decoded: int) -> bool:
+def _is_truncated(file: soundfile.SoundFile, data: bytes, decoded: int) -> bool:
     if file.format != "NIST":
         return bool(decoded < file.frames < _UNKNOWN_LENGTH)
     count = re.search(rb"sample_count -i (\d+)", data[:1024])

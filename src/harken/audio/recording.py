@@ -1,4 +1,4 @@
-"""What every decoder gives, and the errors that they share."""
+"""The result types and errors that all decoders share."""
 
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -23,7 +23,7 @@ class Recording(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """A recording that is being decoded. `seconds` is what its first header says, if it says."""
+    """A recording that is being decoded. `seconds` is the duration in its first header, if any."""
 
     name: str
     rate: int
@@ -33,13 +33,13 @@ class Blocks(NamedTuple):
     blocks: Iterator[np.ndarray]  # as `Recording.samples`
 
 
-def nameless(stream: BinaryIO) -> Any:
-    """Without the file's name, whose ending a decoder would take for its format."""
+def without_name(stream: BinaryIO) -> Any:
+    """Hide a file's name, from whose suffix a decoder would guess the format."""
     return SimpleNamespace(seek=stream.seek, tell=stream.tell, read=stream.read)
 
 
 def damaged(name: str, cause: object) -> UtteranceError:
-    """`cause` is a phrase, or a decoder's exception."""
+    """Make the error for a damaged file. `cause` is a phrase or a decoder's exception."""
     cause = getattr(cause, "strerror", None) or cause
     return UtteranceError("damaged audio", f"{name}: {cause}. Copy or convert it again.")
 

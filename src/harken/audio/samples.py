@@ -10,8 +10,8 @@ from harken.audio.decoding import Source, decode, read_file
 from harken.errors import ConfigError, DataError, UtteranceError
 
 # Mixing and filtering overshoot a little; floats on the 16-bit scale are far beyond this.
-_LOUDEST_FLOAT = 8
-_OPPOSED = -0.7  # the correlation below which two channels are one sound, in opposite phase
+_MAX_FLOAT_PEAK = 8
+_ANTIPHASE_CORRELATION = -0.7  # below this, two channels hold one sound in opposite phase
 
 
 def read(
@@ -25,11 +25,11 @@ def read(
     Args:
         source: a path, or the bytes of a file.
         sample_rate: resample to this rate; None keeps the file's.
-        channel: counted from 0; None mixes all.
-        track: of a video's audio tracks, counted from 0; None takes the one that plays.
+        channel: the channel to read, counted from 0; None mixes all channels.
+        track: the audio track to read, counted from 0; None takes the file's default track.
 
     Returns:
-        (samples,) float32 in [-1, 1], and their rate.
+        The (samples,) float32 waveform in [-1, 1], and its sample rate.
     """
     name = "the audio" if isinstance(source, bytes) else str(source)
     recording = decode(
@@ -42,7 +42,7 @@ def read(
 
 
 def resample(samples: np.ndarray, rate: float, new_rate: float) -> np.ndarray:
-    """Resample (samples,) float32."""
+    """Resample a (samples,) float32 waveform from `rate` to `new_rate`, both in hertz."""
     if min(rate, new_rate) <= 0:
         raise ConfigError(f"Cannot resample from {rate} to {new_rate} Hz. Give positive rates.")
     return samples if rate == new_rate else soxr.resample(samples, rate, new_rate)
@@ -62,7 +62,7 @@ def pick_channel(samples: np.ndarray, channel: int | None, name: str) -> np.ndar
 
 def to_mono(samples: np.ndarray) -> np.ndarray:
     """(frames, channels) of 16-bit integers or floats to (frames,) float32 in [-1, 1]."""
-    mono = samples[:, 0] if samples.shape[1] == 1 else _mixed(samples)
+    mono = samples[:, 0] if samples.shape[1] == 1 else _downmix(samples)
     if samples.dtype.kind == "f":
         # Lossy codecs overshoot a little.
         return mono.clip(-1, 1).astype(np.float32, copy=False)
@@ -71,21 +71,22 @@ def to_mono(samples: np.ndarray) -> np.ndarray:
     return scaled
 
 
-def _mixed(samples: np.ndarray) -> np.ndarray:
-    """The mean of (frames, channels), after turning over any that is opposed in phase."""
+def _downmix(samples: np.ndarray) -> np.ndarray:
+    """Average the channels of (frames, channels), after inverting any that is in antiphase."""
     floats = samples.astype(np.float32, copy=False)
-    varying = floats - floats.mean(axis=0) if len(floats) else floats
-    energy = np.einsum("tc,tc->c", varying, varying).astype(np.float64)
+    centred = floats - floats.mean(axis=0) if len(floats) else floats
+    energy = np.einsum("tc,tc->c", centred, centred).astype(np.float64)
     loudest = energy.argmax()
-    is_opposed = varying[:, loudest] @ varying < _OPPOSED * np.sqrt(energy * energy[loudest])
-    if is_opposed.any():
+    threshold = _ANTIPHASE_CORRELATION * np.sqrt(energy * energy[loudest])
+    is_antiphase = centred[:, loudest] @ centred < threshold
+    if is_antiphase.any():
         # The first channel keeps its sign, whichever is the loudest in a block.
-        floats = floats * np.where(is_opposed == is_opposed[0], 1, -1).astype(np.float32)
+        floats = floats * np.where(is_antiphase == is_antiphase[0], 1, -1).astype(np.float32)
     return np.asarray(floats.mean(axis=1))
 
 
 def from_array(array: ArrayLike) -> np.ndarray:
-    """A caller's samples to (frames,) float32. Of two axes, the shorter is the channels."""
+    """Convert a caller's samples to (frames,) float32. Of two axes, the shorter is the channels."""
     samples = np.asarray(array)
     if samples.ndim not in (1, 2) or samples.dtype.kind not in "if":
         raise DataError(
@@ -95,7 +96,7 @@ def from_array(array: ArrayLike) -> np.ndarray:
     if not samples.size:
         return np.empty(0, np.float32)
     peak = max(float(samples.max()), -float(samples.min()))
-    if not peak <= (_LOUDEST_FLOAT if samples.dtype.kind == "f" else 32768):
+    if not peak <= (_MAX_FLOAT_PEAK if samples.dtype.kind == "f" else 32768):
         raise DataError(
             f"The {samples.dtype} samples reach {peak:g}. Scale floats to [-1, 1], and integers "
             "to 16 bits."

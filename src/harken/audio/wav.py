@@ -1,4 +1,4 @@
-"""WAV headers. libsndfile reads a file that was cut short without a word, so we look first."""
+"""Parsing WAV headers, since libsndfile accepts truncated files silently."""
 
 import struct
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from harken.errors import UtteranceError
 
 # Programs that write to a pipe cannot know the length, and put 0 or about 2 or 4 GiB.
-_LEAST_PLACEHOLDER = 0x7FFF0000
+_MIN_PLACEHOLDER = 0x7FFF0000
 _PCM, _EXTENSIBLE = 1, 0xFFFE
 _PLAIN = _PCM, 3, 6, 7, 0x38  # with floats, A-law, mu-law and NMS ADPCM
 
@@ -21,11 +21,11 @@ class WavLayout(NamedTuple):
 
 
 def is_placeholder(size: int) -> bool:
-    return size == 0 or size >= _LEAST_PLACEHOLDER
+    return size == 0 or size >= _MIN_PLACEHOLDER
 
 
 def wav_layout(data: bytes, name: str) -> WavLayout | None:
-    """Where the samples lie, or None if this is not a well-formed RIFF WAV file."""
+    """Locate the samples, or return None if this is not a well-formed RIFF WAV file."""
     if data[:4] != b"RIFF" or data[8:12] != b"WAVE":
         return None
     position, description = 12, None
@@ -41,7 +41,7 @@ def wav_layout(data: bytes, name: str) -> WavLayout | None:
             description = is_pcm16, encoding in _PLAIN, channels, rate
         elif kind == b"data" and description:
             only_tags_follow = data[position : position + 4] in (b"LIST", b"id3 ")
-            if (size == 0 and not only_tags_follow) or size >= max(present, _LEAST_PLACEHOLDER):
+            if (size == 0 and not only_tags_follow) or size >= max(present, _MIN_PLACEHOLDER):
                 size = present
             # Some recorders count the header as data.
             if size > present + position:
@@ -56,7 +56,7 @@ def wav_layout(data: bytes, name: str) -> WavLayout | None:
 
 
 def with_true_size(data: bytes, layout: WavLayout) -> bytes:
-    """The file, with the size of its samples in place of any placeholder."""
+    """Return the file with the true size of its samples in place of any placeholder."""
     size = struct.pack("<I", min(layout.size, 0xFFFFFFFF))
     if data[layout.start - 4 : layout.start] == size:
         return data
