@@ -9,6 +9,7 @@ from harken import audio, features, kaldi
 from harken.errors import ConfigError, DataError
 
 RATE = 16000
+SPARSE_FRAMES = {"frame_length": 20, "frame_shift": 33, "snip_edges": False}
 SETTINGS = [
     ("fbank", {}),
     ("fbank", {"snip_edges": False, "use_energy": True, "htk_compat": True, "raw_energy": False}),
@@ -16,16 +17,7 @@ SETTINGS = [
     ("mfcc", {}),
     ("mfcc", {"num_mel_bins": 40, "num_ceps": 40, "use_energy": False, "snip_edges": False}),
     ("mfcc", {"htk_compat": True, "use_energy": False, "cepstral_lifter": 0}),
-    (
-        "mfcc",
-        {
-            "htk_compat": True,
-            "energy_floor": 1e9,
-            "frame_length": 20,
-            "frame_shift": 33,
-            "snip_edges": False,
-        },
-    ),
+    ("mfcc", {"htk_compat": True, "energy_floor": 1e9, **SPARSE_FRAMES}),
     ("spectrogram", {"round_to_power_of_two": False}),
 ]
 
@@ -40,11 +32,8 @@ def test_mfcc_equals_kaldi_native_fbank(options):
     peer.frame_opts.dither = 0
     for name, value in options.items():
         name = {"num_mel_bins": "num_bins"}.get(name, f"{name}_ms" if "frame_" in name else name)
-        setattr(
-            next(each for each in (peer, peer.frame_opts, peer.mel_opts) if hasattr(each, name)),
-            name,
-            value,
-        )
+        owners = peer, peer.frame_opts, peer.mel_opts
+        setattr(next(owner for owner in owners if hasattr(owner, name)), name, value)
     extractor = kaldi_native_fbank.OnlineMfcc(peer)
     extractor.accept_waveform(RATE, noise(9000).astype(np.float32))
     extractor.input_finished()
@@ -74,14 +63,9 @@ def test_any_split_gives_the_same_bits(kind, options, dither):
 
 def test_a_stream_gives_frames_at_once_and_keeps_little():
     stream = features.FeatureStream("mfcc", RATE)
-    assert [len(stream.accept(noise(size))) for size in (399, 1, 159, 1, 160_000)] == [
-        0,
-        1,
-        0,
-        1,
-        1000,
-    ]
-    assert len(stream._kept) < 4000
+    counts = [len(stream.accept(noise(size))) for size in (399, 1, 159, 1, 160_000)]
+    assert counts == [0, 1, 0, 1, 1000]
+    assert len(stream._buffer) < 4000
     stream.finish()
     with pytest.raises(DataError, match="finished"):
         stream.accept(noise(1))
@@ -108,11 +92,8 @@ def test_a_padded_batch_in_pytorch_gives_each_recordings_own_frames(kind, option
             row[:count], expected, atol=1e-2 if kind == "spectrogram" else 2e-3
         )
     frames.square().sum().backward()
-    assert (
-        batch.grad.isfinite().all()
-        and batch.grad[1, :3333].any()
-        and not batch.grad[1, 3333:].any()
-    )
+    assert batch.grad.isfinite().all()
+    assert batch.grad[1, :3333].any() and not batch.grad[1, 3333:].any()
 
 
 @pytest.mark.parametrize("rate", [8000, 16000, 44100])
@@ -177,13 +158,10 @@ def test_random_settings_give_what_kaldis_programs_do(seed, kaldi_programs, tmp_
     }
     if sliding["center"]:  # there Kaldi insists on a bound that it does not use
         sliding["min_cmn_window"] = 1
+    deltas = {"delta_order": first % 4, "delta_window": third % 5 + 1}
     for function, program, options in (
         (features.sliding_cmvn, "apply-cmvn-sliding", sliding),
-        (
-            features.add_deltas,
-            "add-deltas",
-            {"delta_order": first % 4, "delta_window": third % 5 + 1},
-        ),
+        (features.add_deltas, "add-deltas", deltas),
         (features.splice, "splice-feats", {"left_context": second, "right_context": third % 3}),
     ):
         kaldi_programs.run(f"{program} {kaldi_programs.flags(options)} ark:in ark:out", tmp_path)
@@ -202,6 +180,5 @@ def test_pitch_on_real_speech_is_kaldis_but_for_ties(outside_data, kaldi_program
     expected = np.concatenate([track for _, track in kaldi.read_table(f"ark:{tmp_path}/out")])
     actual = np.concatenate([features.pitch(samples, RATE) for samples in recordings])
     same = np.isclose(actual, expected, atol=1e-4, rtol=1e-5).all(axis=1)
-    print("PITCH", len(paths), same.mean(), np.abs(actual / expected - 1)[:, 1].max())
     assert same.mean() > 0.99
     np.testing.assert_allclose(actual[:, 1], expected[:, 1], rtol=0.021)

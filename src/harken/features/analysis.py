@@ -1,4 +1,4 @@
-"""Fbank, MFCC and the spectrogram as data, so that one computation serves all three."""
+"""Fbank, MFCC and the spectrogram described as matrices, so that one computation serves all."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from harken.errors import ConfigError
-from harken.features.mel import mel_filters
 from harken.features.options import (
     EPSILON,
     FbankOptions,
     FrameOptions,
+    MelOptions,
     MfccOptions,
     SpectralOptions,
     SpectrogramOptions,
@@ -19,12 +19,12 @@ from harken.settings import suggestion
 
 
 class Analysis(NamedTuple):
-    """A frame's spectrum is weighed by `filters`; the sums, or their logs, by `projection`.
+    """Features are `filters` times the spectrum, then perhaps a log, then perhaps `projection`.
 
     Attributes:
         filters: (filters, fft_size // 2 + 1).
         projection: (values, filters), or None.
-        energy_column: the value that the frame's log energy then replaces, if any.
+        energy_column: the column that is overwritten with the frame's log energy, if any.
     """
 
     options: SpectralOptions
@@ -39,7 +39,7 @@ class Analysis(NamedTuple):
         return len(self.filters if self.projection is None else self.projection)
 
     @property
-    def least_energy(self) -> float:
+    def energy_floor(self) -> float:
         return max(EPSILON, self.options.energy_floor)
 
 
@@ -56,11 +56,47 @@ def window(options: FrameOptions) -> np.ndarray:
     }[options.window_type]
 
 
+def _to_mel(hertz: np.ndarray) -> np.ndarray:
+    return 1127 * np.log1p(hertz / 700)
+
+
+def _warp(mels: np.ndarray, options: MelOptions) -> np.ndarray:
+    """Stretch the middle of the band by the VTLN warp factor, keeping its ends in place."""
+    factor, low, high = options.vtln_warp, options.low_freq, options.top_frequency
+    upper = options.vtln_high + (options.sample_frequency / 2 if options.vtln_high < 0 else 0)
+    lower, upper = options.vtln_low * max(1, factor), upper * min(1, factor)
+    if not low < lower < upper < high:
+        raise ConfigError(f"vtln_low and vtln_high must lie inside {low:g} to {high:g} Hz.")
+    hertz = 700 * np.expm1(mels / 1127)
+    knees, moved = [low, lower, upper, high], [low, lower / factor, upper / factor, high]
+    return _to_mel(np.interp(hertz, knees, moved))
+
+
+def _mel_filters(options: MelOptions) -> np.ndarray:
+    """Return (num_mel_bins, fft_size // 2 + 1) weights. As in Kaldi, the last column is zero."""
+    low, high = _to_mel(np.array([options.low_freq, options.top_frequency]))
+    edges = np.linspace(low, high, options.num_mel_bins + 2)[:, None]
+    if options.vtln_warp != 1:
+        edges = _warp(edges, options)
+    left, centre, right = edges[:-2], edges[1:-1], edges[2:]
+    mels = _to_mel(np.fft.rfftfreq(options.fft_size, 1 / options.sample_frequency))
+    weights = np.minimum((mels - left) / (centre - left), (right - mels) / (right - centre))
+    weights = weights.clip(min=0)
+    weights[:, -1] = 0
+    if not weights.any(axis=1).all():
+        raise ConfigError(
+            f"num_mel_bins={options.num_mel_bins} leaves a filter empty at "
+            f"{options.sample_frequency:g} Hz with frames of {options.frame_length:g} ms. "
+            "Use fewer bins or longer frames."
+        )
+    return weights
+
+
 def _fbank(options: FbankOptions) -> Analysis:
-    filters, column = mel_filters(options), None
+    filters, column = _mel_filters(options), None
     if options.use_energy:
         column = len(filters) if options.htk_compat else 0
-        filters = np.insert(filters, column, filters[0], axis=0)  # holds the energy's place
+        filters = np.insert(filters, column, filters[0], axis=0)  # a placeholder for the energy
     return Analysis(options, filters, column, None, options.use_power, options.use_log_fbank)
 
 
@@ -73,7 +109,7 @@ def _mfcc(options: MfccOptions) -> Analysis:
         cosines, column = np.roll(cosines, -1, axis=0), len(cosines) - 1
     else:
         cosines[0], column = cosines[0] / math.sqrt(2), 0
-    return Analysis(options, mel_filters(options), column if options.use_energy else None, cosines)
+    return Analysis(options, _mel_filters(options), column if options.use_energy else None, cosines)
 
 
 def _spectrogram(options: SpectrogramOptions) -> Analysis:

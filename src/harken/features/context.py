@@ -1,4 +1,4 @@
-"""Features with their neighbours: deltas and splicing. Both repeat the edge frames."""
+"""Deltas and splicing. Both repeat the edge frames."""
 
 from typing import Any
 
@@ -29,12 +29,15 @@ def as_frames(features: ArrayLike) -> np.ndarray:
     return frames.astype(np.float32, copy=False)
 
 
-def _shifted(frames: np.ndarray, by: int) -> np.ndarray:
-    return frames.take(np.arange(len(frames)) + by, axis=0, mode="clip")
+def _shifted(frames: np.ndarray, offset: int) -> np.ndarray:
+    return frames.take(np.arange(len(frames)) + offset, axis=0, mode="clip")
 
 
 def add_deltas(features: ArrayLike, **options: Any) -> np.ndarray:
-    """Kaldi's `add-deltas`, with `delta_order=2` and `delta_window=2`."""
+    """Append deltas to (frames, values) features, as Kaldi's `add-deltas` does.
+
+    The options are `delta_order=2` and `delta_window=2`.
+    """
     settings, frames = _DeltaOptions.parse(options, "add_deltas"), as_frames(features)
     slope = np.arange(-settings.delta_window, settings.delta_window + 1)
     orders, weights = [frames], np.ones(1)
@@ -42,12 +45,15 @@ def add_deltas(features: ArrayLike, **options: Any) -> np.ndarray:
         # Each order filters the features themselves, which matters at the edges.
         weights = np.convolve(weights, slope / np.square(slope).sum())
         taps = enumerate(weights.tolist(), -(len(weights) // 2))
-        orders.append(sum((weight * _shifted(frames, by) for by, weight in taps), 0 * frames))
+        orders.append(sum((weight * _shifted(frames, lag) for lag, weight in taps), 0 * frames))
     return np.hstack(orders)
 
 
 def splice(features: ArrayLike, **options: Any) -> np.ndarray:
-    """Kaldi's `splice-feats`, with `left_context=4` and `right_context=4`."""
+    """Join each frame of (frames, values) with its neighbours, as Kaldi's `splice-feats` does.
+
+    The options are `left_context=4` and `right_context=4`.
+    """
     settings, frames = _SpliceOptions.parse(options, "splice"), as_frames(features)
     offsets = range(-settings.left_context, settings.right_context + 1)
-    return np.hstack([_shifted(frames, by) for by in offsets])
+    return np.hstack([_shifted(frames, offset) for offset in offsets])

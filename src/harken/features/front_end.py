@@ -1,4 +1,4 @@
-"""How a model gets its frames from an utterance, and the two ways that most families share."""
+"""The base class of all front ends, and the two front ends that most families share."""
 
 import math
 from collections.abc import Callable
@@ -29,33 +29,33 @@ class FrontEnd(Settings):
 
     @property
     def most_seconds(self) -> float:
-        """Of one piece of audio."""
+        """The longest audio that the front end takes at once."""
         return math.inf
 
     def frames(self, samples: int) -> int:
-        """How many frames so many samples give."""
+        """Count the frames that this many samples give."""
         raise NotImplementedError
 
     def compute(self, samples: np.ndarray) -> np.ndarray:
-        """(samples,) float32 in [-1, 1] to (frames, size), the same every time."""
+        """Turn (samples,) float32 in [-1, 1] into (frames, size), deterministically."""
         raise NotImplementedError
 
     def without_padding(self, features: np.ndarray) -> np.ndarray:
-        """The frames of `compute` that stand for samples."""
+        """Drop any frames that `compute` added as padding."""
         return features
 
     def part(self, features: np.ndarray, frames: range) -> np.ndarray:
-        """Some of the frames of `compute`, as a network takes them alone."""
+        """Cut some frames out of the result of `compute`, as a network's input of their own."""
         return features[frames.start : frames.stop]
 
     def compute_for_training(
         self, samples: np.ndarray, random: Callable[[], np.random.Generator]
     ) -> np.ndarray:
-        """The same, with any noise that only training has."""
+        """Like `compute`, but with any noise that only training adds."""
         return self.compute(samples)
 
     def stream(self) -> FeatureStream | None:
-        """Gives the frames of `compute` as the samples arrive; None if it needs them all."""
+        """Return a streaming form of `compute`, or None if it needs the whole utterance."""
         return None
 
     def check_source(self, stored_size: int, frame_rate: int) -> None:
@@ -65,14 +65,14 @@ class FrontEnd(Settings):
             raise UtteranceError("missing audio", detail)
 
     def from_stored(self, frames: np.ndarray, statistics: np.ndarray) -> np.ndarray:
-        """Stored (frames, size) as the network takes them, given their speaker's statistics."""
+        """Prepare stored (frames, size) for the network, given the speaker's CMVN statistics."""
         raise NotImplementedError
 
 
 class Fbank(FbankOptions, FrontEnd):
     """Kaldi's log-mel frames. Only training has dither."""
 
-    num_mel_bins: int = Field(80, ge=3, le=1024)
+    num_mel_bins: int = Field(80, ge=3, le=1024, description="Number of mel filters.")
 
     def compute(self, samples: np.ndarray) -> np.ndarray:
         return fbank(samples, self.sample_frequency, **self.model_dump() | {"dither": 0})
@@ -92,10 +92,10 @@ class StoredFeatures(FrontEnd):
 
     takes_audio: ClassVar[bool] = False
 
-    size: int = Field(80, ge=1, description="Values in a frame.")
-    frame_shift: PositiveFloat = Field(10, description="In milliseconds.")
+    size: int = Field(80, ge=1, description="Number of values in a frame.")
+    frame_shift: PositiveFloat = Field(10, description="Hop between frames, in milliseconds.")
     norm_means: bool = Field(True, description="Subtract the speaker's mean, from `cmvn.scp`.")
-    norm_vars: bool = Field(False, description="Divide by the speaker's deviation too.")
+    norm_vars: bool = Field(False, description="Also divide by the speaker's standard deviation.")
 
     def check_source(self, stored_size: int, frame_rate: int) -> None:
         remedy = "Give a data directory whose feats.scp was computed as in training."

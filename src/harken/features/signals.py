@@ -6,11 +6,11 @@ from numpy.typing import ArrayLike
 from harken.errors import DataError
 
 FULL_SCALE = 32768
-Seed = int | np.random.Generator | None  # of the noise that is added to them
+Seed = int | np.random.Generator | None  # seeds the dither
 
 
 def one_channel(samples: ArrayLike) -> tuple[np.ndarray, int]:
-    """The samples along one axis, and the factor that brings them to the 16-bit scale."""
+    """Return the samples as a 1-D array, and the factor that brings them to the 16-bit scale."""
     signal = np.asarray(samples)
     if signal.ndim == 2 and 1 in signal.shape:
         signal = signal.reshape(-1)

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 
 def windowed_sinc(seconds: np.ndarray, cutoff: float, zero_crossings: int) -> np.ndarray:
-    """A low-pass filter's response so long after an impulse."""
+    """Evaluate a Hann-windowed low-pass filter's impulse response at the times `seconds`."""
     turns = 2 * cutoff * seconds
     window = (1 + np.cos(np.pi * (turns / zero_crossings).clip(-1, 1))) / 2
     return window * np.sinc(turns) * 2 * cutoff
@@ -22,15 +22,15 @@ def resample_like_kaldi(
 ) -> np.ndarray:
     cutoff = cutoff or 0.99 * min(rate, new_rate) / 2
     half_width = zero_crossings / (2 * cutoff)
-    reach = math.ceil(half_width * rate) + 1
+    radius = math.ceil(half_width * rate) + 1
     common = math.gcd(rate, new_rate)
     period, new_period = rate // common, new_rate // common
     resampled = np.empty(-(-len(samples) * new_rate // rate), np.float32)
-    neighbours = sliding_window_view(np.pad(samples, (reach, reach + 1)), 2 * reach + 1)
+    neighbours = sliding_window_view(np.pad(samples, (radius, radius + 1)), 2 * radius + 1)
     # The weights repeat every `new_period` outputs.
     for phase in range(min(new_period, len(resampled))):
         nearest = phase * rate // new_rate
-        lags = (nearest + np.arange(-reach, reach + 1)) / rate - phase / new_rate
+        lags = (nearest + np.arange(-radius, radius + 1)) / rate - phase / new_rate
         weights = windowed_sinc(lags, cutoff, zero_crossings) / rate
         outputs = resampled[phase::new_period]
         outputs[:] = neighbours[nearest::period][: len(outputs)] @ weights.astype(np.float32)

@@ -1,4 +1,4 @@
-"""Mel energies on Slaney's scale, as librosa has them. Most models outside Kaldi's line use it."""
+"""Mel energies on Slaney's scale, as in librosa, which most models outside Kaldi's line use."""
 
 import functools
 
@@ -19,7 +19,7 @@ def _to_mels(hertz: float) -> float:
 
 @functools.cache
 def _filters(rate: int, fft_size: int, bins: int) -> np.ndarray:
-    """(fft_size / 2 + 1, bins): triangles of equal area."""
+    """Return (fft_size / 2 + 1, bins) triangular filters of equal area."""
     mels = np.linspace(0, _to_mels(rate / 2), bins + 2)
     above = _KNEE_HERTZ * np.exp(_LOG_STEP * (mels - _KNEE_MELS))
     edges = np.where(mels < _KNEE_MELS, mels * _KNEE_HERTZ / _KNEE_MELS, above)
@@ -38,9 +38,9 @@ def mel_energies(
     power = (spectra.real**2 + spectra.imag**2).astype(np.float32, copy=False)
     filters, energies = _filters(rate, len(window), bins), np.empty((bins, len(power)), np.float32)
     by_frequency = np.ascontiguousarray(power.T)
-    # BLAS would wake threads that then compete with the network's. Few weights are not 0.
+    # BLAS would wake threads that compete with the network's, and most weights are 0 anyway.
     for first in range(0, bins, _BINS_AT_ONCE):
-        own = slice(first, first + _BINS_AT_ONCE)
-        used = np.flatnonzero(filters[:, own].any(1))
-        np.einsum("fb,ft->bt", filters[used, own], by_frequency[used], out=energies[own])
+        group = slice(first, first + _BINS_AT_ONCE)
+        used = np.flatnonzero(filters[:, group].any(1))
+        np.einsum("fb,ft->bt", filters[used, group], by_frequency[used], out=energies[group])
     return np.ascontiguousarray(energies.T)

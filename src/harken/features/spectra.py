@@ -1,4 +1,4 @@
-"""Frames to weighted sums of their spectrum: the tables for the lane kernel, and its wrapper."""
+"""The tables that the SIMD spectrum kernel needs, and the wrapper that checks its arguments."""
 
 import numpy as np
 
@@ -7,14 +7,14 @@ from harken.features.analysis import Analysis, window
 from harken.features.signals import Seed, check_finite
 from harken.simd import LANES
 
-# Dither is read from this many Gaussian numbers at a random place for each group of frames.
+# Each group of frames reads its dither from a table of noise, at one of this many offsets.
 # Drawing every number afresh would cost more than the features do.
-_NOISE_PLACES = 2**16
+_NOISE_OFFSETS = 2**16
 
 
 def _radices(size: int) -> list[int]:
-    """Factors of `size`, with the fours last: a last pass of four needs no twiddles."""
-    fours, others, factor = [], [], 2
+    """Factorise `size`, with the fours last, since a last radix-4 pass needs no twiddles."""
+    fours, primes, factor = [], [], 2
     while size % 4 == 0:
         fours.append(4)
         size //= 4
@@ -22,23 +22,23 @@ def _radices(size: int) -> list[int]:
         if size % factor:
             factor += 1
         else:
-            others.append(factor)
+            primes.append(factor)
             size //= factor
-    return others + fours
+    return primes + fours
 
 
-def _places(size: int, radices: list[int]) -> np.ndarray:
-    """Where the in-place FFT leaves each frequency: at its digit-reversed index."""
-    frequencies, places = np.arange(size), np.zeros(size, np.int64)
+def _digit_reversal(size: int, radices: list[int]) -> np.ndarray:
+    """Return the index at which the in-place FFT leaves each frequency."""
+    frequencies, indices = np.arange(size), np.zeros(size, np.int64)
     for radix in radices:
         size //= radix
-        places += frequencies % radix * size
+        indices += frequencies % radix * size
         frequencies //= radix
-    return places
+    return indices
 
 
 class Spectra:
-    """Carries out an `Analysis`."""
+    """Computes the features that an `Analysis` describes."""
 
     GROUP = LANES  # frames that share one draw of `draw_noise`
 
@@ -53,7 +53,7 @@ class Spectra:
         self._projection = np.pad(projection, [(0, -len(projection) % 4), (0, 0)]).astype("f4")
         radices = _radices(half)
         self._radices = np.array(radices, np.int64)
-        self._places = _places(half, radices).astype(np.uint64)
+        self._digit_reversal = _digit_reversal(half, radices).astype(np.uint64)
         self._roots = np.exp(-1j * np.pi * np.arange(2 * half) / half).astype(np.complex64)
         spans = [np.trim_zeros(weights) for weights in filters]
         spans = [np.pad(span, (0, len(span) % 2)) for span in spans]
@@ -62,20 +62,20 @@ class Spectra:
         # The kernel's real-input split leaves every amplitude doubled.
         gain = 4 if analysis.use_power else 2
         self._filter_weights = (np.concatenate(spans) / gain).astype(np.float32)
-        noise_size = _NOISE_PLACES + options.window_size * LANES if options.dither else 0
+        noise_size = _NOISE_OFFSETS + options.window_size * LANES if options.dither else 0
         noise = np.random.default_rng(0).standard_normal(noise_size) * options.dither
         self._noise = noise.astype(np.float32)
 
     def draw_noise(self, seed: Seed, frames: int) -> np.ndarray:
-        """Where in the noise each group of so many frames reads. Empty without dither."""
+        """Draw an offset into the noise table for each group of frames; none without dither."""
         if not self.analysis.options.dither:
             return np.empty(0, np.int64)
-        return np.random.default_rng(seed).integers(_NOISE_PLACES, size=-(-frames // LANES))
+        return np.random.default_rng(seed).integers(_NOISE_OFFSETS, size=-(-frames // LANES))
 
     def __call__(
         self, samples: np.ndarray, scale: float, frames: int, noise_starts: np.ndarray
     ) -> np.ndarray:
-        """(frames, values) from `samples` times `scale`, where the first frame starts at once."""
+        """Compute (frames, values) from `samples` times `scale`. Frame 0 starts at sample 0."""
         analysis, options = self.analysis, self.analysis.options
         features = np.empty((frames, analysis.size), np.float32)
         energies = np.empty((2, 0 if analysis.energy_column is None else frames), np.float32)
@@ -93,7 +93,7 @@ class Spectra:
             np.float32(options.preemphasis_coefficient),
             self._window,
             self._radices,
-            self._places,
+            self._digit_reversal,
             self._roots,
             analysis.use_power,
             self._filter_ends,
@@ -107,5 +107,5 @@ class Spectra:
         check_finite(features[:, 0])  # one bad sample spoils every value of its frame
         if analysis.energy_column is not None:
             energy = energies[0 if options.raw_energy else 1]
-            features[:, analysis.energy_column] = np.log(np.maximum(energy, analysis.least_energy))
+            features[:, analysis.energy_column] = np.log(np.maximum(energy, analysis.energy_floor))
         return features

@@ -1,4 +1,4 @@
-"""The lane kernel: each vector lane holds one frame, so every step is vertical arithmetic.
+"""The spectrum kernel. Each SIMD lane holds one frame, so every step is vertical arithmetic.
 
 A frame of N real samples is treated as N/2 complex ones (even samples real, odd imaginary).
 Their FFT Z gives the real signal's X by
@@ -48,13 +48,13 @@ def _transpose(samples: ndarray, start: int, rows: ndarray) -> None:
                 row = min(row, hop - LANES)
                 transpose(samples, origin + row, hop, rows, row * hops + first, hops)
         else:
-            for place in range(min(LANES * hop, len(samples) - origin)):
-                rows[place % hop, first + place // hop] = samples[origin + place]
+            for index in range(min(LANES * hop, len(samples) - origin)):
+                rows[index % hop, first + index // hop] = samples[origin + index]
 
 
 @inline
 def _scatter(lane_sums: ndarray, first: int, sums: ndarray) -> None:
-    """The reverse, for the results of the frames from `first` on."""
+    """Transpose the lanes back into rows of `sums`, for the frames from `first` on."""
     frames, filters = sums.shape
     if filters >= LANES and first + LANES <= frames:
         for index in range(0, filters, LANES):
@@ -70,27 +70,27 @@ def _scatter(lane_sums: ndarray, first: int, sums: ndarray) -> None:
 def _dither(
     rows: ndarray, first: int, noise: ndarray, start: int, scale: Any, dithered: ndarray
 ) -> None:
-    """Copy the frames from `first` on to (size, LANES) `dithered`: each gets noise of its own."""
+    """Copy the frames from `first` on to (size, LANES) `dithered`, adding fresh noise to each."""
     hop, hops = rows.shape
     for offset in range(0, len(dithered), hop):
         column = first + offset // hop
         for row in range(min(hop, len(dithered) - offset)):
-            at = (offset + row) * LANES
-            added = load(noise, start + at) * splat(1 / scale)
-            store(dithered, at, load(rows, row * hops + column) + added)
+            pos = (offset + row) * LANES
+            added = load(noise, start + pos) * splat(1 / scale)
+            store(dithered, pos, load(rows, row * hops + column) + added)
 
 
 @inline
 def _sum(rows: ndarray, first: int, size: int) -> Any:
-    """Of each frame from `first` on. In four parts, since each addition waits for the last."""
+    """Sum each frame from `first` on. Four accumulators hide the latency of the additions."""
     hop, hops = rows.shape
     a = b = c = d = splat(0)
     for offset in range(0, size, hop):
         column, count = first + offset // hop, min(hop, size - offset)
         for four in range(count // 4):
-            at = 4 * four * hops + column
-            a, b = a + load(rows, at), b + load(rows, at + hops)
-            c, d = c + load(rows, at + 2 * hops), d + load(rows, at + 3 * hops)
+            pos = 4 * four * hops + column
+            a, b = a + load(rows, pos), b + load(rows, pos + hops)
+            c, d = c + load(rows, pos + 2 * hops), d + load(rows, pos + 3 * hops)
         for row in range(count // 4 * 4, count):
             a = a + load(rows, row * hops + column)
     return (a + b) + (c + d)
@@ -108,7 +108,7 @@ def _energy(rows: ndarray, first: int, size: int, mean: Any) -> Any:
 
 
 @inline
-def _shape(
+def _apply_window(
     rows: ndarray, first: int, mean: Any, preemphasis: Any, window: ndarray, work: ndarray
 ) -> None:
     """Remove the mean, pre-emphasise, window and pad with zeros, into `work`."""
@@ -118,46 +118,46 @@ def _shape(
         column = first + offset // hop
         for row in range(min(hop, len(window) - offset)):
             value, weight = load(rows, row * hops + column) - mean, window[uint64(offset + row)]
-            shaped = (value - splat(preemphasis) * previous) * splat(weight)
-            store(work, (offset + row) * LANES, shaped)
+            windowed = (value - splat(preemphasis) * previous) * splat(weight)
+            store(work, (offset + row) * LANES, windowed)
             previous = value
-    for at in range(len(window) * LANES, len(work), LANES):
-        store(work, at, splat(0))
+    for pos in range(len(window) * LANES, len(work), LANES):
+        store(work, pos, splat(0))
 
 
 @inline
-def _store_turned(work: ndarray, at: int, real: Any, imag: Any, root: Any) -> None:
+def _twiddle(work: ndarray, pos: int, real: Any, imag: Any, root: Any) -> None:
     cos, sin = splat(root.real), splat(root.imag)
-    store(work, at, real * cos - imag * sin)
-    store(work, at + LANES, real * sin + imag * cos)
+    store(work, pos, real * cos - imag * sin)
+    store(work, pos + LANES, real * sin + imag * cos)
 
 
 @inline
-def _butterfly(work: ndarray, at: int, step: int) -> tuple[Any, ...]:
+def _butterfly(work: ndarray, pos: int, step: int) -> tuple[Any, ...]:
     """Start a four-point transform: store its first output and return the other three."""
-    a_real, a_imag = load(work, at), load(work, at + LANES)
-    b_real, b_imag = load(work, at + step), load(work, at + step + LANES)
-    c_real, c_imag = load(work, at + 2 * step), load(work, at + 2 * step + LANES)
-    d_real, d_imag = load(work, at + 3 * step), load(work, at + 3 * step + LANES)
+    a_real, a_imag = load(work, pos), load(work, pos + LANES)
+    b_real, b_imag = load(work, pos + step), load(work, pos + step + LANES)
+    c_real, c_imag = load(work, pos + 2 * step), load(work, pos + 2 * step + LANES)
+    d_real, d_imag = load(work, pos + 3 * step), load(work, pos + 3 * step + LANES)
     even_real, even_imag = a_real + c_real, a_imag + c_imag
     odd_real, odd_imag = b_real + d_real, b_imag + d_imag
-    gap_real, gap_imag = a_real - c_real, a_imag - c_imag
-    turn_real, turn_imag = b_imag - d_imag, d_real - b_real
-    store(work, at, even_real + odd_real)
-    store(work, at + LANES, even_imag + odd_imag)
+    diff_real, diff_imag = a_real - c_real, a_imag - c_imag
+    rotated_real, rotated_imag = b_imag - d_imag, d_real - b_real
+    store(work, pos, even_real + odd_real)
+    store(work, pos + LANES, even_imag + odd_imag)
     return (
-        gap_real + turn_real,
-        gap_imag + turn_imag,
+        diff_real + rotated_real,
+        diff_imag + rotated_imag,
         even_real - odd_real,
         even_imag - odd_imag,
-        gap_real - turn_real,
-        gap_imag - turn_imag,
+        diff_real - rotated_real,
+        diff_imag - rotated_imag,
     )
 
 
 @inline
-def _pass_of_four(work: ndarray, span: int, roots: ndarray, samples: ndarray, ahead: int) -> int:
-    """Also fetches `samples` from `ahead` on, and gives how far it got.
+def _radix_4_pass(work: ndarray, span: int, roots: ndarray, samples: ndarray, ahead: int) -> int:
+    """Do one FFT pass while prefetching `samples` from `ahead` on; return the new `ahead`.
 
     The wait for memory then hides behind arithmetic; asking for many lines at once gains nothing.
     """
@@ -173,65 +173,65 @@ def _pass_of_four(work: ndarray, span: int, roots: ndarray, samples: ndarray, ah
         store(work, block + 3 * step + LANES, imag3)
         for offset in range(1, span // 4):
             prefetch(samples, ahead + offset * _CACHE_LINE)
-            at, turn = block + offset * PAIR, offset * stride
-            real1, imag1, real2, imag2, real3, imag3 = _butterfly(work, at, step)
-            _store_turned(work, at + step, real1, imag1, roots[uint64(turn)])
-            _store_turned(work, at + 2 * step, real2, imag2, roots[uint64(2 * turn)])
-            _store_turned(work, at + 3 * step, real3, imag3, roots[uint64(3 * turn)])
+            pos, twiddle = block + offset * PAIR, offset * stride
+            real1, imag1, real2, imag2, real3, imag3 = _butterfly(work, pos, step)
+            _twiddle(work, pos + step, real1, imag1, roots[uint64(twiddle)])
+            _twiddle(work, pos + 2 * step, real2, imag2, roots[uint64(2 * twiddle)])
+            _twiddle(work, pos + 3 * step, real3, imag3, roots[uint64(3 * twiddle)])
         ahead += span // 4 * _CACHE_LINE
     return ahead
 
 
 @inline
-def _pass_of_two(work: ndarray, span: int, roots: ndarray) -> None:
-    """Only ever the first pass, so there is one block."""
+def _radix_2_pass(work: ndarray, span: int, roots: ndarray) -> None:
+    """Do a radix-2 FFT pass. It can only be the first pass, so there is one block."""
     step = span // 2 * PAIR
     for offset in range(span // 2):
-        at = offset * PAIR
-        a_real, a_imag = load(work, at), load(work, at + LANES)
-        b_real, b_imag = load(work, at + step), load(work, at + step + LANES)
-        store(work, at, a_real + b_real)
-        store(work, at + LANES, a_imag + b_imag)
-        _store_turned(work, at + step, a_real - b_real, a_imag - b_imag, roots[uint64(2 * offset)])
+        pos = offset * PAIR
+        a_real, a_imag = load(work, pos), load(work, pos + LANES)
+        b_real, b_imag = load(work, pos + step), load(work, pos + step + LANES)
+        store(work, pos, a_real + b_real)
+        store(work, pos + LANES, a_imag + b_imag)
+        _twiddle(work, pos + step, a_real - b_real, a_imag - b_imag, roots[uint64(2 * offset)])
 
 
 @inline
-def _pass_of_any(work: ndarray, span: int, radix: int, roots: ndarray, spare: ndarray) -> None:
-    """The plain DFT, for sizes that are not a power of two."""
+def _generic_pass(work: ndarray, span: int, radix: int, roots: ndarray, scratch: ndarray) -> None:
+    """Do an FFT pass of any radix by the plain DFT, for sizes that are not a power of two."""
     step = span // radix * PAIR
     for block in range(0, len(work), span * PAIR):
         for offset in range(span // radix):
-            at = block + offset * PAIR
+            pos = block + offset * PAIR
             for term in range(radix):
-                store(spare, term * PAIR, load(work, at + term * step))
-                store(spare, term * PAIR + LANES, load(work, at + term * step + LANES))
+                store(scratch, term * PAIR, load(work, pos + term * step))
+                store(scratch, term * PAIR + LANES, load(work, pos + term * step + LANES))
             for output in range(radix):
                 real = imag = splat(0)
                 for term in range(radix):
                     root = roots[term * output % radix * (len(roots) // radix)]
                     cos, sin = splat(root.real), splat(root.imag)
-                    x, y = load(spare, term * PAIR), load(spare, term * PAIR + LANES)
+                    x, y = load(scratch, term * PAIR), load(scratch, term * PAIR + LANES)
                     real, imag = real + x * cos - y * sin, imag + x * sin + y * cos
                 root = roots[offset * output * (len(roots) // span)]
-                _store_turned(work, at + output * step, real, imag, root)
+                _twiddle(work, pos + output * step, real, imag, root)
 
 
 @inline
-def _power(work: ndarray, places: ndarray, roots: ndarray, power: ndarray) -> None:
+def _power(work: ndarray, reversal: ndarray, roots: ndarray, power: ndarray) -> None:
     """Set power[k] to |2 X[k]|^2 for k from 0 to N/2."""
-    half = len(places)
+    half = len(reversal)
     for low in range(half // 2 + 1):
-        at = np.int64(places[low]) * PAIR
-        mirror = np.int64(places[uint64(half - low if low else 0)]) * PAIR
-        a_real, a_imag = load(work, at), load(work, at + LANES)
+        pos = np.int64(reversal[low]) * PAIR
+        mirror = np.int64(reversal[uint64(half - low if low else 0)]) * PAIR
+        a_real, a_imag = load(work, pos), load(work, pos + LANES)
         b_real, b_imag = load(work, mirror), load(work, mirror + LANES)
         even_real, even_imag = a_real + b_real, a_imag - b_imag
         odd_real, odd_imag = a_imag + b_imag, b_real - a_real
         cos, sin = splat(roots[low].real), splat(roots[low].imag)
-        turn_real, turn_imag = odd_real * cos - odd_imag * sin, odd_real * sin + odd_imag * cos
-        real, imag = even_real + turn_real, even_imag + turn_imag
+        term_real, term_imag = odd_real * cos - odd_imag * sin, odd_real * sin + odd_imag * cos
+        real, imag = even_real + term_real, even_imag + term_imag
         store(power, low * LANES, real * real + imag * imag)
-        real, imag = even_real - turn_real, even_imag - turn_imag
+        real, imag = even_real - term_real, even_imag - term_imag
         store(power, (half - low) * LANES, real * real + imag * imag)
 
 
@@ -243,17 +243,17 @@ def _filter(
     entry = 0
     for index in range(len(ends)):
         a = b = splat(0)
-        at = firsts[index] * LANES
+        pos = firsts[index] * LANES
         while entry < ends[index]:
-            a = a + splat(weights[uint64(entry)]) * load(power, at)
-            b = b + splat(weights[uint64(entry + 1)]) * load(power, at + LANES)
-            entry, at = entry + 2, at + 2 * LANES
+            a = a + splat(weights[uint64(entry)]) * load(power, pos)
+            b = b + splat(weights[uint64(entry + 1)]) * load(power, pos + LANES)
+            entry, pos = entry + 2, pos + 2 * LANES
         store(sums, index * LANES, a + b)
 
 
 @inline
 def _project(sums: ndarray, projection: ndarray, projected: ndarray) -> None:
-    """Four rows at a time, which share each load and do not wait for each other."""
+    """Multiply by `projection`, four rows at a time, which share loads and hide latency."""
     for row in range(0, len(projection), 4):
         a = b = c = d = splat(0)
         weights = projection[row : row + 4]
@@ -269,7 +269,7 @@ def _project(sums: ndarray, projection: ndarray, projected: ndarray) -> None:
 
 @inline
 def _log(values: Any) -> Any:
-    """Of positive numbers, to the last bit or two. NaN and infinity give NaN."""
+    """Take the logarithm of positive numbers, to the last bit or two. NaN and infinity give NaN."""
     exponent, mantissa = split_exponent(values)
     ratio = (mantissa - splat(1)) / (mantissa + splat(1))
     square = ratio * ratio
@@ -288,7 +288,7 @@ def filter_frames(
     preemphasis: np.float32,
     window: ndarray,
     radices: ndarray,
-    places: ndarray,
+    reversal: ndarray,
     roots: ndarray,
     use_power: bool,
     filter_ends: ndarray,
@@ -299,14 +299,14 @@ def filter_frames(
     features: ndarray,
     energies: ndarray,
 ) -> None:
-    """Fill `features`, and if wanted (2, frames) `energies`: before shaping a frame, and after."""
+    """Fill `features`, and if wanted the (2, frames) `energies` before and after windowing."""
     frames, filters = len(features), len(filter_ends)
-    size, half = len(window), len(places)
+    size, half = len(window), len(reversal)
     hops = TILE + (size - 1) // hop
     hops += -hops % LANES
     rows = aligned_zeros(hop * hops).reshape(hop, hops)
     work, power = aligned_zeros(half * PAIR), aligned_zeros((half + 2) * LANES)
-    spare = aligned_zeros(half * PAIR if half & (half - 1) else 0)
+    scratch = aligned_zeros(half * PAIR if half & (half - 1) else 0)
     lane_sums, lane_energies = aligned_zeros(filters * LANES), aligned_zeros(2 * LANES)
     projected = aligned_zeros(len(projection) * LANES) if len(projection) else lane_sums
     dithered = aligned_zeros(size * LANES).reshape(size, LANES)
@@ -320,7 +320,7 @@ def filter_frames(
             source, column = dithered, 0
         # A product with 1 / size would leave a constant signal short of exactly zero.
         mean = _sum(source, column, size) / splat(size) if remove_mean else splat(0)
-        _shape(source, column, mean, preemphasis, scaled_window, work)
+        _apply_window(source, column, mean, preemphasis, scaled_window, work)
         if energies.size:
             store(lane_energies, 0, _energy(source, column, size, mean) * splat(scale * scale))
             store(lane_energies, LANES, _energy(work.reshape(-1, LANES), 0, size, splat(0)))
@@ -328,20 +328,20 @@ def filter_frames(
         for index in range(len(radices)):
             radix = radices[index]
             if radix == 4:
-                ahead = _pass_of_four(work, span, roots, samples, ahead)
+                ahead = _radix_4_pass(work, span, roots, samples, ahead)
             elif radix == 2:
-                _pass_of_two(work, span, roots)
+                _radix_2_pass(work, span, roots)
             else:
-                _pass_of_any(work, span, radix, roots, spare)
+                _generic_pass(work, span, radix, roots, scratch)
             span //= radix
-        _power(work, places, roots, power)
+        _power(work, reversal, roots, power)
         if not use_power:
-            for at in range(0, len(power), LANES):
-                store(power, at, sqrt(load(power, at)))
+            for pos in range(0, len(power), LANES):
+                store(power, pos, sqrt(load(power, pos)))
         _filter(power, filter_ends, filter_firsts, filter_weights, lane_sums)
         if use_log:
-            for at in range(0, len(lane_sums), LANES):
-                store(lane_sums, at, _log(maximum(load(lane_sums, at), splat(EPSILON))))
+            for pos in range(0, len(lane_sums), LANES):
+                store(lane_sums, pos, _log(maximum(load(lane_sums, pos), splat(EPSILON))))
         _project(lane_sums, projection, projected)
         _scatter(projected, first, features)
         for lane in range(min(LANES, energies.shape[1] - first)):

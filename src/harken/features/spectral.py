@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 def fbank(
     samples: ArrayLike, sample_rate: float, *, seed: Seed = None, **options: Any
 ) -> np.ndarray:
-    """What Kaldi's `compute-fbank-feats` gives, as (frames, bins) float32.
+    """Compute (frames, bins) float32 mel filterbank features, as `compute-fbank-feats` does.
 
     Args:
         samples: one channel. Integers are taken as they are; floats are scaled by 32768.
-        sample_rate: of the samples, in hertz; also the default of `sample_frequency`.
+        sample_rate: the rate of the samples in hertz; also the default of `sample_frequency`.
         seed: fixes the dither.
         options: the fields of `FbankOptions`.
     """
@@ -33,14 +33,14 @@ def fbank(
 def mfcc(
     samples: ArrayLike, sample_rate: float, *, seed: Seed = None, **options: Any
 ) -> np.ndarray:
-    """What `compute-mfcc-feats` gives. As `fbank`, with the fields of `MfccOptions`."""
+    """Compute MFCCs as Kaldi does. The arguments are those of `fbank`, with `MfccOptions`."""
     return compute("mfcc", samples, sample_rate, seed, options)
 
 
 def spectrogram(
     samples: ArrayLike, sample_rate: float, *, seed: Seed = None, **options: Any
 ) -> np.ndarray:
-    """What `compute-spectrogram-feats` gives. As `fbank`, with those of `SpectrogramOptions`."""
+    """Compute Kaldi's log power spectrogram. Call it like `fbank`, with `SpectrogramOptions`."""
     return compute("spectrogram", samples, sample_rate, seed, options)
 
 
