@@ -40,19 +40,19 @@ def voices(tmp_path_factory):
 
 
 def call():
-    """Left, right, left, right; and where each turn is."""
+    """Make a stereo call whose turns go left, right, left, right. Return it and their spans."""
     samples, spans = spoken([1, 1, 2, 1, 1])
     channels = np.random.default_rng(1).normal(0, 0.0005, (len(samples), 2))
     for number, span in enumerate(spans):
-        own = slice(*(round(RATE * time) for time in span))
-        channels[own, number % 2] = samples[own]
+        turn = slice(*(round(RATE * time) for time in span))
+        channels[turn, number % 2] = samples[turn]
     return channels, spans
 
 
 def words_over(spans):
-    """Five for each."""
+    """Make a transcript with five words in each span."""
     edges = (np.linspace(*span, 6).tolist() for span in spans)
-    words = [Word("w", *pair, 1) for own in edges for pair in itertools.pairwise(own)]
+    words = [Word("w", *pair, 1) for times in edges for pair in itertools.pairwise(times)]
     segments = tuple(Segment("", *span) for span in spans)
     scores = tuple(SegmentScores(-start, None, 1, None) for _, start, _ in segments)
     return Transcript("", tuple(words), segments=segments, segment_scores=scores)
@@ -64,13 +64,13 @@ def test_an_echo_is_left_out_and_speaking_at_once_is_not(loss, delay):
     channels[:, 1] += np.roll(channels[:, 1], round((spans[0][0] - spans[3][0]) * RATE)) * (
         np.arange(len(channels)) < (spans[0][1] + 0.5) * RATE
     )  # the right one talks over the first turn
-    heard = channels + 10 ** (-loss / 20) * np.roll(channels[:, ::-1], round(delay * RATE), 0)
+    mixed = channels + 10 ** (-loss / 20) * np.roll(channels[:, ::-1], round(delay * RATE), 0)
     late = [(start + delay, end + delay) for start, end in spans]
     left = words_over([spans[0], late[1], spans[2], late[3]] if loss < 99 else spans[::2])
-    right = words_over([spans[0], spans[1], *[late[2]] * (loss < 99), spans[3]])
-    turns = dialogue.by_channels([left, right], Levels(np.array_split(heard, 7), RATE)).turns
+    right = words_over([spans[0], spans[1], *([late[2]] if loss < 99 else []), spans[3]])
+    turns = dialogue.by_channels([left, right], Levels(np.array_split(mixed, 7), RATE)).turns
     assert [(turn.speaker[-1], turn.start) for turn in turns] == [
-        (speaker, spans[at][0]) for speaker, at in zip("12212", (0, 0, 1, 2, 3), strict=True)
+        (speaker, spans[index][0]) for speaker, index in zip("12212", (0, 0, 1, 2, 3), strict=True)
     ]
 
 
@@ -79,7 +79,7 @@ def test_speech_under_an_interjection_is_no_echo():
     syllables = np.stack([np.sin(np.pi * pace * times) ** 4 for pace in (4, 3.1)], 1) + 0.01
     channels = random.normal(0, [0.02, 0.1], syllables.shape) * syllables
     channels[(times < 3) | (times > 5), 1] = 0
-    words = [[Span(at / 2, at / 2 + 0.5) for at in own] for own in (range(16), range(6, 10))]
+    words = [[Span(n / 2, n / 2 + 0.5) for n in steps] for steps in (range(16), range(6, 10))]
     assert not np.concatenate(Levels([channels], RATE).echoes(words)).any()
 
 
@@ -93,18 +93,18 @@ def test_a_call_in_each_format(model, harken_cli, tmp_path):
         ).out
 
     turns = json.loads(output("json"))["turns"]
-    runs = [list(own) for _, own in itertools.groupby(turns, lambda turn: turn["speaker"])]
-    assert [own[0]["speaker"] for own in runs] == ["Speaker 1", "Speaker 2"] * 2
-    np.testing.assert_allclose([own[0]["start"] for own in runs], np.array(spans)[:, 0], atol=0.5)
+    runs = [list(run) for _, run in itertools.groupby(turns, lambda turn: turn["speaker"])]
+    assert [run[0]["speaker"] for run in runs] == ["Speaker 1", "Speaker 2"] * 2
+    np.testing.assert_allclose([run[0]["start"] for run in runs], np.array(spans)[:, 0], atol=0.5)
     assert output("text").splitlines() == [
-        f"{own[0]['speaker']}: {' '.join(turn['text'] for turn in own)}" for own in runs
+        f"{run[0]['speaker']}: {' '.join(turn['text'] for turn in run)}" for run in runs
     ]
     assert "\nSpeaker 2:" in output("srt") and "\n<v Speaker 2>" in output("vtt")
     (tmp_path / "found.rttm").write_text(output("rttm"))
     (tmp_path / "true.rttm").write_text(
         "".join(
-            f"SPEAKER a%20call 1 {start} {end - start} <NA> <NA> {'ab'[at % 2]} <NA> <NA>\n"
-            for at, (start, end) in enumerate(spans)
+            f"SPEAKER a%20call 1 {start} {end - start} <NA> <NA> {'ab'[n % 2]} <NA> <NA>\n"
+            for n, (start, end) in enumerate(spans)
         )
     )
     scoring = "score", tmp_path / "true.rttm", tmp_path / "found.rttm"
@@ -153,14 +153,14 @@ def test_voices_are_counted_and_found_in_bounded_memory(count, hours):
     centres = random.normal(size=(count, 192)) + 0.4 * random.normal(size=192)
 
     def embed(windows):
-        own = centres[true[[int(each.start // 5) for each in windows]]]
-        own = own + random.normal(0, 0.9, own.shape)
-        return (own / np.linalg.norm(own, axis=1, keepdims=True)).astype("f")
+        points = centres[true[[int(each.start // 5) for each in windows]]]
+        points = points + random.normal(0, 0.9, points.shape)
+        return (points / np.linalg.norm(points, axis=1, keepdims=True)).astype("f")
 
-    transcript = words_over([(5 * at, 5 * at + 4) for at in range(len(true))])
+    transcript = words_over([(5 * turn, 5 * turn + 4) for turn in range(len(true))])
     tracemalloc.start()
-    for given in (None, count):
-        turns = dialogue.by_voices(transcript, embed, given).turns
+    for requested in (None, count):
+        turns = dialogue.by_voices(transcript, embed, requested).turns
         assert [int(turn.speaker.split()[1]) - 1 for turn in turns] == true.tolist()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

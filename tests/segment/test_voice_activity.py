@@ -38,22 +38,24 @@ def test_the_probabilities_are_those_of_sileros_own_program():
 
 @pytest.mark.parametrize(("pause", "noise"), [(0.25, 0.001), (1.5, 0), (math.inf, 0.001)])
 def test_any_split_keeps_the_same_samples_and_knows_where_they_were(pause, noise):
-    (samples, spans), found = spoken(PAUSES, noise), []
+    (samples, spans), utterances = spoken(PAUSES, noise), []
     for count in (0, 300):
         cuts, speech = np.sort(np.random.default_rng(0).integers(0, len(samples), count)), []
-        own = SpeechFilter(RATE, pause)
-        kept = [*itertools.chain(*map(own.accept, np.split(samples, cuts)))]
-        kept += own.accept(samples[:0], is_last=True)
+        speech_filter = SpeechFilter(RATE, pause)
+        kept = [*itertools.chain(*map(speech_filter.accept, np.split(samples, cuts)))]
+        kept += speech_filter.accept(samples[:0], is_last=True)
         for timeline, parts in itertools.groupby(kept, lambda each: each.timeline):
-            found.append(whole := np.concatenate([each.samples for each in parts]))
+            utterances.append(whole := np.concatenate([each.samples for each in parts]))
             speech += timeline.speech
-            for at in np.flatnonzero(abs(whole) > 0.01)[::97]:
-                assert samples[round(timeline.in_recording((at + 0.1) / RATE) * RATE)] == whole[at]
+            for n in np.flatnonzero(abs(whole) > 0.01)[::97]:
+                assert samples[round(timeline.in_recording((n + 0.1) / RATE) * RATE)] == whole[n]
         np.testing.assert_allclose(speech, spans, atol=0.25)
-    assert len(found) == 2 * (1 + sum(each > pause for each in PAUSES[1:-1]))
-    for one, other in zip(found, found[len(found) // 2 :], strict=False):
+    assert len(utterances) == 2 * (1 + sum(each > pause for each in PAUSES[1:-1]))
+    for one, other in zip(utterances, utterances[len(utterances) // 2 :], strict=False):
         np.testing.assert_array_equal(one, other)
-    assert sum(map(len, found)) < len(samples) and (np.concatenate(found) == 0).mean() < 0.02
+    assert (
+        sum(map(len, utterances)) < len(samples) and (np.concatenate(utterances) == 0).mean() < 0.02
+    )
 
 
 def test_pieces_are_joined_up_to_their_limit_and_cut_between_utterances():
@@ -75,12 +77,14 @@ def test_words_come_back_in_order_with_a_length_and_inside_speech(seed):
     edges = np.sort(random.uniform(0, end + 0.3, 16)).clip(max=end).tolist()
     words = [Word(random.choice(["a", "b."]), *span, 1) for span in itertools.pairwise(edges)]
     text = " ".join(word.text for word in words)
-    said = in_recording(Transcript(text, tuple(words), segments=(Segment(text, 0, end),)), timeline)
-    for items in (said.words, said.segments):
+    restored = in_recording(
+        Transcript(text, tuple(words), segments=(Segment(text, 0, end),)), timeline
+    )
+    for items in (restored.words, restored.segments):
         times = [time for each in items for time in each[1:3]]
         assert times == sorted(times) and all(each.start < each.end for each in items)
         assert " ".join(each.text for each in items) == text
-    times = [time for word in said.words for time in word[1:3]]
+    times = [time for word in restored.words for time in word[1:3]]
     assert all(any(a - 0.15 <= time <= b + 0.15 for a, b in timeline.speech) for time in times)
 
 
@@ -106,8 +110,8 @@ def test_a_corpus_is_trimmed_only_where_an_utterance_is_long(tmp_path):
         noise = np.random.default_rng(0).normal(0, 0.1, seconds * RATE)
         soundfile.write(tmp_path / f"{seconds}.wav", noise, RATE)
     records = [{"audio_filepath": f"{seconds}.wav", "text": "do"} for seconds in (3, 5)]
-    found = harken.evaluation.evaluate(recognizer, write_manifest(tmp_path / "m.jsonl", records))
-    assert [bool(each) for each in found.hypotheses] == [True, False]
+    result = harken.evaluation.evaluate(recognizer, write_manifest(tmp_path / "m.jsonl", records))
+    assert [bool(each) for each in result.hypotheses] == [True, False]
 
 
 def test_training_turns_it_off_for_sounds_that_it_cannot_hear(trained_run):
@@ -126,8 +130,8 @@ def test_a_stream_ends_utterances_at_pauses_and_gives_a_files_words(family, tmp_
     *results, last = streamed(recognizer, samples, RATE, random, True, pieces=200)
     finals = [*(each for each in results if each.is_final), last]
     assert any(each.text and not each.is_final for each in results) == (family == "u2")
-    for said, (start, end) in zip(finals, spans, strict=True):
-        assert start - 0.5 < said.words[0].start and said.words[-1].end <= end + 0.7
+    for final, (start, end) in zip(finals, spans, strict=True):
+        assert start - 0.5 < final.words[0].start and final.words[-1].end <= end + 0.7
     assert last.words[-1].end <= len(samples) / RATE + 1e-4
 
 
@@ -153,11 +157,11 @@ def detected(samples):
 def whispered(samples):
     """Each frame keeps its spectrum's envelope, and gets noise for a voice."""
     random, window, out = np.random.default_rng(0), np.hanning(512), np.zeros(len(samples))
-    for at in range(0, len(samples) - 512, 128):
-        cepstrum = np.fft.irfft(np.log(abs(np.fft.rfft(samples[at : at + 512] * window)) + 1e-6))
+    for n in range(0, len(samples) - 512, 128):
+        cepstrum = np.fft.irfft(np.log(abs(np.fft.rfft(samples[n : n + 512] * window)) + 1e-6))
         cepstrum[24:-23] = 0
         envelope = np.exp(np.fft.rfft(cepstrum).real) * np.minimum(1, np.arange(257) / 16) ** 2
-        out[at : at + 512] += window * np.fft.irfft(envelope * np.fft.rfft(random.normal(size=512)))
+        out[n : n + 512] += window * np.fft.irfft(envelope * np.fft.rfft(random.normal(size=512)))
     return out * samples.std() / out.std() / 3
 
 

@@ -1,4 +1,4 @@
-"""CAM++ (Wang and others, 2023), which turns a second or two of speech into a voice's embedding.
+"""CAM++ (Wang and others, 2023), which turns a second or two of speech into a speaker embedding.
 
 The layers are numbered as in 3D-Speaker's checkpoints, whose names `RENAMES` gives.
 """
@@ -37,7 +37,7 @@ RENAMES = [
 
 
 def _conv2d(inputs: int, size: int, stride: int) -> nn.Conv2d:
-    """It strides over frequency alone."""
+    """Make a convolution that strides over frequency only."""
     return nn.Conv2d(inputs, _CHANNELS, size, (stride, 1), size // 2, bias=False)
 
 
@@ -50,16 +50,16 @@ class _Residual(nn.Module):
         super().__init__()
         self.conv1, self.bn1 = _conv2d(_CHANNELS, 3, stride), nn.BatchNorm2d(_CHANNELS)
         self.conv2, self.bn2 = _conv2d(_CHANNELS, 3, 1), nn.BatchNorm2d(_CHANNELS)
-        halving = _conv2d(_CHANNELS, 1, stride), nn.BatchNorm2d(_CHANNELS)
-        self.shortcut = nn.Sequential(*halving if stride > 1 else ())
+        downsample = _conv2d(_CHANNELS, 1, stride), nn.BatchNorm2d(_CHANNELS)
+        self.shortcut = nn.Sequential(*downsample) if stride > 1 else nn.Sequential()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        inner = self.bn1(self.conv1(inputs)).relu()
-        return torch.relu(self.bn2(self.conv2(inner)) + self.shortcut(inputs))
+        hidden = self.bn1(self.conv1(inputs)).relu()
+        return torch.relu(self.bn2(self.conv2(hidden)) + self.shortcut(inputs))
 
 
 class _MaskedLayer(nn.Module):
-    """Gives new channels, each weighted by what the whole window is like."""
+    """A dense TDNN layer whose new channels are gated by a context-aware mask (CAM)."""
 
     def __init__(self, inputs: int, dilation: int) -> None:
         super().__init__()
@@ -73,26 +73,25 @@ class _MaskedLayer(nn.Module):
         )
 
     def forward(self, inputs: Tensor) -> Tensor:
-        inner = self.squeeze(inputs)
-        # The model adds the mean of each two seconds to that of all. In a window they are one.
-        return torch.mul(self.local(inner), self.mask(2 * inner.mean(2, keepdim=True)))
+        hidden = self.squeeze(inputs)
+        # CAM++ adds the two-second mean to the global mean. Within one window they are equal.
+        return torch.mul(self.local(hidden), self.mask(2 * hidden.mean(2, keepdim=True)))
 
 
 class CamPlusPlus(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.front = nn.Sequential(
-            *(_conv2d(1, 3, 1), nn.BatchNorm2d(_CHANNELS), nn.ReLU()),
-            *map(_Residual, (2, 1, 2, 1)),
-            *(_conv2d(_CHANNELS, 3, 2), nn.BatchNorm2d(_CHANNELS), nn.ReLU()),
-        )
+        stem = [_conv2d(1, 3, 1), nn.BatchNorm2d(_CHANNELS), nn.ReLU()]
+        residuals = [_Residual(stride) for stride in (2, 1, 2, 1)]
+        downsample = [_conv2d(_CHANNELS, 3, 2), nn.BatchNorm2d(_CHANNELS), nn.ReLU()]
+        self.front = nn.Sequential(*stem, *residuals, *downsample)
         width = _BOTTLENECK
         first = nn.Conv1d(_CHANNELS * BINS // 8, width, 5, 2, 2, bias=False)
         self.first = nn.Sequential(first, nn.BatchNorm1d(width), nn.ReLU())
         self.blocks, self.transitions = nn.ModuleDict(), nn.ModuleDict()
         for number, (count, dilation) in enumerate(_BLOCKS, 1):
             self.blocks[str(number)] = nn.ModuleDict(
-                {str(at + 1): _MaskedLayer(width + at * _GROWTH, dilation) for at in range(count)}
+                {str(n + 1): _MaskedLayer(width + n * _GROWTH, dilation) for n in range(count)}
             )
             width = (width + count * _GROWTH) // 2
             self.transitions[str(number)] = nn.Sequential(*_projection(2 * width, width))
@@ -111,5 +110,4 @@ class CamPlusPlus(nn.Module):
                 values = torch.cat([values, layer(values)], 1)
             values = transition(values)
         values = self.last(values).relu()
-        embeddings: Tensor = self.embed(torch.cat([values.mean(2), values.std(2)], 1))
-        return embeddings
+        return self.embed(torch.cat([values.mean(2), values.std(2)], 1))

@@ -1,38 +1,39 @@
-"""Faint noise for digital silence, which most models have never heard."""
+"""Faint noise in place of digital silence, which most models never saw in training."""
 
 from typing import Literal
 
 import numpy as np
 
-# What a model gets: in digital silence, and perhaps also after audio that stops on a word.
+# Where noise is added: in digital silence, and perhaps also after audio that stops on a word.
 Noise = Literal["nowhere", "in silence", "in silence and after"]
 
 _LEVEL = 4 / 2**15
-_SHORTEST_SILENCE_SECONDS = 0.002  # sound, too, has samples that are 0
+_MIN_SILENCE_SECONDS = 0.002  # ordinary audio has short runs of zeros too
 _CUT_OFF_SECONDS, _TAIL_SECONDS = 0.05, 0.3
 
 
 class ComfortNoise:
-    """It is seeded, and the same for any split of the samples."""
+    """Seeded noise that is the same however the samples are split."""
 
     def __init__(self, rate: int) -> None:
         self._rate, self._random = rate, np.random.default_rng(0)
-        self._zeros = round(_SHORTEST_SILENCE_SECONDS * rate)  # in a row, at the end so far
+        self._trailing_zeros = round(_MIN_SILENCE_SECONDS * rate)
 
     def fill(self, samples: np.ndarray) -> np.ndarray:
         if not len(samples):
             return samples
-        places = np.flatnonzero(samples == 0)
-        # Each run of zeros is counted from its first place, which may lie in earlier samples.
-        firsts = np.where(np.diff(places, prepend=-1) > 1, places, -self._zeros)
-        zeros = places + 1 - np.maximum.accumulate(firsts)
-        self._zeros = int(zeros[-1]) if samples[-1] == 0 else 0
-        silent, filled = places[zeros >= _SHORTEST_SILENCE_SECONDS * self._rate], samples.copy()
+        indices = np.flatnonzero(samples == 0)
+        # Each run of zeros is counted from its start, which may lie in an earlier block.
+        starts = np.where(np.diff(indices, prepend=-1) > 1, indices, -self._trailing_zeros)
+        run_lengths = indices + 1 - np.maximum.accumulate(starts)
+        self._trailing_zeros = int(run_lengths[-1]) if samples[-1] == 0 else 0
+        silent = indices[run_lengths >= _MIN_SILENCE_SECONDS * self._rate]
+        filled = samples.copy()
         filled[silent] = self._noise(len(silent))
         return filled
 
     def after_speech(self, pause: float) -> np.ndarray:
-        """For audio that ends so long after its speech: a model writes a word after its sound."""
+        """Return a tail if the audio stops right after speech, since models emit words late."""
         return self._noise(round(_TAIL_SECONDS * self._rate) if pause < _CUT_OFF_SECONDS else 0)
 
     def _noise(self, count: int) -> np.ndarray:

@@ -8,11 +8,11 @@ import numpy as np
 
 from harken.segment.comfort_noise import Noise
 from harken.segment.pauses import Piece, cut_at_pauses
-from harken.segment.voice_activity import Kept, SpeechFilter
+from harken.segment.voice_activity import SpeechChunk, SpeechFilter
 
 
 class PieceLimits(NamedTuple):
-    """In seconds; see `cut_at_pauses` and `SpeechFilter`."""
+    """The arguments of `cut_at_pauses`, followed by those of `SpeechFilter`."""
 
     longest: float
     whole: float
@@ -22,14 +22,14 @@ class PieceLimits(NamedTuple):
 
 
 def speech_pieces(blocks: Iterable[np.ndarray], rate: int, limits: PieceLimits) -> Iterator[Piece]:
-    """The last piece is empty, and stands at the recording's end."""
+    """Yield the pieces of speech, and then an empty piece that marks the recording's end."""
     speech = SpeechFilter(rate, limits.pause, noise=limits.noise)
 
-    def kept() -> Iterator[Kept]:
+    def speech_chunks() -> Iterator[SpeechChunk]:
         for block in blocks:
             yield from speech.accept(block)
         yield from speech.accept(np.empty(0, np.float32), is_last=True)
 
-    for timeline, own in itertools.groupby(kept(), lambda each: each.timeline):
-        yield from cut_at_pauses((each.samples for each in own), rate, *limits[:3], timeline)
+    for timeline, chunks in itertools.groupby(speech_chunks(), lambda chunk: chunk.timeline):
+        yield from cut_at_pauses((chunk.samples for chunk in chunks), rate, *limits[:3], timeline)
     yield Piece(np.empty(0, np.float32), speech.seconds, speech.seconds, speech.seconds)

@@ -16,7 +16,7 @@ _STRIDES = 1, 2, 2, 1
 _STATE = 128
 
 _thread_pools = functools.cache(ThreadpoolController)
-_changing_pools = threading.Lock()
+_thread_pools_lock = threading.Lock()
 
 
 @functools.cache
@@ -39,16 +39,16 @@ def _convolved(inputs: np.ndarray, weight: np.ndarray, stride: int) -> np.ndarra
 
 
 class Silero:
-    """It remembers what it has heard, so one serves one recording."""
+    """The network with its recurrent state, so each recording needs an instance of its own."""
 
     def __init__(self) -> None:
         self._hidden = self._cell = np.zeros(_STATE, np.float32)
         self._context = np.zeros((1, _CONTEXT), np.float32)
 
     def probabilities(self, frames: np.ndarray) -> np.ndarray:
-        """The next (frames, 512) samples at 16 kHz to each frame's probability of being speech."""
+        """Return the speech probability of each of the next (frames, 512) samples at 16 kHz."""
         # BLAS's other threads would go on spinning, on the cores that the recogniser needs.
-        with _changing_pools, _thread_pools().select(user_api="blas").limit(limits=1):
+        with _thread_pools_lock, _thread_pools().select(user_api="blas").limit(limits=1):
             return self._forward(frames)
 
     def _forward(self, frames: np.ndarray) -> np.ndarray:
@@ -62,17 +62,17 @@ class Silero:
             padded = np.pad(values, ((0, 0), (1, 1), (0, 0)))
             values = _convolved(padded, weights[f"conv{number}.weight"], stride)
             values = np.maximum(values + weights[f"conv{number}.bias"], 0)
-        outputs = np.maximum(self._recur(values[:, 0]), 0)
+        outputs = np.maximum(self._lstm(values[:, 0]), 0)
         return _sigmoid(outputs @ weights["final_conv.weight"].ravel() + weights["final_conv.bias"])
 
-    def _recur(self, inputs: np.ndarray) -> np.ndarray:
-        """The LSTM, which alone must go frame by frame. Both arrays are (frames, 128)."""
+    def _lstm(self, inputs: np.ndarray) -> np.ndarray:
+        """Run the LSTM, the only layer that goes frame by frame. Both arrays are (frames, 128)."""
         weights = _weights()
         biases = weights["lstm_cell.bias_ih"] + weights["lstm_cell.bias_hh"]
         outputs = np.empty_like(inputs)
-        for at, gates in enumerate(inputs @ weights["lstm_cell.weight_ih"].T + biases):
+        for frame, gates in enumerate(inputs @ weights["lstm_cell.weight_ih"].T + biases):
             gates = (gates + weights["lstm_cell.weight_hh"] @ self._hidden).reshape(4, _STATE)
-            taken, kept, _, shown = _sigmoid(gates)
-            self._cell = kept * self._cell + taken * np.tanh(gates[2])
-            outputs[at] = self._hidden = shown * np.tanh(self._cell)
+            input_gate, forget_gate, _, output_gate = _sigmoid(gates)
+            self._cell = forget_gate * self._cell + input_gate * np.tanh(gates[2])
+            outputs[frame] = self._hidden = output_gate * np.tanh(self._cell)
         return outputs

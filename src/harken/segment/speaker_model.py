@@ -1,6 +1,5 @@
 """Fetching the speaker model, and embedding windows of a recording with it."""
 
-import itertools
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from more_itertools import chunked
 
 from harken.audio.blocks import Resampler
 from harken.errors import DataError
@@ -26,7 +26,7 @@ _BYTES, _SHA256 = 28_044_640, "92f29b94e6948786a26778c9e302525d185bb08c8b9f5252e
 _BATCH = 8
 
 
-def _fetched() -> Path:
+def _download_checkpoint() -> Path:
     from huggingface_hub import cached_assets_path
 
     path = cached_assets_path("harken", "speakers") / FILE
@@ -46,47 +46,47 @@ def _fetched() -> Path:
     return path
 
 
-def _checkpoint(given: Path) -> Path:
-    found = [given] if given.is_file() else [*given.glob("*.pt"), *given.glob("*.bin")]
-    if len(found) != 1:
+def _find_checkpoint(path: Path) -> Path:
+    candidates = [path] if path.is_file() else [*path.glob("*.pt"), *path.glob("*.bin")]
+    if len(candidates) != 1:
         raise DataError(
-            f"{given} is neither a checkpoint of CAM++ nor a folder with one. Give the folder of "
+            f"{path} is neither a checkpoint of CAM++ nor a folder with one. Give the folder of "
             f"{FILE}, which is at {PAGE}."
         )
-    return found[0]
+    return candidates[0]
 
 
 class SpeakerModel:
-    """From a checkpoint or its folder; or else the published one."""
+    """CAM++, loaded from a checkpoint or its folder, or else downloaded."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self.file = _checkpoint(Path(path)) if path else _fetched()
+        self.file = _find_checkpoint(Path(path)) if path else _download_checkpoint()
         self._network = network = campplus.CamPlusPlus().eval()
-        theirs = pickles.read_pytorch(self.file)
-        network.load_state_dict(weights.convert(theirs, network, campplus.RENAMES, self.file))
+        state = pickles.read_pytorch(self.file)
+        network.load_state_dict(weights.convert(state, network, campplus.RENAMES, self.file))
 
     @torch.inference_mode()
     def embed(self, blocks: Iterable[np.ndarray], rate: int, windows: Sequence[Span]) -> np.ndarray:
-        """(windows, size), of length 1. The windows must be in order."""
-        size, found = round(WINDOW_SECONDS * RATE), []
+        """Return (windows, size) embeddings of unit length. The windows must be in order."""
+        size = round(WINDOW_SECONDS * RATE)
         # A short window is repeated, so that all are of one length.
         frames = (
             fbank(np.resize(samples, size), RATE, num_mel_bins=campplus.BINS, dither=0)
-            for samples in _samples_of(Resampler(rate, RATE).through(blocks), windows)
+            for samples in _window_samples(Resampler(rate, RATE).through(blocks), windows)
         )
-        while batch := list(itertools.islice(frames, _BATCH)):
-            found.append(self._network(torch.from_numpy(np.stack(batch))))
-        return torch.nn.functional.normalize(torch.cat(found)).numpy()
+        batches = (torch.from_numpy(np.stack(batch)) for batch in chunked(frames, _BATCH))
+        embeddings = torch.cat([self._network(batch) for batch in batches])
+        return torch.nn.functional.normalize(embeddings).numpy()
 
 
-def _samples_of(blocks: Iterator[np.ndarray], windows: Sequence[Span]) -> Iterator[np.ndarray]:
-    held, first = np.empty(0, np.float32), 0
+def _window_samples(blocks: Iterator[np.ndarray], windows: Sequence[Span]) -> Iterator[np.ndarray]:
+    buffer, first = np.empty(0, np.float32), 0
     for window in windows:
         start, end = (round(each * RATE) for each in window)
         while True:
-            passed = min(start - first, len(held))
-            held, first = held[passed:], first + passed
-            if first + len(held) >= end or (block := next(blocks, None)) is None:
+            dropped = min(start - first, len(buffer))
+            buffer, first = buffer[dropped:], first + dropped
+            if first + len(buffer) >= end or (block := next(blocks, None)) is None:
                 break
-            held = np.concatenate([held, block])
-        yield held[: end - first]
+            buffer = np.concatenate([buffer, block])
+        yield buffer[: end - first]

@@ -1,35 +1,35 @@
-"""Where the samples that were kept of a recording came from."""
+"""Mapping times between a recording and the part of it that the speech filter kept."""
 
 import bisect
 from typing import NamedTuple
 
 import numpy as np
 
-_SHORTEST_PAUSE_SECONDS = 0.15  # a word may have such a gap in it
+_MIN_PAUSE_SECONDS = 0.15  # a word may have such a gap in it
 
 
 class Span(NamedTuple):
-    """In seconds."""
+    """An interval of time, in seconds."""
 
     start: float
     end: float
 
 
 class Timeline:
-    """*Kept* times count the kept samples alone, from 0. All others are the recording's.
+    """*Kept* times count only the kept samples, from 0. All other times are the recording's.
 
     Attributes:
-        speech: in order, and apart.
+        speech: the spans of speech, sorted and disjoint.
     """
 
     def __init__(self) -> None:
         self.speech: list[Span] = []
         self._spans: list[Span] = []
-        self._kept_starts = [0.0]  # of those, and of the next
+        self._kept_starts = [0.0]  # each span's start in kept time, then the total kept
 
     def add_speech(self, span: Span) -> None:
-        goes_on = self.speech and span.start - self.speech[-1].end < _SHORTEST_PAUSE_SECONDS
-        self.speech.append(Span(self.speech.pop().start, span.end) if goes_on else span)
+        continues = self.speech and span.start - self.speech[-1].end < _MIN_PAUSE_SECONDS
+        self.speech.append(Span(self.speech.pop().start, span.end) if continues else span)
 
     def keep(self, span: Span) -> None:
         if self._spans and self._spans[-1].end == span.start:
@@ -39,29 +39,30 @@ class Timeline:
         self._kept_starts.append(self._kept_starts[-1] + span.end - span.start)
 
     def in_recording(self, kept: float) -> float:
-        at = min(bisect.bisect(self._kept_starts, max(0, kept)), len(self._spans)) - 1
-        return min(self._spans[at].start + kept - self._kept_starts[at], self._spans[at].end)
+        index = min(bisect.bisect(self._kept_starts, max(0, kept)), len(self._spans)) - 1
+        span = self._spans[index]
+        return min(span.start + kept - self._kept_starts[index], span.end)
 
     def in_kept(self, time: float) -> float:
-        """For a time that was kept."""
-        at = max(0, bisect.bisect(self._spans, time, key=lambda span: span.start) - 1)
-        return self._kept_starts[at] + time - self._spans[at].start
+        """Convert a time of the recording, which must lie in a kept span, to kept time."""
+        index = max(0, bisect.bisect(self._spans, time, key=lambda span: span.start) - 1)
+        return self._kept_starts[index] + time - self._spans[index].start
 
     def speech_within(self, start: float, end: float) -> list[Span]:
-        """All of each stretch of speech that reaches between these times."""
-        return self.speech[slice(*self._places(start, end))]
+        """Return the spans of speech that overlap this interval, unclipped."""
+        return self.speech[slice(*self._index_range(start, end))]
 
-    def _places(self, start: float, end: float) -> tuple[int, int]:
+    def _index_range(self, start: float, end: float) -> tuple[int, int]:
         first = bisect.bisect(self.speech, start, key=lambda span: span.end)
         return first, bisect.bisect_left(self.speech, end, key=lambda span: span.start)
 
     def speech_around(self, kept: Span) -> list[Span]:
-        """The stretches that reach into it, and the next one on either side."""
-        first, last = self._places(*map(self.in_recording, kept))
+        """Return the spans of speech that overlap `kept`, and one more on either side."""
+        first, last = self._index_range(*map(self.in_recording, kept))
         return self.speech[max(0, first - 1) : last + 1]
 
     def is_speech(self, kept: np.ndarray) -> np.ndarray:
-        """For each of some rising times."""
+        """Tell for each of the ascending kept times whether it lies in speech."""
         near = self.speech_within(self.in_recording(kept[0]), self.in_recording(kept[-1]))
         edges = [self.in_kept(time) for span in near for time in span]
         return np.searchsorted(edges, kept) % 2 == 1

@@ -13,56 +13,56 @@ from harken.segment.timeline import Span, Timeline
 MARGIN_SECONDS = 0.4  # kept on either side of speech
 _FRAME_SECONDS = silero.FRAME / silero.RATE
 _BATCH_FRAMES = 512
-# A run of frames above the threshold is speech once its excesses add up to the evidence. So a
-# short, clear word counts, and a long, faint one; but the first note of some music does not.
-_THRESHOLD, _EVIDENCE = 0.2, 2.4
-_LONGEST_DIP = 4  # frames below the threshold, within a run
-_SLOWEST_ONSET_SECONDS = 3  # which bounds the samples that must be held
+# A run of frames is speech once its probabilities' excess over the threshold adds up to the minimum
+# evidence. So a short, clear word counts, as does a long, faint one, but not a first note of music.
+_THRESHOLD, _MIN_EVIDENCE = 0.2, 2.4
+_MAX_DIP_FRAMES = 4  # frames below the threshold, within a run
+_MAX_ONSET_SECONDS = 3  # bounds the samples that must be buffered
 
 
 class VoiceDetector:
-    """Any split of the samples gives the same speech.
+    """Streaming voice activity detection, with the same result however the samples are split.
 
     Attributes:
-        undecided: the time from which speech may still be found.
+        undecided: the earliest time at which speech may yet be reported.
     """
 
     def __init__(self, rate: float) -> None:
         self._resampler, self._network = Resampler(rate, silero.RATE), silero.Silero()
-        self._held = np.empty(0, np.float32)
+        self._buffer = np.empty(0, np.float32)
         self._frames = self._dip = 0
         self._evidence = self.undecided = 0.0
 
     def accept(self, samples: np.ndarray, is_last: bool = False) -> list[Span]:
-        """The speech that has been found since the last call."""
-        held = np.concatenate([self._held, self._resampler.accept(samples, is_last)])
+        """Take the next samples, and return the speech that was detected since the last call."""
+        buffer = np.concatenate([self._buffer, self._resampler.accept(samples, is_last)])
         if is_last:
-            held = np.pad(held, (0, -len(held) % silero.FRAME))
-        whole, self._held = np.split(held, [len(held) // silero.FRAME * silero.FRAME])
-        frames, found = whole.reshape(-1, silero.FRAME), list[Span]()
-        for at in range(0, len(frames), _BATCH_FRAMES):
-            for probability in self._network.probabilities(frames[at : at + _BATCH_FRAMES]):
-                self._step(float(probability) - _THRESHOLD, found)
-        return found
+            buffer = np.pad(buffer, (0, -len(buffer) % silero.FRAME))
+        whole, self._buffer = np.split(buffer, [len(buffer) // silero.FRAME * silero.FRAME])
+        frames, spans = whole.reshape(-1, silero.FRAME), list[Span]()
+        for start in range(0, len(frames), _BATCH_FRAMES):
+            for probability in self._network.probabilities(frames[start : start + _BATCH_FRAMES]):
+                self._step(float(probability) - _THRESHOLD, spans)
+        return spans
 
-    def _step(self, excess: float, found: list[Span]) -> None:
+    def _step(self, excess: float, spans: list[Span]) -> None:
         self._frames += 1
         now = self._frames * _FRAME_SECONDS
         self._evidence += max(0, excess)
         self._dip = self._dip + 1 if excess < 0 else 0
         if self._dip:
-            if self._dip > _LONGEST_DIP or not self._evidence:
+            if self._dip > _MAX_DIP_FRAMES or not self._evidence:
                 self._evidence, self.undecided = 0, now
-        elif self._evidence >= _EVIDENCE:
-            goes_on = found and found[-1].end == self.undecided
-            found.append(Span(found.pop().start if goes_on else self.undecided, now))
+        elif self._evidence >= _MIN_EVIDENCE:
+            continues = spans and spans[-1].end == self.undecided
+            spans.append(Span(spans.pop().start if continues else self.undecided, now))
             self.undecided = now
         else:
-            self.undecided = max(self.undecided, now - _SLOWEST_ONSET_SECONDS)
+            self.undecided = max(self.undecided, now - _MAX_ONSET_SECONDS)
 
 
-class Kept(NamedTuple):
-    """The next samples of an utterance, whose `timeline` they share with no other."""
+class SpeechChunk(NamedTuple):
+    """The next samples of an utterance. Each utterance has a `timeline` of its own."""
 
     samples: np.ndarray
     timeline: Timeline
@@ -70,12 +70,12 @@ class Kept(NamedTuple):
 
 
 class SpeechFilter:
-    """Gives the speech with its margins, as utterances.
+    """Passes on only the speech and its margins, grouped into utterances.
 
     Args:
         pause: the seconds without speech that end an utterance. Within one, a pause is shortened
             to the two margins.
-        noise: where it adds faint noise.
+        noise: where comfort noise is added.
     """
 
     def __init__(
@@ -85,22 +85,22 @@ class SpeechFilter:
         margin: float = MARGIN_SECONDS,
         noise: Noise = "in silence and after",
     ) -> None:
-        self._adds = noise
-        self._rate, self._pause, self._margin = rate, pause, margin
+        self._rate, self._pause, self._margin, self._noise_mode = rate, pause, margin, noise
         self._detector, self._noise = VoiceDetector(rate), ComfortNoise(rate)
-        self._held, self._first = np.empty(0, np.float32), 0  # and the number of its first sample
+        self._buffer = np.empty(0, np.float32)
+        self._first = 0  # the position of the buffer in the recording, in samples
         self._timeline: Timeline | None = None
-        self._kept: list[Kept] = []
+        self._chunks: list[SpeechChunk] = []
 
     @property
     def seconds(self) -> float:
-        """Of all that it was given."""
-        return (self._first + len(self._held)) / self._rate
+        """The duration of all the audio received so far."""
+        return (self._first + len(self._buffer)) / self._rate
 
-    def accept(self, samples: np.ndarray, is_last: bool = False) -> list[Kept]:
-        filled = self._noise.fill(samples)  # in digital silence the detector grows deaf too
-        samples = samples if self._adds == "nowhere" else filled
-        self._held = np.concatenate([self._held, samples]) if len(self._held) else samples
+    def accept(self, samples: np.ndarray, is_last: bool = False) -> list[SpeechChunk]:
+        filled = self._noise.fill(samples)  # digital silence makes the detector less sensitive too
+        samples = samples if self._noise_mode == "nowhere" else filled
+        self._buffer = np.concatenate([self._buffer, samples]) if len(self._buffer) else samples
         for start, end in self._detector.accept(filled, is_last):
             self._pause_until(start, is_over=True)
             self._timeline = self._timeline or Timeline()
@@ -111,21 +111,21 @@ class SpeechFilter:
         elif self._timeline:
             self._keep_until((end := self._timeline.speech[-1].end) + self._margin)
             tail = self._noise.after_speech(self.seconds - end)
-            self._end_utterance(tail if self._adds == "in silence and after" else tail[:0])
-        kept, self._kept = self._kept, []
-        return kept
+            self._end_utterance(tail if self._noise_mode == "in silence and after" else tail[:0])
+        chunks, self._chunks = self._chunks, []
+        return chunks
 
     def _pause_until(self, time: float, is_over: bool) -> None:
         if self._timeline:
             length = time - (start := self._timeline.speech[-1].end)
             self._keep_until(start + min(self._margin, length / 2))
             if length >= self._pause and (is_over or length >= 2 * self._margin):
-                self._end_utterance(self._held[:0])
+                self._end_utterance(self._buffer[:0])
         self._take_until(time - self._margin)
 
     def _end_utterance(self, samples: np.ndarray) -> None:
         assert self._timeline
-        self._kept.append(Kept(samples, self._timeline, ends_utterance=True))
+        self._chunks.append(SpeechChunk(samples, self._timeline, ends_utterance=True))
         self._timeline = None
 
     def _keep_until(self, time: float) -> None:
@@ -133,10 +133,10 @@ class SpeechFilter:
         start = self._first / self._rate
         if len(samples := self._take_until(time)):
             self._timeline.keep(Span(start, self._first / self._rate))
-            self._kept.append(Kept(samples, self._timeline))
+            self._chunks.append(SpeechChunk(samples, self._timeline))
 
     def _take_until(self, time: float) -> np.ndarray:
         count = max(0, math.floor(time * self._rate + 1e-6) - self._first)
-        taken, self._held = self._held[:count], self._held[count:]
+        taken, self._buffer = self._buffer[:count], self._buffer[count:]
         self._first += len(taken)
         return taken
