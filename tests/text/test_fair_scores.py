@@ -10,7 +10,7 @@ from tests.tones import read_manifest, write_manifest
 
 
 @pytest.mark.parametrize(
-    ("given", "rule", "expected"),
+    ("written", "rule", "expected"),
     [
         ("He said: “Don’t—stop!”", "both", "he said don't stop"),
         ("He said: “Stop!”", "case", "he said: “stop!”"),
@@ -22,8 +22,8 @@ from tests.tones import read_manifest, write_manifest
         ("A, b", "none", "A, b"),
     ],
 )
-def test_the_stated_rule(given, rule, expected):
-    assert normalized(given, rule) == expected == normalized(expected, rule)
+def test_the_stated_rule(written, rule, expected):
+    assert normalized(written, rule) == expected == normalized(expected, rule)
 
 
 def test_the_paired_bootstrap_is_near_the_exact_one():
@@ -32,9 +32,9 @@ def test_the_paired_bootstrap_is_near_the_exact_one():
     second = text.score(references, ["a b", "a b", "x", "a b c d", "a b"])
     gaps = np.array([a.total - b.total for a, b in zip(first.words, second.words, strict=True)])
     sums = gaps[list(itertools.product(range(5), repeat=5))].sum(1)
-    found = first.compare(second)
-    assert found["difference"] == pytest.approx(100 * 3 / 12)
-    assert found["p_value"] == pytest.approx(2 * (sums <= 0).mean(), abs=0.06)
+    comparison = first.compare(second)
+    assert comparison["difference"] == pytest.approx(100 * 3 / 12)
+    assert comparison["p_value"] == pytest.approx(2 * (sums <= 0).mean(), abs=0.06)
     assert first.compare(first) == {"difference": 0, "difference_interval": (0, 0), "p_value": 1}
 
 
@@ -53,14 +53,10 @@ def test_pairing_finds_a_small_steady_gain_that_the_intervals_hide(harken_cli, t
 
 
 def test_the_report_records_the_rule(trained_run, tones, harken_cli, tmp_path):
-    records = [
-        each
-        | {
-            "audio_filepath": str(tones.test.parent / each["audio_filepath"]),
-            "text": each["text"].title() + ".",
-        }
-        for each in read_manifest(tones.test)
-    ]
+    records = read_manifest(tones.test)
+    for record in records:
+        record["audio_filepath"] = str(tones.test.parent / record["audio_filepath"])
+        record["text"] = record["text"].title() + "."
     corpus = write_manifest(tmp_path / "test.jsonl", records)
     plain = json.loads(harken_cli("test", trained_run, tones.test, "--json").out)
     command = "test", trained_run, corpus, "--json", "--out", tmp_path / "report"

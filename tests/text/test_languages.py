@@ -4,7 +4,7 @@ from harken.text.languages import CODES, code_of
 
 
 @pytest.mark.parametrize(
-    ("given", "code"),
+    ("language", "code"),
     [
         *[(each, "pt") for each in ("pt", "PT", "pt-BR", "pt_br", " Portuguese", "PORTUGUESE")],
         *[(each, "zh") for each in ("zh-Hant-TW", "Mandarin", "cmn", "Chinese (Taiwan)")],
@@ -12,8 +12,8 @@ from harken.text.languages import CODES, code_of
         *[("Klingon", None), ("-", None), ("p", None)],
     ],
 )
-def test_codes_and_names(given, code):
-    assert code_of(given, CODES) == code
+def test_codes_and_names(language, code):
+    assert code_of(language, CODES) == code
 
 
 def test_a_models_own_regional_code_comes_first():

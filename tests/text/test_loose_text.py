@@ -12,7 +12,7 @@ from harken.text.style import Restyler
 
 
 @pytest.mark.parametrize(
-    ("written", "said"),
+    ("written", "spoken"),
     [
         ("$42", "forty two dollars"),
         ("$1", "one dollar"),
@@ -36,10 +36,10 @@ from harken.text.style import Restyler
         ("B12", "b twelve"),
     ],
 )
-def test_what_is_written_has_its_spoken_form(written, said):
-    assert said in readings(written, "en")
-    assert are_said_alike([written], said.upper().split(), "en")
-    assert not are_said_alike([written], [*said.split(), "seven"], "en")
+def test_what_is_written_has_its_spoken_form(written, spoken):
+    assert spoken in readings(written, "en")
+    assert are_said_alike([written], spoken.upper().split(), "en")
+    assert not are_said_alike([written], [*spoken.split(), "seven"], "en")
 
 
 def test_numbers_of_other_languages_and_odd_ones():
@@ -57,10 +57,10 @@ def test_numbers_of_other_languages_and_odd_ones():
 @pytest.mark.parametrize("seed", range(20))
 def test_anchors_are_a_longest_common_subsequence_of_phrases(seed):
     one, other = np.random.default_rng(seed).integers(0, 4, (2, 60)).tolist()
-    phrases = [[hash(tuple(own[at : at + 2])) for at in range(59)] for own in (one, other)]
-    found = anchors(one, other, 2)
-    assert len(found) == LCSseq.similarity(*phrases) and (np.diff(found, axis=0) > 0).all()
-    assert all(one[a : a + 2] == other[b : b + 2] for a, b in found)
+    phrases = [[hash(tuple(side[n : n + 2])) for n in range(59)] for side in (one, other)]
+    pairs = anchors(one, other, 2)
+    assert len(pairs) == LCSseq.similarity(*phrases) and (np.diff(pairs, axis=0) > 0).all()
+    assert all(one[a : a + 2] == other[b : b + 2] for a, b in pairs)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -69,13 +69,13 @@ def test_a_short_passage_is_found_between_two_long_gaps(seed):
     start, added, short, cut, end = (
         [f"w{each % 3000}" for each in random.zipf(1.2, size)] for size in (50, 2000, 30, 2000, 50)
     )
-    written, heard = start + added + short + end, start + short + cut + end
-    found = list(match(written, heard))
-    assert [at for each in found for at in each.written] == list(range(len(written)))
-    assert [at for each in found for at in each.heard] == list(range(len(heard)))
-    equal = {(each.written[0], each.heard[0]) for each in found if each.is_equal}
-    assert all(written[a] == heard[b] for a, b in equal)
-    if len(anchors(added, cut, 3)) < 20:  # or chance is the better story
+    reference, hypothesis = start + added + short + end, start + short + cut + end
+    stretches = list(match(reference, hypothesis))
+    assert [n for each in stretches for n in each.written] == list(range(len(reference)))
+    assert [n for each in stretches for n in each.heard] == list(range(len(hypothesis)))
+    equal = {(each.written[0], each.heard[0]) for each in stretches if each.is_equal}
+    assert all(reference[a] == hypothesis[b] for a, b in equal)
+    if len(anchors(added, cut, 3)) < 20:  # or else chance matches form the longer chain
         assert len(equal & {(2050 + n, 50 + n) for n in range(30)}) >= 26
 
 
@@ -97,7 +97,7 @@ def test_a_colon_in_prose_makes_no_speaker_and_chinese_keeps_its_spacing():
 
 
 @pytest.mark.parametrize(
-    ("lacking", "text", "heard", "expected"),
+    ("lacking", "text", "hyp", "expected"),
     [
         ((1, 1), "BILLY LIKES BLUE", "Really likes glue?", "Billy likes blue?"),
         ((1, 1), "YES I SAW ANN IN PARIS", "Yes, a saw an in Paris.", "Yes, I saw Ann in Paris."),
@@ -110,6 +110,6 @@ def test_a_colon_in_prose_makes_no_speaker_and_chinese_keeps_its_spacing():
         ((1, 0), "WELL; ANN CAME", "Well, Ann came.", "Well; Ann came"),
     ],
 )
-def test_a_transcript_keeps_its_words_and_takes_the_models_style(lacking, text, heard, expected):
-    restyle = Restyler(["So I met Ann.", heard], Style(*map(bool, lacking)), "en")
-    assert restyle(text, heard) == expected
+def test_a_transcript_keeps_its_words_and_takes_the_models_style(lacking, text, hyp, expected):
+    restyle = Restyler(["So I met Ann.", hyp], Style(*map(bool, lacking)), "en")
+    assert restyle(text, hyp) == expected

@@ -51,17 +51,21 @@ def textbook(lines, order):
         followers[gram[:-1]].append(count)
     for size in range(1, order + 1):
         t = Counter(n for gram, n in counts.items() if len(gram) == size)
-        own = [0]
+        estimates = [0]
         if all(t[k] for k in (1, 2, 3, 4)):
-            own = [k - (k + 1) * t[1] / (t[1] + 2 * t[2]) * t[k + 1] / t[k] for k in (1, 2, 3)]
-        discounts[size] = [0, *(own if min(own) > 0 else (0.5, 1, 1.5))]
+            estimates = [
+                k - (k + 1) * t[1] / (t[1] + 2 * t[2]) * t[k + 1] / t[k] for k in (1, 2, 3)
+            ]
+        discounts[size] = [0, *(estimates if min(estimates) > 0 else (0.5, 1, 1.5))]
 
     def probability(history, word):
         lower = probability(history[1:], word) if history else 1 / (len(followers[()]) + 1)
         if not (seen := followers[history]):
             return lower
-        count, off = counts.get((*history, word), 0), discounts[len(history) + 1]
-        return (count - off[min(count, 3)] + lower * sum(off[min(n, 3)] for n in seen)) / sum(seen)
+        count, discount = counts.get((*history, word), 0), discounts[len(history) + 1]
+        return (
+            count - discount[min(count, 3)] + lower * sum(discount[min(n, 3)] for n in seen)
+        ) / sum(seen)
 
     return probability
 

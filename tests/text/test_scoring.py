@@ -15,8 +15,8 @@ from harken.text.scoring import add_up, align, count_errors
 def random_pairs(seed, count=200):
     draw, words = random.Random(seed), ["a", "bb", "cat", "dö", "e"]
     return [
-        [" ".join(draw.choices(words, k=draw.randint(least, 9))) for _ in range(count)]
-        for least in (1, 0)
+        [" ".join(draw.choices(words, k=draw.randint(min_words, 9))) for _ in range(count)]
+        for min_words in (1, 0)
     ]
 
 
@@ -31,12 +31,12 @@ def test_rates_equal_jiwers(seed):
 
 def test_an_alignment_holds_both_sides_and_the_counted_errors():
     for reference, hypothesis in zip(*random_pairs(0), strict=True):
-        said, heard = reference.split(), hypothesis.split()
-        pairs = align(said, heard)
-        assert ([a for a, _ in pairs if a], [b for _, b in pairs if b]) == (said, heard)
+        ref, hyp = reference.split(), hypothesis.split()
+        pairs = align(ref, hyp)
+        assert ([a for a, _ in pairs if a], [b for _, b in pairs if b]) == (ref, hyp)
         kinds = [(bool(a), bool(b)) for a, b in pairs if a != b]
         counts = [kinds.count(kind) for kind in [(True, True), (True, False), (False, True)]]
-        assert (len(said), *counts) == count_errors(said, heard)
+        assert (len(ref), *counts) == count_errors(ref, hyp)
 
 
 def test_a_tie_goes_to_the_alignment_with_more_right_words():
@@ -97,16 +97,16 @@ def test_each_character_is_a_word_where_none_are_spaced(reference, hypothesis, e
 @pytest.mark.parametrize("seed", range(12))
 def test_a_long_talk_has_jiwers_count_and_an_alignment_that_shows_it(seed):
     draw = random.Random(seed)
-    said = [str(draw.randrange(draw.choice([3, 500]))) for _ in range(draw.randrange(300, 3000))]
-    heard = list(said)
+    ref = [str(draw.randrange(draw.choice([3, 500]))) for _ in range(draw.randrange(300, 3000))]
+    hyp = list(ref)
     for _ in range(draw.randrange(200)):
-        at, most = draw.randrange(len(heard) + 1), draw.choice([2, 2, 2, 2, 2, 400])
-        heard[at : at + draw.randrange(most)] = draw.choices(
-            ["0", "x", "y"], k=draw.randrange(most)
+        start, max_size = draw.randrange(len(hyp) + 1), draw.choice([2, 2, 2, 2, 2, 400])
+        hyp[start : start + draw.randrange(max_size)] = draw.choices(
+            ["0", "x", "y"], k=draw.randrange(max_size)
         )
-    errors, theirs = count_errors(said, heard), jiwer.process_words(" ".join(said), " ".join(heard))
+    errors, theirs = count_errors(ref, hyp), jiwer.process_words(" ".join(ref), " ".join(hyp))
     assert errors.total == theirs.substitutions + theirs.deletions + theirs.insertions
-    pairs = align(said, heard)
-    assert [[word for word in side if word] for side in zip(*pairs, strict=True)] == [said, heard]
+    pairs = align(ref, hyp)
+    assert [[word for word in side if word] for side in zip(*pairs, strict=True)] == [ref, hyp]
     assert sum(bool(one and other and one != other) for one, other in pairs) == errors.substitutions
     assert sum(one != other for one, other in pairs) == errors.total

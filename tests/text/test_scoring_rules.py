@@ -9,7 +9,7 @@ from harken.text.normalisation import normalized
 
 
 @pytest.mark.parametrize(
-    ("said", "heard", "rule", "wrong"),
+    ("reference", "hypothesis", "rule", "wrong"),
     [
         ("IT'S LATE ANN", "It's late, Ann.", "both", 0),
         ("It's late, Ann.", "it's late ann", "both", 0),
@@ -19,8 +19,8 @@ from harken.text.normalisation import normalized
         ("IT IS WELL-KNOWN", "IT IS WELL KNOWN", "none", 2),
     ],
 )
-def test_by_default_only_what_both_sides_have_counts(said, heard, rule, wrong):
-    score = text.score([said], [heard])
+def test_by_default_only_what_both_sides_have_counts(reference, hypothesis, rule, wrong):
+    score = text.score([reference], [hypothesis])
     assert (score.summary()["normalize"], score.words[0].total) == (rule, wrong)
 
 
@@ -58,8 +58,8 @@ def test_a_bad_replacement_is_named_by_its_line(bad, tmp_path):
 
 
 def test_a_gain_on_one_speaker_alone_may_be_luck():
-    said, speakers = ["a b"] * 100, [f"s{n // 20}" for n in range(100)]
-    right, wrong = text.score(said, said), text.score(said, ["a c"] * 20 + said[20:])
+    texts, speakers = ["a b"] * 100, [f"s{n // 20}" for n in range(100)]
+    right, wrong = text.score(texts, texts), text.score(texts, ["a c"] * 20 + texts[20:])
     assert wrong.compare(right)["p_value"] < 0.01
     # A draw of five leaves that speaker out with a chance of 0.8 ** 5.
     assert wrong.compare(right, speakers)["p_value"] == pytest.approx(2 * 0.8**5, abs=0.08)

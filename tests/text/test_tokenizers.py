@@ -9,7 +9,7 @@ from harken.text.vocabulary import build_tokenizer, choose_units, count_words
 TEXTS = ["Straße und STRASSE", "ﬁn ２ İstanbul ılık", "你好 世界", "it's 5 o'clock, <noise> ok?"]
 
 
-@pytest.mark.parametrize("units", ["characters", "words", "sentencepiece"])
+@pytest.mark.parametrize("units", ["characters", "words", "sentencepiece", "pieces"])
 def test_text_survives_encoding_saving_and_loading(tmp_path, units):
     build_tokenizer(count_words(TEXTS), units).save(tmp_path)
     tokenizer = Tokenizer.load(tmp_path)

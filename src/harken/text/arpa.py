@@ -31,7 +31,7 @@ _CACHED = "keys", "log_probs", "backoffs", "ends", "suffixes"
 
 
 class _Section(NamedTuple):
-    """For each n-gram: its line, its words, and its two logarithms to the base 10."""
+    """The line number, word ids, and log10 probability and back-off weight of each n-gram."""
 
     lines: array
     words: array
@@ -39,22 +39,25 @@ class _Section(NamedTuple):
 
 
 def read_arpa(path: str | os.PathLike[str]) -> NgramModel:
-    """A plain or gzipped file. Without `<unk>`, an unknown word gets a tenth of the rarest's."""
+    """Read an n-gram model from a plain or gzipped ARPA file.
+
+    If the file has no `<unk>`, unknown words get a tenth of the rarest word's probability.
+    """
     return _Parser(Path(path)).model()
 
 
-def open_arpa(path: Path) -> NgramModel:
-    """As `read_arpa`, but a large file is read only once, and mapped from the cache after that."""
+def open_arpa(path: Path, checksum: str | None = None) -> NgramModel:
+    """Like `read_arpa`, but map a large model from the cache. Pass its `checksum` if known."""
 
     def arrays() -> Arrays:
         ngrams = read_arpa(path)
-        own = {name: np.asarray(getattr(ngrams, name)) for name in _CACHED}
-        return own | {"words": pack_words(ngrams.words)}
+        fields = {name: np.asarray(getattr(ngrams, name)) for name in _CACHED}
+        return fields | {"words": pack_words(ngrams.words)}
 
     with advising_to_prune(path):
-        found = cached_arrays("n-grams", files.checksum(path), arrays)
-    keys, log_probs, backoffs, ends, suffixes = (found[name] for name in _CACHED)
-    model = NgramModel(unpack_words(found["words"]), keys, log_probs, backoffs, ends.tolist())
+        cached = cached_arrays("n-grams", checksum or files.checksum(path), arrays)
+    keys, log_probs, backoffs, ends, suffixes = (cached[name] for name in _CACHED)
+    model = NgramModel(unpack_words(cached["words"]), keys, log_probs, backoffs, ends.tolist())
     return model.with_suffixes(suffixes)
 
 
@@ -67,7 +70,7 @@ def advising_to_prune(path: Path) -> Iterator[None]:
 
 
 def _remedy(path: Path) -> str:
-    # A line of the file takes about 30 bytes, so the second is half of its n-grams.
+    # Suggest what fits in a quarter of the memory, and at most half of the lines of about 30 bytes.
     count = min(usable_memory() / 4 / _BYTES_PER_NGRAM, path.stat().st_size / 60)
     return (
         f"Prune it, on a larger machine if need be: harken lm {shlex.quote(str(path))} small.arpa "
@@ -76,7 +79,7 @@ def _remedy(path: Path) -> str:
 
 
 def is_arpa(path: Path) -> bool:
-    """Whether its first lines have the heading of that format."""
+    """Whether the file's first lines have the ARPA heading."""
     with contextlib.suppress(DataError):  # it may be a corpus that is no text
         return path.is_file() and "\\data\\" in files.read_start(path).lower().split()
     return False
@@ -118,14 +121,14 @@ class _Parser:
                     "text, run `harken lm`."
                 )
         counts: list[int] = []
-        while found := _COUNT.fullmatch(line := self._next()):
-            if int(found[1]) != len(counts) + 1:
+        while match := _COUNT.fullmatch(line := self._next()):
+            if int(match[1]) != len(counts) + 1:
                 break
-            counts.append(int(found[2]))
+            counts.append(int(match[2]))
         self._line = line
         if not 0 < len(counts) <= MAX_ORDER:
             self._fail(f"expected `ngram 1=COUNT` and so on, to an order of at most {MAX_ORDER}.")
-        # A header that promises more than the file could hold is told as such below.
+        # A header that promises more than the file could hold gets its own error below.
         is_credible = sum(counts) < self._path.stat().st_size
         if is_credible and (needed := sum(counts) * _BYTES_PER_NGRAM) > usable_memory():
             raise DataError(
@@ -137,9 +140,9 @@ class _Parser:
             if count or self._line.lower() != "\\end\\":
                 self._expect(f"\\{order}-grams:")
                 sections.append(self._section(order))
-                if (held := len(sections[-1].lines)) != count:
+                if (actual := len(sections[-1].lines)) != count:
                     self._fail(
-                        f"the header promises {count:,} {order}-grams, and there are {held:,}. "
+                        f"the header promises {count:,} {order}-grams, and there are {actual:,}. "
                         "Copy the file again, or correct the header."
                     )
         self._expect("\\end\\")
@@ -169,8 +172,8 @@ class _Parser:
                 words.extend([ids[word] for word in fields[1 : order + 1]])
             except ValueError:
                 self._fail(
-                    f"expected a number, {order} word{'s' * (order > 1)} and perhaps a back-off "
-                    f"weight, found {line[:80]!r}. Correct the line."
+                    f"expected a number, {order} word{'s' if order > 1 else ''} and perhaps a "
+                    f"back-off weight, found {line[:80]!r}. Correct the line."
                 )
             except KeyError as error:
                 self._fail(f"the word {error} is not among the 1-grams. Add it there.")
@@ -198,16 +201,15 @@ class _Parser:
                 )
                 log.warning(message, self._path, len(orphans), order, orphans[0])
                 lines, rows, logs, nodes = (each[nodes >= 0] for each in (lines, rows, logs, nodes))
-            own = nodes * len(ids) + rows[:, -1]
-            by_key = np.argsort(own, kind="stable")
-            repeats = by_key[1:][np.diff(own[by_key]) == 0]
+            order_keys = nodes * len(ids) + rows[:, -1]
+            by_key = np.argsort(order_keys, kind="stable")
+            repeats = by_key[1:][np.diff(order_keys[by_key]) == 0]
             self._check(lines[repeats], "this n-gram is there already. Remove one.")
-            keys = np.concatenate([keys, own[by_key]])
+            keys = np.concatenate([keys, order_keys[by_key]])
             values.append(logs[by_key])
             ends.append(len(keys))
-        log_probs, backoffs = np.maximum(np.concatenate(values).T * _LOG_10, NEVER).astype(
-            "f4", "C"
-        )
+        natural_logs = np.maximum(np.concatenate(values).T * _LOG_10, NEVER)
+        log_probs, backoffs = natural_logs.astype(np.float32, order="C")
         backoffs[ends[-2] :] = 0
         return NgramModel(list(ids), keys, log_probs, backoffs, ends)
 
@@ -217,7 +219,7 @@ class _Parser:
 
 
 def write_arpa(model: NgramModel, path: str | os.PathLike[str]) -> None:
-    """Gzipped if the name ends in `.gz`."""
+    """Write an n-gram model as an ARPA file, gzipped if the name ends in `.gz`."""
     with contextlib.ExitStack() as stack:
         stream = stack.enter_context(files.atomic_write(Path(path)))
         if os.fspath(path).endswith(".gz"):

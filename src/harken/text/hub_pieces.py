@@ -9,7 +9,7 @@ def is_control(piece: str) -> bool:
 
 
 class HubPieces:
-    """From the bytes of a hub model's `tokenizer.json`."""
+    """A tokenizer loaded from the bytes of a hub model's `tokenizer.json`."""
 
     def __init__(self, stored: bytes) -> None:
         import tokenizers
@@ -31,14 +31,14 @@ class HubPieces:
         return HubPieces, (self._stored,)
 
     def __call__(self, text: str) -> list[str]:
-        """A word's first piece holds the space before it, the first word's too."""
+        """Split text into pieces. Every word, even the first, starts with its leading space."""
         return list(self._model.encode(f" {text}", add_special_tokens=False).tokens) if text else []
 
     def join(self, pieces: Sequence[str]) -> str:
-        """An added token is stored as its text, and not as bytes."""
+        """Join byte-level pieces into text. Added tokens are stored as text, and not as bytes."""
         runs = itertools.groupby(pieces, self._added.__contains__)
         decode = self._model.decoder.decode
-        return "".join("".join(own) if is_added else decode(list(own)) for is_added, own in runs)
+        return "".join("".join(run) if is_added else decode(list(run)) for is_added, run in runs)
 
     def id_of(self, piece: str) -> int | None:
         id: int | None = self._model.token_to_id(piece)

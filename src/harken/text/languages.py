@@ -1,4 +1,4 @@
-"""Languages as users name them. The codes are Whisper's, of which Parakeet's are a part."""
+"""Language names and codes. The codes are Whisper's, which include Parakeet's."""
 
 import re
 from collections.abc import Sequence
@@ -24,21 +24,21 @@ CODES_BY_NAME = {
     for name in names.split("/")
 }
 CODES = tuple(dict.fromkeys(CODES_BY_NAME.values()))
-# ISO's other codes for them, and its older ones.
+# Alternative and withdrawn ISO codes, and other names.
 _OTHER_CODES = {"jv": "jw", "nb": "no", "iw": "he", "in": "id", "ji": "yi", "fil": "tl"}
 _OTHER_CODES |= {"cmn": "zh", "zh-yue": "yue", "farsi": "fa", "filipino": "tl", "slovene": "sl"}
 
 
 def code_of(language: str, known: Sequence[str]) -> str | None:
-    """The one of `known` that a code, a regional code or an English name means, in any case."""
+    """Find the code in `known` that a code, regional code or English name means, in any case."""
     name = " ".join(language.lower().split()).replace("_", "-")
-    own = {code.lower().replace("_", "-"): code for code in known}
-    for each in (name, re.split(r"[-(]", name)[0].strip()):
-        if found := own.get(each) or own.get((CODES_BY_NAME | _OTHER_CODES).get(each, "")):
-            return found
+    by_key = {code.lower().replace("_", "-"): code for code in known}
+    for key in (name, re.split(r"[-(]", name)[0].strip()):
+        if match := by_key.get(key) or by_key.get((CODES_BY_NAME | _OTHER_CODES).get(key, "")):
+            return match
     return None
 
 
 def name_of(code: str) -> str:
-    """In English and small letters, as OpenAI's API gives it."""
-    return next((name for name, own in CODES_BY_NAME.items() if own == code), code)
+    """Return the language's English name in lower case, as OpenAI's API gives it."""
+    return next((name for name, each in CODES_BY_NAME.items() if each == code), code)

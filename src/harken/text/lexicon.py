@@ -18,13 +18,13 @@ _PROBABILITY = re.compile(r"(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?|1")
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """CMUdict 0.7b, which is known by its first line, is in Latin-1."""
+    """Read a lexicon's lines. CMUdict 0.7b, recognised by its first line, is in Latin-1."""
     is_cmudict = files.is_file(path) and files.read_start(path).startswith(";;; # CMUdict")
     return files.read_lines(path, "latin-1" if is_cmudict else None)
 
 
 def read_lexicon(path: Path) -> Lexicon:
-    """A word and its units on each line; in a `lexiconp.txt`, with a probability between them."""
+    """Read a word and its units from each line, with a probability between in a `lexiconp.txt`."""
     entries = []
     for number, line in _lines(path):
         fields = clean(re.split(r"\s#(?:\s|$)", line)[0]).split()
@@ -36,7 +36,7 @@ def read_lexicon(path: Path) -> Lexicon:
                 "its phones, with spaces between them."
             )
         if len(fields) > 5 and all(_PROBABILITY.fullmatch(each) for each in fields[1:5]):
-            del fields[2:5]  # the odds of silence, in a `lexiconp_silprob.txt`
+            del fields[2:5]  # the silence probabilities of a `lexiconp_silprob.txt`
         entries.append((number, _VARIANT.sub("", fields[0]), fields[1:]))
     if not entries:
         raise DataError(f"{path} has no words. Write a word and its phones on each line.")
@@ -50,41 +50,42 @@ def read_lexicon(path: Path) -> Lexicon:
             )
         if not 0 < (probability := float(rest[0]) if is_weighted else 1) <= 1:
             raise DataError(f"{path}, line {number}: {rest[0]} is no probability. Correct it.")
-        lexicon.setdefault(word, {})[tuple(rest[is_weighted:])] = -math.log(probability)
+        phones = rest[1:] if is_weighted else rest
+        lexicon.setdefault(word, {})[tuple(phones)] = -math.log(probability)
     return lexicon
 
 
 def without_stress(phone: str) -> str:
-    """Of ARPAbet and the IPA. Other digits may well be tones, and stay."""
+    """Remove ARPAbet and IPA stress marks. Other digits may be tones, so they stay."""
     return _STRESS.sub("", phone)
 
 
 def unstressed(lexicon: Lexicon, kept: Container[str] = ()) -> Lexicon:
-    """With one phone for a vowel, however it is stressed, but for the phones that are `kept`."""
-    phones = {phone for own in lexicon.values() for each in own for phone in each}
+    """Merge the stress variants of each vowel into one phone, except for the phones in `kept`."""
+    phones = {phone for costs in lexicon.values() for each in costs for phone in each}
     plain = {phone: phone if phone in kept else without_stress(phone) for phone in phones}
     if all(phone == plain[phone] for phone in phones):
         return lexicon
     result: Lexicon = {}
-    for word, own in lexicon.items():
-        for each, cost in sorted(own.items(), key=lambda pair: pair[1]):
-            if said := tuple(filter(None, map(plain.__getitem__, each))):
-                result.setdefault(word, {}).setdefault(said, cost)
+    for word, costs in lexicon.items():
+        for pronunciation in sorted(costs, key=costs.__getitem__):
+            if merged := tuple(plain[phone] for phone in pronunciation if plain[phone]):
+                result.setdefault(word, {}).setdefault(merged, costs[pronunciation])
     return result
 
 
 def in_case_of(words: Iterable[str], lexicon: Lexicon) -> Lexicon:
-    """In capitals if those words are, or in small letters. Words that then meet are merged."""
+    """Convert a lexicon to upper or lower case if `words` are so, merging words that coincide."""
     cased = [word for word in words if word.upper() != word.lower() and not is_marker(word)]
     for change in (str.upper, str.lower):
         if sum(word == change(word) for word in cased) > _SHARE_IN_ONE_CASE * len(cased):
             result: Lexicon = {}
-            for word, own in lexicon.items():
-                result.setdefault(word if is_marker(word) else change(word), {}).update(own)
+            for word, costs in lexicon.items():
+                result.setdefault(word if is_marker(word) else change(word), {}).update(costs)
             return result
     return lexicon
 
 
 def is_marker(word: str) -> bool:
-    """Whether it stands for a noise or a pause, as `<unk>`, `[laughter]` and `!SIL` do."""
+    """Whether the word stands for a noise or a pause, as `<unk>`, `[laughter]` and `!SIL` do."""
     return word[:1] + word[-1:] in ("<>", "[]", "{}", "++") or word.upper() == "!SIL"

@@ -1,4 +1,4 @@
-"""The words of a transcript as people write it: with speakers' names, times and (notes)."""
+"""Parsing transcripts as people write them, with speaker labels, timestamps and (notes)."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ _NAME = r"([^\W\d_][\w.,'’-]{0,24}(?: [\w.'’-]{1,24}){0,3})"
 _LABEL = re.compile(
     rf"^[\s>*_\[-]*{_NAME}[*_\]]* ?(?:\([^()]{{1,30}}\) ?)?(?:[:：](?!\d|//)[*_]*|{_CLOCK}$)"
 )
-_IN_NAMES = {"al", "bin", "da", "de", "del", "den", "der", "di", "du", "la", "le", "van", "von"}
+_PARTICLES = {"al", "bin", "da", "de", "del", "den", "der", "di", "du", "la", "le", "van", "von"}
 _NOT_NAMES = {"date", "duration", "location", "note", "notes", "place", "subject", "time", "title"}
 _NOTE = re.compile(
     r"\([^()]{1,120}\)|\[[^\[\]]{1,120}\]|<[^<>]{1,30}>|\*[^*]{1,30}\*|（[^（）]{1,30}）"
@@ -27,7 +27,7 @@ _SPOKEN_SIGNS, _PUNCTUATION = set("&%$€£+@"), re.compile(r"[\s.,;:!?…—–
 
 
 class WrittenWord(NamedTuple):
-    """As its author wrote it, with any space before it. One in brackets may be a note."""
+    """A word as its author wrote it, with any space before it. One in brackets may be a note."""
 
     text: str
     speaker: str | None
@@ -36,16 +36,16 @@ class WrittenWord(NamedTuple):
 
 
 def words_of(passages: Iterable[tuple[str, str | None]]) -> list[WrittenWord]:
-    """Of texts in order, each with its speaker if that is known."""
+    """Split consecutive texts, each with its speaker if that is known, into words."""
     lines = [
         (clean(_MARKED_TIME.sub("", line)), speaker)
         for text, speaker in passages
         for line in text.splitlines()
     ]
-    # One line alone may well begin with the time of day.
+    # A single line may start with a time of day, so it takes two to show timestamps.
     has_times = sum(bool(_TIME_AT_AN_END.search(line)) for line, _ in lines) > 1
     bare = [_TIME_AT_AN_END.sub("", line).strip() if has_times else line for line, _ in lines]
-    labels = [_label_of(line) or _label_of(own) for (line, _), own in zip(lines, bare, strict=True)]
+    labels = [_label_of(raw) or _label_of(line) for (raw, _), line in zip(lines, bare, strict=True)]
     names = Counter(label[0] for label in labels if label)
     labelled = sum(len(line) for line, label in zip(bare, labels, strict=True) if label)
     are_headings = all(not label[1].strip() for label in labels if label)
@@ -81,18 +81,18 @@ def text_of(words: Iterable[WrittenWord]) -> str:
 
 
 def _label_of(line: str) -> tuple[str, str] | None:
-    """The name, and the rest of the line. `He said: ...` has none, for its small letters."""
-    if not (found := _LABEL.match(line)) or found[1].lower() in _NOT_NAMES:
+    """Split off a speaker's label. `He said: ...` has none, since `said` is in lower case."""
+    if not (match := _LABEL.match(line)) or match[1].lower() in _NOT_NAMES:
         return None
-    is_name = all(word in _IN_NAMES or not word.islower() for word in found[1].split()[1:])
-    return (found[1], line[found.end() :]) if is_name else None
+    is_name = all(word in _PARTICLES or not word.islower() for word in match[1].split()[1:])
+    return (match[1], line[match.end() :]) if is_name else None
 
 
 def _split(line: str) -> Iterator[tuple[str, bool]]:
-    notes = {at for note in _NOTE.finditer(line) for at in range(*note.span())}
+    notes = {index for note in _NOTE.finditer(line) for index in range(*note.span())}
     end = 0
     for word in split_words(line):
         start, first = end, line.index(word, end)
         end = first + len(word)
-        letters = [at for at in range(first, end) if line[at].isalnum()]
+        letters = [index for index in range(first, end) if line[index].isalnum()]
         yield line[start:end], bool(letters) and notes.issuperset(letters)

@@ -14,12 +14,14 @@ MAX_ORDER = 10
 
 @dataclass(frozen=True, eq=False)
 class NgramModel:
-    """Node 0 is the empty history, node 1 + w is word w, and the longer n-grams follow by order.
+    """A back-off n-gram language model, from `estimate_ngrams` or `read_arpa`.
+
+    It is a tree. Node 0 is the empty history, node 1 + w is word w, and higher orders follow.
 
     Attributes:
-        words: with `START`, `END` and `UNKNOWN`, the last perhaps in capitals.
-        keys: sorted. A node's is its history's node times the number of words, plus its last word.
-        log_probs, backoffs: natural logarithms.
+        words: the vocabulary, with `<s>`, `</s>` and `<unk>` (perhaps in capitals).
+        keys: for each node, its history's node * len(words) + its last word; sorted.
+        log_probs, backoffs: natural logarithms, for each node.
         ends: for each order from 0, the node after its last.
     """
 
@@ -35,7 +37,7 @@ class NgramModel:
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:
-        """Of two words with the same form, the likelier."""
+        """The id of each word. Of two words with the same form, the likelier wins."""
         order = np.argsort(self.log_probs[1 : 1 + len(self.words)], kind="stable").tolist()
         return {self.words[id]: id for id in order}
 
@@ -49,35 +51,34 @@ class NgramModel:
 
     @functools.cached_property
     def suffixes(self) -> np.ndarray:
-        """Where each node backs off to: the longest n-gram that it ends with."""
+        """The node that each node backs off to: its longest proper suffix in the model."""
         suffixes = np.zeros(len(self.keys), np.int32)
         for first, end in zip(self.ends[1:], self.ends[2:], strict=False):
             nodes = np.arange(first, end)
             histories, words = np.divmod(self.keys[nodes], len(self.words))
             while len(nodes):
                 histories = suffixes[histories].astype(np.int64)
-                suffixes[nodes] = found = find(self.keys, histories * len(self.words) + words)
-                nodes, histories, words = nodes[found < 0], histories[found < 0], words[found < 0]
+                suffixes[nodes] = matches = find(self.keys, histories * len(self.words) + words)
+                nodes, histories, words = (each[matches < 0] for each in (nodes, histories, words))
         return suffixes
 
     def recased(self, can_write: Callable[[str], bool]) -> "NgramModel":
-        """With each word in a letter case that passes. Two words may then have the same form."""
+        """Put each word in a case that `can_write` accepts. Two words may then coincide."""
 
         def written(word: str) -> str:
-            forms = (
-                () if word.lower() in (START, END, UNKNOWN) else (word, word.upper(), word.lower())
-            )
-            return next(filter(can_write, forms), word)
+            if word.lower() in (START, END, UNKNOWN):
+                return word
+            return next(filter(can_write, (word, word.upper(), word.lower())), word)
 
         return replace(self, words=[*map(written, self.words)]).with_suffixes(self.suffixes)
 
     def with_suffixes(self, suffixes: np.ndarray) -> "NgramModel":
-        """Where they are known already."""
+        """Set `suffixes` to values that are already known, and return the model."""
         vars(self)["suffixes"] = suffixes
         return self
 
     def log_prob(self, sentence: Iterable[str]) -> float:
-        """The natural logarithm of the probability of these words, and of their ending there."""
+        """Return the natural log-probability of a list of words, including the sentence's end."""
         total, node = 0.0, 1 + self.ids[START]
         for word in (*sentence, END):
             id = self.ids.get(word, self.unknown_id)
@@ -89,6 +90,6 @@ class NgramModel:
 
 
 def find(keys: np.ndarray, wanted: np.ndarray | np.int64) -> np.ndarray:
-    """The places in the sorted `keys`, or -1."""
-    places = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-    return np.where(keys[places] == wanted, places, -1)
+    """Return the indices of `wanted` in the sorted `keys`, with -1 where it is absent."""
+    indices = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+    return np.where(keys[indices] == wanted, indices, -1)

@@ -1,6 +1,7 @@
 """Normalising text: the cleaning that all transcripts get, and the rules that scoring adds."""
 
 import functools
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -17,7 +18,7 @@ _IGNORED = {
     "both": "ignoring case and punctuation",
     "english": "after Whisper's English normaliser",
 }
-_SHARE_FOR_A_STYLE = 0.25  # of the texts. A stray hyphen or capital makes none.
+_MIN_STYLE_SHARE = 0.25  # of the texts, so that a stray hyphen or capital does not count
 
 # Joiners (U+200C, U+200D) stay: they are spelling in Persian and in Indic scripts.
 _INVISIBLE = "\u00ad\u200b\u200e\u200f\u2060\ufeff"
@@ -26,7 +27,7 @@ _REPLACEMENTS = dict.fromkeys(map(ord, _INVISIBLE)) | dict.fromkeys(_CONTROLS, "
 
 _SPOKEN = "%‰&@#§"  # Unicode counts these as punctuation
 _APOSTROPHES = str.maketrans("’ʼ", "''")
-# A mark inside a number, or its minus; or else any sign.
+# A number's separator or minus sign, which is kept; or else any other symbol.
 _SIGN = re.compile(r"(?P<kept>(?<=\d)[.,:](?=\d)|(?<![\w-])-(?=\d))|[^\w\s]|_")
 
 
@@ -39,7 +40,7 @@ def clean(text: str) -> str:
 
 
 def normalized(text: str, rule: Normalization) -> str:
-    """Cleaned, and without case or punctuation if the rule says so."""
+    """Clean the text, and remove its case or punctuation if the rule says so."""
     if rule not in get_args(Normalization):
         raise ConfigError(f"normalize is {rule!r}. Choose from: {get_args(Normalization)}.")
     text = clean(text)
@@ -48,7 +49,7 @@ def normalized(text: str, rule: Normalization) -> str:
     if rule in ("punctuation", "both"):
         text = _SIGN.sub(_space_for_punctuation, text.translate(_APOSTROPHES))
     if rule in ("case", "both"):
-        text = text.replace("İ", "i").casefold()  # or it would gain a second dot
+        text = text.replace("İ", "i").casefold()  # casefold alone would add a second dot
     return clean(text)
 
 
@@ -64,21 +65,21 @@ class Style(NamedTuple):
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> Self:
-        own = [text for text in map(clean, texts) if text]
-        cased = sum(text not in (text.lower(), text.upper()) for text in own)
-        bare = [text.replace("-", " ").replace("'", "").replace("’", "") for text in own]
+        cleaned = [text for text in map(clean, texts) if text]
+        cased = sum(text not in (text.lower(), text.upper()) for text in cleaned)
+        bare = [text.replace("-", " ").replace("'", "").replace("’", "") for text in cleaned]
         punctuated = sum(normalized(text, "punctuation") != clean(text) for text in bare)
-        return cls(*(count > _SHARE_FOR_A_STYLE * len(own) for count in (cased, punctuated)))
+        return cls(*(count > _MIN_STYLE_SHARE * len(cleaned) for count in (cased, punctuated)))
 
     def beyond(self, other: "Style") -> "Style":
         return Style(*(ours and not theirs for ours, theirs in zip(self, other, strict=True)))
 
     def describe(self) -> str:
-        return " and ".join(["case"] * self.has_case + ["punctuation"] * self.has_punctuation)
+        return " and ".join(itertools.compress(("case", "punctuation"), self))
 
 
 def rule_for(rule: Normalization, *sides: Sequence[str]) -> Normalization:
-    """`auto` ignores the case or the punctuation that the sides do not all have."""
+    """Resolve `auto` to the rule that ignores case or punctuation unless all sides agree on it."""
     if rule != "auto":
         return rule
     sides = tuple(side for side in sides if any(side))
@@ -98,12 +99,11 @@ def _english() -> Callable[[str], str]:
     return EnglishTextNormalizer()
 
 
-def _space_for_punctuation(found: re.Match[str]) -> str:
-    sign, text, at = found[0], found.string, found.start()
+def _space_for_punctuation(match: re.Match[str]) -> str:
+    sign, text, start = match[0], match.string, match.start()
     if sign == "'":
-        kinds = [
-            unicodedata.category(each)[0] for each in text[at - 1 : at] + text[at + 1 : at + 2]
-        ]
+        neighbours = text[start - 1 : start] + text[start + 1 : start + 2]
+        kinds = [unicodedata.category(each)[0] for each in neighbours]
         return sign if len(kinds) == 2 and set(kinds) <= set("LMN") else " "
-    is_kept = found["kept"] or sign in _SPOKEN or not unicodedata.category(sign).startswith("P")
+    is_kept = match["kept"] or sign in _SPOKEN or not unicodedata.category(sign).startswith("P")
     return sign if is_kept else " "

@@ -1,4 +1,4 @@
-"""Making an n-gram model smaller, by the rise in entropy that each n-gram's loss brings.
+"""Entropy pruning of n-gram models.
 
 The criterion is Stolcke's (1998), in the form that takes each n-gram alone.
 """
@@ -7,25 +7,26 @@ import numpy as np
 
 from harken.text.ngrams import START, NgramModel, find
 
-_LEAST_MASS = 1e-10  # rounding in a file can leave none
+_MIN_MASS = 1e-10  # rounding in a file can leave none
 
 
-def prune_ngrams(model: NgramModel, most: int) -> NgramModel:
-    """With at most so many n-grams, but all the 1-grams."""
+def prune_ngrams(model: NgramModel, max_ngrams: int) -> NgramModel:
+    """Keep at most `max_ngrams` n-grams, but always all the 1-grams."""
     histories, words = np.divmod(model.keys, len(model.words))
     nodes = np.arange(model.ends[1], len(model.keys))
-    own, rest = histories[nodes], np.exp(model.log_probs, dtype=np.float64)
-    lower = np.exp(_log_probs(model, model.suffixes[own], words[nodes]))
-    free, free_below = (_left_over(own, each, len(rest))[own] for each in (rest[nodes], lower))
-    weight = np.log((free + rest[nodes]) / (free_below + lower))
-    gains = rest[nodes] * (model.log_probs[nodes] - np.log(lower) - weight)
-    gains += free * (model.backoffs[own] - weight)
-    worth = np.full(len(rest), np.inf)
-    worth[nodes] = np.exp(_of_sequences(model, histories)[own]) * gains
+    parents, probs = histories[nodes], np.exp(model.log_probs, dtype=np.float64)
+    lower = np.exp(_log_probs(model, model.suffixes[parents], words[nodes]))
+    spare = _left_over(parents, probs[nodes], len(probs))[parents]
+    spare_lower = _left_over(parents, lower, len(probs))[parents]
+    weight = np.log((spare + probs[nodes]) / (spare_lower + lower))
+    gains = probs[nodes] * (model.log_probs[nodes] - np.log(lower) - weight)
+    gains += spare * (model.backoffs[parents] - weight)
+    value = np.full(len(probs), np.inf)
+    value[nodes] = np.exp(_joint_log_probs(model, histories)[parents]) * gains
     for first, end in zip(model.ends[-2:0:-1], model.ends[:1:-1], strict=True):
-        np.maximum.at(worth, histories[first:end], worth[first:end])  # a history must stay
+        np.maximum.at(value, histories[first:end], value[first:end])  # a history must stay
     # Among equals the shorter come first, so no n-gram is kept without its history.
-    kept = np.sort(np.argsort(-worth, kind="stable")[: max(1 + most, model.ends[1])])
+    kept = np.sort(np.argsort(-value, kind="stable")[: max(1 + max_ngrams, model.ends[1])])
     keys = np.searchsorted(kept, histories[kept]) * len(model.words) + words[kept]
     keys[0], ends = -1, np.unique(np.searchsorted(kept, model.ends)).tolist()
     backoffs = np.zeros(len(kept), np.float32)
@@ -33,20 +34,20 @@ def prune_ngrams(model: NgramModel, most: int) -> NgramModel:
 
 
 def _log_probs(model: NgramModel, histories: np.ndarray, words: np.ndarray) -> np.ndarray:
-    totals, places, histories = np.zeros(len(words)), np.arange(len(words)), histories.astype(int)
-    while len(places):
-        found = find(model.keys, histories * len(model.words) + words[places])
-        totals[places] += np.where(found < 0, model.backoffs[histories], model.log_probs[found])
-        places, histories = places[found < 0], model.suffixes[histories[found < 0]].astype(int)
+    totals, pending, histories = np.zeros(len(words)), np.arange(len(words)), histories.astype(int)
+    while len(pending):
+        nodes = find(model.keys, histories * len(model.words) + words[pending])
+        totals[pending] += np.where(nodes < 0, model.backoffs[histories], model.log_probs[nodes])
+        pending, histories = pending[nodes < 0], model.suffixes[histories[nodes < 0]].astype(int)
     return totals
 
 
 def _left_over(histories: np.ndarray, probabilities: np.ndarray, size: int) -> np.ndarray:
-    return np.maximum(1 - np.bincount(histories, probabilities, size), _LEAST_MASS)
+    return np.maximum(1 - np.bincount(histories, probabilities, size), _MIN_MASS)
 
 
-def _of_sequences(model: NgramModel, histories: np.ndarray) -> np.ndarray:
-    """The log-probability of all of each n-gram's words."""
+def _joint_log_probs(model: NgramModel, histories: np.ndarray) -> np.ndarray:
+    """Return the log-probability of each n-gram's whole word sequence."""
     totals = model.log_probs.astype(np.float64)
     # The start is never predicted. Take it to be as common as the commonest word.
     totals[1 + model.ids[START]] = totals[1 : model.ends[1]].max()
@@ -56,7 +57,7 @@ def _of_sequences(model: NgramModel, histories: np.ndarray) -> np.ndarray:
 
 
 def _normalised(model: NgramModel) -> NgramModel:
-    """With the back-off weights by which each history's probabilities add up to 1."""
+    """Set the back-off weights so that each history's probabilities add up to 1."""
     for start, first, end in zip(model.ends, model.ends[1:], model.ends[2:], strict=False):
         histories, words = np.divmod(model.keys[first:end], len(model.words))
         logs = model.log_probs[first:end], _log_probs(model, model.suffixes[histories], words)

@@ -12,11 +12,11 @@ from harken.text.normalisation import Normalization, normalized
 from harken.text.scripts import split_words
 
 _EQUALS, _COMMENT = re.compile("=>|->|→|="), re.compile(r"(^|\s)#(\s.*|$)|^\s*#.*")
-_MOST_WORDS = 20
+_MAX_WORDS = 20
 
 
 class Replacements:
-    """Each line of the file has a phrase, and what it counts as, which may be nothing."""
+    """Rules from a file, each line of which has a phrase and its possibly empty replacement."""
 
     def __init__(self, path: str | Path) -> None:
         self.path, self._pairs = str(path), list[tuple[int, str, str]]()
@@ -24,9 +24,9 @@ class Replacements:
             if not (line := _COMMENT.sub("", line)).strip(" \t,;"):
                 continue
             cells = _cells(line)
-            if len(cells) < 2 or any(cells[2:]) or not 0 < len(cells[0].split()) <= _MOST_WORDS:
+            if len(cells) < 2 or any(cells[2:]) or not 0 < len(cells[0].split()) <= _MAX_WORDS:
                 raise DataError(
-                    f"{path}, line {number}: expected a phrase of up to {_MOST_WORDS} words, and "
+                    f"{path}, line {number}: expected a phrase of up to {_MAX_WORDS} words, and "
                     "what it counts as. Write it as in `okay = OK`, or begin the line with #."
                 )
             self._pairs.append((number, cells[0], cells[1]))
@@ -36,14 +36,15 @@ class Replacements:
         self._table("none")
 
     def __call__(self, words: Sequence[str], rule: Normalization) -> list[str]:
-        """Of words that have passed through the rule. The longest phrase wins."""
-        (table, longest), found, at = self._table(rule), list[str](), 0
-        while at < len(words):
-            phrases = (tuple(words[at : at + size]) for size in range(longest, 0, -1))
-            phrase = next((each for each in phrases if each in table), (words[at],))
-            found += table.get(phrase, phrase)
-            at += len(phrase)
-        return found
+        """Replace phrases in words that `rule` has normalised. The longest phrase wins."""
+        table, longest = self._table(rule)
+        result, start = list[str](), 0
+        while start < len(words):
+            phrases = (tuple(words[start : start + size]) for size in range(longest, 0, -1))
+            phrase = next((each for each in phrases if each in table), (words[start],))
+            result += table.get(phrase, phrase)
+            start += len(phrase)
+        return result
 
     def _table_for(self, rule: Normalization) -> tuple[dict[tuple[str, ...], list[str]], int]:
         table: dict[tuple[str, ...], list[str]] = {}
@@ -54,7 +55,7 @@ class Replacements:
                     f"{self.path}, line {number}: {sides[0]!r} has another replacement above. "
                     "Keep one of them."
                 )
-        for phrase in table:  # a = b and b = c make a count as c, and a circle ends where it began
+        for phrase in table:  # follow chains such as a = b, b = c, stopping at a cycle
             seen = {phrase}
             while (new_phrase := tuple(table[phrase])) in table and new_phrase not in seen:
                 seen.add(new_phrase)
@@ -66,7 +67,7 @@ def _cells(line: str) -> list[str]:
     if _EQUALS.search(line):
         return [each.strip() for each in _EQUALS.split(line)]
     for separator in "\t|;,":
-        first, *others = (each.strip() for each in next(csv.reader([line], delimiter=separator)))
-        if others:
-            return [first, *([each for each in others if each] or [""])]
+        first, *rest = (each.strip() for each in next(csv.reader([line], delimiter=separator)))
+        if rest:
+            return [first, *([each for each in rest if each] or [""])]
     return []

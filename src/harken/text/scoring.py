@@ -15,7 +15,7 @@ from harken.text.scripts import split_words
 
 Items = Sequence[str]  # words, or the characters of a string
 _BOOTSTRAP_DRAWS = 1000
-_STRETCH, _ANCHOR = 128, 3
+_CHUNK_SIZE, _MIN_ANCHOR = 128, 3
 
 
 class Errors(NamedTuple):
@@ -32,7 +32,7 @@ class Errors(NamedTuple):
 
     @property
     def rate(self) -> float:
-        """Per cent."""
+        """The error rate, in per cent."""
         return 100 * self.total / max(self.length, 1)
 
 
@@ -41,64 +41,63 @@ def add_up(errors: Iterable[Errors]) -> Errors:
 
 
 def _cost(reference: Items, hypothesis: Items, unit: int) -> int:
-    """`unit` for each edit and 1 more for a substitution, which so only breaks ties."""
+    """Charge `unit` for each edit, and 1 more for a substitution, which only breaks ties."""
     return Levenshtein.distance(reference, hypothesis, weights=(unit, unit, unit + 1))
 
 
-def _stretches(reference: Items, hypothesis: Items) -> Iterator[tuple[Items, Items]]:
-    """Both sides, cut at points of a shortest alignment into pairs that `_cost` can afford.
+def _chunks(reference: Items, hypothesis: Items) -> Iterator[tuple[Items, Items]]:
+    """Cut both sides along a shortest alignment into pairs that are small enough for `_cost`.
 
-    The library's alignment is quick, but breaks ties in its own way, so that is done anew between
-    its runs of matches.
+    RapidFuzz aligns quickly but breaks ties its own way, so only its runs of matches are kept.
     """
-    if len(reference) * len(hypothesis) <= _STRETCH**2:
+    if len(reference) * len(hypothesis) <= _CHUNK_SIZE**2:
         yield reference, hypothesis
         return
-    said = heard = 0  # where the open stretch starts
-    for block in Levenshtein.opcodes(reference, hypothesis, score_hint=_STRETCH):
-        end, other_end = block.src_end, block.dest_end
-        is_anchor = block.tag == "equal" and end - block.src_start >= _ANCHOR
-        if is_anchor or (end - said) * (other_end - heard) > _STRETCH**2:
-            yield reference[said : block.src_start], hypothesis[heard : block.dest_start]
-            said, heard = block.src_start, block.dest_start
-            while min(end - said, other_end - heard) > (0 if is_anchor else _STRETCH):
-                step = min(end - said, _STRETCH)
-                yield reference[said : said + step], hypothesis[heard : heard + step]
-                said, heard = said + step, heard + step
-    yield reference[said:], hypothesis[heard:]
+    i = j = 0  # where the current chunk starts in the reference and in the hypothesis
+    for block in Levenshtein.opcodes(reference, hypothesis, score_hint=_CHUNK_SIZE):
+        ref_end, hyp_end = block.src_end, block.dest_end
+        is_anchor = block.tag == "equal" and ref_end - block.src_start >= _MIN_ANCHOR
+        if is_anchor or (ref_end - i) * (hyp_end - j) > _CHUNK_SIZE**2:
+            yield reference[i : block.src_start], hypothesis[j : block.dest_start]
+            i, j = block.src_start, block.dest_start
+            while min(ref_end - i, hyp_end - j) > (0 if is_anchor else _CHUNK_SIZE):
+                step = min(ref_end - i, _CHUNK_SIZE)
+                yield reference[i : i + step], hypothesis[j : j + step]
+                i, j = i + step, j + step
+    yield reference[i:], hypothesis[j:]
 
 
 def count_errors(reference: Items, hypothesis: Items) -> Errors:
-    """The fewest edits; of equally few, those with the fewest substitutions, as sclite picks."""
+    """Count the fewest edits, breaking ties towards fewer substitutions, as sclite does."""
     total = substitutions = 0
-    for said, heard in _stretches(reference, hypothesis):
-        edits, substituted = divmod(_cost(said, heard, len(said) + 1), len(said) + 1)
+    for ref, hyp in _chunks(reference, hypothesis):
+        edits, substituted = divmod(_cost(ref, hyp, len(ref) + 1), len(ref) + 1)
         total, substitutions = total + edits, substitutions + substituted
     deletions = (total - substitutions + len(reference) - len(hypothesis)) // 2
     return Errors(len(reference), substitutions, deletions, total - substitutions - deletions)
 
 
 def align(reference: Items, hypothesis: Items) -> list[tuple[str, str]]:
-    """The pairs of words that `count_errors` counts, with "" opposite a deletion or insertion."""
-    return [pair for sides in _stretches(reference, hypothesis) for pair in _align_stretch(*sides)]
+    """Pair the words as `count_errors` does, with "" opposite a deletion or an insertion."""
+    return [pair for sides in _chunks(reference, hypothesis) for pair in _align_chunk(*sides)]
 
 
-def _align_stretch(reference: Items, hypothesis: Items) -> list[tuple[str, str]]:
-    said, heard, pairs = list(reference), list(hypothesis), []
-    unit = len(said) + 1
-    while said and heard:
-        if said[-1] != heard[-1]:
-            options = [(said[:-1], heard[:-1], 1), (said[:-1], heard, 0), (said, heard[:-1], 0)]
+def _align_chunk(reference: Items, hypothesis: Items) -> list[tuple[str, str]]:
+    ref, hyp, pairs = list(reference), list(hypothesis), []
+    unit = len(ref) + 1
+    while ref and hyp:
+        if ref[-1] != hyp[-1]:
+            options = [(ref[:-1], hyp[:-1], 1), (ref[:-1], hyp, 0), (ref, hyp[:-1], 0)]
             costs = [_cost(a, b, unit) + extra for a, b, extra in options]
             if costs[0] > min(costs):
-                pairs.append((said.pop(), "") if costs[1] <= costs[2] else ("", heard.pop()))
+                pairs.append((ref.pop(), "") if costs[1] <= costs[2] else ("", hyp.pop()))
                 continue
-        pairs.append((said.pop(), heard.pop()))
-    return [(word, "") for word in said] + [("", word) for word in heard] + pairs[::-1]
+        pairs.append((ref.pop(), hyp.pop()))
+    return [(word, "") for word in ref] + [("", word) for word in hyp] + pairs[::-1]
 
 
-def _redrawn_rates(counts: Sequence[tuple[int, int]]) -> np.ndarray:
-    """From each utterance's errors and length. Whole ones are redrawn: errors come in bursts."""
+def _bootstrap_rates(counts: Sequence[tuple[int, int]]) -> np.ndarray:
+    """Bootstrap the rate from (errors, length) of whole utterances, as errors come in bursts."""
     kinds, frequency = np.unique(np.array(counts), axis=0, return_counts=True)
     draws = np.random.default_rng(0).multinomial(
         len(counts), frequency / len(counts), _BOOTSTRAP_DRAWS
@@ -107,19 +106,19 @@ def _redrawn_rates(counts: Sequence[tuple[int, int]]) -> np.ndarray:
     return 100 * errors / lengths.clip(min=1)
 
 
-def _middle(rates: np.ndarray) -> tuple[float, float]:
+def _central_95(rates: np.ndarray) -> tuple[float, float]:
     low, high = np.percentile(rates, [2.5, 97.5])
     return float(low), float(high)
 
 
 def _interval(utterances: Sequence[Errors]) -> tuple[float, float]:
-    """A 95 % interval of the rate."""
-    return _middle(_redrawn_rates([(errors.total, errors.length) for errors in utterances]))
+    """Return a 95 % confidence interval of the rate."""
+    return _central_95(_bootstrap_rates([(errors.total, errors.length) for errors in utterances]))
 
 
 @dataclass(frozen=True)
 class Score:
-    """The errors of each utterance, in words and in characters (spaces left out)."""
+    """The result of `score`: each utterance's errors in words, and in characters without spaces."""
 
     words: list[Errors]
     characters: list[Errors]
@@ -127,19 +126,21 @@ class Score:
     replacements: Replacements | None = None
 
     def words_of(self, text: str) -> list[str]:
-        """As they were compared."""
+        """Split a text into words as they were compared."""
         return scored_words(text, self.normalize, self.replacements)
 
     @property
     def wer(self) -> float:
+        """The word error rate over all utterances, in per cent."""
         return add_up(self.words).rate
 
     @property
     def cer(self) -> float:
+        """The character error rate over all utterances, in per cent."""
         return add_up(self.characters).rate
 
     def summary(self) -> dict[str, Any]:
-        """Rates and intervals in per cent, and the counts of words behind them."""
+        """Return the rates and their intervals in per cent, and the word counts behind them."""
         words = add_up(self.words)
         return {
             "wer": self.wer,
@@ -156,23 +157,23 @@ class Score:
         }
 
     def compare(self, other: "Score", speakers: Sequence[str | None] = ()) -> dict[str, Any]:
-        """This WER less the other's, on the same references, by a paired bootstrap.
+        """Test this WER minus the other's, on the same references, by a paired bootstrap.
 
-        One speaker's errors go together, so with each utterance's, whole `speakers` are redrawn.
+        If `speakers` names each utterance's, whole speakers are drawn, as their errors correlate.
         The `p_value` is two-sided: twice the share of draws on the rarer side of 0.
         """
         pairs = list(zip(self.words, other.words, strict=False))
         if len(self.words) != len(other.words) or any(a.length != b.length for a, b in pairs):
             raise DataError("The two scores are of different references. Score one test set.")
         groups: dict[object, np.ndarray] = {}
-        for at, (own, their) in enumerate(pairs):
-            group = (speakers and speakers[at]) or at
-            groups[group] = groups.get(group, 0) + np.array([own.total - their.total, own.length])
-        gaps = _redrawn_rates([(gap, length) for gap, length in groups.values()])
+        for index, (a, b) in enumerate(pairs):
+            group = (speakers and speakers[index]) or index
+            groups[group] = groups.get(group, 0) + np.array([a.total - b.total, a.length])
+        gaps = _bootstrap_rates([(gap, length) for gap, length in groups.values()])
         rarer = min((gaps <= 0).sum(), (gaps >= 0).sum())
         return {
             "difference": self.wer - other.wer,
-            "difference_interval": _middle(gaps),
+            "difference_interval": _central_95(gaps),
             "p_value": min(1.0, 2 * (int(rarer) + 1) / (len(gaps) + 1)),
         }
 
@@ -180,7 +181,7 @@ class Score:
 def scored_words(
     text: str, normalize: Normalization, replacements: Replacements | None = None
 ) -> list[str]:
-    """In scripts without spaces each character counts as a word, however the text is spaced."""
+    """Normalise a text and split it into words, or into characters in scripts without spaces."""
     words = split_words(normalized(text, normalize))
     return replacements(words, normalize) if replacements else words
 
@@ -191,7 +192,7 @@ def score(
     normalize: Normalization = "auto",
     replace: str | Path | None = None,
 ) -> Score:
-    """Compare each reference with its hypothesis.
+    """Compute the word and character error rates of hypotheses against their references.
 
     By default, case and punctuation count only if both sides have them. `replace` is a file of
     phrases that count as others.
@@ -200,9 +201,9 @@ def score(
     rule = rule_for(normalize, references, hypotheses)
     replacements = Replacements(replace) if replace else None
     for reference, hypothesis in zip(references, hypotheses, strict=True):
-        said, heard = (scored_words(each, rule, replacements) for each in (reference, hypothesis))
-        words.append(count_errors(said, heard))
-        characters.append(count_errors("".join(said), "".join(heard)))
+        ref, hyp = (scored_words(each, rule, replacements) for each in (reference, hypothesis))
+        words.append(count_errors(ref, hyp))
+        characters.append(count_errors("".join(ref), "".join(hyp)))
     if not add_up(words).length:
         raise DataError("The references hold no words. Give lines of an id and its words.")
     return Score(words, characters, rule, replacements)
@@ -211,7 +212,7 @@ def score(
 def lenient(
     references: Iterable[str], hypotheses: Iterable[str], normalize: Normalization
 ) -> dict[str, float]:
-    """If nothing was normalised, the `normalized_wer`: that without case and punctuation."""
+    """If `normalize` is "none", return `normalized_wer`: the WER without case and punctuation."""
     if normalize != "none":
         return {}
     errors = add_up(

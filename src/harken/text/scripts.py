@@ -27,7 +27,7 @@ def ends_clause(word: str) -> bool:
 
 
 def split_at_breaks(text: str) -> list[str]:
-    """Wherever a line may end. Punctuation and combining marks stay with what they follow."""
+    """Split wherever a line may end. Punctuation and combining marks stay with what precedes."""
     parts: list[str] = []
     for part in filter(None, _BREAK.split(text)):
         parts.append(parts.pop() + part if parts and is_mark(part[0]) else part)
@@ -43,23 +43,23 @@ def is_unspaced(character: str) -> bool:
 
 
 def is_tight(character: str) -> bool:
-    """Whether it is of those scripts, or of their punctuation."""
+    """Whether the character belongs to a script without spaces, or to its punctuation."""
     return _TIGHT.match(character) is not None
 
 
 def split_words(text: str) -> list[str]:
-    """Each character of those scripts is a word of its own."""
+    """Split at spaces. In scripts without spaces, each character is a word."""
     return _WORD.findall(text)
 
 
 def join_words(parts: Iterable[str]) -> str:
-    """With spaces, except between two characters of those scripts or their punctuation."""
+    """Join with spaces, except between two characters that are both `is_tight`."""
     kept = [part for part in parts if part]
     gaps = ("" if _TIGHT.fullmatch(a[-1] + b[0]) else " " for a, b in itertools.pairwise(kept))
     return "".join(part + gap for part, gap in itertools.zip_longest(kept, gaps, fillvalue=""))
 
 
 def is_right_to_left(text: str) -> bool:
-    """By most of its letters, since a name in Latin ones may come first."""
+    """Judge by the majority of the letters, since a Latin name may come first."""
     kinds = list(map(unicodedata.bidirectional, text))
     return kinds.count("R") + kinds.count("AL") > kinds.count("L")

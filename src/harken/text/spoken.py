@@ -1,4 +1,4 @@
-"""How written numbers, amounts and abbreviations may be said."""
+"""The spoken forms of written numbers, amounts and abbreviations."""
 
 import functools
 import itertools
@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 
 from harken.text.normalisation import normalized
 
-_MOST_READINGS, _MOST_DIGITS = 64, 15
+_MAX_FORMS, _MAX_DIGITS = 64, 15
 _NUMBER = re.compile(r"[$€£]?\d+(?:[.,:]\d+)*(?:(?:st|nd|rd|th|s)\b)?|[^\d\s$€£%]+|\S")
 _ENGLISH_NUMBER = re.compile(r"(\d{1,3}(?:,\d{3})+|\d+)(?:([.:])(\d+))?(st|nd|rd|th|s)?")
 _CURRENCIES = {"$": ("dollar", "cent"), "€": ("euro", "cent"), "£": ("pound", "penny")}
 _SCALES = "thousand", "million", "billion", "trillion"
-_REWRITTEN = [
+_REWRITES = [
     (r"^[-−](?=\d)", "minus "),
     (r"^([\d.,]+)([$€£])", r"\2\1"),
     (r"^(\d{1,2})[-–](?=\d{1,2}\b[^-–]*$)", r"\1 to "),
@@ -39,22 +39,22 @@ _ENGLISH = {
 
 
 def plain(word: str) -> str:
-    """Its letters and digits in one case, by which two spellings are compared."""
+    """Reduce a word to case-folded letters and digits, the key by which spellings are compared."""
     return normalized(word, "both").replace(" ", "").replace("'", "")
 
 
 def readings(word: str, language: str, before: str = "", after: str = "") -> list[str]:
-    """In lower case without punctuation, the likeliest first. Its neighbours may have a say."""
+    """List a word's spoken forms in lower case, likeliest first, given its neighbouring words."""
     word = word.lower()
     if language == "en":
         if plain(word) in _SCALES and (units := _CURRENCIES.get(before[:1])):
             return [f"{plain(word)} {units[0]}s", plain(word)]
-        for pattern, replacement in _REWRITTEN:
+        for pattern, replacement in _REWRITES:
             word = re.sub(pattern, replacement, word)
     parts = _NUMBER.findall(word)
-    choices = (_readings_of(part, language, plain(after) in _SCALES) for part in parts)
-    found = (normalized(each, "both") for each in _joined(choices))
-    return list(dict.fromkeys(found))
+    choices = (_forms_of_part(part, language, plain(after) in _SCALES) for part in parts)
+    forms = (normalized(each, "both") for each in _combinations(choices))
+    return list(dict.fromkeys(forms))
 
 
 def are_said_alike(one: Sequence[str], other: Sequence[str], language: str) -> bool:
@@ -69,72 +69,67 @@ def are_said_alike(one: Sequence[str], other: Sequence[str], language: str) -> b
             re.findall(r"-?\d+(?:[.:]\d+)?|[$€£]", " ".join(each).replace(",", ""))
             for each in (one, other)
         ]
-        if not any(
-            own == [each for each in others if each in own]
-            for own, others in (numbers, numbers[::-1])
-        ):
+        orders = numbers, numbers[::-1]
+        if not any(subset == [n for n in superset if n in subset] for subset, superset in orders):
             return False
-    ours, theirs = (
-        {*map(plain, _joined(readings(word, language) for word in each))} for each in (one, other)
-    )
-    return bool(ours & theirs)
+    forms = (_combinations(readings(word, language) for word in side) for side in (one, other))
+    keys, other_keys = (set(map(plain, each)) for each in forms)
+    return bool(keys & other_keys)
 
 
-def _joined(choices: Iterable[list[str]]) -> Iterable[str]:
-    return map(" ".join, itertools.islice(itertools.product(*choices), _MOST_READINGS))
+def _combinations(choices: Iterable[list[str]]) -> Iterable[str]:
+    return map(" ".join, itertools.islice(itertools.product(*choices), _MAX_FORMS))
 
 
-def _readings_of(part: str, language: str, has_scale: bool) -> list[str]:
+def _forms_of_part(part: str, language: str, has_scale: bool) -> list[str]:
     number = part.lstrip("$€£")
     if not number[:1].isdecimal():
         return [*_ENGLISH.get(plain(part), ()), part] if language == "en" else [part]
     try:
         digits = " ".join(_spelt(int(each), language) for each in number if each.isdecimal())
-        if len(number) > _MOST_DIGITS:
+        if len(number) > _MAX_DIGITS:
             return [digits]
-        if language == "en" and (found := _ENGLISH_NUMBER.fullmatch(number)):
-            return [
-                *_in_english(part[0], has_scale, *found.groups()),
-                digits,
-                digits.replace("zero", "oh"),
-            ]
+        if language == "en" and (match := _ENGLISH_NUMBER.fullmatch(number)):
+            forms = _english_number(part[0], has_scale, *match.groups())
+            return [*forms, digits, digits.replace("zero", "oh")]
         whole = re.sub(r"[.,](?=\d{3}\b)", "", number)
-        said = [_spelt(int(each), language) for each in re.findall(r"\d+", whole)]
-        return [" ".join(said), digits]
+        groups = [_spelt(int(each), language) for each in re.findall(r"\d+", whole)]
+        return [" ".join(groups), digits]
     except (NotImplementedError, OverflowError, LookupError):  # not in this language
         return [part]
 
 
-def _in_english(
+def _english_number(
     sign: str, has_scale: bool, whole: str, mark: str | None, rest: str | None, ending: str | None
 ) -> list[str]:
     number = int(whole.replace(",", ""))
     if ending not in (None, "s"):
         return [_spelt(number, "en", "ordinal")]
     usual = _spelt(number, "en")
-    said = [usual.replace(" and ", " "), usual, re.sub("^one (?=hundred|thousand)", "a ", usual)]
+    forms = [usual.replace(" and ", " "), usual, re.sub("^one (?=hundred|thousand)", "a ", usual)]
     if len(whole) == 4 and whole.isdecimal():
-        said.insert(len(said) if sign in _CURRENCIES else 0, _spelt(number, "en", "year"))
+        forms.insert(len(forms) if sign in _CURRENCIES else 0, _spelt(number, "en", "year"))
     if ending:
-        return [re.sub("ys$", "ies", f"{each}s") for each in said]
+        return [re.sub("ys$", "ies", f"{each}s") for each in forms]
     if rest and mark == ":":
-        minutes = "oh " * (rest[0] == "0") + _spelt(int(rest), "en") if int(rest) else "o'clock"
-        return [f"{usual} {minutes}", *[usual] * (not int(rest))]
+        if not int(rest):
+            return [f"{usual} o'clock", usual]
+        return [f"{usual} {'oh ' if rest[0] == '0' else ''}{_spelt(int(rest), 'en')}"]
     units = _CURRENCIES.get(sign)
     if rest and not (units and len(rest) == 2 and not has_scale):
         decimals, rest = " ".join(_spelt(int(digit), "en") for digit in rest), None
-        said = [f"{each} point {decimals}" for each in said]
+        forms = [f"{each} point {decimals}" for each in forms]
     if not units or has_scale:
-        return said
-    amounts = [f"{each} {units[0]}{'s' * (each != 'one')}" for each in said]
+        return forms
+    amounts = [f"{each} {units[0]}{'' if each == 'one' else 's'}" for each in forms]
     if not (rest and int(rest)):
         return amounts
-    small = _spelt(int(rest), "en")
+    cents = _spelt(int(rest), "en")
     name = units[1] if int(rest) == 1 else f"{units[1]}s".replace("pennys", "pence")
     return [
-        *[f"{small} {name}"] * (not number),
-        *(f"{each}{joint} {small} {name}" for each in amounts for joint in (" and", "")),
-        *(f"{each} {small}" for each in (*amounts, *said)),
+        *([] if number else [f"{cents} {name}"]),
+        *(f"{each}{joint} {cents} {name}" for each in amounts for joint in (" and", "")),
+        *(f"{each} {cents}" for each in (*amounts, *forms)),
     ]
 
 

@@ -32,8 +32,8 @@ class Splitter:
     """Splits text into the pieces of a SentencePiece model, into words, or else into characters.
 
     Args:
-        tokens: if they have Han characters that the pieces lack, as in WeNet's models of two
-            languages, each such character stands apart.
+        tokens: the model's vocabulary. If it has Han characters that the pieces lack, as in
+            WeNet's bilingual models, every Han character becomes a token of its own.
     """
 
     def __init__(self, words: bool, pieces: bytes | None, tokens: Iterable[str] = ()) -> None:
@@ -41,29 +41,28 @@ class Splitter:
         self._model = model = (
             sentencepiece.SentencePieceProcessor(model_proto=pieces) if pieces else None
         )
-        self._parts_han = model is not None and any(
+        self._splits_han = model is not None and any(
             _HAN.fullmatch(token) and model.is_unknown(model.piece_to_id(token)) for token in tokens
         )
 
     def __call__(self, text: str) -> list[str]:
         if (model := self._model) is not None:
-            parts = _HAN.split(text) if self._parts_han else [text]
-            split = (
-                [each] if at % 2 else model.encode(each, out_type=str)
-                for at, each in enumerate(parts)
-            )
-            return [piece for pieces in split for piece in pieces]
+            parts = _HAN.split(text) if self._splits_han else [text]
+            pieces: list[str] = []
+            for index, part in enumerate(parts):  # the odd parts are the Han characters
+                pieces += [part] if index % 2 else model.encode(part, out_type=str)
+            return pieces
         if self._words:
             return text.split()
         return [SPACE if character == " " else character for character in text]
 
 
 class Tokenizer:
-    """A list of tokens, with the blank first, and a way to split text into them.
+    """Converts between text and token ids. Id 0 is the blank.
 
     Args:
-        pieces: the file of a SentencePiece model, or for `bytes` and `pieces` a hub's tokenizer.
-        lexicon: how each token is said, where the tokens are words and the network learns phones.
+        pieces: the bytes of a SentencePiece model, or for `bytes` and `pieces` of a hub tokenizer.
+        lexicon: the pronunciations, if the tokens are words and the network outputs phones.
     """
 
     def __init__(
@@ -75,11 +74,9 @@ class Tokenizer:
     ) -> None:
         self.units, self.lexicon = units, lexicon
         self.tokens = list(tokens)
-        of_hub = HubPieces(pieces or b"") if units in ("bytes", "pieces") else None
-        self._bytes = of_hub if units == "bytes" else None
-        self.split: Callable[[str], list[str]] = of_hub or Splitter(
-            units == "words", pieces, tokens
-        )
+        hub = HubPieces(pieces or b"") if units in ("bytes", "pieces") else None
+        self._bytes = hub if units == "bytes" else None
+        self.split: Callable[[str], list[str]] = hub or Splitter(units == "words", pieces, tokens)
         # A transcript that holds the word "<blank>" must not yield that token.
         self.ids: Mapping[str, int] = {
             token: id for id, token in enumerate(tokens) if token not in (BLANK, END)
@@ -89,7 +86,7 @@ class Tokenizer:
         self._pieces = pieces
 
     def with_tokens(self, tokens: Sequence[str]) -> Self:
-        """With these after its own."""
+        """Return a copy with these tokens appended."""
         return type(self)(self.units, [*self.tokens, *tokens], self._pieces, self.lexicon)
 
     def __len__(self) -> int:
@@ -97,13 +94,15 @@ class Tokenizer:
 
     @property
     def identity(self) -> object:
-        """Its text differs for any two tokenizers that split otherwise."""
+        """A cache key, whose `repr` differs for any two tokenizers that split differently."""
         return self.units, self.tokens, self._pieces
 
     def encode(self, text: str) -> list[int]:
+        """Split text into token ids. Anything outside the vocabulary gets the unknown id."""
         return [self.ids.get(token, self.unknown_id) for token in self.split(text)]
 
     def decode(self, ids: Iterable[int]) -> str:
+        """Join token ids into text, leaving out the blank and the end token."""
         tokens = [self.tokens[id] for id in ids if id not in (0, self.end_id)]
         if self.units == "words":
             return " ".join(tokens)
@@ -118,28 +117,27 @@ class Tokenizer:
         return " ".join(text.split())
 
     def hub_id(self, piece: str) -> int | None:
-        """In the hub's own list of `bytes`, which has the special tokens too."""
+        """Look up a piece in a `bytes` model's hub vocabulary, which has the special tokens too."""
         return self._bytes.id_of(piece) if self._bytes else None
 
     def sounds(self, text: str) -> Sequence[int | str]:
-        """The fewest units that a network must give for the text: its tokens, or their phones."""
+        """Return the shortest output of a network for the text: token ids, or else phones."""
         if not self.lexicon:
             return self.encode(text)
-        said = (self.lexicon[word] for word in text.split() if word in self.lexicon)
-        return [phone for own in said for phone in min(own, key=len)]
+        entries = (self.lexicon[word] for word in text.split() if word in self.lexicon)
+        return [phone for pronunciations in entries for phone in min(pronunciations, key=len)]
 
     def check_pronounceable(self, text: str) -> None:
-        if self.lexicon and (
-            lacking := [each for each in text.split() if each not in self.lexicon]
-        ):
-            detail = f"it has {lacking[0]!r}. Add that to data.lexicon, with the model's phones."
+        missing = self.lexicon and [word for word in text.split() if word not in self.lexicon]
+        if missing:
+            detail = f"it has {missing[0]!r}. Add that to data.lexicon, with the model's phones."
             raise UtteranceError("word not in the lexicon", detail)
 
     def can_spell(self, text: str) -> bool:
         return self.unknown_id not in self.encode(text)
 
     def spelling_of(self, word: str) -> str | None:
-        """As it is written, or else without punctuation and in the model's case, if it can."""
+        """Find a form that can be encoded: as written, or else unpunctuated and in some case."""
         plain = normalized(word, "punctuation")
         return next(filter(self.can_spell, (word, plain, plain.upper(), plain.lower())), None)
 
@@ -177,8 +175,8 @@ class Tokenizer:
                 path = folder / _PIECES_FILES[stored["units"]]
                 pieces = path.read_bytes() or b"empty"
             lexicon = {
-                word: {tuple(phones.split(" ")): float(own[phones]) for phones in own}
-                for word, own in stored.get("lexicon", {}).items()
+                word: {tuple(phones.split(" ")): float(costs[phones]) for phones in costs}
+                for word, costs in stored.get("lexicon", {}).items()
             }
             return cls(stored["units"], stored["tokens"], pieces, lexicon or None)
         except ConfigError:

@@ -12,10 +12,10 @@ from harken.text.tokenizer import SPACE, SPECIAL_TOKENS, Tokenizer, Units
 # The share of words that occur once estimates how many words of new speech will be unknown
 # (Good-Turing). Below this share, whole words cost less than spelling them does.
 _CLOSED_VOCABULARY_SHARE = 0.01
-_MOST_WORDS = 1000
+_MAX_WORDS = 1000
 _EXAMPLES_PER_PIECE = 200
-_FEWEST_PIECES, _MOST_PIECES = 300, 5000
-_MOST_SENTENCES = 1_000_000
+_MIN_PIECES, _MAX_PIECES = 300, 5000
+_MAX_SENTENCES = 1_000_000
 
 
 def count_words(texts: Iterable[str]) -> Counter[str]:
@@ -26,23 +26,23 @@ def _alphabet(words: Counter[str]) -> list[str]:
     return sorted({character for word in words for character in word})
 
 
-def piece_count(words: Counter[str]) -> int:
-    """As many pieces as the text has examples for."""
-    return min(words.total() // _EXAMPLES_PER_PIECE, _MOST_PIECES)
+def _piece_count(words: Counter[str]) -> int:
+    """Return as many pieces as the text has examples for."""
+    return min(words.total() // _EXAMPLES_PER_PIECE, _MAX_PIECES)
 
 
 def choose_units(words: Counter[str]) -> Units:
-    """Words for a small closed vocabulary, pieces where there is text enough, else characters."""
+    """Choose words for a small closed vocabulary, pieces for enough text, else characters."""
     seen_once = sum(count == 1 for count in words.values())
-    if len(words) <= _MOST_WORDS and seen_once <= _CLOSED_VOCABULARY_SHARE * words.total():
+    if len(words) <= _MAX_WORDS and seen_once <= _CLOSED_VOCABULARY_SHARE * words.total():
         return "words"
     # With thousands of characters, as in Chinese, they are the right size already.
-    enough = piece_count(words) >= max(_FEWEST_PIECES, 3 * len(_alphabet(words)))
+    enough = _piece_count(words) >= max(_MIN_PIECES, 3 * len(_alphabet(words)))
     return "sentencepiece" if enough else "characters"
 
 
 def build_tokenizer(words: Counter[str], units: Units, pieces: int | None = None) -> Tokenizer:
-    """A tokenizer that covers all of `words`, with at most `pieces` SentencePiece units."""
+    """Build a tokenizer that covers all of `words`, with at most `pieces` SentencePiece units."""
     if units == "bytes":
         raise ConfigError("Pieces of bytes come only with a hub model. Choose other data.units.")
     if units == "words":
@@ -50,17 +50,19 @@ def build_tokenizer(words: Counter[str], units: Units, pieces: int | None = None
     alphabet = _alphabet(words)
     if units == "characters":
         return Tokenizer(units, [*SPECIAL_TOKENS, SPACE, *alphabet])
-    fewest = len(alphabet) + 2  # with the space and the unknown piece
-    if pieces is not None and pieces < fewest:
-        raise ConfigError(f"data.pieces is {pieces}, but the alphabet needs {fewest}. Raise it.")
+    min_pieces = len(alphabet) + 2  # with the space and the unknown piece
+    if pieces is not None and pieces < min_pieces:
+        raise ConfigError(
+            f"data.pieces is {pieces}, but the alphabet needs {min_pieces}. Raise it."
+        )
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         # Pieces never span words, so counts of words say all that the sentences would.
-        sentence_iterator=(f"{word}\t{n}" for word, n in words.most_common(_MOST_SENTENCES)),
+        sentence_iterator=(f"{word}\t{n}" for word, n in words.most_common(_MAX_SENTENCES)),
         input_format="tsv",
         model_writer=model,
         model_type="bpe",
-        vocab_size=pieces or max(piece_count(words), 2 * fewest),
+        vocab_size=pieces or max(_piece_count(words), 2 * min_pieces),
         hard_vocab_limit=False,
         character_coverage=1.0,
         normalization_rule_name="identity",
@@ -71,10 +73,11 @@ def build_tokenizer(words: Counter[str], units: Units, pieces: int | None = None
     )
     splitter = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     learnt = [splitter.id_to_piece(id) for id in range(1, splitter.vocab_size())]
-    return Tokenizer(units, [*SPECIAL_TOKENS, *learnt], model.getvalue())
+    # Units of `pieces` mean a hub tokenizer, so newly trained ones count as `sentencepiece`.
+    return Tokenizer("sentencepiece", [*SPECIAL_TOKENS, *learnt], model.getvalue())
 
 
 def make_tokenizer(texts: Iterable[str], units: Units | None = None) -> Tokenizer:
-    """A tokenizer that covers the transcripts. By default, its units are chosen to suit them."""
+    """Build a tokenizer that covers the transcripts. By default, its units are chosen to suit."""
     words = count_words(texts)
     return build_tokenizer(words, units or choose_units(words))
