@@ -88,8 +88,8 @@ def test_decoding_goes_by_suffix_and_passes_what_is_done():
     values |= {"npy": np.eye(2), "msgpack": {"a": 1}}
     np.testing.assert_equal(one(sd.decode(), raw | kept), values | kept)
     assert one(sd.decode(only="cls"), raw) == raw | {"cls": 7}
-    own = sd.decode(lambda key, data: len(data) if key == ".txt" else None)
-    assert one(own, {"txt": b"abc", "id": b"1"}) == {"txt": 3, "id": 1}
+    custom = sd.decode(lambda key, data: len(data) if key == ".txt" else None)
+    assert one(custom, {"txt": b"abc", "id": b"1"}) == {"txt": 3, "id": 1}
 
 
 def test_a_pickle_is_refused_unless_enabled():
@@ -124,9 +124,9 @@ def test_shuffling_starts_early_keeps_everything_and_holds_at_most_its_buffer():
     assert next(source) == 5
     rest = list(output)
     assert sorted([first, 5, *rest]) == list(range(500)) and rest != sorted(rest)
-    assert 15 < max(item - place for place, item in enumerate(rest)) <= 21
-    own = [list(sd.shuffle(9, 9, rng=random.Random(1))(range(30))) for _ in range(2)]
-    assert own[0] == own[1] != list(range(30))
+    assert 15 < max(item - index for index, item in enumerate(rest)) <= 21
+    runs = [list(sd.shuffle(9, 9, rng=random.Random(1))(range(30))) for _ in range(2)]
+    assert runs[0] == runs[1] != list(range(30))
     stage = sd.detshuffle(9, 9)
     assert [list(stage(range(30))) for _ in range(2)][1] == list(
         sd.detshuffle(9, 9, epoch=0)(range(30))

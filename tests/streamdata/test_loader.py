@@ -57,15 +57,15 @@ def test_batches_hold_what_the_original_files_give(shards, tones):
 
 
 def test_augmented_epochs_differ_but_not_with_the_workers(shards):
-    alone, helped = (
+    alone, with_workers = (
         streamdata.ShardLoader(shards, AUGMENTED, batch_seconds=3, workers=n) for n in (0, 2)
     )
     sums = set()
     for epoch in range(2):
         alone.set_epoch(epoch)
-        helped.set_epoch(epoch)
+        with_workers.set_epoch(epoch)
         batches = list(alone)
-        assert_same(batches, list(helped))
+        assert_same(batches, list(with_workers))
         sums |= {float(feat.sum()) for batch in batches for feat in batch.feats}
     assert len(sums) == 40
 
@@ -102,7 +102,7 @@ def test_whatever_is_lost_is_named(shards):
     }
 
 
-def test_each_pass_is_the_next_epoch_and_a_loaded_place_survives_set_epoch(shards):
+def test_each_pass_is_the_next_epoch_and_a_loaded_position_survives_set_epoch(shards):
     loader, resumed = (streamdata.ShardLoader(shards, AUGMENTED, batch_seconds=3) for _ in range(2))
     first, second = list(loader), list(loader)
     assert loader.epoch == 1 and [b.ids for b in first] != [b.ids for b in second]
@@ -133,9 +133,9 @@ def test_stages_for_batches_belong_in_collate(shards):
 def test_resuming_reads_no_earlier_audio(shards, monkeypatch):
     loader, resumed = (streamdata.ShardLoader(shards, PLAIN, batch_seconds=3) for _ in range(2))
     seen = [id for batch in itertools.islice(loader, 3) for id in batch.ids]
-    read, real = [], access.read_audio
+    read, read_audio = [], access.read_audio
     monkeypatch.setattr(
-        access, "read_audio", lambda file, entry: read.append(entry.id) or real(file, entry)
+        access, "read_audio", lambda file, entry: read.append(entry.id) or read_audio(file, entry)
     )
     resumed.load_state_dict(loader.state_dict())
     list(resumed)
@@ -148,8 +148,8 @@ def test_real_workers_deliver_each_utterance_once_across_a_change_of_ranks(shard
     for steps in (1, None):
         ranks, states = draw.randint(1, 6), []
         for rank in range(ranks):
-            place = {"rank": rank, "world_size": ranks, "workers": draw.randint(0, 2)}
-            loader = streamdata.ShardLoader(shards, PLAIN, batch_seconds=2, **place)
+            options = {"rank": rank, "world_size": ranks, "workers": draw.randint(0, 2)}
+            loader = streamdata.ShardLoader(shards, PLAIN, batch_seconds=2, **options)
             if state:
                 loader.load_state_dict(state)
             seen += [

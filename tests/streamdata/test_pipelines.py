@@ -119,7 +119,7 @@ def test_epochs_of_a_set_length_go_on_where_the_last_stopped():
 
 
 @pytest.mark.parametrize("persistent", [False, True])
-def test_they_do_so_in_workers_too(tmp_path, persistent):
+def test_epochs_of_a_set_length_continue_in_workers_too(tmp_path, persistent):
     pattern, keys = write_shards(tmp_path, [9, 9])
     dataset = sd.WebDataset(pattern).with_epoch(6)
     loader = DataLoader(dataset, batch_size=None, num_workers=2, persistent_workers=persistent)
@@ -230,10 +230,10 @@ def test_a_whole_pipeline_pickles_and_runs_under_spawn(shards):
     dataset = dataset.audio_tokenize({"<unk>": 1}).audio_data_filter(min_length=1).resample(16000)
     dataset = dataset.audio_compute_fbank().audio_spec_aug().sort(8).dynamic_batched(12)
     dataset = dataset.unbatched().listed(4).audio_padding().with_epoch(5)
-    twin = pickle.loads(pickle.dumps(dataset))
+    unpickled = pickle.loads(pickle.dumps(dataset))
     loader = sd.WebLoader(dataset, batch_size=None, num_workers=1, multiprocessing_context="spawn")
     assert [(b.ids, float(b.feats.sum())) for b in loader] == [
-        (b.ids, float(b.feats.sum())) for b in twin
+        (b.ids, float(b.feats.sum())) for b in unpickled
     ]
 
 
@@ -256,6 +256,7 @@ torch.distributed.destroy_process_group()
 """
 
 
+@pytest.mark.full
 def test_three_shards_on_two_real_ranks_finish_together(tmp_path, harken_cli, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
     pattern, keys = write_shards(tmp_path, [4, 2, 3])

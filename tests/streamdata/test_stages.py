@@ -131,9 +131,12 @@ def test_fbank_keeps_other_keys_and_cmvn_leaves_padding_alone(tmp_path):
     ((_, feats, lengths, _, _),) = streamdata.audio_cmvn(tmp_path / "cmvn")(
         streamdata.audio_padding()([samples])
     )
-    real = torch.cat([feats[0], feats[1, : lengths[1]]])
+    unpadded = torch.cat([feats[0], feats[1, : lengths[1]]])
     torch.testing.assert_close(
-        torch.var_mean(real, 0, correction=0), (torch.ones(23), torch.zeros(23)), atol=1e-4, rtol=0
+        torch.var_mean(unpadded, 0, correction=0),
+        (torch.ones(23), torch.zeros(23)),
+        atol=1e-4,
+        rtol=0,
     )
     assert not feats[1, lengths[1] :].any()
     (tmp_path / "cmvn").write_text('{"mean_stat": [NaN], "var_stat": [1], "frame_num": 1}')
@@ -188,8 +191,8 @@ def test_a_room_is_a_convolution_that_keeps_timing_and_energy(tmp_path, frames):
     response[17] = 0.9
     soundfile.write(tmp_path / "room.wav", response, 8000, "FLOAT")
     wav = torch.randn(1, frames)
-    heard = through(streamdata.audio_reverberate(tmp_path), wav=wav, sample_rate=8000)["wav"][0]
+    wet = through(streamdata.audio_reverberate(tmp_path), wav=wav, sample_rate=8000)["wav"][0]
     expected = np.convolve(wav[0], response)[17 : 17 + frames]
     np.testing.assert_allclose(
-        heard, expected * float(wav.norm()) / np.linalg.norm(expected), atol=1e-5
+        wet, expected * float(wav.norm()) / np.linalg.norm(expected), atol=1e-5
     )

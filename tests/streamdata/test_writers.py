@@ -99,13 +99,13 @@ def test_dots_in_keys_and_fields_come_back_exactly(tmp_path):
             writer.write(sample)
     with webdataset.TarWriter(str(tmp_path / "theirs.tar")) as writer:
         writer.write(samples[-1])
-    found = [
+    read_back = [
         *sd.WebDataset(tmp_path / "a.tar"),
         *sd.WebDataset(tmp_path / "theirs.tar", first_dot=True),
     ]
-    for each in found:
+    for each in read_back:
         del each["fname"], each["__url__"]
-    assert found == [*samples, samples[-1]]
+    assert read_back == [*samples, samples[-1]]
 
 
 def test_loud_audio_is_not_clipped(tmp_path):
@@ -123,8 +123,8 @@ for key in "abc":
     shards.write({"__key__": key, "txt": "hi"})
 sd.TarWriter("dropped.tgz").write({"__key__": "d", "txt": "hi"})
 """
-    said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
-    assert said.split() == ["0.tar", "1.tar"]
+    output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert output.split() == ["0.tar", "1.tar"]
     assert keys_of(sd.WebDataset(sorted(tmp_path.iterdir()))) == list("abcd")
     crashing = code.replace('"abc"', '"xyz"').replace(
         'sd.TarWriter("dropped.tgz")', "1 / 0; shards"

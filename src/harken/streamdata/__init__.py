@@ -1,4 +1,10 @@
-"""Shards to padded batches, by stages that each map an iterator to an iterator."""
+"""Turn shards into padded batches, by stages that each map an iterator to an iterator.
+
+A sample is a dictionary. A function here that takes `source` is a stage factory: call it with the
+other arguments to get a stage, which can be pickled. A `handler` is given each exception, and
+returns True to skip the item or False to end the stream. The names follow PaddleSpeech's and
+WebDataset's.
+"""
 
 from harken.shards.cache import lru_cleanup
 from harken.shards.urls import pipe_cleaner
@@ -18,9 +24,8 @@ from harken.streamdata.augmentation import (
     audio_speed_perturb,
     audio_stretch,
 )
-from harken.streamdata.codecs import numpy_dumps
+from harken.streamdata.codecs import decode, numpy_dumps, xdecode
 from harken.streamdata.cycling import MockDataset, repeatedly, with_epoch, with_length
-from harken.streamdata.decoders import decode, xdecode
 from harken.streamdata.fields import (
     associate,
     extract_keys,

@@ -1,4 +1,4 @@
-"""From samples and text to a padded batch. Each stage keeps the keys that it does not change."""
+"""Stages from audio and text to a padded batch. Each keeps the keys that it does not change."""
 
 import json
 import re
@@ -19,34 +19,37 @@ from harken.streamdata.handlers import (
     ignore_and_continue,
     reraise_exception,
 )
-from harken.streamdata.seeds import Sample, sample_random
-from harken.streamdata.stage import pipelinefilter
+from harken.streamdata.stage import Sample, pipelinefilter, sample_random
 from harken.text.tokenizer import UNKNOWN, Splitter, Tokenizer
 
 LABEL_PADDING = -1
-_LEAST_VARIANCE = 1e-20
+_MIN_VARIANCE = 1e-20
 
 
 class Batch(NamedTuple):
-    """Longest first."""
+    """A padded batch of utterances, longest first.
+
+    Attributes:
+        feats: (batch, time, bins), padded with 0. `feat_lengths` has each row's frames.
+        labels: (batch, tokens), padded with -1. `label_lengths` has each row's tokens.
+    """
 
     ids: list[str]
-    feats: Tensor  # (batch, time, bins), padded with 0
-    feat_lengths: Tensor  # (batch,)
-    labels: Tensor  # (batch, tokens), padded with -1
-    label_lengths: Tensor  # (batch,)
+    feats: Tensor
+    feat_lengths: Tensor
+    labels: Tensor
+    label_lengths: Tensor
 
 
 def _require(sample: Sample, key: str, reason: str) -> None:
     if key not in sample:
-        detail = (
-            f"{sample.get('__url__', 'the stream')} has no {key!r} for it, only {list(sample)}."
-        )
+        url = sample.get("__url__", "the stream")
+        detail = f"{url} has no {key!r} for it, only {list(sample)}."
         raise UtteranceError(reason, detail, sample.get("__key__"))
 
 
 def waveform(sample: Sample) -> np.ndarray:
-    """A view of the (1, samples) `wav` as (samples,)."""
+    """Return a (samples,) view of the sample's (1, samples) `wav`."""
     _require(sample, "wav", "missing audio")
     wav = np.asarray(sample["wav"])
     if wav.ndim > 1 and wav.size != max(wav.shape) and wav.size:
@@ -72,9 +75,11 @@ def audio_tokenize(
     *,
     handler: Handler = reraise_exception,
 ) -> Iterator[Sample]:
-    """`txt` to `tokens` and their ids, `label`. The `non_lang_syms` stay whole.
+    """Split `txt` into `tokens`, and add their ids as `label`.
 
-    With a plain table, the units are the pieces of `bpe_model`, words, or else characters.
+    With a plain `symbol_table`, the tokens are the pieces of `bpe_model`, words if
+    `split_with_space`, or else characters. The `non_lang_syms`, such as `[noise]`, stay whole.
+    An unknown token becomes `<unk>`, or is an error if the table has none.
     """
     if isinstance(symbol_table, Tokenizer):
         split, table = symbol_table.split, symbol_table.ids
@@ -82,12 +87,12 @@ def audio_tokenize(
         pieces = Path(bpe_model).read_bytes() if bpe_model else None
         split, table = Splitter(split_with_space, pieces), symbol_table
     unknown = table.get(UNKNOWN)
-    whole = "|".join(map(re.escape, sorted(non_lang_syms or (), key=len, reverse=True)))
+    symbols = "|".join(map(re.escape, sorted(non_lang_syms or (), key=len, reverse=True)))
 
     def tokenize(sample: Sample) -> Sample:
         _require(sample, "txt", "missing transcript")
         tokens: list[str] = []
-        parts = re.split(f"({whole})", sample["txt"]) if whole else [sample["txt"]]
+        parts = re.split(f"({symbols})", sample["txt"]) if symbols else [sample["txt"]]
         for index, part in enumerate(parts):
             tokens += [part] if index % 2 else split(part)
         label = [table.get(token, unknown) for token in tokens]
@@ -112,23 +117,20 @@ def audio_data_filter(
     *,
     handler: Handler = ignore_and_continue,
 ) -> Iterator[Sample]:
-    """Keep samples within inclusive bounds on frames (of `frame_shift` ms), tokens and their ratio.
+    """Keep the samples within inclusive bounds on frames, tokens and tokens per frame.
 
-    The handler is told of each one that is dropped.
+    Frames are the duration of `wav` over `frame_shift` milliseconds, and tokens the length of
+    `label`. The handler is given an `UtteranceError` for each sample that is dropped.
     """
 
     def check(sample: Sample) -> Sample:
         frames = len(waveform(sample)) * 1000 / (sample["sample_rate"] * frame_shift)
         tokens = len(sample["label"])
+        ratio = tokens / (frames or 1)
         for name, low, value, high in (
             ("frames", min_length, frames, max_length),
             ("tokens", token_min_length, tokens, token_max_length),
-            (
-                "tokens a frame",
-                min_output_input_ratio,
-                tokens / (frames or 1),
-                max_output_input_ratio,
-            ),
+            ("tokens a frame", min_output_input_ratio, ratio, max_output_input_ratio),
         ):
             if not low <= value <= high:
                 detail = f"it has {value:g} {name}, and the filter keeps {low:g} to {high:g}."
@@ -144,6 +146,7 @@ def audio_data_filter(
 
 @pipelinefilter
 def audio_resample(source: Iterable[Sample], resample_rate: int = 16000) -> Iterator[Sample]:
+    """Resample `wav` to `resample_rate` hertz with soxr, and update `sample_rate`."""
     for sample in source:
         samples = waveform(sample)
         if sample["sample_rate"] != resample_rate:
@@ -161,7 +164,7 @@ def audio_compute_fbank(
     dither: float = 0.0,
     **options: Any,
 ) -> Iterator[Sample]:
-    """`wav` to `feat`, (time, bins). `options` are the others of `harken.features.fbank`."""
+    """Add `feat`, the (time, bins) Kaldi fbank of `wav`. `options` go to `features.fbank`."""
     for sample in source:
         feat = features.fbank(
             waveform(sample),
@@ -178,7 +181,7 @@ def audio_compute_fbank(
 
 @pipelinefilter
 def audio_padding(source: Iterable[list[Sample]]) -> Iterator[Batch]:
-    """Each list of samples to a `Batch`. Samples that were not tokenised have no labels."""
+    """Pad each list of samples into a `Batch`. Samples without `label` get empty labels."""
     for unsorted in source:
         samples = longest_first(unsorted)
         feats = [torch.as_tensor(sample["feat"]) for sample in samples]
@@ -196,22 +199,21 @@ def audio_padding(source: Iterable[list[Sample]]) -> Iterator[Batch]:
 
 @pipelinefilter
 def audio_cmvn(source: Iterable[Batch], cmvn_file: str | Path) -> Iterator[Batch]:
-    """Normalise each batch by a JSON file of `mean_stat`, `var_stat` and `frame_num`.
+    """Normalise the mean and variance of each `Batch` by global statistics. Padding stays zero.
 
-    Those are the sums, the sums of squares and the count of frames. Padding stays zero.
+    `cmvn_file` is JSON with `mean_stat` (sums), `var_stat` (sums of squares) and `frame_num`.
     """
     text = files.read_text(Path(cmvn_file))
     try:
         stats = json.loads(text)
         sums = torch.tensor([stats["mean_stat"], stats["var_stat"]], dtype=torch.float64)
-        mean, square = sums / stats["frame_num"]
-        if mean.ndim != 1 or not (mean + square).isfinite().all():
+        mean, mean_square = sums / stats["frame_num"]
+        if mean.ndim != 1 or not (mean + mean_square).isfinite().all():
             raise ValueError
     except (ValueError, KeyError, TypeError):
-        raise DataError(
-            f"{cmvn_file}: expected JSON with mean_stat, var_stat and frame_num."
-        ) from None
-    scale = (square - mean**2).clamp(min=_LEAST_VARIANCE).rsqrt()
+        expected = "JSON with mean_stat, var_stat and frame_num"
+        raise DataError(f"{cmvn_file}: expected {expected}.") from None
+    scale = (mean_square - mean**2).clamp(min=_MIN_VARIANCE).rsqrt()
     for batch in source:
         if isinstance(batch, dict):
             raise ConfigError("audio_cmvn takes batches. Put it after audio_padding.")

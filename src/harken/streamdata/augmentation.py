@@ -1,4 +1,4 @@
-"""Random changes to samples and features, fixed by the seed, the epoch and the utterance."""
+"""Random changes to audio and features, fixed by the seed, the epoch and the utterance."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,11 +8,10 @@ import torch
 
 from harken.audio.polyphase import resample_quickly
 from harken.streamdata.audio_stages import waveform, with_waveform
-from harken.streamdata.seeds import Sample, sample_random
-from harken.streamdata.stage import pipelinefilter
+from harken.streamdata.stage import Sample, pipelinefilter, sample_random
 
 _LOG_POWER_PER_DECIBEL = math.log(10) / 10
-_RIPPLES = 4
+_RIPPLES = 4  # cosine terms in the curve of `audio_colour`
 
 
 @pipelinefilter
@@ -21,7 +20,11 @@ def audio_speed_perturb(
     speeds: Sequence[float] = (0.9, 1.0, 1.1),
     resample_rate: int | None = None,
 ) -> Iterator[Sample]:
-    """Play `wav` at one of the speeds, pitch and all. A `resample_rate` comes in the same pass."""
+    """Play `wav` at a random one of `speeds`, which changes its tempo and its pitch.
+
+    A `resample_rate` is applied in the same pass. The filter is quicker than `audio_resample`'s,
+    and flat to 85 % of the band.
+    """
     for sample in source:
         speed = speeds[int(sample_random(sample, "speed").integers(len(speeds)))]
         rate = resample_rate or sample["sample_rate"]
@@ -31,7 +34,7 @@ def audio_speed_perturb(
 
 @pipelinefilter
 def audio_gain(source: Iterable[Sample], max_db: float = 6) -> Iterator[Sample]:
-    """Make `wav` up to `max_db` louder or softer. Nothing is clipped."""
+    """Make `wav` louder or softer by a random gain of up to `max_db`, without clipping."""
     for sample in source:
         if max_db:
             gain = 10 ** (sample_random(sample, "gain").uniform(-max_db, max_db) / 20)
@@ -41,7 +44,7 @@ def audio_gain(source: Iterable[Sample], max_db: float = 6) -> Iterator[Sample]:
 
 @pipelinefilter
 def audio_stretch(source: Iterable[Sample], max_share: float = 0.1) -> Iterator[Sample]:
-    """Make `feat` up to `max_share` longer or shorter: a change of tempo that keeps the pitch."""
+    """Change the tempo, but not the pitch, by resizing `feat` at random by up to `max_share`."""
     for sample in source:
         if max_share and len(sample["feat"]):
             factor = 1 + sample_random(sample, "stretch").uniform(-max_share, max_share)
@@ -52,7 +55,7 @@ def audio_stretch(source: Iterable[Sample], max_share: float = 0.1) -> Iterator[
 
 @pipelinefilter
 def audio_colour(source: Iterable[Sample], deviation_db: float = 2) -> Iterator[Sample]:
-    """Add a smooth random curve across the bins of a log `feat`, as another microphone would."""
+    """Apply a random equaliser, like another microphone: add a smooth curve to a log `feat`."""
     for sample in source:
         if deviation_db:
             feat = np.asarray(sample["feat"])
@@ -81,44 +84,48 @@ def audio_spec_aug(
     t_masks_per_frame: float | None = None,
     max_t_share: float = 1.0,
 ) -> Iterator[Sample]:
-    """SpecAugment on `feat`: time warp, frequency masks, time masks. The fill is the mean or zero.
+    """Apply SpecAugment to `feat`: a time warp, frequency masks and time masks.
 
-    The input is never changed and the warp is always linear, whatever `*_inplace` and `w_mode` say.
+    Masks are filled with the utterance's mean, or with zero. The input is never changed and the
+    warp is always linear, whatever `*_inplace` and `w_mode` say.
 
     Args:
-        t_masks_per_frame: replaces `num_t_mask`, so that long and short utterances fare alike.
-        max_t_share: the most of an utterance that one time mask covers.
+        max_w, max_f, max_t: the largest warp, frequency mask and time mask, in frames or bins.
+        t_masks_per_frame: replaces `num_t_mask` with a count that grows with the length.
+        max_t_share: the largest share of an utterance that one time mask covers.
     """
     for sample in source:
-        random, feat = sample_random(sample, "spec_aug"), np.asarray(sample["feat"]).copy()
+        random = sample_random(sample, "spec_aug")
+        feat = np.asarray(sample["feat"]).copy()
         time = len(feat)
         if max_w and time > 2 * max_w:
             centre = int(random.integers(max_w, time - max_w))
-            moved = max(1, centre + int(random.integers(-max_w, max_w + 1)))
+            warped = max(1, centre + int(random.integers(-max_w, max_w + 1)))
             feat = np.concatenate(
-                [_resize(feat[:centre], moved), _resize(feat[centre:], time - moved)]
+                [_resize(feat[:centre], warped), _resize(feat[centre:], time - warped)]
             )
         if t_masks_per_frame is not None:
             num_t_mask = int(t_masks_per_frame * time + random.random())
         mean = feat.mean() if time else 0
         _mask(feat.T, num_f_mask, max_f, 0 if f_replace_with_zero else mean, random)
-        longest = min(max_t, int(max_t_share * time))
-        _mask(feat, num_t_mask, longest, 0 if t_replace_with_zero else mean, random)
+        max_width = min(max_t, int(max_t_share * time))
+        _mask(feat, num_t_mask, max_width, 0 if t_replace_with_zero else mean, random)
         yield sample | {"feat": torch.from_numpy(feat)}
 
 
 def _mask(
-    rows: np.ndarray, count: int, widest: int, fill: float, random: np.random.Generator
+    rows: np.ndarray, count: int, max_width: int, fill: float, random: np.random.Generator
 ) -> None:
     for _ in range(count):
-        width = random.integers(min(widest, len(rows)) + 1)
+        width = random.integers(min(max_width, len(rows)) + 1)
         start = random.integers(len(rows) - width + 1)
         rows[start : start + width] = fill
 
 
 def _resize(feat: np.ndarray, time: int) -> np.ndarray:
     """Interpolate (frames, bins) to (time, bins)."""
-    places = np.linspace(0, len(feat) - 1, time)
-    before = places.astype(np.int64)
-    after, share = np.minimum(before + 1, len(feat) - 1), (places - before).astype(feat.dtype)
-    return feat[before] + (feat[after] - feat[before]) * share[:, None]
+    positions = np.linspace(0, len(feat) - 1, time)
+    before = positions.astype(np.int64)
+    after = np.minimum(before + 1, len(feat) - 1)
+    weight = (positions - before).astype(feat.dtype)
+    return feat[before] + (feat[after] - feat[before]) * weight[:, None]

@@ -1,4 +1,4 @@
-"""Cutting a window's utterances into batches of like duration, as many as its summary promised."""
+"""Bucketing a window's utterances by duration into a number of batches that is known ahead."""
 
 import heapq
 import operator
@@ -10,7 +10,7 @@ import numpy as np
 from harken.errors import ConfigError
 from harken.shards.index import BINS_PER_DOUBLING
 
-# Sorting by durations this far off changes a batch's company every epoch, for little padding.
+# Durations are jittered by this share before sorting, so that the batches differ in each epoch.
 _JITTER = 0.05
 
 
@@ -32,9 +32,9 @@ class BatchLimits:
 def fill_batches(
     durations: np.ndarray, count: int, limits: BatchLimits, random: np.random.Generator | None
 ) -> list[list[int]]:
-    """Exactly `count` batches of indices, which must be `count_batches` or more.
+    """Group the indices into exactly `count` batches, which must be `count_batches` or more.
 
-    Without `random`, the longest come first.
+    Without `random`, the batches of the longest utterances come first.
     """
     groups = None
     if random:
@@ -47,20 +47,21 @@ def fill_batches(
 
 
 def count_batches(histograms: Sequence[tuple[int, Sequence[int]]], limits: BatchLimits) -> int:
-    """How many batches suffice even if every utterance is the longest of its duration bin.
+    """Return how many batches suffice if every utterance is the longest of its duration bin.
 
-    A histogram is its first bin, and the counts from that on.
+    Each histogram is the number of its first bin, and the counts from that bin on.
     """
     lowest = min(first for first, _ in histograms)
-    counts = [0] * (max(first + len(each) for first, each in histograms) - lowest)
-    for first, each in histograms:
-        span = slice(first - lowest, first - lowest + len(each))
-        counts[span] = map(operator.add, counts[span], each)
-    batches = room = 0
-    for bin, count in reversed(list(enumerate(counts, lowest))):
+    totals = [0] * (max(first + len(counts) for first, counts in histograms) - lowest)
+    for first, counts in histograms:
+        span = slice(first - lowest, first - lowest + len(counts))
+        totals[span] = map(operator.add, totals[span], counts)
+    batches = free_slots = 0
+    for bin, count in reversed(list(enumerate(totals, lowest))):
         capacity = limits.capacity(2 ** (bin / BINS_PER_DOUBLING + 1e-9))
-        opened = max(0, -(-(count - room) // capacity))
-        batches, room = batches + opened, room + opened * capacity - count
+        new_batches = max(0, -(-(count - free_slots) // capacity))
+        batches += new_batches
+        free_slots += new_batches * capacity - count
     return batches
 
 
@@ -80,13 +81,13 @@ def _group(order: np.ndarray, durations: np.ndarray, limits: BatchLimits) -> lis
 def _split_to(groups: list[list[int]], count: int, durations: np.ndarray) -> list[list[int]]:
     """Halve the largest batches until there are `count`."""
 
-    def ranked(group: list[int]) -> tuple[bool, float, list[int]]:
+    def heap_entry(group: list[int]) -> tuple[bool, float, list[int]]:
         return len(group) < 2, -float(durations[group].sum()), group
 
-    heap = [ranked(group) for group in groups]
+    heap = [heap_entry(group) for group in groups]
     heapq.heapify(heap)
     while len(heap) < count:
         *_, group = heapq.heappop(heap)
-        heapq.heappush(heap, ranked(group[: len(group) // 2]))
-        heapq.heappush(heap, ranked(group[len(group) // 2 :]))
+        heapq.heappush(heap, heap_entry(group[: len(group) // 2]))
+        heapq.heappush(heap, heap_entry(group[len(group) // 2 :]))
     return sorted((group for *_, group in heap), key=lambda group: -durations[group[0]])

@@ -1,4 +1,4 @@
-"""Going round a dataset, and giving it epochs of a set length."""
+"""Repeating a dataset, and cutting it into epochs of a fixed length."""
 
 import itertools
 import sys
@@ -8,24 +8,24 @@ from typing import Any
 from torch.utils.data import IterableDataset
 
 from harken.errors import DataError
-from harken.streamdata.places import WorkerCounter, this_worker
-from harken.streamdata.stage import Epochs, Stages
+from harken.streamdata.parallel import WorkerCounter, worker_info
+from harken.streamdata.stage import EpochAware, StageList
 
 
-def _nothing_to_repeat() -> DataError:
+def _empty_source_error() -> DataError:
     return DataError(
         "An empty source cannot be repeated. Check the shards and the filters, and that each "
-        f"of the {this_worker().total} workers of each rank has a shard."
+        f"of the {worker_info().num_workers} workers of each rank has a shard."
     )
 
 
-def _own_share(items: int) -> int:
-    number, total = this_worker()
-    return len(range(number, items, total))
+def _worker_share(items: int) -> int:
+    worker_id, num_workers = worker_info()
+    return len(range(worker_id, items, num_workers))
 
 
 def guess_batch_size(batch: Any) -> int:
-    """A list is samples; a tuple is columns."""
+    """Count the samples in a list of samples, or in a tuple of columns."""
     return len(batch[0] if isinstance(batch, tuple) else batch)
 
 
@@ -36,7 +36,7 @@ def repeatedly(
     nsamples: int | None = None,
     batchsize: Callable[[Any], int] = guess_batch_size,
 ) -> Iterator[Any]:
-    """Go round `source` to the first limit: of passes, of items, or of samples in those."""
+    """Cycle through `source` up to the first limit: of passes, items, or samples in the items."""
     batches = samples = 0
     if 0 in (nbatches, nsamples):
         return
@@ -49,13 +49,13 @@ def repeatedly(
             if batches == nbatches or (nsamples is not None and samples >= nsamples):
                 return
         if batches == before and nepochs is None:
-            raise _nothing_to_repeat()
+            raise _empty_source_error()
 
 
-class _Wrapper(Epochs, IterableDataset[Any]):
+class _Wrapper(EpochAware, IterableDataset[Any]):
     def __init__(self, dataset: Iterable[Any]) -> None:
         super().__init__()
-        self.wrapped = Stages([dataset])
+        self.wrapped = StageList([dataset])
 
     def set_epoch(self, epoch: int) -> None:
         super().set_epoch(epoch)
@@ -69,14 +69,14 @@ class Repeated(_Wrapper):
         self.endless = epochs is None and items is None
 
     def __iter__(self) -> Iterator[Any]:
-        # Each pass has its own range of the inner epochs, whatever the passes before it used.
+        # Each pass gets its own range of inner epochs, however many the earlier passes used.
         self.wrapped.set_epoch(self._epochs.advance() * 2**32)
         epochs, items = self._limits
-        return repeatedly(self.wrapped[0], epochs, items and _own_share(items))
+        return repeatedly(self.wrapped[0], epochs, items and _worker_share(items))
 
 
 class with_length(_Wrapper):
-    """Declares a length, and changes nothing else."""
+    """Wrap a dataset to give it a `len`, without changing its items."""
 
     def __init__(self, dataset: Iterable[Any], length: int) -> None:
         super().__init__(dataset)
@@ -90,65 +90,66 @@ class with_length(_Wrapper):
 
 
 class with_epoch(with_length):
-    """Each pass is exactly `length` items, shared among the workers, after those of the last.
+    """Cycle through a dataset in passes of `length` items, each continuing after the last.
 
-    A worker that is new since the last pass replays the round that it stopped in.
+    The length counts all workers together. A worker that was started anew for this pass replays
+    the dataset up to where the last pass stopped.
     """
 
     def __init__(self, dataset: Iterable[Any], length: int) -> None:
         super().__init__(dataset, length)
-        # The pass that `_round` and `_offset` lead to.
-        self._ready, self._round, self._offset = WorkerCounter(), WorkerCounter(), WorkerCounter()
-        self._running: tuple[object, Iterator[Any]] | None = None
+        # Pass number `_next_pass` starts at item `_offset` of cycle number `_cycle`.
+        self._next_pass, self._cycle, self._offset = (WorkerCounter() for _ in range(3))
+        self._suspended: tuple[object, Iterator[Any]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_running": None}
+        return vars(self) | {"_suspended": None}
 
     def __copy__(self) -> "with_epoch":
-        twin = super().__copy__()
-        twin._running = None
-        return twin
+        duplicate = super().__copy__()
+        duplicate._suspended = None
+        return duplicate
 
     def set_epoch(self, epoch: int) -> None:
         self._epochs.set(epoch)
 
     def __iter__(self) -> Iterator[Any]:
-        return self._pass(self._epochs.advance())
+        return self._iter_pass(self._epochs.advance())
 
-    def _pass(self, epoch: int) -> Iterator[Any]:
-        worker, share = this_worker(), _own_share(self._length)
-        start, skip = (self._round.get(), self._offset.get()), 0
+    def _iter_pass(self, epoch: int) -> Iterator[Any]:
+        worker, share = worker_info(), _worker_share(self._length)
+        start, skip = (self._cycle.get(), self._offset.get()), 0
         if getattr(self.wrapped[0], "endless", False):
-            # Its one round has no end to replay to, so each pass is a round of its own.
+            # Replaying an endless source would take ever longer, so each pass starts a new cycle.
             start = epoch, 0
-        elif self._ready.get() != epoch:
+        elif self._next_pass.get() != epoch:
             start, skip = (0, 0), epoch * share
-        running, self._running = self._running, None
-        items = running[1] if running and running[0] == (worker, start) else self._rounds(*start)
+        suspended, self._suspended = self._suspended, None
+        if suspended and suspended[0] == (worker, start):
+            items = suspended[1]
+        else:
+            items = self._cycles(*start)
         for start, item in itertools.islice(items, skip, skip + share):  # noqa: B007
             yield item
-        self._running = (worker, start), items
-        self._ready.set(epoch + 1)
-        self._round.set(start[0])
+        self._suspended = (worker, start), items
+        self._next_pass.set(epoch + 1)
+        self._cycle.set(start[0])
         self._offset.set(start[1])
 
-    def _rounds(self, first: int, offset: int) -> Iterator[tuple[tuple[int, int], Any]]:
-        """Each item, with the round and the offset that follow it."""
-        for lap in itertools.count(first):
-            self.wrapped.set_epoch(lap)
+    def _cycles(self, first: int, offset: int) -> Iterator[tuple[tuple[int, int], Any]]:
+        """Yield each item with the (cycle, offset) at which to continue after it."""
+        for cycle in itertools.count(first):
+            self.wrapped.set_epoch(cycle)
             count = 0
             for count, item in enumerate(self.wrapped[0], 1):
-                if lap > first or count > offset:
-                    yield (lap, count), item
+                if cycle > first or count > offset:
+                    yield (cycle, count), item
             if not count:
-                raise _nothing_to_repeat()
-
-
-CYCLES = (Repeated, with_epoch)
+                raise _empty_source_error()
 
 
 class MockDataset(IterableDataset[Any]):
-    """One sample, `length` times."""
+    """A dataset that yields one sample `length` times."""
 
     def __init__(self, sample: Any, length: int) -> None:
         self.sample, self.length = sample, length

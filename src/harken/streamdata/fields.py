@@ -6,41 +6,40 @@ from typing import Any
 
 from harken.errors import DataError
 from harken.streamdata.handlers import Handler, apply_to_each, reraise_exception
-from harken.streamdata.seeds import Sample
-from harken.streamdata.stage import pipelinefilter
+from harken.streamdata.stage import Sample, pipelinefilter
 
 Function = Callable[[Any], Any]
 Keys = str | Sequence[str]
-# What says which sample this is, and so is kept when a stage builds a new one.
-_IDENTITY = ("__key__", "__seed__")
+# These keys identify a sample, so `map` copies them to the sample that its function returns.
+_IDENTITY_KEYS = ("__key__", "__seed__")
 
 
 def _alternatives(keys: Keys) -> Sequence[str]:
     return keys.split(";") if isinstance(keys, str) else keys
 
 
-def _missing(sample: Mapping[str, Any], wanted: object) -> DataError:
+def _missing_key_error(sample: Mapping[str, Any], wanted: object) -> DataError:
     name = f"Sample {sample['__key__']!r}" if "__key__" in sample else "A sample"
-    place = f" of {sample['__url__']}" if "__url__" in sample else ""
-    return DataError(f"{name}{place} has no {wanted!r}, only {list(sample)}.")
+    origin = f" of {sample['__url__']}" if "__url__" in sample else ""
+    return DataError(f"{name}{origin} has no {wanted!r}, only {list(sample)}.")
 
 
 def getfirst(
     a: Mapping[str, Any], keys: Keys, default: Any = None, missing_is_error: bool = True
 ) -> Any:
-    """The value of the first key that is there, of `"a;b"` or of a list."""
+    """Return the value in `a` of the first of `keys` that it has: `"wav;flac"`, or a list."""
     for key in _alternatives(keys):
         if key in a:
             return a[key]
     if missing_is_error:
-        raise _missing(a, keys)
+        raise _missing_key_error(a, keys)
     return default
 
 
 def transform_with(
     sample: Sequence[Any], transformers: Sequence[Function | None] | None
 ) -> list[Any]:
-    """Apply each function to the value at its position. None, or none at all, changes nothing."""
+    """Apply each function to the value at its position. None leaves that value unchanged."""
     values = list(sample)
     if len(transformers or ()) > len(values):
         raise DataError(f"There are more functions than the sample's {len(values)} values.")
@@ -52,27 +51,29 @@ def transform_with(
 
 @pipelinefilter
 def map(source: Iterable[Any], f: Function, handler: Handler = reraise_exception) -> Iterator[Any]:
-    """A result of None drops the sample. `__key__` carries over."""
+    """Apply `f` to each sample. A result of None drops it, and `__key__` carries over."""
 
-    def change(sample: Any) -> Any:
+    def transform(sample: Any) -> Any:
         result = f(sample)
         if isinstance(sample, dict) and isinstance(result, dict):
-            return {key: sample[key] for key in _IDENTITY if key in sample} | result
+            return {key: sample[key] for key in _IDENTITY_KEYS if key in sample} | result
         return result
 
-    return apply_to_each(source, change, handler)
+    return apply_to_each(source, transform, handler)
 
 
 @pipelinefilter
 def map_dict(
     source: Iterable[Sample], handler: Handler = reraise_exception, **functions: Function | None
 ) -> Iterator[Sample]:
-    def change(sample: Sample) -> Sample:
+    """Apply each function to the field that its keyword names."""
+
+    def transform(sample: Sample) -> Sample:
         return sample | {
             key: f(getfirst(sample, [key])) for key, f in functions.items() if f is not None
         }
 
-    return apply_to_each(source, change, handler)
+    return apply_to_each(source, transform, handler)
 
 
 @pipelinefilter
@@ -81,6 +82,7 @@ def map_tuple(
     *functions: Function | None,
     handler: Handler = reraise_exception,
 ) -> Iterator[tuple[Any, ...]]:
+    """Apply each function to the value at its position in a tuple. None skips a position."""
     return apply_to_each(
         source, lambda row: tuple(transform_with(row, functions[: len(row)])), handler
     )
@@ -94,18 +96,18 @@ def to_tuple(
     missing_is_error: bool = True,
     none_is_error: bool | None = None,
 ) -> Iterator[tuple[Any, ...]]:
-    """`getfirst` for each key. One string may hold them all, with spaces between."""
+    """Turn each sample into a tuple, by `getfirst` for each key. `"a b;c"` gives two keys."""
     wanted = keys[0].split() if len(keys) == 1 and isinstance(keys[0], str) else keys
     refuse_none = missing_is_error if none_is_error is None else none_is_error
 
-    def change(sample: Sample) -> tuple[Any, ...]:
+    def transform(sample: Sample) -> tuple[Any, ...]:
         row = tuple(getfirst(sample, key, None, missing_is_error) for key in wanted)
         for key, value in zip(wanted, row, strict=True):
             if value is None and refuse_none:
-                raise _missing(sample, f"value for {key}")
+                raise _missing_key_error(sample, f"value for {key}")
         return row
 
-    return apply_to_each(source, change, handler)
+    return apply_to_each(source, transform, handler)
 
 
 @pipelinefilter
@@ -115,14 +117,14 @@ def rename(
     keep: bool = True,
     **new_from_old: Keys,
 ) -> Iterator[Sample]:
-    """`keep` retains the keys that are not mentioned."""
+    """Rename fields, as in `rename(audio="wav;flac")`. With `keep`, the other fields stay."""
     mentioned = {key for keys in new_from_old.values() for key in _alternatives(keys)}
 
-    def change(sample: Sample) -> Sample:
+    def transform(sample: Sample) -> Sample:
         rest = {key: value for key, value in sample.items() if keep and key not in mentioned}
         return rest | {new: getfirst(sample, old) for new, old in new_from_old.items()}
 
-    return apply_to_each(source, change, handler)
+    return apply_to_each(source, transform, handler)
 
 
 @pipelinefilter
@@ -134,7 +136,7 @@ def rename_keys(
     duplicate_is_error: bool = True,
     **new_from_glob: str,
 ) -> Iterator[Sample]:
-    """Rename by (new name, glob) rules on lower-cased base names. Later rules win."""
+    """Rename fields by (new name, glob) rules on lower-cased base names. Later rules win."""
     rules = [*pairs, *new_from_glob.items()][::-1]
     for sample in source:
         renamed, unused = {}, {glob for _, glob in rules}
@@ -148,7 +150,7 @@ def rename_keys(
                     raise DataError(f"Several of {list(sample)} would be named {name!r}.")
                 renamed[name] = value
         if unused and must_match:
-            raise _missing(sample, sorted(unused))
+            raise _missing_key_error(sample, sorted(unused))
         yield renamed
 
 
@@ -159,7 +161,7 @@ def extract_keys(
     duplicate_is_error: bool = True,
     ignore_missing: bool = False,
 ) -> Iterator[tuple[Any, ...]]:
-    """A tuple with a value for each glob, such as `*.wav;*.flac`, matched on `.` and the key."""
+    """Turn each sample into a tuple by globs such as `*.wav;*.flac`, matched on `.` + key."""
     for sample in source:
         row = []
         for pattern in patterns:
@@ -168,8 +170,9 @@ def extract_keys(
             if len(keys) > 1 and duplicate_is_error:
                 raise DataError(f"{pattern!r} matches several keys: {keys}.")
             if not keys and not ignore_missing:
-                raise _missing(sample, pattern)
-            row += [sample[key] for key in keys[:1]]
+                raise _missing_key_error(sample, pattern)
+            if keys:
+                row.append(sample[keys[0]])
         yield tuple(row)
 
 

@@ -1,4 +1,4 @@
-"""Stages that drop, reorder and group items, and leave the items themselves alone."""
+"""Stages that drop, reorder and group items without changing them."""
 
 import itertools
 import random as python_random
@@ -7,28 +7,29 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
 
 import numpy as np
+from more_itertools import chunked
 from torch import Tensor
 
-from harken.corpus.pool import in_groups
 from harken.errors import ConfigError
 from harken.streamdata.handlers import Handler
-from harken.streamdata.seeds import Sample
-from harken.streamdata.stage import Epochs, PipelineStage, pipelinefilter
+from harken.streamdata.stage import EpochAware, PipelineStage, Sample, pipelinefilter
 
 
 @pipelinefilter
 def select(source: Iterable[Any], predicate: Callable[[Any], object]) -> Iterator[Any]:
+    """Keep the items for which `predicate` is true."""
     return filter(predicate, source)
 
 
 @pipelinefilter
 def slice(source: Iterable[Any], *bounds: int | None) -> Iterator[Any]:
-    """As `itertools.islice`."""
+    """Take a slice of the stream, with the arguments of `itertools.islice`."""
     return itertools.islice(source, *bounds)
 
 
 @pipelinefilter
 def placeholder(source: Iterable[Any]) -> Iterator[Any]:
+    """Pass every item on unchanged."""
     return iter(source)
 
 
@@ -52,14 +53,14 @@ def info(
         yield sample
 
 
-def _mix(
+def _buffer_shuffle(
     source: Iterable[Any], size: int, initial: int, uniform: Callable[[], float]
 ) -> Iterator[Any]:
     buffer: list[Any] = []
 
     def pick() -> Any:
-        place = int(uniform() * len(buffer))
-        buffer[place], buffer[-1] = buffer[-1], buffer[place]
+        index = int(uniform() * len(buffer))
+        buffer[index], buffer[-1] = buffer[-1], buffer[index]
         return buffer.pop()
 
     for count, item in enumerate(source, 1):
@@ -71,10 +72,10 @@ def _mix(
         yield pick()
 
 
-class detshuffle(Epochs, PipelineStage):
-    """Shuffle through a buffer, by the seed, the epoch, the rank and the worker.
+class detshuffle(EpochAware, PipelineStage):
+    """Shuffle through a buffer, in an order fixed by the seed, epoch, rank and worker.
 
-    Output starts once `initial` items have come. The first pass is epoch `epoch + 1`.
+    Output starts once `initial` items have been read. The first pass is epoch `epoch + 1`.
     """
 
     def __init__(
@@ -84,11 +85,11 @@ class detshuffle(Epochs, PipelineStage):
         self.bufsize, self.initial = bufsize, initial
 
     def run(self, source: Iterable[Any]) -> Iterator[Any]:
-        return _mix(source, self.bufsize, self.initial, self._next_random().random)
+        return _buffer_shuffle(source, self.bufsize, self.initial, self._next_random().random)
 
 
 class shuffle(detshuffle):
-    """`detshuffle` with seed 0, or with the caller's own generator. Nothing here can fail."""
+    """Shuffle like `detshuffle` with seed 0, or by the generator `rng`. `handler` is unused."""
 
     def __init__(
         self,
@@ -103,11 +104,11 @@ class shuffle(detshuffle):
     def run(self, source: Iterable[Any]) -> Iterator[Any]:
         if self.rng is None:
             return super().run(source)
-        return _mix(source, self.bufsize, self.initial, self.rng.random)
+        return _buffer_shuffle(source, self.bufsize, self.initial, self.rng.random)
 
 
-class rsample(Epochs, PipelineStage):
-    """Keep each item with probability `p`."""
+class rsample(EpochAware, PipelineStage):
+    """Keep each item with probability `p`, by draws that the seed and the epoch fix."""
 
     def __init__(self, p: float = 0.5, seed: int = 0) -> None:
         super().__init__(seed)
@@ -118,41 +119,44 @@ class rsample(Epochs, PipelineStage):
         return (item for item in source if random.random() < self.p)
 
 
-class seeded(Epochs, PipelineStage):
-    """Mark each sample, so that augmentation is fixed by the seed, the epoch and its key."""
+class seeded(EpochAware, PipelineStage):
+    """Fix the draws of later augmentation stages by the seed, the epoch and the sample's key.
+
+    `ShardLoader` and `WebDataset(seed=...)` do this themselves. Without it, every run differs.
+    """
 
     def run(self, source: Iterable[Sample]) -> Iterator[Sample]:
-        mark = {"__seed__": (self.seed, self._epochs.advance())}
-        return (sample | mark for sample in source)
+        seed = {"__seed__": (self.seed, self._epochs.advance())}
+        return (sample | seed for sample in source)
 
 
-class _Samples(list[Any]):
-    """A batch that is rows. PyTorch's collation makes a plain list of columns."""
+class _SampleList(list[Any]):
+    """A batch of samples, which `unbatched` must tell from PyTorch's plain list of columns."""
 
 
 def _groups(source: Iterable[Any], size: int) -> Iterator[list[Any]]:
     if size < 1:
         raise ConfigError(f"A group of {size} would lose every sample. Give 1 or more.")
-    return in_groups(source, size)
+    return chunked(source, size)
 
 
 @pipelinefilter
 def batched(source: Iterable[Any], batch_size: int = 16) -> Iterator[list[Any]]:
-    """Lists of samples. The last may be short."""
-    return (_Samples(group) for group in _groups(source, batch_size))
+    """Group samples into lists of `batch_size`. The last list may be shorter."""
+    return (_SampleList(group) for group in _groups(source, batch_size))
 
 
 @pipelinefilter
 def dynamic_batched(
     source: Iterable[Sample], max_frames_in_batch: int = 12000
 ) -> Iterator[list[Sample]]:
-    """Lists whose padded `feat` has at most so many frames. A longer sample goes alone."""
-    batch, longest = _Samples(), 0
+    """Group samples into lists by a limit on padded `feat` frames. A longer one goes alone."""
+    batch, longest = _SampleList(), 0
     for sample in source:
         longest = max(longest, len(sample["feat"]))
         if batch and longest * (len(batch) + 1) > max_frames_in_batch:
             yield batch
-            batch, longest = _Samples(), len(sample["feat"])
+            batch, longest = _SampleList(), len(sample["feat"])
         batch.append(sample)
     if batch:
         yield batch
@@ -160,19 +164,18 @@ def dynamic_batched(
 
 @pipelinefilter
 def unbatched(source: Iterable[Any]) -> Iterator[Any]:
-    """The samples of each list, or the rows of each tuple or dictionary of columns."""
+    """Split batches into samples. A batch is a list, or a tuple or dictionary of columns."""
     for batch in source:
         if isinstance(batch, dict):
-            yield from (
-                dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)
-            )
+            rows = zip(*batch.values(), strict=True)
+            yield from (dict(zip(batch, row, strict=True)) for row in rows)
             continue
-        collated = type(batch) is list and any(isinstance(each, Tensor) for each in batch)
+        collated = type(batch) is list and any(isinstance(column, Tensor) for column in batch)
         yield from zip(*batch, strict=True) if isinstance(batch, tuple) or collated else batch
 
 
 @pipelinefilter
 def sort(source: Iterable[Sample], sort_size: int = 500) -> Iterator[Sample]:
-    """Shortest `feat` first, within each block."""
+    """Sort each block of `sort_size` samples by the length of `feat`, shortest first."""
     for block in _groups(source, sort_size):
         yield from sorted(block, key=lambda sample: len(sample["feat"]))

@@ -15,8 +15,8 @@ from harken.shards.urls import Location
 from harken.streamdata import (
     audio_stages,
     augmentation,
+    codecs,
     cycling,
-    decoders,
     fields,
     flow,
     noise,
@@ -24,9 +24,9 @@ from harken.streamdata import (
     shard_lists,
 )
 from harken.streamdata.handlers import Handler, reraise_exception
+from harken.streamdata.parallel import rank_info
 from harken.streamdata.pipeline import DataPipeline
-from harken.streamdata.places import this_rank
-from harken.streamdata.stage import Epochs, Stage
+from harken.streamdata.stage import EpochAware, Stage
 
 _SHARD_BUFFER = 100
 _END = object()
@@ -42,7 +42,7 @@ def _chained(factory: Callable[..., Stage]) -> Callable[..., Any]:
 
 
 class FluidWrapper(DataPipeline):
-    """Any iterable, with each stage as a method that returns a new pipeline."""
+    """Wrap any iterable as a pipeline with each stage as a method, which returns a new pipeline."""
 
     def __init__(self, initial: Iterable[Any]) -> None:
         super().__init__()
@@ -50,7 +50,7 @@ class FluidWrapper(DataPipeline):
 
     associate = _chained(fields.associate)
     batched = listed = _chained(flow.batched)
-    decode = _chained(decoders.decode)
+    decode = _chained(codecs.decode)
     detshuffle = _chained(flow.detshuffle)
     dynamic_batched = _chained(flow.dynamic_batched)
     extract_keys = _chained(fields.extract_keys)
@@ -67,8 +67,8 @@ class FluidWrapper(DataPipeline):
     slice = _chained(flow.slice)
     sort = _chained(flow.sort)
     to_tuple = _chained(fields.to_tuple)
-    unbatched = unlisted = _chained(flow.unbatched)
-    xdecode = _chained(decoders.xdecode)
+    unbatched = _chained(flow.unbatched)
+    xdecode = _chained(codecs.xdecode)
 
     audio_add_noise = _chained(noise.audio_add_noise)
     audio_cmvn = _chained(audio_stages.audio_cmvn)
@@ -86,17 +86,19 @@ class FluidWrapper(DataPipeline):
 
 
 class WebDataset(FluidWrapper):
-    """List the shards, split them by rank and by worker, shuffle them, and read them.
+    """A pipeline that reads tar shards front to back, split among ranks and workers.
+
+    Its samples are those of `tarfile_samples`, and it has the stages as methods.
 
     Args:
         urls: patterns, a YAML file or dictionary for `MultiShardSample`, or a dataset of URLs.
         resampled: draw shards with replacement, for ever, instead of splitting them.
-        repeat: go round for ever, afresh each time.
-        shardshuffle: the buffer for shuffling shards; True is 100.
-        cache_size: in bytes; -1 for no limit. With 0 there is no cache.
-        detshuffle: also fix resampling and augmentation by the seed and the epoch, as the order
-            of the shards always is.
-        seed: the seed for those; giving one implies `detshuffle`.
+        repeat: cycle through the shards for ever, as a new epoch each time.
+        shardshuffle: the size of the buffer for shuffling shards; True means 100.
+        cache_size: the disk cache's limit in bytes; -1 means no limit, and 0 no cache.
+        detshuffle: fix resampling and augmentation by the seed and the epoch, as the order of the
+            shards always is. Giving a `seed` implies it.
+        nodesplitter: with several ranks, `split_by_node`; or None for each to read every shard.
         reader_options: the keyword options of `tarfile_samples`.
     """
 
@@ -115,19 +117,21 @@ class WebDataset(FluidWrapper):
         seed: int | None = None,
         **reader_options: Any,
     ) -> None:
-        fixed, seed = detshuffle or seed is not None, seed or 0
+        is_seeded = detshuffle or seed is not None
+        seed = seed or 0
         shards = urls if isinstance(urls, IterableDataset) else shard_lists.shardspec(urls)
         if resampled:
             names = [item["url"] for item in shards]
-            shards = shard_lists.ResampledShards(names, worker_seed=seed if fixed else None)
+            shards = shard_lists.ResampledShards(names, worker_seed=seed if is_seeded else None)
         super().__init__(shards)
+        is_resampled = isinstance(shards, shard_lists.ResampledShards)
         endless = getattr(shards, "endless", False)
         self.splits_by_rank = nodesplitter is shard_lists.split_by_node and not endless
-        self.shards_for_each_rank: int | None = None
+        self.shards_per_rank: int | None = None
         if isinstance(shards, shard_lists.SimpleShardList | shard_lists.MultiShardSample):
-            ranks = this_rank().total if self.splits_by_rank else 1
-            self.shards_for_each_rank = len(shards) // ranks
-            if not self.shards_for_each_rank:
+            ranks = rank_info().world_size if self.splits_by_rank else 1
+            self.shards_per_rank = len(shards) // ranks
+            if not self.shards_per_rank:
                 raise ConfigError(
                     f"{len(shards)} shards are too few for {ranks} ranks. {_MORE_SHARDS}"
                 )
@@ -135,29 +139,24 @@ class WebDataset(FluidWrapper):
                 shards.seed = seed
             by_node = nodesplitter or shard_lists.same_on_every_node
             self.append_list([by_node, shard_lists.split_by_worker])
-        elif nodesplitter is not shard_lists.single_node_only and not isinstance(
-            shards, shard_lists.ResampledShards
-        ):
+        elif not is_resampled and nodesplitter is not shard_lists.single_node_only:
             self.append(nodesplitter)
         if shardshuffle:
             size = _SHARD_BUFFER if shardshuffle is True else shardshuffle
             self.append(flow.detshuffle(size, size, seed))
         if cache_size:
-            self.append(
-                readers.cached_tarfile_to_samples(
-                    handler, cache_size, cache_dir, verbose, **reader_options
-                )
-            )
+            arguments = handler, cache_size, cache_dir, verbose
+            self.append(readers.cached_tarfile_to_samples(*arguments, **reader_options))
         else:
             self.append(readers.tarfile_to_samples(handler, **reader_options))
-        if fixed:
+        if is_seeded:
             self.append(flow.seeded(seed))
         if repeat:
             self.repeat()
 
 
 def _convert(item: Any) -> Any:
-    """PyTorch's own conversion makes lists of tuples, which would turn columns into rows."""
+    """Keep tuples, which PyTorch turns into lists that `unbatched` would take for samples."""
     converted = default_convert(item)
     return tuple(converted) if type(item) is tuple else converted
 
@@ -167,8 +166,8 @@ def _collate(rows: list[Any]) -> Any:
     return tuple(columns) if type(columns) is list and type(rows[0]) is tuple else columns
 
 
-class _Loader:
-    """A DataLoader that is given epochs, and whose ranks can take equal numbers of steps."""
+class _EpochLoader:
+    """A DataLoader with `set_epoch`, whose ranks can take equal numbers of steps."""
 
     def __init__(self, loader: DataLoader[Any], equal_steps: bool) -> None:
         self.loader, self.equal_steps, self.repeated = loader, equal_steps, 0
@@ -178,44 +177,48 @@ class _Loader:
             self.loader.dataset.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Any]:
-        together = self.equal_steps and distributed.is_available() and distributed.is_initialized()
-        return self._in_step() if together else iter(self.loader)
+        if self.equal_steps and distributed.is_available() and distributed.is_initialized():
+            return self._in_lockstep()
+        return iter(self.loader)
 
-    def _in_step(self) -> Iterator[Any]:
-        """A rank that runs out starts its data again, until all have run out."""
+    def _in_lockstep(self) -> Iterator[Any]:
+        """Restart the data on a rank that runs out, until all ranks have run out."""
         device = "cuda" if distributed.get_backend() == "nccl" else "cpu"
         dataset = self.loader.dataset
-        epoch = dataset.next_epoch if isinstance(dataset, Epochs) else 0
-        items, again, self.repeated = iter(self.loader), False, 0
+        epoch = dataset.next_epoch if isinstance(dataset, EpochAware) else 0
+        items, has_run_out = iter(self.loader), False
+        self.repeated = 0
         for step in itertools.count():
             item = next(items, _END)
-            again = again or item is _END
-            flags = torch.tensor([not again, again and step == 0], device=device, dtype=torch.int32)
+            has_run_out = has_run_out or item is _END
+            status = [not has_run_out, has_run_out and step == 0]
+            flags = torch.tensor(status, device=device, dtype=torch.int32)
             distributed.all_reduce(flags)
             busy, empty = flags.tolist()
             if not busy:
                 break
             if empty:
                 raise DataError(
-                    f"{empty} of {this_rank().total} ranks have no data. Write more shards."
+                    f"{empty} of {rank_info().world_size} ranks have no data. Write more shards."
                 )
             if item is _END:
                 self.set_epoch(epoch)
-                item = next(items := iter(self.loader))
-            self.repeated += again
+                items = iter(self.loader)
+                item = next(items)
+            if has_run_out:
+                self.repeated += 1
             yield item
         if self.repeated:
-            warnings.warn(
-                f"This rank repeated {self.repeated} batches to keep in step.", stacklevel=2
-            )
+            message = f"This rank repeated {self.repeated} batches to keep in step."
+            warnings.warn(message, stacklevel=2)
 
 
 class WebLoader(FluidWrapper):
-    """A `DataLoader`, with the same arguments, as a pipeline.
+    """A PyTorch `DataLoader`, with the same arguments, that has the stages as methods.
 
     Args:
-        equal_steps: keep the ranks of the default process group in step. All must then read the
-            loader together. By default, on for a `WebDataset` with `split_by_node`.
+        equal_steps: make the ranks of the default process group take equal numbers of steps. All
+            must then iterate together. By default, on for a `WebDataset` with `split_by_node`.
     """
 
     def __init__(self, *args: Any, equal_steps: bool | None = None, **options: Any) -> None:
@@ -225,33 +228,31 @@ class WebLoader(FluidWrapper):
         if loader.collate_fn in (default_convert, default_collate):
             loader.collate_fn = _convert if loader.collate_fn is default_convert else _collate
         dataset, workers = loader.dataset, loader.num_workers
-        shards = getattr(dataset, "shards_for_each_rank", None)
-        if (
-            shards
-            and shards < workers
-            and isinstance(cast(WebDataset, dataset).stage(0), cycling.CYCLES)
-        ):
+        shards = getattr(dataset, "shards_per_rank", None) or 0
+        source = cast(WebDataset, dataset).stage(0) if shards else None
+        if shards < workers and isinstance(source, cycling.Repeated | cycling.with_epoch):
             raise ConfigError(
                 f"{workers} workers cannot each go round {shards} shards. {_MORE_SHARDS}"
             )
         if equal_steps is None:
-            equal_steps = getattr(loader.dataset, "splits_by_rank", False)
-        self._loader = _Loader(loader, bool(equal_steps))
+            equal_steps = getattr(dataset, "splits_by_rank", False)
+        self._loader = _EpochLoader(loader, bool(equal_steps))
         super().__init__(self._loader)
 
-    def _follow_dataset(self) -> None:
-        """The dataset may have been given an epoch, or been read, behind this loader's back."""
+    def _sync_epoch(self) -> None:
+        """Take the dataset's epoch, which may have been set or advanced without this loader."""
         dataset = self._loader.loader.dataset
-        if isinstance(dataset, Epochs) and self.stage(0) is self._loader:
+        if isinstance(dataset, EpochAware) and self.stage(0) is self._loader:
             self.set_epoch(dataset.next_epoch)
 
     def __iter__(self) -> Iterator[Any]:
-        self._follow_dataset()
+        self._sync_epoch()
         return super().__iter__()
 
     def state_dict(self) -> dict[str, int]:
-        if self._handed_out is None:
-            self._follow_dataset()
+        """Return the epoch and the number of batches yielded in it, for `load_state_dict`."""
+        if self._progress is None:
+            self._sync_epoch()
         return super().state_dict()
 
     def __len__(self) -> int:
@@ -261,5 +262,5 @@ class WebLoader(FluidWrapper):
 
     @property
     def repeated(self) -> int:
-        """The batches that this rank repeated in the last pass, to keep in step."""
+        """The number of batches that this rank repeated in the last pass for `equal_steps`."""
         return self._loader.repeated

@@ -1,4 +1,4 @@
-"""Batches from indexed shards, by the epoch plan."""
+"""`ShardLoader`, which reads batches from indexed shards by the epoch plan."""
 
 import functools
 import hashlib
@@ -21,24 +21,18 @@ from harken.shards.urls import Location
 from harken.streamdata import plan
 from harken.streamdata.audio_stages import audio_padding
 from harken.streamdata.batching import BatchLimits
-from harken.streamdata.places import Place, this_rank
+from harken.streamdata.parallel import rank_info
 from harken.streamdata.stage import Stage
-from harken.streamdata.workers import (
-    FILTERED,
-    BatchMaker,
-    Task,
-    leave_interrupts_to_parent,
-    make_task,
-)
+from harken.streamdata.workers import FILTERED, BatchMaker, Task, init_worker, make_task
 
 Corpus = Location | Sequence[Shard]
 _STATE_FORMAT = 1
-# Batches leave in order, so with too few in hand a quick worker waits for a slow one.
-_BATCHES_AHEAD = 4
+# Batches are yielded in order, so with less prefetching a quick worker waits for a slow one.
+_PREFETCH_FACTOR = 4
 
 
-class _Tasks:
-    """What is left of the epoch. Seeds travel with the tasks, so workers outlive an epoch."""
+class _TaskSampler:
+    """Yields the epoch's remaining tasks. They carry the seed, so that workers can persist."""
 
     def __init__(self) -> None:
         self.remaining: Iterator[Task] = iter(())
@@ -47,7 +41,7 @@ class _Tasks:
         return self.remaining
 
 
-def _unchanged(value: Any) -> Any:
+def _identity(value: Any) -> Any:
     return value
 
 
@@ -55,41 +49,44 @@ def _count_bad(tally: Tally) -> int:
     return sum(problem.reason != FILTERED for problem in tally.problems)
 
 
-def _weighted(
+def _read_corpora(
     corpora: Location | Sequence[Corpus], weights: Sequence[float] | None
 ) -> list[tuple[Sequence[Shard], float]]:
-    listed = [corpora] if isinstance(corpora, str | os.PathLike) else corpora
-    weights = [1] * len(listed) if weights is None else weights
-    if len(weights) != len(listed) or not all(0 <= weight <= 1000 for weight in weights):
+    corpora = [corpora] if isinstance(corpora, str | os.PathLike) else corpora
+    weights = [1] * len(corpora) if weights is None else weights
+    if len(weights) != len(corpora) or not all(0 <= weight <= 1000 for weight in weights):
         raise ConfigError(
             f"The weights are {list(weights)}. Give one from 0 to 1000 for each of the "
-            f"{len(listed)} corpora."
+            f"{len(corpora)} corpora."
         )
-    shards = [read_index(each) if isinstance(each, str | os.PathLike) else each for each in listed]
+    shards = [read_index(each) if isinstance(each, str | os.PathLike) else each for each in corpora]
     return list(zip(shards, weights, strict=True))
 
 
 class ShardLoader:
-    """Each pass is the next epoch, in which each utterance comes once, on one of the ranks.
+    """Load batches of similar duration from indexed shards, resumably and on any number of ranks.
 
-    The batches do not depend on the number of workers, and every rank takes `len` steps. A step
-    that has no utterances left is None.
+    Each pass is the next epoch, in which each utterance comes once, on one of the ranks. The
+    batches do not depend on the number of workers, and every rank takes `len(loader)` steps. A
+    step that has no usable utterance yields None.
 
     Args:
         corpora: the folder or URL that `prepare` wrote, or several.
-        stages: each sample passes through them, in order, and alone.
+        stages: applied in order to each sample alone, so they must not shuffle, sort or batch.
         collate: the stages from a list of samples to a batch; by default `audio_padding()`.
-        weights: how many times each corpus comes in an epoch, fractions too.
+        weights: how many times each corpus comes in an epoch. Fractions are allowed.
         batch_seconds: the most audio in a batch, padding included, before any change of speed.
-        window_shards: how many shards are shuffled together.
+        window_shards: how many shards have their utterances shuffled together.
         shuffle: if false, every epoch has the same batches.
         max_skipped: the share of a rank's epoch that may be bad before the loader raises.
-            What a stage drops without an error does not count.
+            Samples that a stage drops without an error do not count.
         rank, world_size: by default the process group's, or else torchrun's.
+        options: passed to PyTorch's DataLoader, such as `pin_memory`.
 
     Attributes:
-        position: the steps of this epoch that were handed out.
-        tally: this rank's utterances of those steps.
+        epoch: the number of the current epoch, from 0.
+        position: the number of steps yielded in this epoch.
+        tally: the utterances that this rank used and skipped in those steps.
     """
 
     def __init__(
@@ -110,44 +107,46 @@ class ShardLoader:
         world_size: int | None = None,
         **options: Any,
     ) -> None:
-        """`options` go to PyTorch's DataLoader, such as `pin_memory`."""
-        here, workers = this_rank(), options.pop("num_workers", workers)
-        self._place = Place(here.number if rank is None else rank, world_size or here.total)
-        if not 0 <= self._place.number < self._place.total or window_shards < 1:
+        workers = options.pop("num_workers", workers)
+        self._rank = rank_info().rank if rank is None else rank
+        self._world_size = world_size or rank_info().world_size
+        if not 0 <= self._rank < self._world_size or window_shards < 1:
             raise ConfigError(
-                f"Give a rank below {self._place.total}, and window_shards of 1 or more."
+                f"Give a rank below {self._world_size}, and window_shards of 1 or more."
             )
-        self._corpora, self._tasks = _weighted(corpora, weights), _Tasks()
+        self._corpora, self._tasks = _read_corpora(corpora, weights), _TaskSampler()
         self._limits = BatchLimits(seconds=batch_seconds, utterances=batch_utterances)
         self._window_shards, self._shuffle, self._seed = window_shards, shuffle, seed
         self._max_skipped = max_skipped
         if workers:
-            options.setdefault("prefetch_factor", _BATCHES_AHEAD)
+            options.setdefault("prefetch_factor", _PREFETCH_FACTOR)
             options.setdefault("multiprocessing_context", default_start_method())
-        self._results = DataLoader(
+        self._data_loader = DataLoader(
             BatchMaker(stages, collate or audio_padding()),
             sampler=self._tasks,
             batch_size=None,
-            collate_fn=_unchanged,
+            collate_fn=_identity,
             num_workers=workers,
             persistent_workers=workers > 0,
-            worker_init_fn=leave_interrupts_to_parent,
+            worker_init_fn=init_worker,
             generator=torch.Generator(),  # leaves the caller's random state alone
             **options,
         )
-        self._begin(0, self._place.total)
+        self._start_epoch(0, self._world_size)
 
-    def _begin(self, epoch: int, planned_ranks: int, runs: plan.Runs | None = None) -> None:
+    def _start_epoch(
+        self, epoch: int, planned_ranks: int, ranges: plan.Ranges | None = None
+    ) -> None:
         self.epoch, self.position, self.tally = epoch, 0, Tally()
-        # The ranks that the epoch began with shape its batches, whoever finishes it.
-        self._planned_ranks, self._left_over = planned_ranks, runs
+        # The plan depends on the world size that the epoch began with, even if that changes.
+        self._planned_ranks, self._remaining = planned_ranks, ranges
         self._just_loaded = False
         vars(self).pop("_plan", None)
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of that epoch, unless a place inside it has just been loaded."""
+        """Go to the start of `epoch`, unless a position inside it has just been loaded."""
         if not (self._just_loaded and epoch == self.epoch):
-            self._begin(epoch, self._place.total)
+            self._start_epoch(epoch, self._world_size)
 
     @functools.cached_property
     def _plan(self) -> plan.EpochPlan:
@@ -157,69 +156,67 @@ class ShardLoader:
         )
 
     @property
-    def _runs(self) -> plan.Runs:
-        """The batches that the present ranks share."""
-        return [(0, len(self._plan))] if self._left_over is None else self._left_over
+    def _ranges(self) -> plan.Ranges:
+        """The batches that the current ranks share among them."""
+        return [(0, len(self._plan))] if self._remaining is None else self._remaining
 
     def __len__(self) -> int:
-        return math.ceil(plan.count(self._runs) / self._place.total)
+        return math.ceil(plan.count(self._ranges) / self._world_size)
 
     def planned_batches(self) -> Iterator[list[plan.Item]]:
-        """What this rank's remaining steps will hold. Reads tables, but no audio."""
-        epoch_plan, runs = self._plan, plan.share(self._runs, *self._place, self.position)
-        idle = len(self) - self.position - plan.count(runs)
-        windows = epoch_plan.windows(runs)
+        """Yield the utterances of this rank's remaining steps. This reads tables, but no audio."""
+        epoch_plan = self._plan
+        ranges = plan.rank_share(self._ranges, self._rank, self._world_size, self.position)
+        idle_steps = len(self) - self.position - plan.count(ranges)
+        windows = epoch_plan.windows(ranges)
 
         def batches() -> Iterator[list[plan.Item]]:
-            for place, (window, start, stop) in enumerate(windows):
-                coming = [epoch_plan.files(number) for number, *_ in windows[place : place + 2]]
+            for index, (window, start, stop) in enumerate(windows):
+                coming = [epoch_plan.files(number) for number, *_ in windows[index : index + 2]]
                 access.fetch_ahead(itertools.chain(*coming))
                 yield from epoch_plan.batches(window)[start:stop]
-            yield from [[]] * idle
+            yield from [[]] * idle_steps
 
         return batches()
 
     def __iter__(self) -> Iterator[Any]:
-        """The next epoch; or the one that was set, or the rest of one that was loaded."""
+        """Yield the next epoch, the one that was set, or the rest of one that was loaded."""
         if (self.position or not len(self)) and not self._just_loaded:
             self.set_epoch(self.epoch + 1)
         self._just_loaded = False
         seed = self._seed, self.epoch
         self._tasks.remaining = (make_task(seed, items) for items in self.planned_batches())
         bad = _count_bad(self.tally)
-        allowed = (
-            self._max_skipped
-            * sum(weight * shard.utterances for shards, weight in self._corpora for shard in shards)
-            / self._place.total
-        )
-        for result in self._results:
+        total = sum(weight * each.utterances for shards, weight in self._corpora for each in shards)
+        allowed = self._max_skipped * total / self._world_size
+        for result in self._data_loader:
             if isinstance(result, HarkenError):
                 raise result
+            batch, tally = result
             self.position += 1
-            self.tally.add(result[1])
-            bad += _count_bad(result[1])
+            self.tally.add(tally)
+            bad += _count_bad(tally)
             if bad > allowed and self._max_skipped < 1:
                 raise DataError(
                     f"More than {self._max_skipped:.0%} of the epoch's utterances are bad. Mend "
                     f"them, or raise max_skipped. So far, {self.tally.describe()}"
                 )
-            yield result[0]
+            yield batch
 
     @functools.cached_property
     def _signature(self) -> str:
-        """Of all that fixes the plan."""
+        """A hash of everything that determines the plan."""
         limits = float(self._limits.seconds), self._limits.utterances, self._window_shards
         digest = hashlib.sha256(repr((limits, self._shuffle, self._seed)).encode())
         for shards, weight in self._corpora:
-            digest.update(
-                repr((float(weight), [(s.file.sha256, s.seconds) for s in shards])).encode()
-            )
+            contents = [(shard.file.sha256, shard.seconds) for shard in shards]
+            digest.update(repr((float(weight), contents)).encode())
         return digest.hexdigest()[:16]
 
     def state_dict(self, tally: Tally | None = None) -> dict[str, Any]:
-        """Plain data. Any one rank's state resumes all of them, however many they then are.
+        """Return the position as plain data. Any one rank's state resumes any number of ranks.
 
-        It holds this rank's tally, unless it is given another, such as that of all ranks.
+        It holds this rank's tally, unless `tally` gives another, such as that of all ranks.
         """
         tally = tally or self.tally
         return {
@@ -228,15 +225,15 @@ class ShardLoader:
             "epoch": self.epoch,
             "position": self.position,
             "planned_ranks": self._planned_ranks,
-            "left_over": self._left_over and [list(run) for run in self._left_over],
-            "rank": self._place.number,
-            "world_size": self._place.total,
+            "left_over": self._remaining and [list(pair) for pair in self._remaining],
+            "rank": self._rank,
+            "world_size": self._world_size,
             "used": tally.used,
             "problems": [list(problem) for problem in tally.problems],
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on at the next batch. The state's tally goes only to the rank that saved it."""
+        """Resume at the next batch. Only the rank that saved the state gets its tally back."""
         files.check_format("The loader's state", state.get("format"), _STATE_FORMAT)
         if state["signature"] != self._signature:
             raise ConfigError(
@@ -244,13 +241,13 @@ class ShardLoader:
                 "the same, or start a new epoch with set_epoch."
             )
         left_over = state["left_over"] and [(start, stop) for start, stop in state["left_over"]]
-        self._begin(state["epoch"], state["planned_ranks"], left_over)
+        self._start_epoch(state["epoch"], state["planned_ranks"], left_over)
         ranks, done = state["world_size"], state["position"]
-        if ranks == self._place.total:
+        if ranks == self._world_size:
             self.position = done
         else:
-            shares = [plan.share(self._runs, rank, ranks, done) for rank in range(ranks)]
-            self._left_over = list(itertools.chain(*shares))
-        if state["rank"] == self._place.number:
+            shares = [plan.rank_share(self._ranges, rank, ranks, done) for rank in range(ranks)]
+            self._remaining = list(itertools.chain(*shares))
+        if state["rank"] == self._rank:
             self.tally = Tally(state["used"], [Problem(*problem) for problem in state["problems"]])
         self._just_loaded = True

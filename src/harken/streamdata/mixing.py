@@ -1,4 +1,4 @@
-"""Several datasets as one."""
+"""Interleaving several datasets."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -7,17 +7,16 @@ import numpy as np
 from torch.utils.data import IterableDataset
 
 from harken.errors import ConfigError
-from harken.streamdata.stage import Epochs, Stages
+from harken.streamdata.stage import EpochAware, StageList
 
+Datasets = Iterable[Iterable[Any]]
 _END = object()
 
 
-class _Mix(Epochs, IterableDataset[Any]):
-    def __init__(
-        self, datasets: Iterable[Iterable[Any]], longest: bool = False, seed: int = 0
-    ) -> None:
+class _Mix(EpochAware, IterableDataset[Any]):
+    def __init__(self, datasets: Datasets, longest: bool = False, seed: int = 0) -> None:
         super().__init__(seed)
-        self.datasets, self.longest = Stages(datasets), longest
+        self.datasets, self.longest = StageList(datasets), longest
 
     def set_epoch(self, epoch: int) -> None:
         super().set_epoch(epoch)
@@ -26,7 +25,7 @@ class _Mix(Epochs, IterableDataset[Any]):
     def _draw(
         self, sources: dict[int, Iterator[Any]], choose: Callable[[list[int], int], int]
     ) -> Iterator[Any]:
-        """`choose` is given the numbers of the sources that are left, and the last one chosen."""
+        """Yield from the source that `choose(remaining indices, last index)` picks each time."""
         chosen = -1
         while sources:
             chosen = choose(list(sources), chosen)
@@ -39,7 +38,7 @@ class _Mix(Epochs, IterableDataset[Any]):
 
 
 class RoundRobin(_Mix):
-    """An item of each in turn, until the first runs out, or the last if `longest`."""
+    """Yield from each dataset in turn, until the first runs out, or the last if `longest`."""
 
     def __iter__(self) -> Iterator[Any]:
         sources = dict(enumerate(map(iter, self.datasets)))
@@ -47,31 +46,27 @@ class RoundRobin(_Mix):
 
 
 class RandomMix(_Mix):
-    """Items drawn by the weights `probs`, until the first runs out, or the last if `longest`."""
+    """Draw from datasets by the weights `probs`, until one runs out, or all do if `longest`."""
 
     def __init__(
         self,
-        datasets: Iterable[Iterable[Any]],
+        datasets: Datasets,
         probs: Sequence[float] | None = None,
         longest: bool = False,
         seed: int = 0,
     ) -> None:
         super().__init__(datasets, longest, seed)
         self.probs = np.ones(len(self.datasets)) if probs is None else np.array(probs, float)
-        if (
-            len(self.probs) != len(self.datasets)
-            or not (self.probs >= 0).all()
-            or not self.probs.any()
-        ):
+        are_weights = (self.probs >= 0).all() and self.probs.any()
+        if len(self.probs) != len(self.datasets) or not are_weights:
             raise ConfigError(f"probs is {probs}. Give a weight of 0 or more for each dataset.")
 
     def __iter__(self) -> Iterator[Any]:
         random = self._next_random()
 
-        def choose(left: list[int], _: int) -> int:
-            bounds = self.probs[left].cumsum()
-            return left[int(bounds.searchsorted(random.random() * bounds[-1], "right"))]
+        def choose(remaining: list[int], _: int) -> int:
+            bounds = self.probs[remaining].cumsum()
+            return remaining[int(bounds.searchsorted(random.random() * bounds[-1], "right"))]
 
-        return self._draw(
-            {n: iter(each) for n, each in enumerate(self.datasets) if self.probs[n]}, choose
-        )
+        sources = {n: iter(dataset) for n, dataset in enumerate(self.datasets) if self.probs[n]}
+        return self._draw(sources, choose)

@@ -1,4 +1,4 @@
-"""A source and its stages as one dataset."""
+"""`DataPipeline`, which joins a source and its stages into one dataset."""
 
 import copy
 import itertools
@@ -8,34 +8,30 @@ from typing import Any, Self
 from torch.utils.data import IterableDataset, get_worker_info
 
 from harken.errors import ConfigError
-from harken.streamdata import cycling, places
+from harken.streamdata import cycling, parallel
 from harken.streamdata.shard_lists import check_splitting
-from harken.streamdata.stage import Epochs, PipelineStage, Stages
+from harken.streamdata.stage import EpochAware, PipelineStage, StageList
 
 
-class DataPipeline(Epochs, IterableDataset[Any]):
-    """The first stage is an iterable, or a function that gives one. Lists of stages are flattened.
+class DataPipeline(EpochAware, IterableDataset[Any]):
+    """An iterable dataset of a source (an iterable, or a function that returns one) and stages.
 
-    Each pass is the next epoch. `state_dict` resumes a pass by replaying it, and counts what this
-    process hands out: with workers, take it from the `WebLoader`.
+    Each pass is the next epoch, in persistent and in new workers alike. With several ranks or
+    workers it refuses to read every shard in each, so add `split_by_node` and `split_by_worker`.
     """
 
     def __init__(self, *stages: Any) -> None:
         super().__init__()
-        self.pipeline = Stages()
+        self.pipeline = StageList()
         self._length: int | None = None
-        self._handed_out: tuple[int, int] | None = None  # the epoch under way, and its items
+        self._progress: tuple[int, int] | None = None  # the current epoch, and items yielded
         self._skip = 0
         self.append_list(stages)
 
     def append(self, stage: Any) -> None:
-        is_data = (
-            isinstance(stage, list)
-            and stage
-            and not self.pipeline
-            and not any(map(_is_stage, stage))
-        )
-        if isinstance(stage, list) and not is_data:
+        """Add a stage in place. A list of stages is flattened, and None is skipped."""
+        # As the first entry, a list that holds no stage is the data itself.
+        if isinstance(stage, list) and (self.pipeline or not stage or any(map(_is_stage, stage))):
             self.append_list(stage)
         elif stage is not None:
             if self.pipeline and not callable(stage):
@@ -43,35 +39,37 @@ class DataPipeline(Epochs, IterableDataset[Any]):
             self.pipeline.append(stage)
 
     def append_list(self, stages: Iterable[Any]) -> None:
+        """Add each of `stages` in place."""
         for stage in stages:
             self.append(stage)
 
     def stage(self, index: int) -> Any:
+        """Return the stage at `index`, where 0 is the source."""
         return self.pipeline[index]
 
     def compose(self, *stages: Any) -> Self:
-        """An independent copy with more stages."""
-        twin = copy.copy(self)
-        twin.append_list(stages)
-        return twin
+        """Return an independent copy with `stages` added."""
+        duplicate = copy.copy(self)
+        duplicate.append_list(stages)
+        return duplicate
 
     def with_length(self, n: int) -> Self:
-        """Declare a `len`, and change nothing else."""
+        """Declare `n` as the `len` without changing the items, and return this pipeline."""
         self._length = n
         return self
 
     def with_epoch(self, nsamples: int = -1, nbatches: int = -1) -> Self:
-        """Make each pass exactly so many items, going on where the last one stopped."""
+        """Make each pass that many items over all workers, continuing where the last stopped."""
         length = max(nsamples, nbatches)
         if length >= 0:
-            self.pipeline = Stages([cycling.with_epoch(DataPipeline(*self.pipeline), length)])
+            self.pipeline = StageList([cycling.with_epoch(DataPipeline(*self.pipeline), length)])
             self._length = length
         return self
 
     def repeat(self, nepochs: int = -1, nbatches: int = -1) -> Self:
-        """Make each pass go round the data, to the first limit that is given, or for ever."""
+        """Make each pass cycle through the data, up to the first limit given, or for ever."""
         epochs, items = (limit if limit >= 0 else None for limit in (nepochs, nbatches))
-        self.pipeline = Stages([cycling.Repeated(DataPipeline(*self.pipeline), epochs, items)])
+        self.pipeline = StageList([cycling.Repeated(DataPipeline(*self.pipeline), epochs, items)])
         self._length = None
         return self
 
@@ -88,40 +86,43 @@ class DataPipeline(Epochs, IterableDataset[Any]):
         return True
 
     def set_epoch(self, epoch: int) -> None:
+        """Set the epoch of the next pass, also in workers that are already running."""
         if epoch != self.next_epoch:
             self._skip = 0
         super().set_epoch(epoch)
         self.pipeline.set_epoch(epoch)
-        self._handed_out = None
+        self._progress = None
 
     def __iter__(self) -> Iterator[Any]:
-        if get_worker_info() and hasattr(self, "_parents_rank"):
-            places.inherit_rank(self._parents_rank)
+        if get_worker_info() and hasattr(self, "_parent_rank"):
+            parallel.inherit_rank(self._parent_rank)
         check_splitting(self.pipeline)
         epoch, skip, self._skip = self._epochs.advance(), self._skip, 0
-        first, *rest = self.pipeline or Stages([()])
+        first, *rest = self.pipeline or StageList([()])
         items = iter(first if isinstance(first, Iterable) else first())
         for stage in rest:
             items = iter(stage(items))
-        self._handed_out = epoch, skip
-        return self._count(itertools.islice(items, skip, None), epoch, skip)
+        self._progress = epoch, skip
+        return self._track_progress(itertools.islice(items, skip, None), epoch, skip)
 
-    def _count(self, items: Iterator[Any], epoch: int, skipped: int) -> Iterator[Any]:
+    def _track_progress(self, items: Iterator[Any], epoch: int, skipped: int) -> Iterator[Any]:
         for count, item in enumerate(items, skipped + 1):
-            self._handed_out = epoch, count
+            self._progress = epoch, count
             yield item
-        self._handed_out = None
+        self._progress = None
 
     def state_dict(self) -> dict[str, int]:
-        epoch, position = self._handed_out or (self.next_epoch, self._skip)
+        """Return the epoch and position in this process. With workers, ask the `WebLoader`."""
+        epoch, position = self._progress or (self.next_epoch, self._skip)
         return {"epoch": epoch, "position": position}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """Make the next pass replay the saved epoch, and skip the items already yielded."""
         self.set_epoch(state["epoch"])
         self._skip = state["position"]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_parents_rank": places.this_rank()}
+        return vars(self) | {"_parent_rank": parallel.rank_info()}
 
 
 def _is_stage(value: object) -> bool:

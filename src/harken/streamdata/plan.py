@@ -1,8 +1,8 @@
 """An epoch's batches, fixed by the index, the seed and the epoch alone.
 
 The shards are shuffled and taken a window at a time. Their summaries say how many batches each
-window has, so all the batches have numbers before any table is read. A rank takes a run of those
-numbers, and what is left at any moment is a few runs, which any number of ranks can share anew.
+window has, so all batches are numbered before any table is read. Each rank takes a range of those
+numbers. What is left at any moment is a few ranges, which any number of ranks can share anew.
 """
 
 import bisect
@@ -17,44 +17,44 @@ from harken.corpus.utterance import Packed
 from harken.errors import ConfigError
 from harken.shards.index import Entry, Shard, ShardFile, duration_bin
 from harken.streamdata.batching import BatchLimits, count_batches, fill_batches
-from harken.streamdata.seeds import random_stream
+from harken.streamdata.stage import random_stream
 
-Runs = list[tuple[int, int]]  # batch numbers, each from a start up to a stop
+Ranges = list[tuple[int, int]]  # (start, stop) ranges of batch numbers
 
 
 class Item(NamedTuple):
-    """`lap` tells apart the times that a weight repeats an utterance in one epoch."""
+    """A planned utterance. `repeat` numbers its copies in an epoch, if its weight is over 1."""
 
     packed: Packed
-    lap: int
+    repeat: int
 
 
-class _Piece(NamedTuple):
-    """A shard, or the utterances at `places` when it is sorted by duration."""
+class _ShardPart(NamedTuple):
+    """A whole shard, or its utterances at `indices` when sorted by duration bin."""
 
     shard: Shard
-    lap: int
-    places: np.ndarray | None = None
+    repeat: int
+    indices: np.ndarray | None = None
 
     def bin_counts(self) -> Sequence[int]:
         counts = self.shard.bin_counts
-        if self.places is None:
+        if self.indices is None:
             return counts
-        return np.bincount(np.repeat(np.arange(len(counts)), counts)[self.places]).tolist()
+        return np.bincount(np.repeat(np.arange(len(counts)), counts)[self.indices]).tolist()
 
     def entries(self) -> list[Entry]:
         entries = self.shard.entries()
-        if self.places is None:
+        if self.indices is None:
             return entries
         entries.sort(key=lambda entry: duration_bin(entry.duration))
-        return [entries[place] for place in self.places]
+        return [entries[index] for index in self.indices]
 
 
-def _pieces(shards: Sequence[Shard], weight: float, epoch: int) -> Iterator[_Piece]:
-    """The corpus `weight` times. A fraction moves on each epoch, so that all get their turn."""
-    fraction, laps = math.modf(weight)
-    for lap in range(int(laps)):
-        yield from (_Piece(shard, lap) for shard in shards)
+def _weighted_parts(shards: Sequence[Shard], weight: float, epoch: int) -> Iterator[_ShardPart]:
+    """Yield the corpus `weight` times. A fraction takes the next part of it in each epoch."""
+    fraction, repeats = math.modf(weight)
+    for repeat in range(int(repeats)):
+        yield from (_ShardPart(shard, repeat) for shard in shards)
     if not (fraction and shards):
         return
     total = sum(shard.utterances for shard in shards)
@@ -66,20 +66,19 @@ def _pieces(shards: Sequence[Shard], weight: float, epoch: int) -> Iterator[_Pie
         shard, count = shards[number], shards[number].utterances
         first, last = max(0, start - position), min(count, stop - position)
         if last - first == count:
-            yield _Piece(shard, int(laps))
+            yield _ShardPart(shard, int(repeats))
         elif first < last:
-            yield _Piece(
-                shard, int(laps), random_stream("places", number).permutation(count)[first:last]
-            )
+            order = random_stream("places", number).permutation(count)
+            yield _ShardPart(shard, int(repeats), order[first:last])
         position += count
 
 
 class EpochPlan:
-    """Every utterance of each corpus as often as its weight says.
+    """The batches of an epoch, in which each corpus comes as many times as its weight says.
 
     Args:
         seed: None gives the same order in every epoch.
-        ranks: the number of batches is made a multiple of it, if there are utterances enough.
+        ranks: the number of batches is rounded up to a multiple of it, given enough utterances.
     """
 
     def __init__(
@@ -92,70 +91,69 @@ class EpochPlan:
         ranks: int = 1,
     ) -> None:
         self._limits, self._seed, self._epoch = limits, seed, epoch
-        pieces = [
-            piece for corpus in corpora for piece in _pieces(*corpus, 0 if seed is None else epoch)
-        ]
-        if not pieces:
+        fraction_epoch = 0 if seed is None else epoch
+        parts = [part for corpus in corpora for part in _weighted_parts(*corpus, fraction_epoch)]
+        if not parts:
             raise ConfigError("The epoch holds no utterance. Give shards, and weights above 0.")
         if seed is not None:
-            pieces = [pieces[i] for i in random_stream(seed, epoch).permutation(len(pieces))]
+            parts = [parts[i] for i in random_stream(seed, epoch).permutation(len(parts))]
         # Windows of nearly equal size, and one for each rank where the shards allow.
-        count = max(math.ceil(len(pieces) / window_shards), min(ranks, len(pieces)))
-        self._windows = [pieces[start::count] for start in range(count)]
+        count = max(math.ceil(len(parts) / window_shards), min(ranks, len(parts)))
+        self._windows = [parts[start::count] for start in range(count)]
         histograms = [
-            [(each.shard.first_bin, each.bin_counts()) for each in window]
+            [(part.shard.first_bin, part.bin_counts()) for part in window]
             for window in self._windows
         ]
         steps = [count_batches(window, limits) for window in histograms]
-        spare = -sum(steps) % ranks
+        missing = -sum(steps) % ranks
         for number, window in enumerate(histograms):
-            extra = spare and min(spare, sum(sum(counts) for _, counts in window) - steps[number])
+            if not missing:
+                break
+            extra = min(missing, sum(sum(counts) for _, counts in window) - steps[number])
             steps[number] += extra
-            spare -= extra
+            missing -= extra
         self._starts = [0, *itertools.accumulate(steps)]
 
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def windows(self, runs: Runs) -> list[tuple[int, int, int]]:
-        """The windows that hold those batches, each with the range of its own that is meant."""
-        found = []
-        for start, stop in runs:
+    def windows(self, ranges: Ranges) -> list[tuple[int, int, int]]:
+        """Return (window, start, stop) for those batches, counted within each window."""
+        spans = []
+        for start, stop in ranges:
             while start < stop:
                 number = bisect.bisect_right(self._starts, start) - 1
                 first, end = self._starts[number], min(stop, self._starts[number + 1])
-                found.append((number, start - first, end - first))
+                spans.append((number, start - first, end - first))
                 start = end
-        return found
+        return spans
 
     def files(self, window: int) -> list[ShardFile]:
-        return [piece.shard.file for piece in self._windows[window]]
+        return [part.shard.file for part in self._windows[window]]
 
     def batches(self, window: int) -> list[list[Item]]:
-        """Reads that window's tables, and no other."""
+        """Return the batches of one window, reading only that window's tables."""
         items = [
-            Item(Packed(piece.shard.file, entry), piece.lap)
-            for piece in self._windows[window]
-            for entry in piece.entries()
+            Item(Packed(part.shard.file, entry), part.repeat)
+            for part in self._windows[window]
+            for entry in part.entries()
         ]
         durations = np.array([item.packed.entry.duration for item in items])
         random = None if self._seed is None else random_stream(self._seed, self._epoch, window)
         steps = self._starts[window + 1] - self._starts[window]
-        return [
-            [items[i] for i in group]
-            for group in fill_batches(durations, steps, self._limits, random)
-        ]
+        groups = fill_batches(durations, steps, self._limits, random)
+        return [[items[index] for index in group] for group in groups]
 
 
-def count(runs: Runs) -> int:
-    return sum(stop - start for start, stop in runs)
+def count(ranges: Ranges) -> int:
+    return sum(stop - start for start, stop in ranges)
 
 
-def share(runs: Runs, rank: int, ranks: int, done: int = 0) -> Runs:
-    """One rank's part of the batches, without the first `done` of them."""
-    total, part = count(runs), []
+def rank_share(ranges: Ranges, rank: int, ranks: int, done: int = 0) -> Ranges:
+    """Return one rank's part of the batches, without the first `done` of them."""
+    total, part = count(ranges), []
     first, last = rank * total // ranks + done, (rank + 1) * total // ranks
-    for start, stop in runs:
+    for start, stop in ranges:
         low, high = max(start, start + first), min(stop, start + last)
         if low < high:
             part.append((low, high))

@@ -1,4 +1,4 @@
-"""Shards to samples, front to back. These need no index."""
+"""Reading samples from shards, front to back and without an index."""
 
 import contextlib
 import functools
@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
+from more_itertools import peekable
 
 from harken import settings
 from harken.audio.decoding import decode
@@ -24,8 +25,7 @@ from harken.shards.tar_reader import MAX_MEMBER_BYTES
 from harken.simd import kernel
 from harken.streamdata.audio_stages import with_waveform
 from harken.streamdata.handlers import Handler, reraise_exception
-from harken.streamdata.seeds import Sample
-from harken.streamdata.stage import pipelinefilter
+from harken.streamdata.stage import Sample, pipelinefilter
 
 Opener = Callable[[str], Unpacked]
 Parser = Callable[[Unpacked], Iterator[RawSample | UtteranceError]]
@@ -40,8 +40,9 @@ def _scale(pcm: np.ndarray, out: np.ndarray) -> None:
 def add_audio(sample: Sample, data: bytes) -> Sample:
     samples, rate, _ = decode(data, sample["__url__"])
     if samples.dtype == np.int16 and samples.shape[1] == 1:
-        # The usual case, in half the time of NumPy's two passes.
-        _scale(samples.reshape(-1), mono := np.empty(len(samples), np.float32))
+        # For this usual case, the kernel takes half the time of NumPy's cast and multiplication.
+        mono = np.empty(len(samples), np.float32)
+        _scale(samples.reshape(-1), mono)
     else:
         mono = to_mono(samples)
     return with_waveform(sample, mono) | {"sample_rate": rate}
@@ -50,13 +51,14 @@ def add_audio(sample: Sample, data: bytes) -> Sample:
 def _decode(raw: RawSample, url: str) -> Sample:
     sample: Sample = {"__key__": raw.key, "__url__": redacted(url), "fname": raw.key}
     sample |= {field: member.data for field, member in raw.fields.items()}
-    sounds = raw.audio_fields()
+    audio_fields = raw.audio_fields()
     try:
         if "txt" in sample:
             sample["txt"] = sample["txt"].decode("utf-8-sig").strip()
-        # Of several recordings, none is the sample's own unless it is called `wav`.
-        if "wav" in sounds or len(sounds) == 1:
-            return add_audio(sample, sample.pop("wav" if "wav" in sounds else sounds[0]))
+        # Of several audio fields, only one that is named `wav` is decoded.
+        if "wav" in audio_fields or len(audio_fields) == 1:
+            field = "wav" if "wav" in audio_fields else audio_fields[0]
+            return add_audio(sample, sample.pop(field))
     except UnicodeDecodeError:
         detail = f"{sample['__url__']}: its txt is not UTF-8. Pack it again."
         raise UtteranceError("unreadable transcript", detail, raw.key) from None
@@ -65,8 +67,8 @@ def _decode(raw: RawSample, url: str) -> Sample:
     return sample
 
 
-def _in_background(open_shard: Opener, url: str) -> Callable[[], Unpacked]:
-    """A pool's threads would keep the program from ending while a download runs."""
+def _open_in_background(open_shard: Opener, url: str) -> Callable[[], Unpacked]:
+    """Open the shard in a daemon thread. A pool's threads would delay exit during a download."""
     opened: Future[Unpacked] = Future()
 
     def run() -> None:
@@ -79,20 +81,12 @@ def _in_background(open_shard: Opener, url: str) -> Callable[[], Unpacked]:
     return opened.result
 
 
-def _one_ahead(src: Iterable[Any], open_shard: Opener) -> Iterator[Callable[[], Unpacked]]:
-    """For each shard, a function that gives it open. A remote one is begun a shard early."""
-    waiting = None
-    for item in src:
-        url = os.fspath(item["url"] if isinstance(item, Mapping) else item)
-        if urls.is_remote(url):
-            upcoming = _in_background(open_shard, url)
-        else:
-            upcoming = functools.partial(open_shard, url)
-        if waiting:
-            yield waiting
-        waiting = upcoming
-    if waiting:
-        yield waiting
+def _start_opening(item: Any, open_shard: Opener) -> Callable[[], Unpacked]:
+    """Return a function that returns the open shard. A remote one starts opening at once."""
+    url = os.fspath(item["url"] if isinstance(item, Mapping) else item)
+    if urls.is_remote(url):
+        return _open_in_background(open_shard, url)
+    return functools.partial(open_shard, url)
 
 
 def _samples_or_errors(
@@ -113,7 +107,9 @@ def _samples_or_errors(
 def _read(
     src: Iterable[Any], open_shard: Opener, handler: Handler, parse: Parser
 ) -> Iterator[Sample]:
-    for opened in _one_ahead(src, open_shard):
+    shards = peekable(_start_opening(item, open_shard) for item in src)
+    for opened in shards:
+        shards.peek(None)  # starts opening the next shard
         for item in _samples_or_errors(opened, parse):
             if not isinstance(item, Exception):
                 yield item
@@ -128,11 +124,12 @@ def tarfile_samples(
     max_member_bytes: int = MAX_MEMBER_BYTES,
     first_dot: bool = False,
 ) -> Iterator[Sample]:
-    """Each sample: `__key__` and `fname`, `__url__`, and whichever fields it has.
+    """Read samples from the tar shards that `src` names. As a stage, it is `tarfile_to_samples`.
 
-    `txt` is text. Audio of any suffix is `wav`, (1, samples) float32, with `sample_rate`. The rest
-    stays bytes. The handler gets an `UtteranceError` for a bad sample, and a `ShardError` when the
-    rest of a shard is lost. With `first_dot`, a key always ends at its first dot, as in WebDataset.
+    Each sample has `__key__`, `fname` and `__url__`. `txt` is text, and audio of any suffix is
+    `wav`, (1, samples) float32, with its `sample_rate`. Other fields stay bytes. The handler gets
+    an `UtteranceError` for a bad sample, and a `ShardError` when the rest of a shard is lost. With
+    `first_dot`, a key always ends at its first dot, as in WebDataset.
     """
     parse = functools.partial(read_samples, max_bytes=max_member_bytes, first_dot=first_dot)
     return _read(src, lambda url: storage.open_shard(url, read_ahead=True), handler, parse)
@@ -150,12 +147,13 @@ def cached_tarfile_samples(
     max_member_bytes: int = MAX_MEMBER_BYTES,
     first_dot: bool = False,
 ) -> Iterator[Sample]:
-    """`tarfile_samples` through a disk cache; for local files only if `always`.
+    """Read like `tarfile_samples`, through a disk cache. The stage is `cached_tarfile_to_samples`.
 
     Args:
-        cache_size: in bytes. If negative, `WDS_CACHE_SIZE`, or else no limit.
+        cache_size: the limit in bytes. If negative, `WDS_CACHE_SIZE`, or else no limit.
         cache_dir: by default `WDS_CACHE`, or else `./_cache`.
         url_to_name: names a shard in `verbose` messages. An entry is keyed by the whole URL.
+        always: cache local files too.
     """
     size = cache_size if cache_size >= 0 else settings.number_from_environment("WDS_CACHE_SIZE", 0)
     cache = ShardCache(cache_dir or os.environ.get("WDS_CACHE", "./_cache"), size or None)

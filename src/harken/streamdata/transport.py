@@ -1,8 +1,8 @@
-"""Handing a batch from a worker to its parent in shared memory that is used again.
+"""Passing a batch from a worker to its parent through a pool of shared memory.
 
-PyTorch makes new shared memory for each tensor and passes it over a socket, which costs half as
-much as making the batch. Here a worker keeps a few blocks. The parent's tensors are views of one,
-and when the last of them is gone, the block's first byte tells the worker that it is free.
+PyTorch allocates shared memory for each tensor and passes it over a socket, which costs half as
+much as making the batch. Here a worker reuses a few blocks. The parent's tensors are views of one,
+and when the last of them is freed, the block's first byte is cleared to tell the worker so.
 """
 
 import io
@@ -16,14 +16,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_MOST_BLOCKS, _ALIGNMENT, _ROOM_TO_GROW = 10, 64, 1.25
+_MAX_BLOCKS = 10
+_ALIGNMENT = 64
+_HEADROOM = 1.25  # a new block is this much larger than the batch that needs it
 _PLAIN_TYPES = (torch.float32, torch.float64, torch.float16, torch.int64, torch.int32, torch.bool)
-# In the parent: for each `Courier`, the blocks of its workers.
+# In the parent: each pool's blocks, by the worker's process id and the block's index.
 _received: dict[str, dict[tuple[int, int], np.ndarray]] = {}
 
 
-class _Packer(pickle.Pickler):
-    """Pickles all but the tensors, for which it notes places in a block."""
+class _TensorPickler(pickle.Pickler):
+    """Pickles everything but the tensors, to which it assigns offsets in a block."""
 
     def __init__(self, stream: io.BytesIO) -> None:
         super().__init__(stream)
@@ -41,13 +43,13 @@ class _Packer(pickle.Pickler):
         return start, array.shape, array.dtype.str
 
 
-class _Unpacker(pickle.Unpickler):
+class _TensorUnpickler(pickle.Unpickler):
     def __init__(self, pickled: bytes, block: np.ndarray) -> None:
         super().__init__(io.BytesIO(pickled))
         self._block = block
 
-    def persistent_load(self, place: Any) -> Tensor:
-        return torch.from_numpy(_view(self._block, *place))
+    def persistent_load(self, location: Any) -> Tensor:
+        return torch.from_numpy(_view(self._block, *location))
 
 
 def _view(block: np.ndarray, start: int, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -55,32 +57,32 @@ def _view(block: np.ndarray, start: int, shape: tuple[int, ...], dtype: Any) -> 
 
 
 def _release(block: np.ndarray, owner: int) -> None:
-    # A forked process has copies of the parent's batches, and may let go of those at any time.
+    # A forked process has copies of the parent's batches, and may free those at any time.
     if os.getpid() == owner:
         block[0] = 0
 
 
-def _unpack(name: str, key: tuple[int, int], new_block: Tensor | None, pickled: bytes) -> Any:
+def _receive(name: str, key: tuple[int, int], new_block: Tensor | None, pickled: bytes) -> Any:
     blocks = _received.setdefault(name, {})
     if new_block is not None:
         blocks[key] = new_block.numpy()
     lease = np.frombuffer(blocks[key].data, np.uint8)
     weakref.finalize(lease, _release, blocks[key], os.getpid())
-    return _Unpacker(pickled, lease).load()
+    return _TensorUnpickler(pickled, lease).load()
 
 
-class _Parcel:
-    """Unpickles as the value itself, also where a DataLoader only throws it away."""
+class _Message:
+    """Unpickles as the sent value, so its block is freed even if the DataLoader discards it."""
 
     def __init__(self, *arguments: Any) -> None:
         self._arguments = arguments
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, self._arguments
+        return _receive, self._arguments
 
 
-class Courier:
-    """Made in the parent; each worker calls `send` on its own copy."""
+class SharedMemoryPool:
+    """A pool that is created in the parent. Each worker calls `send` on its own copy."""
 
     def __init__(self) -> None:
         self._name = uuid.uuid4().hex
@@ -88,22 +90,21 @@ class Courier:
         weakref.finalize(self, _received.pop, self._name, None)
 
     def send(self, value: Any) -> Any:
-        """What to return from the worker. If the parent holds every block, the value itself."""
-        free = [number for number, block in enumerate(self._blocks) if not block[0]]
-        if not free and len(self._blocks) == _MOST_BLOCKS:
+        """Wrap `value` for the worker to return. If every block is in use, return it as it is."""
+        free = [index for index, block in enumerate(self._blocks) if not block[0]]
+        if not free and len(self._blocks) == _MAX_BLOCKS:
             return value
         pickled = io.BytesIO()
-        packer = _Packer(pickled)
-        packer.dump(value)
-        number = max(free, key=lambda each: len(self._blocks[each]), default=len(self._blocks))
+        pickler = _TensorPickler(pickled)
+        pickler.dump(value)
+        index = max(free, key=lambda i: len(self._blocks[i]), default=len(self._blocks))
         new_block = None
-        if not free or len(self._blocks[number]) < packer.size:
-            new_block = torch.empty(
-                int(_ROOM_TO_GROW * packer.size), dtype=torch.uint8
-            ).share_memory_()
-            self._blocks[number : number + 1] = [new_block.numpy()]
-        block = self._blocks[number]
+        if not free or len(self._blocks[index]) < pickler.size:
+            size = int(_HEADROOM * pickler.size)
+            new_block = torch.empty(size, dtype=torch.uint8).share_memory_()
+            self._blocks[index : index + 1] = [new_block.numpy()]
+        block = self._blocks[index]
         block[0] = 1
-        for start, array in packer.arrays:
+        for start, array in pickler.arrays:
             _view(block, start, array.shape, array.dtype)[...] = array
-        return _Parcel(self._name, (os.getpid(), number), new_block, pickled.getvalue())
+        return _Message(self._name, (os.getpid(), index), new_block, pickled.getvalue())

@@ -24,29 +24,28 @@ from harken.shards.index import Entry, ShardFile
 from harken.streamdata.audio_stages import with_waveform
 from harken.streamdata.plan import Item
 from harken.streamdata.readers import add_audio
-from harken.streamdata.seeds import Sample
-from harken.streamdata.stage import Stage
-from harken.streamdata.transport import Courier
+from harken.streamdata.stage import Sample, Stage
+from harken.streamdata.transport import SharedMemoryPool
 
-# The seed and the epoch; and for each utterance of a batch its shard, its entry and its lap.
+# (seed, epoch), and the (shard, entry, repeat) of each utterance in a batch.
 Task = tuple[tuple[int, int], list[tuple[tuple[Any, ...], tuple[Any, ...], int]]]
 FILTERED = "filtered"
-_shown = functools.lru_cache(1024)(redacted)
+_redacted_url = functools.lru_cache(1024)(redacted)
 
 
 def make_task(seed: tuple[int, int], items: Iterable[Item]) -> Task:
-    """In plain tuples, which pickle several times faster: the parent does this for all workers."""
-    return seed, [(shard[:], entry[:], lap) for (shard, entry), lap in items]
+    """Use plain tuples, which pickle several times faster: the parent does it for all workers."""
+    return seed, [(shard[:], entry[:], repeat) for (shard, entry), repeat in items]
 
 
 def _add_checked_audio(sample: Sample, data: bytes) -> Sample:
-    """These bytes match the index, and were decoded when it was made."""
+    """Decode without CRC checks: these bytes match the index, and `prepare` verified them."""
     if decoded := decode_sound_flac(data):
         return with_waveform(sample, decoded[0]) | {"sample_rate": decoded[1]}
     return add_audio(sample, data)
 
 
-def _through(stages: Sequence[Stage], item: Any) -> list[Any]:
+def _apply_stages(stages: Sequence[Stage], item: Any) -> list[Any]:
     stream: Iterable[Any] = [item]
     for stage in stages:
         stream = stage(stream)
@@ -54,11 +53,11 @@ def _through(stages: Sequence[Stage], item: Any) -> list[Any]:
 
 
 def run_stages(item: Packed, stages: Sequence[Stage], seed: object, tally: Tally) -> list[Sample]:
-    """Process one utterance alone, so that whatever a stage refuses or drops has a name."""
+    """Process one utterance alone, so that the tally can name it if a stage drops it."""
     shard, entry = item
     sample: Sample = {
         "__key__": entry.id,
-        "__url__": _shown(shard.url),
+        "__url__": _redacted_url(shard.url),
         "__seed__": seed,
         "fname": entry.id,
         "txt": entry.text,
@@ -73,7 +72,7 @@ def run_stages(item: Packed, stages: Sequence[Stage], seed: object, tally: Tally
             sample |= {"feat": torch.from_numpy(frames), "cmvn": statistics}
         else:
             sample = _add_checked_audio(sample, data)
-        if not (samples := _through(stages, sample)):
+        if not (samples := _apply_stages(stages, sample)):
             raise UtteranceError(FILTERED, "a stage dropped it.")
     except UtteranceError as error:
         tally.problems.append(Problem.of(error, entry.id))
@@ -85,39 +84,39 @@ def run_stages(item: Packed, stages: Sequence[Stage], seed: object, tally: Tally
 
 
 class BatchMaker(Dataset[Any]):
-    """Takes a `Task` and gives its batch and tally.
+    """Maps a `Task` to its batch and tally.
 
-    Our own errors are returned, since a DataLoader would bury their message in a traceback.
+    A `HarkenError` is returned, not raised, as a DataLoader would bury its message in a traceback.
     """
 
     def __init__(self, stages: Sequence[Stage], collate: Stage | Sequence[Stage]) -> None:
         collate = collate if isinstance(collate, Sequence) else [collate]
-        self._stages, self._collate, self._courier = stages, collate, Courier()
+        self._stages, self._collate, self._pool = stages, collate, SharedMemoryPool()
 
     def __getitem__(self, task: Any) -> Any:
         seed, items = task
         samples, tally = [], Tally()
         try:
-            for shard, entry, lap in items:
+            for shard, entry, repeat in items:
                 packed = Packed(ShardFile(*shard), Entry(*entry))
-                samples += run_stages(packed, self._stages, (*seed, lap), tally)
-            result = _through(self._collate, samples)[0] if samples else None, tally
+                samples += run_stages(packed, self._stages, (*seed, repeat), tally)
+            batch = _apply_stages(self._collate, samples)[0] if samples else None
         except HarkenError as error:
             return error
-        return self._courier.send(result) if get_worker_info() else result
+        return self._pool.send((batch, tally)) if get_worker_info() else (batch, tally)
 
 
-def leave_interrupts_to_parent(_: int) -> None:
-    """Terminals and schedulers signal every process, but the parent may want to save first."""
+def init_worker(_: int) -> None:
+    """Ignore all signals to stop but the parent's, since the parent may want to save first."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform != "linux":
         return
     parent = cast(BaseProcess, multiprocessing.parent_process()).pid  # not a fork server's
 
-    def obey_parent_alone() -> None:
+    def exit_on_parent_sigterm() -> None:
         while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent:
             pass
         os._exit(0)
 
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    threading.Thread(target=obey_parent_alone, daemon=True).start()
+    threading.Thread(target=exit_on_parent_sigterm, daemon=True).start()

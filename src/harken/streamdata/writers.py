@@ -1,4 +1,4 @@
-"""Writing samples to tar shards: the same bytes every time, and never half a shard."""
+"""Writing samples to tar shards, reproducibly and atomically."""
 
 import contextlib
 import functools
@@ -21,29 +21,28 @@ from harken.shards.grouping import split_name
 from harken.shards.tar import SampleWriter
 from harken.shards.urls import Location
 from harken.streamdata import codecs
-from harken.streamdata.seeds import Sample
+from harken.streamdata.stage import Sample
 
 Encoder = bool | None | Callable[[Sample], Sample] | Mapping[str, Callable[[Any], bytes]]
 
 
 def _with_encoded_audio(sample: Sample) -> Sample:
-    """Undo what the reader did, so that samples can be written as they were read."""
+    """Undo the reader's decoding, so that samples can be written as they were read."""
     sample = dict(sample)
     if sample.get("fname") == sample["__key__"]:
         del sample["fname"]
-    sounds = [
-        key for key in sample if key in SUFFIXES and isinstance(sample[key], np.ndarray | Tensor)
-    ]
-    if sounds and "sample_rate" not in sample:
-        raise DataError(f"{sounds[0]!r} is an array, so the sample needs a 'sample_rate'.")
-    rate = sample.pop("sample_rate") if sounds else None
-    for key in sounds:
+    arrays = [key for key, value in sample.items() if isinstance(value, np.ndarray | Tensor)]
+    audio_keys = [key for key in arrays if key in SUFFIXES]
+    if audio_keys and "sample_rate" not in sample:
+        raise DataError(f"{audio_keys[0]!r} is an array, so the sample needs a 'sample_rate'.")
+    rate = sample.pop("sample_rate") if audio_keys else None
+    for key in audio_keys:
         stream = io.BytesIO()
         samples = np.asarray(sample[key])
         samples = samples.T if samples.ndim == 2 and len(samples) < samples.shape[1] else samples
         # Sixteen bits would clip what a gain has made louder than full scale.
-        loud = samples.dtype.kind == "f" and np.abs(samples).max(initial=0) > 1
-        soundfile.write(stream, samples, rate, "FLOAT" if loud else None, format=key.upper())
+        would_clip = samples.dtype.kind == "f" and np.abs(samples).max(initial=0) > 1
+        soundfile.write(stream, samples, rate, "FLOAT" if would_clip else None, format=key.upper())
         sample[key] = stream.getvalue()
     return sample
 
@@ -52,31 +51,32 @@ def _last_crash() -> BaseException | None:
     return vars(sys).get("last_value")
 
 
-def _close_in(
-    process: int, earlier_crash: BaseException | None, opened: contextlib.ExitStack
+def _finalize(
+    owner_pid: int, earlier_crash: BaseException | None, stack: contextlib.ExitStack
 ) -> None:
-    if os.getpid() != process:  # a forked copy
+    if os.getpid() != owner_pid:  # a forked copy
         return
     if (crash := _last_crash()) and crash is not earlier_crash:
-        opened.__exit__(type(crash), crash, None)
-    opened.close()
+        stack.__exit__(type(crash), crash, None)
+    stack.close()
 
 
-class _Closing:
+class _Writer:
     """A context manager that closes on success and leaves no output on failure.
 
-    One that is never closed is closed when it is dropped, or when the program ends well.
+    An unclosed writer is closed when it is collected, or when the program ends without an error.
     """
 
     _writer: Any
 
     def __init__(self) -> None:
-        self._open = contextlib.ExitStack()
-        weakref.finalize(self, _close_in, os.getpid(), _last_crash(), self._open)
+        self._stack = contextlib.ExitStack()
+        weakref.finalize(self, _finalize, os.getpid(), _last_crash(), self._stack)
 
     def close(self) -> None:
+        """Finish the shard and make it appear under its name."""
         self._writer = None
-        self._open.close()
+        self._stack.close()
 
     def __enter__(self) -> Self:
         return self
@@ -86,23 +86,25 @@ class _Closing:
             self.close()
         else:
             self._writer = None
-            self._open.__exit__(*failure)
+            self._stack.__exit__(*failure)
 
 
 @contextlib.contextmanager
-def _followed_by(action: Callable[[], object]) -> Iterator[None]:
-    """Unless the block fails."""
+def _on_success(action: Callable[[], object]) -> Iterator[None]:
     yield
     action()
 
 
-class TarWriter(_Closing):
-    """Writes to a path or URL, which appears on closing, or to an open file, which stays open.
+class TarWriter(_Writer):
+    """Write samples to a tar shard, whose bytes are the same in every run.
+
+    A writer that you do not close is closed when the program ends, unless an exception ends it.
 
     Args:
-        compress: gzip; by default, if the name ends in `gz`.
-        encoder: True encodes by suffix, False takes only bytes and text. A mapping adds functions
-            by suffix, and a function replaces the encoding of the whole sample.
+        fileobj: a path or URL, which appears only on closing; or an open file, which stays open.
+        compress: use gzip; by default, if the name ends in `gz`.
+        encoder: True encodes by suffix, and False takes only bytes and text. A mapping adds
+            functions by suffix, and a function replaces the encoding of the whole sample.
         keep_meta: also store the fields that start with `_`.
     """
 
@@ -121,15 +123,15 @@ class TarWriter(_Closing):
         stream: Any = fileobj
         if isinstance(fileobj, str | os.PathLike):
             compress = os.fspath(fileobj).endswith("gz") if compress is None else compress
-            stream = self._open.enter_context(storage.atomic_write(os.fspath(fileobj)))
+            stream = self._stack.enter_context(storage.atomic_write(os.fspath(fileobj)))
         if compress:
-            stream = self._open.enter_context(gzip.GzipFile("", "wb", fileobj=stream, mtime=0))
+            stream = self._stack.enter_context(gzip.GzipFile("", "wb", fileobj=stream, mtime=0))
         self._writer: SampleWriter | None = SampleWriter(stream, user, group, mode)
-        self._open.enter_context(_followed_by(self._writer.finish))
+        self._stack.enter_context(_on_success(self._writer.finish))
         self._last_key: str | None = None
 
     def write(self, sample: Sample) -> int:
-        """Store each field as `<key>.<field>`, and return the bytes of their contents."""
+        """Store each field as `<__key__>.<field>`, and return their total size in bytes."""
         if self._writer is None:
             raise ConfigError("This writer is closed. Open another.")
         if "__key__" not in sample:
@@ -149,10 +151,10 @@ class TarWriter(_Closing):
 
     def _encode(self, sample: Sample) -> dict[str, bytes]:
         encoder, fields = self._encoder, {}
-        own = encoder if isinstance(encoder, Mapping) else {}
+        by_suffix = encoder if isinstance(encoder, Mapping) else {}
         if callable(encoder):
             sample = encoder(sample)
-        elif encoder and not own.keys() & SUFFIXES:
+        elif encoder and not by_suffix.keys() & SUFFIXES:
             sample = _with_encoded_audio(sample)
         for field, value in sample.items():
             if field == "__key__" or (field.startswith("_") and not self._keep_meta):
@@ -160,7 +162,7 @@ class TarWriter(_Closing):
             if not isinstance(value, bytes | str):
                 if not encoder or callable(encoder):
                     raise TypeError(f"{field!r} is {type(value).__name__}. Give bytes or text.")
-                if function := own.get(codecs.suffix_of(field)):
+                if function := by_suffix.get(codecs.suffix_of(field)):
                     value = function(value)
             fields[field] = codecs.encode_value(field, value)
         if not fields:
@@ -168,10 +170,10 @@ class TarWriter(_Closing):
         return fields
 
 
-class ShardWriter(_Closing):
-    """Writes `pattern % number`, going on to the next at `maxcount` samples or `maxsize` bytes.
+class ShardWriter(_Writer):
+    """Write shards named `pattern % number`, each ending at `maxcount` samples or `maxsize` bytes.
 
-    `post` is given the name of each finished shard. Other options are `TarWriter`'s.
+    `post` is called with the name of each finished shard. `options` go to `TarWriter`.
     """
 
     def __init__(
@@ -183,14 +185,11 @@ class ShardWriter(_Closing):
         start_shard: int = 0,
         **options: Any,
     ) -> None:
-        self.pattern, self.maxcount, self.maxsize, self.post = (
-            os.fspath(pattern),
-            maxcount,
-            maxsize,
-            post,
-        )
-        self.shard, self.count, self.size, self.total = start_shard, 0, 0, 0
         super().__init__()
+        self.pattern, self.post = os.fspath(pattern), post
+        self.maxcount, self.maxsize = maxcount, maxsize
+        self.shard = start_shard
+        self.count = self.size = self.total = 0
         self._options = options
         self._writer: TarWriter | None = None
         try:
@@ -201,11 +200,13 @@ class ShardWriter(_Closing):
             ) from None
 
     def write(self, sample: Sample) -> None:
+        """Write a sample as `TarWriter.write` does, opening a new shard if none is open."""
         if self._writer is None:
-            writer = TarWriter(name := self.pattern % self.shard, **self._options)
+            name = self.pattern % self.shard
+            writer = TarWriter(name, **self._options)
             if self.post:
-                self._open.enter_context(_followed_by(functools.partial(self.post, name)))
-            self._writer = self._open.enter_context(writer)
+                self._stack.enter_context(_on_success(functools.partial(self.post, name)))
+            self._writer = self._stack.enter_context(writer)
         self.size += self._writer.write(sample)
         self.count += 1
         self.total += 1
@@ -213,7 +214,7 @@ class ShardWriter(_Closing):
             self.close()
 
     def close(self) -> None:
-        """Finish the shard that is open, if one is."""
+        """Finish the open shard, if there is one."""
         if self._writer is not None:
             self.shard, self.count, self.size = self.shard + 1, 0, 0
             super().close()
