@@ -74,20 +74,20 @@ def test_it_resumes_exactly_and_frozen_layers_see_each_utterance_once(
 ):
     seen, embed = [], FastConformer.embed
     monkeypatch.setattr(
-        FastConformer, "embed", lambda *own: seen.append(len(own[1])) or embed(*own)
+        FastConformer, "embed", lambda *args: seen.append(len(args[1])) or embed(*args)
     )
-    own = "train.must_improve=false", "train.epochs=2", f"train.precision={precision}"
-    finetune(*own, out="whole")
+    overrides = "train.must_improve=false", "train.epochs=2", f"train.precision={precision}"
+    finetune(*overrides, out="whole")
     assert sum(seen) == 120 + 12
-    finetune(*own, "train.max_steps=3")
-    assert "Resuming after step 3" in finetune(*own)
+    finetune(*overrides, "train.max_steps=3")
+    assert "Resuming after step 3" in finetune(*overrides)
     whole, resumed = (weights_of(tmp_path / name) for name in ("whole", "run"))
     assert all(torch.equal(whole[name], resumed[name]) for name in whole)
 
 
 def test_without_a_gain_the_result_is_the_first_model(finetune, first, tmp_path):
-    said = finetune("train.learning_rate=1e-12", "train.max_steps=1")
-    assert "No checkpoint beats the first model" in said
+    messages = finetune("train.learning_rate=1e-12", "train.max_steps=1")
+    assert "No checkpoint beats the first model" in messages
     old, new = weights_of(first["tdt"]), weights_of(tmp_path / "run")
     assert all(torch.equal(old[name], new[name]) for name in old)
 
@@ -102,12 +102,12 @@ def test_texts_are_spelt_with_the_models_own_tokens(finetune, tones, tmp_path):
         for each in read_manifest(tones.test)
     ]
     records[0]["text"] = "DO 世"
-    said = finetune(
+    messages = finetune(
         "train.max_steps=1", kind="ctc", train=write_manifest(tmp_path / "m.jsonl", records)
     )
     texts = json.loads((tmp_path / "run/restyled.json").read_text())
     assert texts[f"u1 {records[1]['text']}"] == read_manifest(tones.test)[1]["text"]
-    assert "the model has no tokens for '世'" in said
+    assert "the model has no tokens for '世'" in messages
 
 
 def test_all_weights_can_be_trained_instead(finetune, first, tmp_path):
@@ -116,7 +116,7 @@ def test_all_weights_can_be_trained_instead(finetune, first, tmp_path):
     assert not torch.equal(old["out.weight"], new["out.weight"])
 
 
-def test_a_run_from_before_that_rule_keeps_its_own_model(finetune, tmp_path):
+def test_a_run_older_than_a_setting_continues_without_it(finetune, tmp_path):
     quick = "train.learning_rate=1e-12", "train.max_steps=1"
     finetune(*quick, "train.must_improve=false", "data.style=corpus")
     assert "data.style=corpus" in finetune(*quick, status=1)

@@ -88,8 +88,8 @@ def test_it_learns_and_a_moved_model_gives_the_same(run, corpora, harken_cli, tm
     args = tasks.RunArguments(output=folder, test=test, result_file=tmp_path / "result.jsonl")
     evaluation = kind(Recipe.load(f"{family}-small"), args).run_test()
     lines = read_manifest(tmp_path / "result.jsonl")
-    said = [line["hyp"] if family == "u2_st" else line["hyps"][0] for line in lines]
-    assert said == [
+    hypotheses = [line["hyp"] if family == "u2_st" else line["hyps"][0] for line in lines]
+    assert hypotheses == [
         line.partition(" ")[2] for line in (tmp_path / "report/hyp.txt").read_text().splitlines()
     ]
     stored = json.loads(
@@ -225,8 +225,8 @@ def test_a_missing_translation_is_named_before_the_first_step(corpora, harken_cl
     records = read_manifest(corpora["u2_st"][0])
     del records[5]["translation"]
     sets = {"u2_st": [write_manifest(tmp_path / "some.jsonl", records), *corpora["u2_st"][1:]]}
-    said = harken_cli(*train_command("u2_st", sets, tmp_path / "run", "train.max_steps=1")).err
-    assert said.index("missing translation: 1\n    u5: ") < said.index("parameters")
+    messages = harken_cli(*train_command("u2_st", sets, tmp_path / "run", "train.max_steps=1")).err
+    assert messages.index("missing translation: 1\n    u5: ") < messages.index("parameters")
 
 
 def test_wrong_features_are_named_before_the_first_step(corpora, tones, harken_cli, tmp_path):
@@ -306,8 +306,8 @@ def test_an_encoder_or_a_whole_model_can_be_the_start(corpora, trained_run, hark
     records = [each | {"text": each["translation"]} for each in read_manifest(corpora["u2"][0])]
     spanish = {"u2": [write_manifest(tmp_path / "es.jsonl", records), *corpora["u2"][1:]]}
     command = train_command("u2", spanish, tmp_path / "es", *still)
-    said = harken_cli(*command, status=1).err
-    assert "another vocabulary: it lacks 4" in said and "'cuatro'" in said
+    messages = harken_cli(*command, status=1).err
+    assert "another vocabulary: it lacks 4" in messages and "'cuatro'" in messages
     assert "Starting from the encoder" in harken_cli(*command, "train.init=encoder").err
 
 

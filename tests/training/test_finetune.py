@@ -56,8 +56,10 @@ def weights(run):
     return read_tensors(run / "model/model.safetensors")[0]
 
 
-def gain(said):
-    return tuple(map(float, re.search(r"Dev WER: (\S+) % before, (\S+) % after", said).groups()))
+def gain(messages):
+    return tuple(
+        map(float, re.search(r"Dev WER: (\S+) % before, (\S+) % after", messages).groups())
+    )
 
 
 def test_a_new_word_grows_the_token_layers_and_the_lower_ones_stay(
@@ -66,9 +68,9 @@ def test_a_new_word_grows_the_token_layers_and_the_lower_ones_stay(
     def change(text):
         return text.replace("fa", "x")
 
-    said = finetune(trained_run, "train.learning_rate=0.005", change=change)
+    messages = finetune(trained_run, "train.learning_rate=0.005", change=change)
     old, new = weights(trained_run), weights(tmp_path / "run")
-    assert "grow: it lacks 1" in said and len(new["ctc.bias"]) == len(old["ctc.bias"]) + 1
+    assert "grow: it lacks 1" in messages and len(new["ctc.bias"]) == len(old["ctc.bias"]) + 1
     assert old["encoder.subsampling.out.weight"].equal(new["encoder.subsampling.out.weight"])
     assert not old["encoder.final_norm.weight"].equal(new["encoder.final_norm.weight"])
     measured = [
@@ -79,28 +81,28 @@ def test_a_new_word_grows_the_token_layers_and_the_lower_ones_stay(
         )["wer"]
         for model in (trained_run, tmp_path / "run")
     ]
-    assert gain(said) == pytest.approx(measured, abs=0.05) and measured[1] < measured[0] / 2
-    assert gain(finetune(trained_run, "train.learning_rate=0.005", change=change)) == gain(said)
+    assert gain(messages) == pytest.approx(measured, abs=0.05) and measured[1] < measured[0] / 2
+    assert gain(finetune(trained_run, "train.learning_rate=0.005", change=change)) == gain(messages)
 
 
 def test_tokens_in_another_case_keep_their_weights(finetune, trained_run, tmp_path):
-    said = finetune(
+    messages = finetune(
         trained_run,
         "train.max_steps=1",
         "train.learning_rate=1e-12",
         "train.must_improve=false",
         change=lambda text: text.upper().replace("FA", "DO"),
     )
-    assert "take the case" in said and "restart" not in said
+    assert "take the case" in messages and "restart" not in messages
     assert harken.load(tmp_path / "run").spec.tokenizer.tokens[3:] == ["DO", "FA", "MI", "RE"]
     torch.testing.assert_close(weights(tmp_path / "run"), weights(trained_run))
 
 
 @pytest.mark.parametrize("name", ["wenet-conv2d8", "paddle-gru"])
 def test_an_imported_model_learns_another_alphabet(name, finetune, tmp_path):
-    said = finetune(MADE / name, "train.epochs=3", "train.learning_rate=0.01", change=initials)
+    messages = finetune(MADE / name, "train.epochs=3", "train.learning_rate=0.01", change=initials)
     losses = dev_losses(tmp_path / "run")
-    assert "restart" in said and losses[-1] < losses[0]
+    assert "restart" in messages and losses[-1] < losses[0]
 
 
 @pytest.mark.parametrize("write", [write_ctc, write_whisper])
@@ -115,8 +117,8 @@ def test_a_hub_model_learns_and_resumes_exactly(write, finetune, harken_cli, tmp
     before, after = gain(finetune(model, *settings, change=initials))
     tested = harken_cli("test", tmp_path / "run", tmp_path / "dev.jsonl", "--json").out
     # From random weights, a network on samples needs far longer to spell whole transcripts.
-    most = 30 if write is write_whisper else 90
-    assert after < before and json.loads(tested)["cer"] < most
+    max_cer = 30 if write is write_whisper else 90
+    assert after < before and json.loads(tested)["cer"] < max_cer
     assert dev_losses(tmp_path / "run")[-1] < dev_losses(tmp_path / "run")[0] / 2
     finetune(model, "train.max_steps=4", "model.dropout=0.1", out="once")
     for steps in (2, 4):
@@ -136,11 +138,11 @@ def test_whisper_learns_suppressed_tokens_and_still_takes_long_recordings(finetu
     samples = say("do re mi fa " * 4, 16000)
     for run in ("run", "again"):
         recognizer = harken.load(tmp_path / run, options=harken.DecodeOptions(vad=False))
-        said, banned = (
+        transcript, banned = (
             recognizer.transcribe(samples, 16000),
             recognizer.decoder.context.request.banned,
         )
-        assert said.text.count("#") > 1 and said.words[-1].end > 2
+        assert transcript.text.count("#") > 1 and transcript.words[-1].end > 2
         assert recognizer.spec.tokenizer.decode(banned[2:]) == "$"
 
 

@@ -44,15 +44,15 @@ def moved(manifest, path, changes):
     return write_manifest(path, records)
 
 
-def test_with_a_lexicon_it_pronounces_what_that_lacks_and_says_unheard_words(
+def test_with_a_lexicon_it_pronounces_what_that_lacks_and_recognises_unseen_words(
     train, tones, harken_cli, tmp_path
 ):
     (lexicon := tmp_path / "lexicon").write_text(LEXICON)
     corpus = moved(
         tones.train, tmp_path / "train.jsonl", {0: "ma do", 1: "42 ma", 2: "do re " * 30}
     )
-    said = train(f"data.lexicon={lexicon}", "train.epochs=12", corpus=corpus).err
-    assert "lacks 2 of the transcripts' words, such as 'ma' (2), '42' (1). 1 got a" in said
+    messages = train(f"data.lexicon={lexicon}", "train.epochs=12", corpus=corpus).err
+    assert "lacks 2 of the transcripts' words, such as 'ma' (2), '42' (1). 1 got a" in messages
     assert (tmp_path / "run/guessed-lexicon.txt").read_text() == "ma M\n42 SPN\n"
     skipped = [each["reason"] for each in read_manifest(tmp_path / "run/skipped/train.jsonl")]
     assert skipped == ["transcript too long"]
@@ -76,8 +76,8 @@ def test_with_a_lexicon_it_pronounces_what_that_lacks_and_says_unheard_words(
     train(f"data.lexicon={lexicon}", "train.max_steps=1", out="capitals")
     assert "do" in harken.load(tmp_path / "capitals").spec.tokenizer.lexicon
     lexicon.write_text("uno D\ndo D\n")
-    said = train(f"data.lexicon={lexicon}", out="other", status=1).err
-    assert "wrong lexicon" in said and "'re' (" in said
+    messages = train(f"data.lexicon={lexicon}", out="other", status=1).err
+    assert "wrong lexicon" in messages and "'re' (" in messages
     command = (
         "train",
         "u2-small",
@@ -102,7 +102,7 @@ def test_a_run_from_a_model_takes_new_words_and_keeps_unknown_ones_in_its_dev_se
     )
     dev = moved(tones.dev, tmp_path / "dev.jsonl", dict.fromkeys(range(6), "unheard"))
     sets = "--train", corpus, "--dev", dev, "--out", tmp_path / "next", "--init", tmp_path / "run"
-    said = harken_cli(
+    messages = harken_cli(
         "train",
         "finetune",
         *sets,
@@ -110,7 +110,11 @@ def test_a_run_from_a_model_takes_new_words_and_keeps_unknown_ones_in_its_dev_se
         "train.must_improve=false",
         f"data.lexicon={lexicon}",
     ).err
-    assert "120 read = 119 used" in said and "12 read = 12 used" in said and "'zed' (1)" in said
+    assert (
+        "120 read = 119 used" in messages
+        and "12 read = 12 used" in messages
+        and "'zed' (1)" in messages
+    )
     assert harken.load(tmp_path / "next").transcribe(say("mi re"), 8000).text == "mi ray"
     other = "--init", tmp_path / "run", "train.init=encoder", "model.tdnnf.subtract_mean=true"
     assert "set: model.tdnnf.subtract_mean=False" in train(*other, out="other", status=1).err
@@ -167,11 +171,11 @@ def test_it_learns_kaldis_alignments_in_chunks_and_decodes_with_their_graph(
     write_alignments(tones.train, folder, left_out=3)
     assert "is subsampled" in train(*settings, status=1).err
     (folder / "frame_subsampling_factor").unlink()
-    said = train(*settings).err
-    assert "missing alignment: 3" in said
-    for source, out, own in (("run", "flat", ()), ("flat", "back", settings)):
-        said = train(*own, "train.max_steps=1", "--init", tmp_path / source, out=out).err
-        assert "Starting from the encoder" in said
+    messages = train(*settings).err
+    assert "missing alignment: 3" in messages
+    for source, out, overrides in (("run", "flat", ()), ("flat", "back", settings)):
+        messages = train(*overrides, "train.max_steps=1", "--init", tmp_path / source, out=out).err
+        assert "Starting from the encoder" in messages
     assert (
         "features.frame_shift"
         in train(*settings, "features.frame_shift=20", out="slow", status=1).err
@@ -202,8 +206,10 @@ def test_utterances_end_to_end_give_the_frames_and_gradients_of_a_padded_batch(e
     features, lengths = torch.randn(4, 31, 5), torch.tensor([31, 1, 17, 18])
     for is_training in (True, False):
         frames, counts = encoder.train(is_training)(features, lengths)
-        real = frames[torch.arange(frames.shape[1]) < counts[:, None]]
-        results.append([real, *torch.autograd.grad(real.sin().sum(), [*encoder.parameters()])])
+        unpadded = frames[torch.arange(frames.shape[1]) < counts[:, None]]
+        results.append(
+            [unpadded, *torch.autograd.grad(unpadded.sin().sum(), [*encoder.parameters()])]
+        )
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 

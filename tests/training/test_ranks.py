@@ -22,7 +22,7 @@ from harken.training.interrupts import deferred_interrupts
 from tests.tones import TINY, read_manifest, write_corpus
 
 ENVIRONMENT = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else os.environ
-WITHOUT_CHANCE = [
+DETERMINISTIC = [
     "model.encoder.dropout=0",
     "model.decoder.dropout=0",
     "model.encoder.dynamic_chunks=false",
@@ -36,8 +36,12 @@ def free_port():
 
 
 def torchrun(port, *flags):
-    meeting = "--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}", "--local-addr=127.0.0.1"
-    return [sys.executable, "-m", "torch.distributed.run", *meeting, *flags]
+    rendezvous = (
+        "--rdzv-backend=c10d",
+        f"--rdzv-endpoint=127.0.0.1:{port}",
+        "--local-addr=127.0.0.1",
+    )
+    return [sys.executable, "-m", "torch.distributed.run", *rendezvous, *flags]
 
 
 def on_two_ranks(*arguments):
@@ -49,12 +53,13 @@ def training(train, dev, out, *settings):
     return ["train", "u2-small", "--train", train, "--dev", dev, "--out", out, *TINY, *settings]
 
 
-@pytest.mark.parametrize("utterances", [9, pytest.param(1, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("utterances", [9, 1])
 def test_two_ranks_make_the_updates_of_one(utterances, tones, harken_cli, tmp_path):
     """Each epoch is one step. With one utterance, a rank has nothing to do."""
     train = write_corpus(tmp_path / "data", utterances)
     settings = [
-        *WITHOUT_CHANCE,
+        *DETERMINISTIC,
         "train.epochs=3",
         "train.warmup_steps=1",
         "train.precision=float32",
@@ -91,17 +96,18 @@ from harken import tasks
 class Poisoned(tasks.Trainer):
     def train_batch(self, batch):
         losses = super().train_batch(batch)
-        is_hit = (self.ranks.number, self.state.step, self.model.training) == (1, 2, True)
+        is_hit = (self.ranks.rank, self.state.step, self.model.training) == (1, 2, True)
         return losses | {"loss": losses["loss"] * (torch.nan if is_hit else 1)}
 
 train, out, *settings = sys.argv[1:]
 arguments = tasks.RunArguments(output=out, train=[train])
 trainer = Poisoned(tasks.Recipe.load("u2-small", settings), arguments)
 trainer.run()
-torch.save(trainer.model.state_dict(), f"{out}/{trainer.ranks.number}.pt")
+torch.save(trainer.model.state_dict(), f"{out}/{trainer.ranks.rank}.pt")
 """
 
 
+@pytest.mark.full
 def test_a_step_that_fails_on_one_rank_is_left_out_on_all(tones, tmp_path):
     (tmp_path / "poisoned.py").write_text(_POISONED)
     done = on_two_ranks(
@@ -137,7 +143,7 @@ from harken import tasks
 class Dying(tasks.Trainer):
     def train_batch(self, batch):
         restarts = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
-        if (self.ranks.number, self.state.step, restarts) == (1, 4, 0):
+        if (self.ranks.rank, self.state.step, restarts) == (1, 4, 0):
             os._exit(9)
         return super().train_batch(batch)
 
@@ -163,15 +169,15 @@ def test_a_restart_on_one_machine_resumes(tones, tmp_path):
     ]
 
 
-def test_ranks_agree_on_a_new_name_whatever_dead_ones_have_left():
+def test_ranks_agree_on_a_new_prefix_despite_stale_keys():
     store, names = HashStore(), []
     for order in ((0, 1, 2), (2, 0, 1), (1, 2, 0)):
         with ThreadPoolExecutor(3) as pool:
-            found = []
+            futures = []
             for rank in order:
-                found.append(pool.submit(ranks._fresh_name, store, rank, 3))
+                futures.append(pool.submit(ranks._agree_on_prefix, store, rank, 3))
                 time.sleep(0.05)
-            names.append({each.result(20) for each in found})
+            names.append({each.result(20) for each in futures})
     assert [len(each) for each in names] == [1, 1, 1] and len(set.union(*names)) == 3
 
 
@@ -195,8 +201,8 @@ def test_a_run_on_two_nodes_survives_the_loss_of_one(tones, tmp_path):
     nodes = []
 
     def start(number):
-        meeting = f"--node-rank={number}", "--master-addr=127.0.0.1", f"--master-port={port}"
-        flags = "--nnodes=2", "--nproc-per-node=1", "--max-restarts=5", *meeting
+        rendezvous = f"--node-rank={number}", "--master-addr=127.0.0.1", f"--master-port={port}"
+        flags = "--nnodes=2", "--nproc-per-node=1", "--max-restarts=5", *rendezvous
         command = [sys.executable, "-m", "torch.distributed.run", *flags, "-m", "harken"]
         command += training(tones.train, tones.dev, run, *settings)
         with log.open("a") as stream:
@@ -224,6 +230,7 @@ def test_a_run_on_two_nodes_survives_the_loss_of_one(tones, tmp_path):
     assert steps == list(range(1, len(steps) + 1)) and (run / "model/model.safetensors").exists()
 
 
+@pytest.mark.full
 def test_sigterm_to_every_process_still_saves(tones, tmp_path):
     """Slurm signals them all, and torchrun then signals its ranks again."""
     settings = "train.epochs=999", "train.log_every=1", "train.checkpoint_every=9999"
@@ -249,10 +256,12 @@ def test_only_a_second_ctrl_c_interrupts_at_once():
 
 
 def test_the_gradients_group_waits_as_long_as_the_manual_says(monkeypatch):
-    given = {}
+    options = {}
     monkeypatch.setattr(
         ranks.distributed, "rendezvous", lambda _, timeout: iter([(HashStore(), 0, 1)])
     )
-    monkeypatch.setattr(ranks.distributed, "init_process_group", lambda _, **own: given.update(own))
-    ranks._join("nccl")
-    assert given["timeout"].total_seconds() == 30 * 60
+    monkeypatch.setattr(
+        ranks.distributed, "init_process_group", lambda _, **kwargs: options.update(kwargs)
+    )
+    ranks._init_process_group("nccl")
+    assert options["timeout"].total_seconds() == 30 * 60

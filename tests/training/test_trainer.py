@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from harken import tasks
+from harken import settings, tasks
 from harken.errors import ConfigError, DataError, TrainingError
 from tests.tones import TINY, read_manifest, write_corpus, write_manifest
 
@@ -84,15 +84,15 @@ def test_a_run_stopped_by_a_signal_resumes_to_the_same_weights(tones, unbroken, 
 @pytest.mark.full
 def test_kills_at_random_moments_and_other_workers_change_no_bit(tones, tmp_path):
     kills = 10
-    settings = [
+    overrides = [
         "train.epochs=8",
         "train.checkpoint_every=3",
         "train.log_every=1",
         "data.weights=[1,1.5]",
     ]
-    settings += [f"augment.noises={tones.dev}", f"augment.rooms={tones.dev.parent}/u0.wav"]
-    settings += ["augment.time_warp_frames=3", "features.dither=1"]
-    trainer(tones, tmp_path / "unbroken", *settings, train=[tones.train, tones.test]).run()
+    overrides += [f"augment.noises={tones.dev}", f"augment.rooms={tones.dev.parent}/u0.wav"]
+    overrides += ["augment.time_warp_frames=3", "features.dither=1"]
+    trainer(tones, tmp_path / "unbroken", *overrides, train=[tones.train, tones.test]).run()
     run, draw = tmp_path / "killed", random.Random(kills)
     corpora = ["--train", tones.train, tones.test, "--dev", tones.dev, "--device", "cpu"]
     command = [sys.executable, "-m", "harken", "train", "u2-small", *corpora, "--out", run]
@@ -100,7 +100,7 @@ def test_kills_at_random_moments_and_other_workers_change_no_bit(tones, tmp_path
     for step in sorted(draw.sample(range(len(metrics(tmp_path / "unbroken")) - 25), kills)):
         workers = f"data.workers={draw.randint(0, 3)}"
         with subprocess.Popen(
-            [*command, *SHORT, *settings, workers], start_new_session=True
+            [*command, *SHORT, *overrides, workers], start_new_session=True
         ) as process:
             while process.poll() is None and not (
                 log.exists() and log.read_text().count("\n") >= step
@@ -109,7 +109,7 @@ def test_kills_at_random_moments_and_other_workers_change_no_bit(tones, tmp_path
             time.sleep(draw.uniform(0, 0.05))
             os.killpg(process.pid, signal.SIGKILL)
         assert process.returncode == -signal.SIGKILL
-    trainer(tones, run, *settings, "data.workers=2", train=[tones.train, tones.test]).run()
+    trainer(tones, run, *overrides, "data.workers=2", train=[tones.train, tones.test]).run()
     assert (weights(run), metrics(run)) == (
         weights(tmp_path / "unbroken"),
         metrics(tmp_path / "unbroken"),
@@ -162,9 +162,25 @@ def test_another_run_cannot_take_over_the_folder(tones, unbroken, tmp_path):
     assert weights(tmp_path / "run") == weights(unbroken)
 
 
+def test_an_older_run_keeps_its_duplicates_and_a_newer_one_its_stored_policy(tones, tmp_path):
+    def resume(*overrides):
+        (run := trainer(tones, tmp_path, "train.max_steps=1", *overrides)).run()
+        return run.config.data.duplicates
+
+    assert resume("data.duplicates=drop") == "drop"
+    with pytest.raises(ConfigError, match="duplicates=drop, not refuse"):
+        resume()
+    record = settings.read_yaml(tmp_path / "run.yaml")
+    del record["config"]["data"]["duplicates"]
+    settings.write_yaml(tmp_path / "run.yaml", record)
+    assert resume() == resume() == "keep"
+
+
 def best_epochs(run, leave_out=0):
     epochs = [line for line in metrics(run) if "dev_wer" in line]
-    best = sorted(epochs[: -leave_out or None], key=lambda at: (at["dev_wer"], at["dev_loss"]))[:3]
+    best = sorted(
+        epochs[: -leave_out or None], key=lambda line: (line["dev_wer"], line["dev_loss"])
+    )[:3]
     return {run / f"checkpoints/epoch-{round(line['epoch']):04}.safetensors" for line in best}
 
 
@@ -317,5 +333,7 @@ def test_a_held_out_recording_takes_its_copies_along(tones, tmp_path):
     copies = [each | {"id": f"copy-{each['id']}", "speaker": None} for each in records]
     write_manifest(train, records + copies)
     (run := trainer(tones, tmp_path / "run", train=[train], dev=None)).setup()
-    train, dev = ({each.xxh3 for each in own.entries()} for own in (run.data.train, run.data.dev))
+    train, dev = (
+        {each.xxh3 for each in split.entries()} for split in (run.data.train, run.data.dev)
+    )
     assert dev and not train & dev

@@ -1,5 +1,5 @@
-# Adapts the model that --init names. Its family, features and sizes come from there, and a
-# family's description may change what follows.
+# Fine-tunes the model that --init names. The family, features and sizes come from that model,
+# and its family may override the values below.
 data:
   batch_seconds: auto
   style: model

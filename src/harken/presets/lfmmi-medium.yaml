@@ -14,7 +14,7 @@ model:
     blocks: 8
     dropout: 0.1
     feature_floor: 0
-    subtract_mean: true  # which helps with new speakers, but keeps it from streaming
+    subtract_mean: true  # helps with new speakers, but rules out streaming
   word_order: 3
 train:
   epochs: 28

@@ -4,7 +4,7 @@ family: lfmmi
 data:
   units: words
 model:
-  # With more context, it learns a small corpus's sentences instead of its sounds.
+  # With more context, the network memorises a small corpus's sentences instead of learning phones.
   tdnnf:
     width: 320
     bottleneck: 80

@@ -1,4 +1,4 @@
-# A language model of two LSTM layers, at the middle size of Zaremba and others (2014).
+# A language model of two LSTM layers, the size of the medium model of Zaremba et al. (2014).
 family: lm
 data:
   units: auto

@@ -8,7 +8,7 @@ augment:
   time_masks_per_second: 0.7
   time_mask_frames: 15
 model:
-  # It hears whole utterances, and so does not stream.
+  # This encoder attends to whole utterances, so it cannot stream.
   encoder:
     width: 160
     heads: 2

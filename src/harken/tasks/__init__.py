@@ -1,4 +1,4 @@
-"""Each family's trainer and tester, found by name; and what a family of one's own derives from."""
+"""Trainers and testers, and the base classes from which a new model family derives."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -29,7 +29,7 @@ __all__ = [
 ]
 
 # These load PyTorch, which testing an exported model does not need.
-_HOMES = {
+_LAZY_MODULES = {
     "CtcNetwork": "models.ctc_network",
     "Normalisation": "models.layers.encoder",
     "Trainer": "training.trainer",
@@ -37,6 +37,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"harken.{_HOMES[name]}"), name)
+    if name in _LAZY_MODULES:
+        return getattr(importlib.import_module(f"harken.{_LAZY_MODULES[name]}"), name)
     raise AttributeError(f"module 'harken.tasks' has no attribute {name!r}")

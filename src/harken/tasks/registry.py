@@ -13,23 +13,23 @@ Kind = TypeVar("Kind")
 
 
 def dynamic_import_trainer(module: str) -> type["Trainer"]:
-    """The class that a family, or a `package.module:Class` string, names."""
+    """Return the `Trainer` subclass of a family such as `u2`, or of `package.module:Class`."""
     from harken.training.trainer import Trainer  # loads PyTorch
 
-    trainers = {module: find_family(module, module).trainer} if module in FAMILIES else {}
-    return _import_subclass(module, trainers.get(module, module), Trainer)
+    import_path = find_family(module, module).trainer if module in FAMILIES else module
+    return _import_subclass(module, import_path, Trainer)
 
 
 def dynamic_import_tester(module: str) -> type[Tester]:
-    """The class that a family, or a `package.module:Class` string, names."""
-    testers = {module: find_family(module, module).tester} if module in FAMILIES else {}
-    return _import_subclass(module, testers.get(module, module), Tester)
+    """Return the `Tester` subclass of a family such as `u2`, or of `package.module:Class`."""
+    import_path = find_family(module, module).tester if module in FAMILIES else module
+    return _import_subclass(module, import_path, Tester)
 
 
-def _import_subclass(given: str, name: str, base: type[Kind]) -> type[Kind]:
-    if not name:
-        raise ConfigError(f"The family {given} has no {base.__name__}. Take another.")
-    found = dynamic_import(name, FAMILIES)
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise ConfigError(f"{given!r} does not derive from harken.tasks.{base.__name__}.")
-    return found
+def _import_subclass(requested: str, import_path: str, base: type[Kind]) -> type[Kind]:
+    if not import_path:
+        raise ConfigError(f"The family {requested} has no {base.__name__}. Take another.")
+    imported = dynamic_import(import_path, FAMILIES)
+    if not (isinstance(imported, type) and issubclass(imported, base)):
+        raise ConfigError(f"{requested!r} does not derive from harken.tasks.{base.__name__}.")
+    return imported

@@ -13,13 +13,14 @@ class Tester(Task):
     """Tests `args.checkpoint_path`, or else the run's final model. `harken test` runs one.
 
     Attributes:
-        on_progress: is given the number of utterances read so far.
+        on_progress: is called with the number of utterances read so far.
     """
 
     recognizer: Recognizer
     on_progress: Callable[[int], object] | None = None
 
     def setup(self) -> None:
+        """Load the model as `self.recognizer`."""
         self.recognizer = self.load_recognizer()
 
     @property
@@ -37,7 +38,8 @@ class Tester(Task):
             self.setup()
         if not self.args.result_file:
             return self.test(corpus)
-        path, suffix = Path(self.args.result_file), ".bleu" if self._translates else ".err"
+        path = Path(self.args.result_file)
+        suffix = ".bleu" if self._translates else ".err"
         summary = Path(f"{path if path.suffix == suffix else path.with_suffix('')}{suffix}")
         with files.Outputs("test", [corpus], overwrite=True) as outputs:
             outputs.file(path)
@@ -45,13 +47,13 @@ class Tester(Task):
             evaluation = self.test(corpus)
             pairs = zip(evaluation.utterances, evaluation.hypotheses, strict=True)
             records = (self.record(each.id, each.text, hypothesis) for each, hypothesis in pairs)
-            files.write_text(
-                path, "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in records)
-            )
+            lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+            files.write_text(path, "".join(lines))
             files.write_text(summary, json.dumps(evaluation.summary()))
         return evaluation
 
     def test(self, corpus: str | Path) -> Evaluation:
+        """Decode and score `corpus`. `run_test` calls this hook after `setup`."""
         return evaluate(
             self.recognizer,
             corpus,
@@ -63,7 +65,6 @@ class Tester(Task):
         )
 
     def record(self, id: str, reference: str, hypothesis: str) -> dict[str, object]:
-        """One line of the result file."""
         if self._translates:
             return {"utt": id, "ref": reference, "hyp": hypothesis}
         tokens = self.recognizer.spec.tokenizer.encode(hypothesis)

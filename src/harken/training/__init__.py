@@ -1,1 +1,1 @@
-"""The one training loop, and all that it keeps in a run folder."""
+"""The training loop that all families share, and the contents of a run folder."""

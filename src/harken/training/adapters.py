@@ -1,19 +1,25 @@
-"""Low-rank adapters (Hu and others, 2021): a small update for each large layer of an encoder."""
+"""Low-rank adapters (LoRA; Hu et al., 2021), and a cache of the frozen layers' outputs."""
 
+import contextlib
+from pathlib import Path
+
+import safetensors.torch
 import torch
+import xxhash
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harken.models.network import Network
+from harken.collate import collate_frames
+from harken.models.network import Encode, Network
 
 
-class _Update(nn.Module):
+class _LowRankUpdate(nn.Module):
     def __init__(self, layer: nn.Linear, rank: int) -> None:
         super().__init__()
         self.down = nn.Linear(layer.in_features, rank, bias=False)
         self.up = nn.Linear(rank, layer.out_features, bias=False)
         nn.init.zeros_(self.up.weight)
-        # Layers differ widely in size, and one learning rate has to suit them all.
+        # The layers' weights differ widely in scale, and one learning rate has to suit them all.
         self._gain = float(layer.weight.norm(dim=1).mean())
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -25,9 +31,9 @@ class _Update(nn.Module):
 
 
 class _FrozenLinear(nn.Module):
-    """Its weights are cast once, where autocast would do so at each call."""
+    """A frozen layer whose weights are cast once, where autocast would cast them at each call."""
 
-    def __init__(self, layer: nn.Linear, dtype: torch.dtype, update: _Update | None) -> None:
+    def __init__(self, layer: nn.Linear, dtype: torch.dtype, update: _LowRankUpdate | None) -> None:
         super().__init__()
         self.weight, self.update = layer.weight.detach().to(dtype), update
         self.bias = None if layer.bias is None else layer.bias.detach().to(dtype)
@@ -41,28 +47,62 @@ class _FrozenLinear(nn.Module):
 
 
 class Adapters(nn.Module):
-    """All that a run trains and saves. They go into the network's layers that are not frozen."""
+    """The updates of the encoder's unfrozen linear layers: all that a run trains and saves."""
 
     def __init__(self, network: Network, rank: int, dtype: torch.dtype) -> None:
         super().__init__()
         self._names, self.updates = [], nn.ModuleList()
-        learning = {each for each in network.parameters() if each.requires_grad}
+        trainable = {each for each in network.parameters() if each.requires_grad}
         network.requires_grad_(False)
         for name, layer in list(network.get_submodule("encoder").named_modules(prefix="encoder")):
             if not isinstance(layer, nn.Linear):
                 continue
             update = None
-            if layer.weight in learning and layer.bias is not None:  # so not that of positions
-                self.updates.append(update := _Update(layer, rank).to(layer.weight.device))
+            # The projection of positions, which has no bias, gets no adapter.
+            if layer.weight in trainable and layer.bias is not None:
+                update = _LowRankUpdate(layer, rank).to(layer.weight.device)
+                self.updates.append(update)
                 self._names.append(f"{name}.weight")
             network.set_submodule(name, _FrozenLinear(layer, dtype, update))
 
     @staticmethod
     def scaled(weights: dict[str, Tensor], share: float) -> dict[str, Tensor]:
-        """Part of the way from the first model, which forgets less (Wortsman and others, 2022)."""
-        return {name: own * share if ".up." in name else own for name, own in weights.items()}
+        """Interpolate towards the initial model, which forgets less (Wortsman et al., 2022)."""
+        return {key: value * share if ".up." in key else value for key, value in weights.items()}
 
-    def add_to(self, first: dict[str, Tensor]) -> None:
-        """Makes the first model's weights those of an ordinary adapted one, in place."""
+    def add_to(self, base_weights: dict[str, Tensor]) -> None:
+        """Merge the updates into the weights of the initial model, in place."""
         for name, update in zip(self._names, self.updates, strict=True):
-            first[name] += update.weight().cpu()  # type: ignore[operator]
+            base_weights[name] += update.weight().cpu()  # type: ignore[operator]
+
+
+class FrozenOutputs:
+    """Wraps `encode` with a disk cache in bfloat16, keyed by the hash of the features."""
+
+    def __init__(self, folder: Path, encode: Encode) -> None:
+        self._folder, self._encode = folder, encode
+
+    def __call__(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Encode (batch, time, bins) as (batch, time', width), and return its lengths too."""
+        paths = [self._path(feat[:n]) for feat, n in zip(features.cpu(), lengths, strict=True)]
+        cache = {path: frames for path in paths if (frames := _read_frames(path)) is not None}
+        if misses := [row for row, path in enumerate(paths) if path not in cache]:
+            outputs = self._encode(features[misses, : lengths[misses].max()], lengths[misses])
+            for row, frames, count in zip(misses, *outputs, strict=True):
+                cache[paths[row]] = frames[:count].bfloat16().cpu()
+                data = safetensors.torch.save({"frames": cache[paths[row]]})
+                with contextlib.suppress(OSError):  # on a full disk it is computed each time
+                    self._folder.mkdir(exist_ok=True)
+                    paths[row].write_bytes(data)
+        counts = lengths.new_tensor([len(cache[path]) for path in paths])
+        return collate_frames([cache[path].float() for path in paths]).to(features.device), counts
+
+    def _path(self, features: Tensor) -> Path:
+        return self._folder / xxhash.xxh3_128_hexdigest(features.contiguous().numpy().data)
+
+
+def _read_frames(path: Path) -> Tensor | None:
+    try:
+        return safetensors.torch.load(path.read_bytes())["frames"]
+    except (OSError, safetensors.SafetensorError):  # not yet there, or cut short
+        return None

@@ -1,4 +1,4 @@
-"""The last two states of a run, and the weights of its best epochs."""
+"""A run's last two checkpoints, and the weights of its best epochs."""
 
 import contextlib
 import dataclasses
@@ -36,13 +36,13 @@ class Candidate(NamedTuple):
 
 @dataclass
 class RunState:
-    """What a run must remember besides tensors. Random numbers follow from the seed and the step.
+    """A run's state besides its tensors. Random numbers follow from the seed and the step.
 
     Attributes:
         best: (dev WER, dev loss, epoch) of the kept epochs, best first.
-        loss_sums: the sums of each loss, and the utterances, since the last logged step.
+        loss_sums: the sum of each loss, and the count of utterances, since the last logged step.
         metrics_size: the bytes of `metrics.jsonl` that belong to the steps so far.
-        wer_before: on the dev set, of the model that the run started from all of.
+        wer_before: the dev WER of the initial model, if the run took all of it.
     """
 
     step: int = 0
@@ -58,9 +58,10 @@ class RunState:
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._latest, self._previous = (folder / f"{n}.safetensors" for n in ("latest", "previous"))
+        self._latest = folder / "latest.safetensors"
+        self._previous = folder / "previous.safetensors"
         self._is_latest_damaged = False
-        self._kept: set[Path] = set()  # the epochs that the newest sound checkpoint names
+        self._kept: set[Path] = set()  # the epoch files that the last intact checkpoint needs
 
     def exist(self) -> bool:
         return self._latest.exists() or self._previous.exists()
@@ -71,12 +72,13 @@ class Checkpoints:
     def save(self, network: nn.Module, optimisation: Optimisation, state: RunState) -> None:
         moments, scale = optimisation.state()
         tensors = _prefixed(_NETWORK, network.state_dict()) | _prefixed(_OPTIMIZER, moments)
-        plain = {"run": dataclasses.asdict(state), "scale": scale}
-        _write(newest := self._folder / _NEWEST, tensors, json.dumps(plain))
+        metadata = {"run": dataclasses.asdict(state), "scale": scale}
+        _write(newest := self._folder / _NEWEST, tensors, json.dumps(metadata))
         if self._latest.exists() and not self._is_latest_damaged:
             self._latest.replace(self._previous)
         newest.replace(self._latest)
-        needed, self._is_latest_damaged = self._epochs_of(state), False
+        self._is_latest_damaged = False
+        needed = self._epoch_paths(state)
         for path in {*self._folder.glob("epoch-*")} - needed - self._kept:
             path.unlink()
         self._kept = needed
@@ -95,63 +97,65 @@ class Checkpoints:
                 ) from None
             log.warning("%s is missing or damaged. Going back to the one before.", self._latest)
             self._is_latest_damaged = True
-        plain = json.loads(notes)
-        network.load_state_dict(_under(_NETWORK, tensors))
-        optimisation.restore(_under(_OPTIMIZER, tensors), plain["scale"])
-        self._kept = self._epochs_of(state := RunState(**plain["run"]))
+        metadata = json.loads(notes)
+        network.load_state_dict(_unprefixed(_NETWORK, tensors))
+        optimisation.restore(_unprefixed(_OPTIMIZER, tensors), metadata["scale"])
+        state = RunState(**metadata["run"])
+        self._kept = self._epoch_paths(state)
         return state
 
-    def offer(self, network: nn.Module, state: RunState, entry: list[Any], keep: int) -> None:
+    def save_if_best(
+        self, network: nn.Module, state: RunState, entry: list[Any], keep: int
+    ) -> None:
         """Keep this epoch's weights if its entry for `state.best` is among the `keep` best."""
         state.best = sorted([*state.best, entry])[:keep]
         if entry in state.best:
-            _write(self._of_epoch(entry[-1]), network.state_dict())
+            _write(self._epoch_path(entry[-1]), network.state_dict())
 
-    def average(self, state: RunState) -> tuple[int, dict[str, Tensor]]:
-        """How many of the kept epochs are sound, and their mean weights."""
-        sums: dict[str, Tensor] = {}
+    def average(self, state: RunState) -> tuple[int, Weights]:
+        """Return the number of kept epochs that are intact, and their mean weights."""
+        sums: Weights = {}
         count = 0
         for *_, epoch in state.best:
             try:
-                weights, _ = _read(path := self._of_epoch(epoch))
+                weights, _ = _read(path := self._epoch_path(epoch))
             except DataError:
                 log.warning("%s is missing or damaged, and is left out of the mean.", path)
                 continue
             count += 1
-            sums = {
-                name: sums.get(name, 0) + each.to(torch.float64) for name, each in weights.items()
-            }
+            sums = {name: sums.get(name, 0) + value.double() for name, value in weights.items()}
         return count, {name: (sums[name] / count).to(weights[name].dtype) for name in sums}
 
     def candidates(self, state: RunState, with_best: bool) -> dict[str, Candidate]:
-        """For the final model. The best single epoch is often only the luckiest."""
+        """Return the kept epochs' mean. The best one alone is optional: often it was just lucky."""
         count, mean = self.average(state)
-        found = {f"the mean of the {count} best epochs": Candidate(mean)} if count > 1 else {}
-        for *scores, epoch in state.best[: with_best or count == 1]:
-            with contextlib.suppress(DataError):  # `average` has said so
-                found[f"epoch {epoch}"] = Candidate(_read(self._of_epoch(epoch))[0], scores)
-        return found
+        named = {f"the mean of the {count} best epochs": Candidate(mean)} if count > 1 else {}
+        if state.best and (with_best or count == 1):
+            *scores, epoch = state.best[0]
+            with contextlib.suppress(DataError):  # `average` has logged it
+                named[f"epoch {epoch}"] = Candidate(_read(self._epoch_path(epoch))[0], scores)
+        return named
 
-    def _epochs_of(self, state: RunState) -> set[Path]:
-        return {self._of_epoch(epoch) for *_, epoch in state.best}
+    def _epoch_paths(self, state: RunState) -> set[Path]:
+        return {self._epoch_path(epoch) for *_, epoch in state.best}
 
-    def _of_epoch(self, epoch: int) -> Path:
+    def _epoch_path(self, epoch: int) -> Path:
         return self._folder / f"epoch-{epoch:04}.safetensors"
 
 
-def _write(path: Path, tensors: dict[str, Tensor], state: str = "") -> None:
-    plain = {name: each.detach().cpu().contiguous() for name, each in tensors.items()}
-    write_tensors(path, plain, {"state": state, "xxh3": _checksum(plain, state)})
+def _write(path: Path, tensors: Weights, state: str = "") -> None:
+    on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    write_tensors(path, on_cpu, {"state": state, "xxh3": _checksum(on_cpu, state)})
 
 
-def _read(path: Path) -> tuple[dict[str, Tensor], str]:
+def _read(path: Path) -> tuple[Weights, str]:
     tensors, notes = read_tensors(path)
     if _checksum(tensors, notes.get("state", "")) != notes.get("xxh3"):
         raise DataError(f"{path} is damaged.")
     return tensors, notes["state"]
 
 
-def _checksum(tensors: dict[str, Tensor], state: str) -> str:
+def _checksum(tensors: Weights, state: str) -> str:
     digest = xxhash.xxh3_64(state.encode())
     for name in sorted(tensors):
         digest.update(name.encode())
@@ -159,9 +163,9 @@ def _checksum(tensors: dict[str, Tensor], state: str) -> str:
     return digest.hexdigest()
 
 
-def _prefixed(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def _prefixed(prefix: str, tensors: Weights) -> Weights:
     return {prefix + name: tensor for name, tensor in tensors.items()}
 
 
-def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def _unprefixed(prefix: str, tensors: Weights) -> Weights:
     return {name.removeprefix(prefix): tensors[name] for name in tensors if name.startswith(prefix)}

@@ -1,4 +1,4 @@
-"""A run's settings: a preset or a YAML file, then KEY=VALUE, with `auto` left to the data."""
+"""A run's settings: a preset or a YAML file, then KEY=VALUE overrides, then `auto` values."""
 
 import functools
 from collections.abc import Iterable, Mapping
@@ -43,73 +43,79 @@ _AUTOMATIC = {
 
 
 class DataConfig(Settings):
-    units: Units = Field("characters", description="What the model spells with.")
+    units: Units = Field("characters", description="The kind of token that the model outputs.")
     pieces: PositiveInt | None = Field(
-        None, description="The most SentencePiece units; null suits them to the text."
+        None,
+        description="The size limit of a SentencePiece vocabulary; null chooses it from the text.",
     )
     style: Literal["corpus", "model"] = Field(
         "corpus",
-        description="`model` gives transcripts the case and punctuation of `--init`, if they have "
-        "none.",
+        description="`model` gives transcripts the case and punctuation of the `--init` model, if "
+        "they have none.",
     )
     lexicon: str | None = Field(
-        None, description="For `lfmmi`: the words' phones; null spells them."
+        None, description="For `lfmmi`: a pronunciation lexicon; null spells the words."
     )
     alignments: str | None = Field(
-        None, description="For `lfmmi`: a folder of Kaldi's alignments, to learn those instead."
+        None, description="For `lfmmi`: a folder of Kaldi alignments to use as frame labels."
     )
     graph: str | None = Field(
-        None, description="Their graph's folder; null means `graph` in theirs."
+        None,
+        description="The decoding graph's folder; null means `graph` in `data.alignments`.",
     )
-    chunk_frames: int = Field(
-        150, ge=20, description="The length of the chunks that those are cut into."
-    )
+    chunk_frames: int = Field(150, ge=20, description="Frames in a chunk, with `data.alignments`.")
     weights: tuple[Annotated[float, Field(gt=0, le=1000)], ...] | None = Field(
         None,
         description="How many times each `--train` corpus comes in an epoch, as in `[1, 2.5]`.",
     )
-    batch_seconds: PositiveFloat = Field(120, description="Audio in a batch, with its padding.")
+    batch_seconds: PositiveFloat = Field(
+        120, description="The most audio in a batch, with padding."
+    )
     batch_utterances: PositiveInt = Field(128, description="The most utterances in a batch.")
     max_seconds: float = Field(60, gt=0, le=300, description="Longer utterances are skipped.")
     max_skipped: float = Field(
-        MAX_SKIPPED, ge=0, le=1, description="The share of skipped utterances that stops a run."
+        MAX_SKIPPED, ge=0, le=1, description="Stop if over this share of utterances is skipped."
     )
     duplicates: Literal["refuse", "drop", "keep"] = Field(
         "refuse",
-        description="For a recording that has two transcripts, or that is in the dev set too.",
+        description="What to do with a recording that has two transcripts, or is in the dev set.",
     )
     window_shards: PositiveInt = Field(16, description="Shards that are shuffled together.")
     workers: NonNegativeInt | Literal["auto"] = Field(
-        "auto", description="Loader processes: one beside a CPU, up to 8 beside a GPU."
+        "auto", description="Loader processes. `auto` is 1 on a CPU and up to 8 with a GPU."
     )
 
 
 class AugmentConfig(Settings):
     speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = Field(
-        (0.9, 1.0, 1.1), min_length=1, description="Each utterance is played at one of these."
+        (0.9, 1.0, 1.1), min_length=1, description="Speed factors; each utterance gets one."
     )
-    rooms: str | None = Field(None, description="A folder of room impulse responses.")
-    room_probability: float = Field(0.3, ge=0, le=1, description="The share that gets one.")
-    noises: str | None = Field(None, description="A folder or a corpus of noise.")
-    noise_probability: float = Field(0.5, ge=0, le=1, description="The share that gets some.")
-    noise_snr_db: tuple[float, float] = Field((5, 20), description="The signal-to-noise ratios.")
-    gain_db: float = Field(0, ge=0, le=60, description="The largest change of loudness.")
-    stretch: float = Field(0, ge=0, le=0.5, description="The largest change of tempo, as a share.")
-    colour_db: float = Field(0, ge=0, le=20, description="Typical ripple of a random equaliser.")
+    rooms: str | None = Field(None, description="A folder of impulse responses for reverberation.")
+    room_probability: float = Field(0.3, ge=0, le=1, description="The chance of reverberation.")
+    noises: str | None = Field(None, description="A folder or a corpus of noise to add.")
+    noise_probability: float = Field(0.5, ge=0, le=1, description="The chance of added noise.")
+    noise_snr_db: tuple[float, float] = Field(
+        (5, 20), description="The lowest and the highest signal-to-noise ratio, in decibels."
+    )
+    gain_db: float = Field(0, ge=0, le=60, description="The largest random change of loudness.")
+    stretch: float = Field(0, ge=0, le=0.5, description="The largest relative change of tempo.")
+    colour_db: float = Field(0, ge=0, le=20, description="The deviation of a random equaliser.")
     time_warp_frames: NonNegativeInt = Field(0, description="SpecAugment's largest time warp.")
-    frequency_masks: NonNegativeInt = Field(2, description="SpecAugment's masks across bins.")
-    frequency_mask_bins: NonNegativeInt = Field(10, description="The widest of those.")
-    time_masks_per_second: float = Field(0.2, ge=0, le=20, description="Its masks across frames.")
+    frequency_masks: NonNegativeInt = Field(2, description="SpecAugment's frequency masks.")
+    frequency_mask_bins: NonNegativeInt = Field(10, description="The widest frequency mask.")
+    time_masks_per_second: float = Field(
+        0.2, ge=0, le=20, description="SpecAugment's time masks for each second of audio."
+    )
     time_masks: NonNegativeInt | None = Field(
-        None, description="A fixed number in that rate's place."
+        None, description="A fixed number of time masks, in place of `time_masks_per_second`."
     )
     time_mask_frames: NonNegativeInt = Field(
-        50, description="The longest of those; never more than a fifth of the utterance."
+        50, description="The longest time mask, which never exceeds a fifth of the utterance."
     )
 
     @property
-    def repeats(self) -> bool:
-        """Whether an utterance has the same features in each epoch that gives it the same speed."""
+    def is_cacheable(self) -> bool:
+        """Whether an utterance has the same features in every epoch with the same speed."""
         masks = self.time_masks_per_second if self.time_masks is None else self.time_masks
         changes = self.rooms, self.noises, self.gain_db, self.stretch, self.colour_db
         return not any((*changes, self.time_warp_frames, self.frequency_masks, masks))
@@ -118,23 +124,27 @@ class AugmentConfig(Settings):
 class TrainConfig(Settings):
     epochs: PositiveInt = Field(120, description="Passes over the training set.")
     max_steps: PositiveInt | None = Field(
-        None, description="Stop here. The schedule is unchanged, so raising it resumes the run."
+        None, description="Stop after this step. The schedule ignores it, so raise it to resume."
     )
-    seed: int = Field(0, ge=0, description="Fixes the weights, the batches and the augmentation.")
+    seed: int = Field(0, ge=0, description="Seeds the weights, batches and augmentation.")
     optimizer: Literal["adamw", "muon"] = Field(
         "adamw", description="`muon` is Muon for hidden matrices and AdamW for the rest."
     )
-    learning_rate: PositiveFloat = Field(1e-3, description="The rate at the end of warm-up.")
-    warmup_steps: NonNegativeInt = Field(25000, description="Steps over which the rate rises.")
-    decay: Literal["linear", "inverse_sqrt", "exponential"] = Field(
-        "inverse_sqrt", description="How it falls afterwards; `linear` nears 0 in the last epoch."
+    learning_rate: PositiveFloat = Field(1e-3, description="The peak rate, reached after warm-up.")
+    warmup_steps: NonNegativeInt = Field(
+        25000, description="Steps in which the learning rate rises."
     )
-    epoch_decay: float = Field(0.9, gt=0, le=1, description="Each epoch's factor, if exponential.")
-    weight_decay: float = Field(0, ge=0, description="Decoupled, on hidden matrices only.")
-    clip: PositiveFloat = Field(5, description="The largest norm of the gradient.")
-    accumulate: PositiveInt = Field(1, description="Batches in a step.")
+    decay: Literal["linear", "inverse_sqrt", "exponential"] = Field(
+        "inverse_sqrt", description="The decay after warm-up; `linear` nears 0 in the last epoch."
+    )
+    epoch_decay: float = Field(
+        0.9, gt=0, le=1, description="The rate's factor for each epoch of `exponential` decay."
+    )
+    weight_decay: float = Field(0, ge=0, description="Decoupled weight decay of hidden matrices.")
+    clip: PositiveFloat = Field(5, description="The gradient is clipped to this norm.")
+    accumulate: PositiveInt = Field(1, description="Batches whose gradients make up one step.")
     precision: Literal["auto", "float32", "bfloat16", "float16"] = Field(
-        "auto", description="`auto` mixes in 16 bits where the device is faster with them."
+        "auto", description="Mixed precision. `auto` uses 16 bits where that is faster."
     )
     compile: bool = Field(False, description="Run the network's blocks through `torch.compile`.")
     checkpoint_activations: bool = Field(
@@ -142,33 +152,35 @@ class TrainConfig(Settings):
     )
     init: Literal["auto", "all", "adapt", "encoder"] = Field(
         "auto",
-        description="What to take from `--init`; `auto` is all of the same family's model, and "
-        "`adapt` also lets its tokens change.",
+        description="What to take from the `--init` model. `auto` is `all` for the same family, "
+        "or else `encoder`; `adapt` is `all`, but lets the tokens change.",
     )
     freeze: float | None = Field(
         None,
         ge=0,
         le=1,
-        description="Keep the first layers of `--init` as they are, and this share of its blocks.",
+        description="Freeze the first layers of the `--init` model, and this share of its blocks.",
     )
     rank: PositiveInt | None = Field(
-        None, description="For Parakeet: train only adapters of this rank, in the other blocks."
+        None, description="For Parakeet: train only LoRA adapters of this rank, in unfrozen blocks."
     )
     adapter_share: float = Field(
-        1, gt=0, le=1, description="Of what they have learnt, how much the final model gets."
+        1, gt=0, le=1, description="The scale on the adapters' updates in the final model."
     )
     must_improve: bool = Field(
-        False, description="Give back the model of `--init` if none has a lower dev WER."
+        False, description="Keep the `--init` model if no checkpoint has a lower dev WER."
     )
-    normalize: Normalization = Field("none", description="What the dev WER ignores.")
-    replace: str | None = Field(None, description="A file of phrases that it counts as others.")
-    keep_best: PositiveInt = Field(10, description="Epochs kept by dev WER, and averaged.")
-    checkpoint_every: PositiveInt = Field(1000, description="In steps; also after each epoch.")
-    log_every: PositiveInt = Field(20, description="In steps; also after each epoch.")
+    normalize: Normalization = Field("none", description="Text normalisation for the dev WER.")
+    replace: str | None = Field(None, description="A file of equivalent phrases for the dev WER.")
+    keep_best: PositiveInt = Field(10, description="Average this many epochs, the best by dev WER.")
+    checkpoint_every: PositiveInt = Field(
+        1000, description="Steps between checkpoints. Each epoch also ends with one."
+    )
+    log_every: PositiveInt = Field(20, description="Steps between logs, besides each epoch's end.")
 
 
 class Config(Settings):
-    """Every value of a run."""
+    """All the settings of a run."""
 
     family: str
     features: Any  # the family's `FrontEnd`
@@ -179,8 +191,8 @@ class Config(Settings):
     decode: DecodeOptions = DecodeOptions()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Its class is made for the family at run time, so pickle cannot name it."""
-        return parse_config, (self.model_dump(), "the first rank")
+        """Pickle by value, since each family has a subclass that is created at run time."""
+        return parse_config, (self.model_dump(), "rank zero")
 
     @model_validator(mode="after")
     def _check_fit(self) -> Self:
@@ -192,12 +204,8 @@ class Config(Settings):
         if self.train.rank and self.train.freeze == 1:
             raise ValueError("train.freeze=1 leaves no block for the adapters")
         augment = self.augment
-        if self.features.size == 1 and (
-            augment.frequency_masks
-            or augment.stretch
-            or augment.colour_db
-            or augment.time_warp_frames
-        ):
+        spectral = augment.frequency_masks, augment.stretch, augment.colour_db
+        if self.features.size == 1 and (any(spectral) or augment.time_warp_frames):
             raise ValueError(
                 "samples have no bins: set augment.frequency_masks, stretch, colour_db "
                 "and time_warp_frames to 0"
@@ -210,22 +218,24 @@ class Config(Settings):
 
 
 @functools.cache
-def _config_of(family: type[Description]) -> type[Config]:
+def _config_class(family: type[Description]) -> type[Config]:
     return create_model(
         "Config", __base__=Config, features=(family.features, ...), model=(family, family())
     )
 
 
 def parse_config(values: Mapping[str, Any], where: str) -> Config:
-    return _config_of(find_family(values.get("family"), where)).parse(values, where)
+    return _config_class(find_family(values.get("family"), where)).parse(values, where)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A checked `Config` in which the keys of `automatic` still await the data.
+    """The validated settings of a run, before the `auto` values are chosen from the data.
 
     Attributes:
-        model: the finished model that it describes, if it was made `of` one.
+        config: the settings, in groups such as `data`, `model`, `train` and `decode`.
+        automatic: the dotted keys that are `auto`. `config` holds their defaults.
+        model: the trained model that the recipe describes, if `Recipe.of` made it.
     """
 
     config: Config
@@ -234,9 +244,11 @@ class Recipe:
 
     @classmethod
     def of(cls, model: ModelSpec, decode: DecodeOptions) -> Self:
-        """For testing a model, which may be of a family that cannot be trained."""
+        """Make a recipe for testing a model, whose family need not be trainable."""
         values = {"family": model.family, "features": model.features, "model": model.description}
-        config = _config_of(type(model.description)).model_construct(None, decode=decode, **values)
+        config = _config_class(type(model.description)).model_construct(
+            None, decode=decode, **values
+        )
         return cls(config, model=model)
 
     @classmethod
@@ -250,8 +262,7 @@ class Recipe:
     ) -> Self:
         """Read a preset or a YAML file, and apply `KEY=VALUE` overrides.
 
-        Args:
-            init: the model that the preset `finetune` adapts.
+        `init` is the model that the preset `finetune` adapts.
         """
         values = read_recipe(str(source), init, allow_commands)
         cls._check(values, str(source))
@@ -269,8 +280,8 @@ class Recipe:
         allowed = _AUTOMATIC | {f"model.{key}" for key in family.automatic}
         flat = settings.flatten(values)
         automatic = frozenset(key for key in allowed if flat.get(key) == AUTO)
-        given = settings.unflatten({key: flat[key] for key in flat if key not in automatic})
-        config = parse_config(settings.merge({"features": {}}, given), where)
+        explicit = settings.unflatten({key: flat[key] for key in flat if key not in automatic})
+        config = parse_config(settings.merge({"features": {}}, explicit), where)
         if config.model.searches:
             config.model.search(config.decode)
             if code := find_language(config.decode.language, config.model.language_codes):
@@ -278,10 +289,10 @@ class Recipe:
         return cls(config, automatic)
 
     def requested(self) -> dict[str, Any]:
-        """Each dotted key with its value, or with `auto`."""
+        """Return each dotted key with its value, or with `auto`."""
         values = settings.flatten(self.config.model_dump(mode="json"))
         return values | dict.fromkeys(self.automatic, AUTO)
 
     def fill(self, config: Config, choices: Mapping[str, Any]) -> Config:
-        """`config` with those of the choices that were left to the data."""
+        """Return `config` with those of `choices` applied whose keys are `auto`."""
         return config.changed({key: choices[key] for key in choices if key in self.automatic})

@@ -18,34 +18,33 @@ from harken.errors import DataError, UtteranceError
 from harken.redaction import redacted
 from harken.shards import index
 from harken.shards.index import Entry, Shard
-from harken.streamdata.seeds import random_stream
+from harken.streamdata.stage import random_stream
 from harken.training.fingerprints import changed_files, local_files
 
 log = logging.getLogger(__name__)
 
-_DEV_SHARE, _MOST_DEV_UTTERANCES = 0.05, 2000
-_FEWEST_SPEAKERS_TO_SPLIT = 10
+_DEV_SHARE, _MAX_DEV_UTTERANCES = 0.05, 2000
+_MIN_SPEAKERS_TO_SPLIT = 10
 
 
 Texts = dict[str, str]  # by `text_key`
 
 
 def text_key(id: str, text: str) -> str:
-    """Two corpora may use the same ids."""
+    """Return an utterance's key. The id is not enough, as two corpora may use the same ids."""
     return f"{id} {text}"
 
 
-def recording_of(entry: Entry) -> int:
-    """The same for utterances whose audio is the same, byte for byte."""
+def audio_hash(entry: Entry) -> int:
     return int(entry.xxh3, 16)
 
 
 @dataclass(frozen=True)
 class Split:
-    """Utterances to train or to validate on, and those that were skipped on the way here.
+    """A training or dev set, with the problems of the utterances that were left out of it.
 
     Attributes:
-        texts: to use in place of those in the shards.
+        texts: transcripts that replace those in the shards.
     """
 
     name: str
@@ -62,41 +61,42 @@ class Split:
         return Tally(sum(shard.utterances for shard in self.shards), list(self.problems))
 
     def seconds(self, weights: Sequence[float] | None = None) -> float:
-        """The audio of an epoch."""
+        """Return the duration of an epoch."""
         pairs = zip(self.corpora, weights or [1] * len(self.corpora), strict=True)
         return sum(weight * shard.seconds for corpus, weight in pairs for shard in corpus)
 
     def entries(self) -> Iterator[Entry]:
         for shard in self.shards:
-            yield from map(self._with_its_text, shard.entries())
+            yield from map(self._with_text, shard.entries())
 
-    def _with_its_text(self, entry: Entry) -> Entry:
+    def _with_text(self, entry: Entry) -> Entry:
         text = self.texts and self.texts.get(text_key(entry.id, entry.text))
         return entry._replace(text=text) if text else entry
 
     def sample(self, count: int) -> list[Packed]:
-        """About `count` utterances from all over, the same ones every time."""
+        """Return about `count` utterances from the whole set, the same ones every time."""
         share, random = count / max(1, self.tally.used), random_stream("sample")
         items = ((shard.file, entry) for shard in self.shards for entry in shard.entries())
         chosen = (item for item in items if random.random() < share)
-        return [Packed(file, self._with_its_text(entry)) for file, entry in chosen]
+        return [Packed(file, self._with_text(entry)) for file, entry in chosen]
 
     def select(self, keep: Callable[[Entry], bool]) -> Self:
-        """The entries for which `keep` is true. Those for which it raises become problems."""
+        """Keep the entries for which `keep` is true. Those for which it raises become problems."""
         problems = list(self.problems)
 
-        def view(shard: Shard) -> Shard | None:
+        def filter_shard(shard: Shard) -> Shard | None:
             kept = []
             for entry in shard.entries():
                 try:
-                    kept += [entry] if keep(self._with_its_text(entry)) else []
+                    if keep(self._with_text(entry)):
+                        kept.append(entry)
                 except UtteranceError as error:
                     problems.append(Problem.of(error, entry.id))
             if len(kept) == shard.utterances:
                 return shard
             return shard.only(kept) if kept else None
 
-        corpora = [list(filter(None, map(view, corpus))) for corpus in self.corpora]
+        corpora = [list(filter(None, map(filter_shard, corpus))) for corpus in self.corpora]
         return dataclasses.replace(self, corpora=corpora, problems=problems)
 
 
@@ -109,7 +109,7 @@ def open_split(
     features: bool = False,
     resuming: bool = False,
 ) -> Split:
-    """The corpora's shards. What is not yet shards is packed into `store`, once."""
+    """Open the corpora's shards. A corpus that is not prepared is packed into `store` once."""
     shards, problems = [], []
     for corpus, name in zip(corpora, fingerprints, strict=True):
         if index.is_prepared(corpus):
@@ -140,31 +140,30 @@ def open_split(
     return Split(", ".join(map(redacted, corpora)), shards, problems)
 
 
-def _with_credentials(folder: Path, given: Sequence[str]) -> list[Shard]:
-    """The shards under the URLs given now. The run keeps no signature, which would also expire."""
+def _with_credentials(folder: Path, urls: Sequence[str]) -> list[Shard]:
+    """Return the shards with the signed `urls`. The stored index keeps no signature."""
 
-    def moved(shard: Shard, url: str) -> Shard:
+    def with_url(shard: Shard, url: str) -> Shard:
         return dataclasses.replace(shard, file=shard.file._replace(url=url))
 
-    shards, signed = index.read_index(folder), {redacted(url): url for url in given}
-    if len(signed) < len(given):  # the query is what tells them apart
+    shards, signed = index.read_index(folder), {redacted(url): url for url in urls}
+    if len(signed) < len(urls):  # only their queries tell them apart
         return shards
-    bare = [moved(shard, redacted(shard.file.url)) for shard in shards]
-    if bare != shards:
-        index.write_index(str(folder), bare)
-    return [moved(shard, signed.get(shard.file.url, shard.file.url)) for shard in bare]
+    unsigned = [with_url(shard, redacted(shard.file.url)) for shard in shards]
+    if unsigned != shards:
+        index.write_index(str(folder), unsigned)
+    return [with_url(shard, signed.get(shard.file.url, shard.file.url)) for shard in unsigned]
 
 
 def dev_size(total: int) -> int:
-    """How many of so many utterances, or sentences, to hold out."""
-    return max(1, min(round(_DEV_SHARE * total), _MOST_DEV_UTTERANCES))
+    """Return how many of `total` utterances or sentences to hold out."""
+    return max(1, min(round(_DEV_SHARE * total), _MAX_DEV_UTTERANCES))
 
 
 def hold_out(everything: Split, with_copies: bool = True) -> tuple[Split, Split]:
-    """Training and dev sets. The dev set is whole speakers where there are enough of them.
+    """Split into training and dev sets. The dev set is whole speakers if there are enough.
 
-    Args:
-        with_copies: a recording that is held out takes its copies with it.
+    With `with_copies`, the copies of a held-out recording are held out too.
     """
     total = everything.tally.used
     if total < 2:
@@ -173,9 +172,9 @@ def hold_out(everything: Split, with_copies: bool = True) -> tuple[Split, Split]
     by_speaker, recordings = defaultdict(list), []
     for number, entry in enumerate(everything.entries()):
         by_speaker[entry.speaker].append(number)
-        recordings.append(recording_of(entry))
-    groups = [each for speaker, each in by_speaker.items() if speaker and len(each) <= 3 * wanted]
-    if len(by_speaker) < _FEWEST_SPEAKERS_TO_SPLIT or sum(map(len, groups)) < wanted:
+        recordings.append(audio_hash(entry))
+    groups = [rows for speaker, rows in by_speaker.items() if speaker and len(rows) <= 3 * wanted]
+    if len(by_speaker) < _MIN_SPEAKERS_TO_SPLIT or sum(map(len, groups)) < wanted:
         groups = [[number] for number in range(total)]
     held: set[int] = set()
     for group in random_stream("hold out").permutation(len(groups)):
@@ -189,7 +188,7 @@ def hold_out(everything: Split, with_copies: bool = True) -> tuple[Split, Split]
     log.info("Holding out %s as the dev set", kind)
 
     def part(split: Split, is_dev: bool) -> Split:
-        # By position, since two corpora may use the same ids.
+        # Select by position, since two corpora may use the same ids.
         numbers = itertools.count()
         return split.select(lambda _: (next(numbers) in held) == is_dev)
 

@@ -1,47 +1,47 @@
-"""Recordings that a run has more than once: with two transcripts, or in its dev set too."""
+"""Handling recordings that have two transcripts, or that are also in the dev set."""
 
 from typing import Literal
 
 from harken.errors import DataError, UtteranceError
 from harken.shards.index import Entry
-from harken.training.corpora import Split, recording_of
+from harken.training.corpora import Split, audio_hash
 
 Policy = Literal["refuse", "drop", "keep"]
 
 
 def without_conflicts(split: Split, policy: Policy) -> Split:
-    """Neither of two transcripts of one recording can be trusted."""
+    """Refuse or drop recordings with two different transcripts, as neither can be trusted."""
     if policy == "keep":
         return split
     first: dict[int, tuple[str, int]] = {}
-    rivals: dict[int, tuple[str, str]] = {}
+    conflicts: dict[int, tuple[str, str]] = {}
     for entry in split.entries():
-        id, text = first.setdefault(recording_of(entry), (entry.id, hash(entry.text)))
-        if text != hash(entry.text):
-            rivals.setdefault(recording_of(entry), (id, entry.id))
-    if rivals and policy == "refuse":
-        one, other = next(iter(rivals.values()))
+        id, text_hash = first.setdefault(audio_hash(entry), (entry.id, hash(entry.text)))
+        if text_hash != hash(entry.text):
+            conflicts.setdefault(audio_hash(entry), (id, entry.id))
+    if conflicts and policy == "refuse":
+        one, other = next(iter(conflicts.values()))
         raise DataError(
             f"{split.name}: {one!r} and {other!r} are the same recording with different "
-            f"transcripts ({len(rivals):,} recordings are like that). Keep one transcript, or give "
-            "each its start and end. To leave them all out, add data.duplicates=drop."
+            f"transcripts ({len(conflicts):,} recordings are like that). Keep one transcript, or "
+            "give each its start and end. To leave them all out, add data.duplicates=drop."
         )
 
     def keep(entry: Entry) -> bool:
-        if ids := rivals.get(recording_of(entry)):
+        if ids := conflicts.get(audio_hash(entry)):
             detail = f"{ids[0]!r} and {ids[1]!r} are the same recording. Keep one transcript."
             raise UtteranceError("several transcripts", detail)
         return True
 
-    return split.select(keep) if rivals else split
+    return split.select(keep) if conflicts else split
 
 
 def without_dev_recordings(train: Split, dev: Split, policy: Policy) -> Split:
-    """A dev WER on recordings that were trained on would flatter, and pick the wrong epochs."""
+    """Refuse or drop training copies of dev recordings, which would make the dev WER too low."""
     if policy == "keep":
         return train
-    in_dev = {recording_of(entry): entry.id for entry in dev.entries()}
-    shared = [entry for entry in train.entries() if recording_of(entry) in in_dev]
+    in_dev = {audio_hash(entry): entry.id for entry in dev.entries()}
+    shared = [entry for entry in train.entries() if audio_hash(entry) in in_dev]
     if shared and policy == "refuse":
         raise DataError(
             f"{len(shared):,} recordings of {train.name}, such as {shared[0].id!r}, are in the dev "
@@ -50,8 +50,8 @@ def without_dev_recordings(train: Split, dev: Split, policy: Policy) -> Split:
         )
 
     def keep(entry: Entry) -> bool:
-        if twin := in_dev.get(recording_of(entry)):
-            raise UtteranceError("in the dev set", f"it is the same recording as {twin!r} there.")
+        if dev_id := in_dev.get(audio_hash(entry)):
+            raise UtteranceError("in the dev set", f"it is the same recording as {dev_id!r} there.")
         return True
 
     return train.select(keep) if shared else train

@@ -23,15 +23,16 @@ def best_weights(
     checkpoints: Checkpoints,
     last_scores: list[float] | None,
 ) -> tuple[float, str, Weights]:
-    """Of the last weights and the kept epochs: the best one's metric, its name and its weights."""
+    """Return the metric, name and weights of the best among the last and the kept weights."""
     config, trainable = step.config, validation.trainable
     last = {name: tensor.clone() for name, tensor in trainable.state_dict().items()}
     kept = functools.partial(checkpoints.candidates, step.state, config.must_improve)
-    candidates = {"the last weights": Candidate(last, last_scores)} | step.ranks.from_first(kept)
+    candidates = {"the last weights": Candidate(last, last_scores)} | step.ranks.on_rank_zero(kept)
     best, name = _choose(candidates, validation)
     if config.rank and config.adapter_share < 1:
         scaled = Adapters.scaled(candidates[name].weights, config.adapter_share)
-        best, name = _choose(candidates := {name: Candidate(scaled)}, validation)
+        candidates = {name: Candidate(scaled)}
+        best, name = _choose(candidates, validation)
     trainable.load_state_dict(last)
     return best, name, candidates[name].weights
 
@@ -48,7 +49,7 @@ def _choose(candidates: Mapping[str, Candidate], validation: Validation) -> tupl
 
 
 def write_model(spec: ModelSpec, weights: Weights, folder: Path) -> None:
-    """What the user keeps beside the model stays. What describes the earlier weights goes."""
+    """Replace the model in `folder`. The user's files stay, but stale tuned weights do not."""
     (staged := files.partial_beside(folder)).mkdir()
     try:
         save_spec(spec, staged)

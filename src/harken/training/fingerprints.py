@@ -17,18 +17,18 @@ from harken.shards import index, urls
 
 
 def fingerprint(corpus: str, store: Path, allow_commands: bool, features: bool = False) -> str:
-    """Changes with the corpus's utterances, and not when it is moved. Opens no audio.
+    """Hash the corpus's utterances without opening any audio, to name its folder in `store`.
 
-    It names the corpus's folder in `store`.
+    Moving the corpus does not change the hash.
     """
     digest = hashlib.sha256()
     if index.is_prepared(corpus):
         digest.update(" ".join(shard.file.sha256 for shard in index.read_index(corpus)).encode())
         return digest.hexdigest()[:16]
     if shards := find_shards(corpus, allow_commands):
-        # Their index says where they are, so these may not be moved.
-        found = [urls.resolved(url) for url in shards]
-        digest.update(repr([(str(place), _file_size(place)) for place in found]).encode())
+        # The index stores the location of tar shards, so here the location counts.
+        resolved = [urls.resolved(url) for url in shards]
+        digest.update(repr([(str(url), _file_size(url)) for url in resolved]).encode())
         name = digest.hexdigest()[:16]
         return name if (store / name).exists() else _signed_before(shards, store) or name
     header_checksum = functools.cache(_header_checksum)
@@ -39,17 +39,14 @@ def fingerprint(corpus: str, store: Path, allow_commands: bool, features: bool =
             digest.update(repr((item.id, item.text, item.speaker, part, size)).encode())
             digest.update((item.translation or "").encode())
             if isinstance(stored := item.source, Stored):
-                places = [
-                    (header_checksum(_archive(each)), each[len(_archive(each)) :])
-                    for each in stored[:2]
-                    if each
-                ]
-                digest.update(repr((places, stored.frame_rate)).encode())
+                archives = [(_archive(location), location) for location in stored[:2] if location]
+                locators = [(header_checksum(path), full[len(path) :]) for path, full in archives]
+                digest.update(repr((locators, stored.frame_rate)).encode())
     return digest.hexdigest()[:16]
 
 
 def _signed_before(shards: Sequence[str], store: Path) -> str | None:
-    """The fingerprint of these remote shards, if they were indexed under other credentials."""
+    """Return the fingerprint of these remote shards, if indexed under other credentials."""
     if not all(urls.is_remote(url) and urls.is_tar(url) for url in shards):
         return None
     for path in sorted(store.glob(f"*/{index.INDEX_FILE}")):
@@ -64,7 +61,7 @@ def _archive(location: str) -> str:
 
 
 def _header_checksum(archive: str) -> object:
-    """Features computed anew have the same size, but not the same first values."""
+    """Hash the start of an archive, since recomputed features would have the same size."""
     try:
         with Path(archive).open("rb") as stream:
             return _file_size(Path(archive)), index.checksum(stream.read(2**16))
@@ -80,9 +77,9 @@ def _file_size(source: object) -> int | None:
 
 
 def local_files(corpus: str, allow_commands: bool, features: bool) -> list[Path]:
-    """The recordings, archives or shards on this machine that the corpus's audio comes from."""
+    """List the local recordings, archives or shards that hold the corpus's audio."""
 
-    def named() -> Iterator[Path | None]:
+    def sources() -> Iterator[Path | None]:
         if shards := find_shards(corpus, allow_commands):
             yield from map(urls.local_path, shards)
             return
@@ -93,22 +90,19 @@ def local_files(corpus: str, allow_commands: bool, features: bool) -> list[Path]
             elif isinstance(source, Path | InParquet):
                 yield source if isinstance(source, Path) else source.path
 
-    return [path for path in dict.fromkeys(named()) if path and files.is_file(path)]
+    return [path for path in dict.fromkeys(sources()) if path and files.is_file(path)]
 
 
 def changed_files(paths: Sequence[Path], record: Path) -> list[Path]:
-    """Those whose content differs from the record. If there is none, the record is renewed.
+    """Return the files whose content differs from `record`. If none does, update the record.
 
-    A file is read only if the system says that it has been touched, or is another file.
+    A file is read only if its inode or its times have changed.
     """
     before = json.loads(record.read_bytes()) if record.exists() else []
     before = before if len(before) == len(paths) else [[None, None]] * len(paths)
     now = [_state(path, *old) for path, old in zip(paths, before, strict=True)]
-    changed = [
-        path
-        for path, (_, old), (_, new) in zip(paths, before, now, strict=True)
-        if old and new and old != new
-    ]
+    states = zip(paths, before, now, strict=True)
+    changed = [path for path, (_, old), (_, new) in states if old and new and old != new]
     if not changed and now != before:
         files.write_text(record, json.dumps(now))
     return changed
@@ -119,5 +113,5 @@ def _state(path: Path, old_stamp: str | None, old_checksum: str | None) -> list[
         status = path.stat()
         stamp = f"{status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
         return [stamp, old_checksum if stamp == old_stamp else files.checksum(path)]
-    except (OSError, DataError):  # packing names such a file
+    except (OSError, DataError):  # packing reports such a file
         return [None, old_checksum]

@@ -1,4 +1,4 @@
-"""Kaldi's alignments as the labels of a run, and fixed chunks as its batches."""
+"""Training on Kaldi alignments: a pdf id for each frame, in batches of fixed-length chunks."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,19 +11,19 @@ from harken.collate import ChunkIterFactory, CommonCollateFn
 from harken.errors import UtteranceError
 from harken.kaldi.alignments import read_alignments
 from harken.streamdata.audio_stages import LABEL_PADDING, Batch
-from harken.streamdata.seeds import Sample, sample_random
+from harken.streamdata.stage import Sample, sample_random
 
 _TOLERANCE = 3  # frames, as between features with and without `snip_edges`
 
 
 class Alignments:
-    """All of a folder's, in memory."""
+    """A folder's alignments, held in memory."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._labels = folder, dict(read_alignments(folder))
 
     def fit(self, id: str, frames: int) -> np.ndarray:
-        """A pdf for each of so many frames."""
+        """Return the utterance's pdf ids, trimmed or extended to `frames`."""
         if (labels := self._labels.get(id)) is None or not len(labels):
             detail = f"{self._folder} has none with this id. Give the data that was aligned."
             raise UtteranceError("missing alignment", detail)
@@ -34,13 +34,13 @@ class Alignments:
 
 
 @streamdata.pipelinefilter
-def label(source: Iterable[Sample], alignments: Alignments, is_needed: bool) -> Iterator[Sample]:
-    """An utterance without an alignment can still be decoded, so the dev set may lack them."""
+def label(source: Iterable[Sample], alignments: Alignments, required: bool) -> Iterator[Sample]:
+    """Label each frame. A dev utterance needs no alignment, as it can be decoded without one."""
     for sample in source:
         try:
             labels = alignments.fit(sample["fname"], len(sample["feat"]))
         except UtteranceError:
-            if is_needed:
+            if required:
                 raise
             labels = np.full(len(sample["feat"]), LABEL_PADDING)
         yield sample | {"label": labels, "labels": [labels]}
@@ -48,13 +48,13 @@ def label(source: Iterable[Sample], alignments: Alignments, is_needed: bool) -> 
 
 @streamdata.pipelinefilter
 def chunks(source: Iterable[list[Sample]], frames: int) -> Iterator[Batch]:
-    """Half-overlapping chunks from a random start. A shorter utterance stays whole."""
+    """Cut half-overlapping chunks from a random start. A shorter utterance stays whole."""
     for samples in source:
         arrays = [{"x": np.asarray(each["feat"]), "y": each["label"]} for each in samples]
         factory = ChunkIterFactory(
-            {str(number): (str(number), each) for number, each in enumerate(arrays)},
+            {str(index): (str(index), fields) for index, fields in enumerate(arrays)},
             batch_size=2**31,
-            batches=[[str(number)] for number in range(len(samples))],
+            batches=[[str(index)] for index in range(len(samples))],
             chunk_length=frames,
             seed=int(sample_random(samples[0], "chunks").integers(2**31)),
             shuffle=True,
@@ -62,6 +62,6 @@ def chunks(source: Iterable[list[Sample]], frames: int) -> Iterator[Batch]:
             discard_short_samples=False,
             keep_tail=True,
         )
-        ((_, cut),) = factory.build_iter(0)
-        lengths = torch.as_tensor(cut["x_lengths"])
-        yield Batch([each["fname"] for each in samples], cut["x"], lengths, cut["y"], lengths)
+        ((_, batch),) = factory.build_iter(0)
+        lengths = torch.as_tensor(batch["x_lengths"])
+        yield Batch([each["fname"] for each in samples], batch["x"], lengths, batch["y"], lengths)

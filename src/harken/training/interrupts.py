@@ -1,4 +1,4 @@
-"""Holding Ctrl-C and a scheduler's SIGTERM back until the run is saved."""
+"""Deferring Ctrl-C and a scheduler's SIGTERM until the run is saved."""
 
 import contextlib
 import os
@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def deferred_interrupts() -> Iterator[threading.Event]:
-    """Signals only set the event, but a second Ctrl-C interrupts at once.
+    """Yield an event that signals set. Only a second Ctrl-C interrupts at once.
 
-    SIGTERM never does: Slurm sends it to every process, and torchrun passes its own on too.
+    A second SIGTERM does not, as Slurm sends one to every process and torchrun forwards its own.
     """
     requested, has_had_ctrl_c = threading.Event(), False
 
@@ -20,15 +20,15 @@ def deferred_interrupts() -> Iterator[threading.Event]:
         if number == signal.SIGINT:
             if has_had_ctrl_c:
                 raise KeyboardInterrupt
-            # Under torchrun one Ctrl-C comes twice, from the terminal and from it.
+            # Under torchrun one Ctrl-C arrives twice: from the terminal, and from torchrun.
             has_had_ctrl_c = "TORCHELASTIC_RUN_ID" not in os.environ
         requested.set()
 
     in_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-    before = {number: signal.signal(number, request) for number in numbers}
+    previous = {number: signal.signal(number, request) for number in numbers}
     try:
         yield requested
     finally:
-        for number, handler in before.items():
+        for number, handler in previous.items():
             signal.signal(number, handler)

@@ -6,25 +6,26 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from harken.corpus.pool import in_groups
-from harken.training.accounts import Accounts
+from more_itertools import chunked
+
 from harken.training.checkpoints import Checkpoints
 from harken.training.interrupts import deferred_interrupts
 from harken.training.metrics import MetricsLog
+from harken.training.skip_report import SkipReport
 from harken.training.step import TrainingStep
 from harken.training.validation import Validation
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BEFORE_FORECAST, _STEPS_BEFORE_FORECAST = 20, 5
-_TIME_WITH_VALIDATION = 1.1  # for each second of steps
+_VALIDATION_OVERHEAD = 1.1  # the ratio of total time to time in training steps
 
 
 class EpochLoop:
-    """Every rank runs one. Only the first has `metrics`, and only it writes.
+    """The training loop of one rank. Only rank zero has `metrics` and writes files.
 
     Attributes:
-        scores: the `Validation.scores` of the weights as they are, if they have been validated.
+        scores: the `Validation.scores` of the current weights, if they have been validated.
     """
 
     def __init__(
@@ -33,11 +34,11 @@ class EpochLoop:
         loader: Any,
         validation: Validation,
         checkpoints: Checkpoints,
-        accounts: Accounts,
+        skip_report: SkipReport,
         metrics: MetricsLog | None,
     ) -> None:
         self._step, self._loader, self._validation = step, loader, validation
-        self._checkpoints, self._accounts, self._metrics = checkpoints, accounts, metrics
+        self._checkpoints, self._skip_report, self._metrics = checkpoints, skip_report, metrics
         self._config, self._ranks, self._state = step.config, step.ranks, step.state
         self._started = time.monotonic() - self._state.seconds
         self._forecast = _Forecast()
@@ -52,8 +53,9 @@ class EpochLoop:
         self, is_interrupted: Callable[[], bool], on_step: Callable[[float], object] | None
     ) -> None:
         loader, state, config = self._loader, self._state, self._config
-        for batches in in_groups(loader, config.accumulate):
-            progress, self.scores = self._progress(), None
+        for batches in chunked(loader, config.accumulate):
+            self.scores = None
+            progress = self._progress()
             values = self._step([batch for batch in batches if batch], progress)
             ends_epoch = loader.position == len(loader)
             if ends_epoch:
@@ -89,31 +91,35 @@ class EpochLoop:
 
     def _end_epoch(self) -> dict[str, float]:
         config, validation, epoch = self._config, self._validation, self._loader.epoch + 1
-        tally = self._accounts.close(self._loader, f"epoch-{epoch:04}")
+        tally = self._skip_report.end_pass(self._loader, f"epoch-{epoch:04}")
         results = validation.run()
         self.scores = validation.scores(results)
-        if self._ranks.is_first:
+        if self._ranks.is_rank_zero:
             entry = [*self.scores, epoch]
-            self._checkpoints.offer(validation.trainable, self._state, entry, config.keep_best)
-        shown = validation.metric.shown.format(self.scores[0])
+            self._checkpoints.save_if_best(
+                validation.trainable, self._state, entry, config.keep_best
+            )
+        summary = validation.metric.template.format(self.scores[0])
         if "dev_loss" in results:
-            shown = f"dev loss {results['dev_loss']:.2f}, {shown}"
+            summary = f"dev loss {results['dev_loss']:.2f}, {summary}"
         minutes = self._seconds() * (1 / self._share_done() - 1) / 60
         counts = tally.counts()
-        log.info("epoch %d/%d: %s; %s; %.1f min left", epoch, config.epochs, shown, counts, minutes)
+        log.info(
+            "epoch %d/%d: %s; %s; %.1f min left", epoch, config.epochs, summary, counts, minutes
+        )
         self._loader.set_epoch(epoch)
         return results
 
     def _log(self, values: dict[str, float], progress: float) -> None:
         sums, self._state.loss_sums = self._state.loss_sums, {}
         utterances = sums.pop("utterances", 0)
-        place = {"epoch": progress * self._config.epochs, "seconds": self._seconds()}
+        position = {"epoch": progress * self._config.epochs, "seconds": self._seconds()}
         means = {name: total / utterances for name, total in sums.items()}
         if self._metrics:
-            self._metrics.write(self._state.step, place | means | values)
+            self._metrics.write(self._state.step, position | means | values)
 
     def _save(self) -> None:
-        tally, state = self._accounts.so_far(self._loader), self._state
+        tally, state = self._skip_report.gather(self._loader), self._state
         if self._metrics:
             state.seconds, state.metrics_size = self._seconds(), self._metrics.size
             state.loader = self._loader.state_dict(tally)
@@ -121,20 +127,23 @@ class EpochLoop:
 
 
 class _Forecast:
-    """Says early how long the run will take. The first step compiles, and so does not count."""
+    """Logs one early estimate of the time left. The first step compiles, so it is not timed."""
 
     def __init__(self) -> None:
-        self._steps, self._since, self._share, self._is_given = 0, 0.0, 0.0, False
+        self._steps = 0
+        self._start_time = self._start_share = 0.0
+        self._is_logged = False
 
     def after_step(self, share_done: float) -> None:
         self._steps += 1
         if self._steps == 1:
-            self._since, self._share = time.monotonic(), share_done
-        seconds = time.monotonic() - self._since
+            self._start_time, self._start_share = time.monotonic(), share_done
+        seconds = time.monotonic() - self._start_time
         is_early = self._steps <= _STEPS_BEFORE_FORECAST or seconds < _SECONDS_BEFORE_FORECAST
-        if self._is_given or is_early:
+        if self._is_logged or is_early:
             return
-        left = _TIME_WITH_VALIDATION * seconds * (1 - share_done) / (share_done - self._share)
-        minutes, self._is_given = math.ceil(left / 60), True
-        shown = f"{minutes} min" if minutes < 100 else f"{minutes / 60:.1f} hours"
-        log.info("At this pace, training will take about %s more.", shown)
+        self._is_logged = True
+        left = _VALIDATION_OVERHEAD * seconds * (1 - share_done) / (share_done - self._start_share)
+        minutes = math.ceil(left / 60)
+        duration = f"{minutes} min" if minutes < 100 else f"{minutes / 60:.1f} hours"
+        log.info("At this pace, training will take about %s more.", duration)

@@ -8,7 +8,7 @@ from typing import Any
 
 
 class MetricsLog:
-    """Opening it forgets what came after `size` bytes and `step`: those steps are run again."""
+    """Opening the log discards what follows `size` bytes and `step`, as those steps are rerun."""
 
     def __init__(self, path: Path, size: int, step: int, tensorboard: Path) -> None:
         self._file = path.open("ab")

@@ -1,7 +1,7 @@
-"""Muon: momentum whose update is made orthogonal (Jordan et al., 2024).
+"""The Muon optimiser: momentum with orthogonalised updates (Jordan et al., 2024).
 
-PyTorch's own version needs release 2.9 and always works in bfloat16, one matrix at a time.
-Most CPUs only emulate that type; this one takes either, and stacks the matrices of a shape.
+PyTorch's version needs release 2.9 and works one matrix at a time in bfloat16, which most CPUs
+only emulate. This one also works in float32, and stacks the matrices of the same shape.
 """
 
 from collections import defaultdict
@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-# The quintic that pushes every singular value towards 1 fastest, from the paper.
+# The paper's Newton-Schulz coefficients, which push every singular value towards 1 fastest.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
 _ITERATIONS = 5
 
@@ -26,7 +26,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """For the matrices of hidden layers. Updates are scaled so that AdamW's rates suit it."""
+    """An optimiser for hidden matrices. Its updates are scaled to suit AdamW's learning rates."""
 
     def __init__(
         self,
@@ -53,9 +53,8 @@ class Muon(torch.optim.Optimizer):
                 wide = (matrix.T, update.T) if len(matrix) > matrix.shape[1] else (matrix, update)
                 by_shape[wide[0].shape].append(wide)
             for (_, columns), pairs in by_shape.items():
-                updates = orthogonalise(
-                    torch.stack([update for _, update in pairs]).to(self._dtype)
-                ).float()
+                stacked = torch.stack([update for _, update in pairs])
+                updates = orthogonalise(stacked.to(self._dtype)).float()
                 for (matrix, _), update in zip(pairs, updates, strict=True):
                     matrix.mul_(1 - group["lr"] * group["weight_decay"])
                     matrix.add_(update, alpha=-group["lr"] * 0.2 * columns**0.5)

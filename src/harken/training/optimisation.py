@@ -13,11 +13,11 @@ from harken.training.config import TrainConfig
 from harken.training.muon import Muon
 
 _FINAL_RATE_SHARE = 0.02
-_FEWEST_PARAMETERS_TO_MIX = 1_500_000
+_MIN_BFLOAT16_PARAMETERS = 1_500_000
 
 
 def learning_rate(config: TrainConfig, step: int, progress: float) -> float:
-    """The rate of step number `step`, counted from 1, with `progress` of the run done."""
+    """Return the rate for `step`, counted from 1, when the share `progress` of the run is done."""
     warmup = max(1, config.warmup_steps)
     if step <= warmup:
         share = step / warmup
@@ -42,43 +42,43 @@ def choose_precision(requested: str, device: torch.device, parameters: int) -> t
     if requested != "auto":
         return getattr(torch, requested)
     # On a CPU, a small network loses more to the casts than it gains in the products.
-    if has_fast_bfloat16(device) and (
-        device.type == "cuda" or parameters >= _FEWEST_PARAMETERS_TO_MIX
-    ):
+    is_worthwhile = device.type == "cuda" or parameters >= _MIN_BFLOAT16_PARAMETERS
+    if has_fast_bfloat16(device) and is_worthwhile:
         return torch.bfloat16
     has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 7
     return torch.float16 if has_tensor_cores else torch.float32
 
 
+def _hidden_matrices(network: Network) -> list[Tensor]:
+    """List the trainable matrices of linear and recurrent layers, except the output layers."""
+    outputs = network.output_layers()
+    linear = [module for module in network.modules() if isinstance(module, nn.Linear)]
+    recurrent = [module for module in network.modules() if isinstance(module, nn.RNNBase)]
+    matrices: list[Tensor] = [layer.weight for layer in linear if layer not in outputs]
+    matrices += [each for layer in recurrent for each in layer.parameters() if each.dim() == 2]
+    return [matrix for matrix in matrices if matrix.requires_grad]
+
+
 class Optimisation:
     def __init__(self, network: Network, config: TrainConfig, size: int | None = None) -> None:
-        """`size` counts the weights, if the network's parameters are not all of them."""
+        """`size` is the full count of weights, which adapters hide from `network.size`."""
         self._config, self._device = config, network.device
         self._parameters = [each for each in network.parameters() if each.requires_grad]
         self.precision = choose_precision(config.precision, self._device, size or network.size)
-        self._scaler = torch.amp.GradScaler(
-            self._device.type, enabled=self.precision == torch.float16
-        )
-        outputs = network.output_layers()
-        layers = [each for each in network.modules() if isinstance(each, nn.Linear)]
-        hidden: list[Tensor] = [layer.weight for layer in layers if layer not in outputs]
-        for layer in (each for each in network.modules() if isinstance(each, nn.RNNBase)):
-            hidden += [each for each in layer.parameters() if each.dim() == 2]
-        hidden = [each for each in hidden if each.requires_grad]
-        chosen = set(hidden)
-        rest: dict[str, Any] = {
-            "params": [each for each in self._parameters if each not in chosen],
-            "weight_decay": 0,
-        }
+        is_float16 = self.precision == torch.float16
+        self._scaler = torch.amp.GradScaler(self._device.type, enabled=is_float16)
+        hidden = _hidden_matrices(network)
+        hidden_set = set(hidden)
+        others = [parameter for parameter in self._parameters if parameter not in hidden_set]
+        rest: dict[str, Any] = {"params": others, "weight_decay": 0}
         rate, decay = config.learning_rate, config.weight_decay
         groups = [rest] if config.optimizer == "muon" else [rest, {"params": hidden}]
         adam = torch.optim.AdamW(groups, rate, (0.9, 0.98), weight_decay=decay, fused=True)
         self._optimizers: list[torch.optim.Optimizer] = [adam]
         if config.optimizer == "muon" and hidden:
             fast = config.precision != "float32" and has_fast_bfloat16(self._device)
-            self._optimizers.append(
-                Muon(hidden, rate, decay, torch.bfloat16 if fast else torch.float32)
-            )
+            dtype = torch.bfloat16 if fast else torch.float32
+            self._optimizers.append(Muon(hidden, rate, decay, dtype))
 
     def autocast(self) -> torch.autocast:
         mixed = self.precision != torch.float32
@@ -108,7 +108,7 @@ class Optimisation:
         return TrainingError(f"{symptom} at step {step}. {remedy}.")
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """The optimisers' tensors by name, and the loss scale as plain data."""
+        """Return the optimisers' tensors by name, and the loss scale as plain data."""
         tensors = {
             f"{number}.{index}.{name}": tensor
             for number, optimizer in enumerate(self._optimizers)

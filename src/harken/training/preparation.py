@@ -1,4 +1,4 @@
-"""Everything before the first step: pack, choose, hold out and screen."""
+"""Everything before the first step: packing, splitting, choosing settings and filtering."""
 
 import functools
 import logging
@@ -12,7 +12,7 @@ from harken.models.description import Description, Sources
 from harken.shards.index import Entry
 from harken.text import Tokenizer
 from harken.text.replacements import Replacements
-from harken.training import choices, input_path
+from harken.training import auto_settings, data_loading
 from harken.training.config import Config, Recipe
 from harken.training.corpora import Split, hold_out, open_split
 from harken.training.duplicates import without_conflicts, without_dev_recordings
@@ -35,19 +35,12 @@ class Prepared:
     dev: Split
 
 
-def fingerprints(args: RunArguments, store: Path, features: bool) -> dict[str, list[str]]:
-    return {
-        role: [fingerprint(corpus, store, args.allow_commands, features) for corpus in corpora]
-        for role, corpora in corpora_of(args).items()
-    }
-
-
 def corpora_of(args: RunArguments) -> dict[str, list[str]]:
     train = [args.train] if isinstance(args.train, str | Path) else args.train
     return {"train": [str(each) for each in train], "dev": [str(args.dev)] if args.dev else []}
 
 
-def starting_point(config: Config, args: RunArguments) -> StartingPoint | None:
+def open_starting_point(config: Config, args: RunArguments) -> StartingPoint | None:
     return StartingPoint(args.init, config, args.allow_commands) if args.init else None
 
 
@@ -56,56 +49,61 @@ def _texts(split: Split, model: Description) -> Iterator[str]:
 
 
 def prepare_run(
-    recipe: Recipe, args: RunArguments, run: RunFolder, resuming: bool, ranks: int
+    recipe: Recipe, args: RunArguments, run: RunFolder, resuming: bool, world_size: int
 ) -> Prepared:
-    weights, count = recipe.config.data.weights, len(corpora_of(args)["train"])
+    config, corpora = recipe.config, corpora_of(args)
+    weights, count = config.data.weights, len(corpora["train"])
     if weights and len(weights) != count:
         raise ConfigError(
             f"data.weights is {list(weights)}. Give one for each of the {count} corpora."
         )
     if not count:
         raise ConfigError("There is nothing to train on. Give a corpus as args.train.")
-    start = starting_point(recipe.config, args)
-    needs_start = recipe.config.train.init != "auto" or recipe.config.train.freeze is not None
+    start = open_starting_point(config, args)
+    needs_start = config.train.init != "auto" or config.train.freeze is not None
     if needs_start and not (start or resuming):
         raise ConfigError("train.init and train.freeze concern a model. Name one with --init.")
-    if recipe.config.train.rank and not (start and start.is_whole):
+    if config.train.rank and not (start and start.is_full_model):
         raise ConfigError("Adapters need all of their model, to resume too. Name it with --init.")
-    if recipe.config.train.replace:
-        Replacements(recipe.config.train.replace)  # so that a fault in it shows before training
-    stored = not recipe.config.features.takes_audio
-    prints = fingerprints(args, run.data, stored) | (
-        {"init": [start.fingerprint()]} if start else {}
-    )
-    config = run.recall(recipe, prints) if resuming else recipe.config
+    if config.train.replace:
+        Replacements(config.train.replace)  # fails now if the file is bad, not after an epoch
+    has_features = not config.features.takes_audio
+    fingerprints = {
+        role: [fingerprint(name, run.data, args.allow_commands, has_features) for name in names]
+        for role, names in corpora.items()
+    }
+    if start:
+        fingerprints["init"] = [start.fingerprint()]
+    if resuming:
+        config = run.load_config(recipe, fingerprints)
 
     def checked(split: Split) -> Split:
         split.tally.check(split.name, config.data.max_skipped, "data.max_skipped")
         return split
 
-    def opened(role: str) -> Split:
+    def open_role(role: str) -> Split:
         split = open_split(
-            corpora_of(args)[role],
-            prints[role],
+            corpora[role],
+            fingerprints[role],
             run.data,
             config.data.max_skipped,
             args.allow_commands,
-            stored,
+            has_features,
             resuming,
-        ).select(lambda entry: input_path.check_entry(entry, config))
+        ).select(lambda entry: data_loading.check_entry(entry, config))
         return checked(without_conflicts(split, config.data.duplicates))
 
-    train = opened("train")
+    train = open_role("train")
     if args.dev:
-        dev = opened("dev")
+        dev = open_role("dev")
         train = checked(without_dev_recordings(train, dev, config.data.duplicates))
     else:
         train, dev = hold_out(train, with_copies=config.data.duplicates != "keep")
     if not resuming:
-        run.restyled.unlink(missing_ok=True)  # of a start that failed
+        run.restyled.unlink(missing_ok=True)  # left by an earlier start that failed
         shutil.rmtree(run.frozen, ignore_errors=True)
-    if not resuming and start and start.is_whole and config.data.style == "model":
-        write_restyled([train, dev], start.for_run(config), args.device, run.restyled)
+        if start and start.is_full_model and config.data.style == "model":
+            write_restyled([train, dev], start.for_run(config), args.device, run.restyled)
     train, dev = restyled(train, run.restyled), restyled(dev, run.restyled)
     if resuming:
         tokenizer = Tokenizer.load(run.path)
@@ -115,22 +113,24 @@ def prepare_run(
             functools.partial(_texts, dev, config.model),
             **config.data.model_dump(include={"lexicon", "alignments", "graph"}),
             folder=run.path,
-            start=start.spec if start and start.is_whole else None,
+            start=start.spec if start and start.is_full_model else None,
         )
-        config, tokenizer = choices.choose(recipe, train, sources, start, ranks)
+        config, tokenizer = auto_settings.choose(recipe, train, sources, start, world_size)
         tokenizer.save(run.path)
-        for path in config.model.find_files(run.path).values():  # of a start that failed
+        for path in config.model.find_files(
+            run.path
+        ).values():  # left by an earlier start that failed
             path.unlink()
         config.model.make_files(sources, tokenizer)
-    run.remember(recipe, config, prints, resuming)
+    run.save_config(recipe, config, fingerprints, resuming)
 
     def fits(entry: Entry) -> bool:
         config.features.check_source(entry.feature_size, entry.sample_rate)
-        frames = input_path.feature_frames(entry, config)
+        frames = data_loading.feature_frames(entry, config)
         check_fit(config.model, frames, map(tokenizer.sounds, texts_of(entry, config.model)))
         return True
 
-    def can_be_learnt(entry: Entry) -> bool:
+    def is_trainable(entry: Entry) -> bool:
         tokenizer.check_pronounceable(entry.text)
         if config.model.takes_adapters and not tokenizer.can_spell(entry.text):
             word = next((w for w in entry.text.split() if not tokenizer.can_spell(w)), entry.text)
@@ -138,11 +138,11 @@ def prepare_run(
             raise UtteranceError("word that the model cannot spell", detail)
         return fits(entry)
 
-    train, dev = train.select(can_be_learnt), dev.select(fits)
+    train, dev = train.select(is_trainable), dev.select(fits)
     if config.data.alignments:
         alignments = Alignments(Path(config.data.alignments))
         train = train.select(
-            lambda each: alignments.fit(each.id, input_path.feature_frames(each, config)).size > 0
+            lambda each: alignments.fit(each.id, data_loading.feature_frames(each, config)).size > 0
         )
     for role, split in (("train", train), ("dev", dev)):
         split.tally.write(run.skipped / f"{role}.jsonl")
@@ -151,10 +151,6 @@ def prepare_run(
     texts = (texts_of(entry, config.model)[0] for entry in dev.entries())
     labels = [label for text in texts for label in tokenizer.encode(text)]
     unknown = labels.count(tokenizer.unknown_id) / len(labels)
-    log.info(
-        "%d tokens (%s); %.1f %% of the dev set's are unknown",
-        len(tokenizer),
-        tokenizer.units,
-        100 * unknown,
-    )
+    message = "%d tokens (%s); %.1f %% of the dev set's are unknown"
+    log.info(message, len(tokenizer), tokenizer.units, 100 * unknown)
     return Prepared(config, tokenizer, train, dev)

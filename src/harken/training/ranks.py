@@ -1,4 +1,4 @@
-"""The processes of one run, as torchrun starts them. Alone, every call here is a plain one."""
+"""Communication among a run's ranks, as torchrun starts them. One process needs none."""
 
 import contextlib
 import datetime
@@ -19,48 +19,48 @@ from harken.errors import ConfigError, HarkenError, TrainingError
 from harken.models.network import choose_device
 
 Value = TypeVar("Value")
-# A rank that dies closes its sockets, but a machine that vanishes is noticed only by waiting.
-_WAIT_IN_TRAINING = datetime.timedelta(minutes=30)
-_WAIT_FOR_THE_FIRST = datetime.timedelta(days=7)  # which may be packing a large corpus
+# A rank that dies closes its sockets, but a machine that vanishes is noticed only by a timeout.
+_TIMEOUT = datetime.timedelta(minutes=30)
+_LONG_TIMEOUT = datetime.timedelta(days=7)  # rank zero may be packing a large corpus
 _POLL_SECONDS = 0.02
 
 
-def _join(backend: str) -> None:
-    store, rank, total = next(distributed.rendezvous("env://", timeout=_WAIT_IN_TRAINING))
-    store = distributed.PrefixStore(_fresh_name(store, rank, total), store)
+def _init_process_group(backend: str) -> None:
+    store, rank, world_size = next(distributed.rendezvous("env://", timeout=_TIMEOUT))
+    store = distributed.PrefixStore(_agree_on_prefix(store, rank, world_size), store)
     distributed.init_process_group(
-        backend, store=store, rank=rank, world_size=total, timeout=_WAIT_IN_TRAINING
+        backend, store=store, rank=rank, world_size=world_size, timeout=_TIMEOUT
     )
 
 
-def _fresh_name(store: distributed.Store, rank: int, total: int) -> str:
-    """One on which the living ranks agree.
+def _agree_on_prefix(store: distributed.Store, rank: int, world_size: int) -> str:
+    """Return a new key prefix for the store, the same on all ranks.
 
     torchrun keeps its store over a restart, with the dead ranks' addresses in it. So each rank
-    asks under a name of its own, and the first answers until all have confirmed.
+    asks under a unique key, and rank zero answers until all have confirmed.
     """
-    own = f"harken-{uuid.uuid4().hex}"
+    unique = f"harken-{uuid.uuid4().hex}"
     if rank:
-        store.set(f"harken-asks-{rank}", own)
-        store.add(agreed := store.get(own).decode(), 1)
+        store.set(f"harken-asks-{rank}", unique)
+        store.add(agreed := store.get(unique).decode(), 1)
         return agreed
-    deadline = time.monotonic() + _WAIT_IN_TRAINING.total_seconds()
-    while store.add(own, 0) < total - 1:
+    deadline = time.monotonic() + _TIMEOUT.total_seconds()
+    while store.add(unique, 0) < world_size - 1:
         if time.monotonic() > deadline:
             raise distributed.DistStoreError("not all ranks have come")
-        for other in range(1, total):
-            store.set(store.get(f"harken-asks-{other}").decode(), own)
+        for other in range(1, world_size):
+            store.set(store.get(f"harken-asks-{other}").decode(), unique)
         time.sleep(_POLL_SECONDS)
-    return own
+    return unique
 
 
 @contextlib.contextmanager
-def naming_lost_ranks() -> Iterator[None]:
-    """Any exchange can fail, also that of gradients in the backward pass."""
+def report_lost_ranks() -> Iterator[None]:
+    """Turn a failed exchange, also one of gradients in backward, into a `TrainingError`."""
     try:
         yield
     except RuntimeError as error:
-        # gloo has no class of error of its own.
+        # gloo raises plain RuntimeErrors.
         is_lost = isinstance(error, getattr(distributed, "DistError", ())) or "gloo" in str(error)
         if not is_lost or int(os.environ.get("WORLD_SIZE", "1")) == 1:
             raise
@@ -73,60 +73,59 @@ def naming_lost_ranks() -> Iterator[None]:
 class Ranks:
     def __init__(self, device: str | None) -> None:
         self.device = choose_device(device)
-        self.on_this_machine = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-        self._owns_group = (
-            int(os.environ.get("WORLD_SIZE", "1")) > 1 and not distributed.is_initialized()
-        )
-        if self.on_this_machine > 1 and self.device.index is not None:
+        self.local_world_size = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        is_distributed = int(os.environ.get("WORLD_SIZE", "1")) > 1
+        self._owns_group = is_distributed and not distributed.is_initialized()
+        if self.local_world_size > 1 and self.device.index is not None:
             raise ConfigError("Each rank takes a GPU of its own. Choose with CUDA_VISIBLE_DEVICES.")
         if self.device.type == "cuda" and self.device.index is None:
-            self.device = choose_device(
-                f"cuda:{os.environ.get('LOCAL_RANK', torch.cuda.current_device())}"
-            )
+            index = os.environ.get("LOCAL_RANK", torch.cuda.current_device())
+            self.device = choose_device(f"cuda:{index}")
             torch.cuda.set_device(self.device)
         if self._owns_group:
-            _join("nccl" if self.device.type == "cuda" else "gloo")
+            _init_process_group("nccl" if self.device.type == "cuda" else "gloo")
         is_joined = distributed.is_available() and distributed.is_initialized()
-        self.number = distributed.get_rank() if is_joined else 0
-        self.total = distributed.get_world_size() if is_joined else 1
-        self.is_first = self.number == 0
-        if self.total > 1:
+        self.rank = distributed.get_rank() if is_joined else 0
+        self.world_size = distributed.get_world_size() if is_joined else 1
+        self.is_rank_zero = self.rank == 0
+        if self.world_size > 1:
             # Plain data goes by CPU, so that counting utterances never waits for a GPU.
-            self._messages = distributed.new_group(backend="gloo", timeout=_WAIT_IN_TRAINING)
-            self._patient = distributed.new_group(backend="gloo", timeout=_WAIT_FOR_THE_FIRST)
-        if not self.is_first:
+            self._cpu_group = distributed.new_group(backend="gloo", timeout=_TIMEOUT)
+            self._long_wait_group = distributed.new_group(backend="gloo", timeout=_LONG_TIMEOUT)
+        if not self.is_rank_zero:
             logging.getLogger("harken").setLevel(logging.ERROR)
 
-    def gather(self, value: Value, patiently: bool = False) -> list[Value]:
-        """Every rank's value, on every rank."""
-        values = [value] * self.total
-        if self.total > 1:
-            group = self._patient if patiently else self._messages
+    def gather(self, value: Value, wait_long: bool = False) -> list[Value]:
+        """Return every rank's value, on every rank."""
+        values = [value] * self.world_size
+        if self.world_size > 1:
+            group = self._long_wait_group if wait_long else self._cpu_group
             distributed.all_gather_object(values, value, group)
         return values
 
-    def add(self, values: Mapping[str, float]) -> dict[str, float]:
-        """The sums over the ranks, which need not have the same keys."""
+    def sum(self, values: Mapping[str, float]) -> dict[str, float]:
+        """Sum each key over the ranks, which need not have the same keys."""
         sums: dict[str, float] = {}
-        for own in self.gather(dict(values)):
-            sums |= {name: sums.get(name, 0) + value for name, value in own.items()}
+        for part in self.gather(dict(values)):
+            sums |= {name: sums.get(name, 0) + value for name, value in part.items()}
         return sums
 
-    def from_first(self, work: Callable[[], Value]) -> Value:
-        """Run `work` on the first rank alone. All get its result, or its error."""
+    def on_rank_zero(self, work: Callable[[], Value]) -> Value:
+        """Run `work` on rank zero alone. Every rank gets its result, or its `HarkenError`."""
         result: Any = None
-        if self.is_first:
+        if self.is_rank_zero:
             try:
                 result = work()
             except HarkenError as error:
                 result = error
-        if isinstance(result := self.gather(result, patiently=True)[0], HarkenError):
+        result = self.gather(result, wait_long=True)[0]
+        if isinstance(result, HarkenError):
             raise result
         return result
 
-    def share_buffers(self, network: nn.Module) -> None:
-        """Give all ranks the first one's normalisation and batch-norm statistics."""
-        for buffer in network.buffers() if self.total > 1 else ():
+    def broadcast_buffers(self, network: nn.Module) -> None:
+        """Give all ranks rank zero's feature normalisation and batch-norm statistics."""
+        for buffer in network.buffers() if self.world_size > 1 else ():
             distributed.broadcast(buffer, 0)
 
     def close(self) -> None:
@@ -147,21 +146,20 @@ class _Losses(nn.Module):
         return {"loss": torch.stack(firsts).sum() * 0}
 
 
-class SharedLosses:
+class DistributedLosses:
     """Computes a batch's losses so that backward averages the gradients over the ranks."""
 
     def __init__(
         self, ranks: Ranks, network: nn.Module, compute: Callable[[Any], dict[str, Tensor]]
     ) -> None:
         self._module: nn.Module = _Losses(network, compute)
-        if ranks.total > 1:
-            known = inspect.signature(DistributedDataParallel).parameters  # PyTorch renamed it
-            name = (
-                "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
-            )
+        if ranks.world_size > 1:
+            # PyTorch has renamed this option.
+            is_new = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+            name = "forward_sync_buffers" if is_new else "broadcast_buffers"
             options: dict[str, Any] = {name: False}
             self._module = DistributedDataParallel(self._module, **options)
-            # It objects to the strides of axes of size 1, which mean nothing.
+            # DDP warns about the strides of axes of size 1, which have no effect.
             warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
 
     def __call__(self, batch: Any) -> dict[str, Tensor]:
@@ -169,7 +167,7 @@ class SharedLosses:
 
     @contextlib.contextmanager
     def accumulating(self, is_last: bool) -> Iterator[None]:
-        """Gradients are exchanged only for the last batch of a step."""
-        waits = isinstance(self._module, DistributedDataParallel) and not is_last
-        with self._module.no_sync() if waits else contextlib.nullcontext():  # type: ignore[operator]
+        """Exchange gradients only for the last batch of a step."""
+        skip_sync = isinstance(self._module, DistributedDataParallel) and not is_last
+        with self._module.no_sync() if skip_sync else contextlib.nullcontext():  # type: ignore[operator]
             yield

@@ -1,4 +1,4 @@
-"""A run's keys as they are written: a preset, our YAML file, or WeNet's or PaddleSpeech's."""
+"""Reading a recipe from a preset, our YAML file, or WeNet's or PaddleSpeech's."""
 
 import logging
 from importlib import resources
@@ -21,7 +21,7 @@ def presets() -> dict[str, Path]:
 
 
 def read_recipe(source: str, init: str | Path | None, allow_commands: bool) -> dict[str, Any]:
-    """`init` is the model whose shape `finetune` takes."""
+    """Return the recipe's nested values. `finetune` takes its architecture from `init`."""
     known = presets()
     if source not in known and not Path(source).is_file():
         raise ConfigError(
@@ -29,9 +29,9 @@ def read_recipe(source: str, init: str | Path | None, allow_commands: bool) -> d
         )
     values = settings.read_yaml(known.get(source, Path(source)))
     if source == FINETUNE:
-        return _for_model(values, init, allow_commands)
+        return _finetune_values(values, init, allow_commands)
     if "preset" not in values:
-        return values if "family" in values else _translated(values, Path(source))
+        return values if "family" in values else _convert_foreign(values, Path(source))
     preset = str(values.pop("preset"))
     if preset not in known:
         raise ConfigError(f"{source}: no preset {preset!r}. {settings.suggestion(preset, known)}")
@@ -48,7 +48,7 @@ def read_recipe(source: str, init: str | Path | None, allow_commands: bool) -> d
     return settings.merge(base, values)
 
 
-def _for_model(
+def _finetune_values(
     values: dict[str, Any], init: str | Path | None, allow_commands: bool
 ) -> dict[str, Any]:
     if not init:
@@ -58,7 +58,7 @@ def _for_model(
         raise ConfigError(
             f"{init} is a {spec.family} model, which cannot be fine-tuned. Take another."
         )
-    own = {
+    model_values = {
         "family": spec.family,
         "features": spec.features.model_dump(mode="json"),
         "data": {"units": spec.tokenizer.units},
@@ -66,12 +66,12 @@ def _for_model(
         "decode": spec.decode.model_dump(mode="json"),
     }
     if len(spec.description.language_codes) > 1 and not spec.decode.language:
-        own = settings.merge(own, {"decode": {"language": "auto"}})
+        model_values = settings.merge(model_values, {"decode": {"language": "auto"}})
     defaults = settings.merge(values, settings.unflatten(spec.description.finetuning))
-    return settings.merge(own, defaults)
+    return settings.merge(model_values, defaults)
 
 
-def _translated(values: dict[str, Any], path: Path) -> dict[str, Any]:
+def _convert_foreign(values: dict[str, Any], path: Path) -> dict[str, Any]:
     if not (keys := convert_recipe(values, path)):
         return values
     keys.check_fit()

@@ -19,22 +19,21 @@ from harken.training.corpora import Split, Texts, text_key
 
 log = logging.getLogger(__name__)
 
-_UTTERANCES_TO_HEAR = 25
+_STYLE_EXAMPLES = 25  # utterances that are transcribed to find the model's style
 
 
 def write_restyled(
     splits: Sequence[Split], spec: ModelSpec, device: str | None, path: Path
 ) -> None:
-    """`spec` has the run's language."""
-    texts = _with_the_models_style(splits, spec, device)
+    """Write the changed transcripts to `path`, if any. `spec` must have the run's language."""
+    texts = _restyle(splits, spec, device)
     for entry in (entry for split in splits for entry in split.entries()):
         key = text_key(entry.id, entry.text)
-        if spec.description.takes_adapters and not spec.tokenizer.can_spell(
-            text := texts.get(key, entry.text)
-        ):
-            spelt = (spec.tokenizer.spelling_of(word) for word in text.split())
-            pairs = zip(text.split(), spelt, strict=True)
-            texts[key] = " ".join(" ".join(a if b is None else b for a, b in pairs).split())
+        text = texts.get(key, entry.text)
+        if spec.description.takes_adapters and not spec.tokenizer.can_spell(text):
+            pairs = ((word, spec.tokenizer.spelling_of(word)) for word in text.split())
+            words = (word if spelling is None else spelling for word, spelling in pairs)
+            texts[key] = " ".join(" ".join(words).split())
     if texts:
         files.write_text(path, json.dumps(texts, ensure_ascii=False, indent=0))
 
@@ -43,14 +42,14 @@ def restyled(split: Split, path: Path) -> Split:
     return replace(split, texts=json.loads(files.read_text(path))) if path.exists() else split
 
 
-def _with_the_models_style(splits: Sequence[Split], spec: ModelSpec, device: str | None) -> Texts:
-    ours = Style.of(item.entry.text for item in splits[0].sample(2000))
-    its_tokens = Style.of([" ".join(spec.tokenizer.spellings[1:]).replace("'", "")])
-    if not any(its_tokens.beyond(ours)):
+def _restyle(splits: Sequence[Split], spec: ModelSpec, device: str | None) -> Texts:
+    corpus_style = Style.of(item.entry.text for item in splits[0].sample(2000))
+    token_style = Style.of([" ".join(spec.tokenizer.spellings[1:]).replace("'", "")])
+    if not any(token_style.beyond(corpus_style)):
         return {}
     recognizer = from_spec(spec, device, spec.description.for_validation(spec.decode))
-    theirs = Style.of(_heard(recognizer, splits[0].sample(_UTTERANCES_TO_HEAR)).values())
-    if not any(lacking := theirs.beyond(ours)):
+    model_style = Style.of(_transcribe(recognizer, splits[0].sample(_STYLE_EXAMPLES)).values())
+    if not any(lacking := model_style.beyond(corpus_style)):
         return {}
     log.info(
         "The transcripts lack the model's %s. It will listen to their %.0f minutes to add that.",
@@ -58,14 +57,14 @@ def _with_the_models_style(splits: Sequence[Split], spec: ModelSpec, device: str
         sum(split.seconds() for split in splits) / 60,
     )
     items = [item for split in splits for item in split.sample(split.tally.used)]
-    heard = _heard(recognizer, items)
-    restyle = Restyler(heard.values(), lacking, spec.decode.language or "en")
-    keyed = {text_key(entry.id, entry.text): entry.text for _, entry in items}
-    return {key: restyle(text, heard.get(key, "")) for key, text in keyed.items()}
+    hypotheses = _transcribe(recognizer, items)
+    restyle = Restyler(hypotheses.values(), lacking, spec.decode.language or "en")
+    references = {text_key(entry.id, entry.text): entry.text for _, entry in items}
+    return {key: restyle(text, hypotheses.get(key, "")) for key, text in references.items()}
 
 
-def _heard(recognizer: Recognizer, items: Iterable[Packed]) -> Texts:
-    """What cannot be read is left for training to report."""
+def _transcribe(recognizer: Recognizer, items: Iterable[Packed]) -> Texts:
+    """Return the hypotheses by `text_key`. Training reports the unreadable utterances."""
     utterances = (Utterance(id=each.entry.id, text=each.entry.text, source=each) for each in items)
     return {
         text_key(result.key.id, result.key.text): result.transcripts[0].text

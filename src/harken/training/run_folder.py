@@ -1,15 +1,19 @@
-"""The places in a run folder, and `run.yaml`, which says what the run is."""
+"""The paths in a run folder, and `run.yaml`, which records the run's settings and data."""
 
+import logging
 from pathlib import Path
+from typing import Any
 
 from harken import files, settings
 from harken.errors import ConfigError, DataError
 from harken.models.folder import METRICS_IN_RUN, MODEL_IN_RUN, RUN_FILE
 from harken.training.config import Config, Recipe, parse_config
 
+log = logging.getLogger(__name__)
+
 FORMAT = 1
-# A run that was started before these existed goes on without them.
-_NEWER = ("data", "style"), ("train", "must_improve")
+# A run that was started before one of these settings existed continues with this value for it.
+_LEGACY_VALUES = {"data.style": "corpus", "data.duplicates": "keep", "train.must_improve": False}
 _MAY_CHANGE = (
     "train.epochs",
     "train.max_steps",
@@ -26,6 +30,12 @@ _MAY_CHANGE = (
 )
 
 
+def _legacy_values(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return the values for the settings that a run's stored config lacks."""
+    keys = settings.flatten(stored)
+    return {key: value for key, value in _LEGACY_VALUES.items() if key not in keys}
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -40,7 +50,7 @@ class RunFolder:
         self.model = path / MODEL_IN_RUN
 
     def check(self) -> None:
-        """Refuse a folder that holds something else."""
+        """Refuse a folder that is neither empty nor a run."""
         if self.record.exists():
             files.check_format(self.record, settings.read_yaml(self.record).get("format"), FORMAT)
         elif self.path.is_dir() and not files.is_empty(self.path):
@@ -52,25 +62,25 @@ class RunFolder:
         if not self.record.exists():
             settings.write_yaml(self.record, {"format": FORMAT})
 
-    def remember(
+    def save_config(
         self, recipe: Recipe, config: Config, corpora: dict[str, list[str]], resuming: bool
     ) -> None:
         """Record every value, which of them came from the data, and the corpora's fingerprints."""
         earlier = settings.read_yaml(self.record) if resuming else {"corpora": {}}
         values = config.model_dump(mode="json")
-        for group, key in _NEWER:  # or the next resuming would take the run for one that has them
-            if resuming and key not in earlier["config"].get(group, {}):
-                del values[group][key]
+        for key in _legacy_values(earlier["config"]) if resuming else ():
+            group, name = key.split(".")
+            del values[group][name]  # so that the next resume still sees an older run
         record = {
             "format": FORMAT,
-            "corpora": earlier["corpora"] | corpora,  # such as `init`
+            "corpora": earlier["corpora"] | corpora,  # keeps `init` if a resume omits it
             "automatic": sorted(recipe.automatic),
             "config": values,
         }
         settings.write_yaml(self.record, record)
 
-    def recall(self, recipe: Recipe, corpora: dict[str, list[str]]) -> Config:
-        """The settings to resume with. Changes that would make it another run are refused."""
+    def load_config(self, recipe: Recipe, corpora: dict[str, list[str]]) -> Config:
+        """Return the settings to resume with. Refuse changes that would make it another run."""
         record = settings.read_yaml(self.record)
         if not record.keys() >= {"config", "corpora", "automatic"}:
             raise DataError(f"{self.record} is damaged. Restore it, or choose another --out.")
@@ -80,18 +90,18 @@ class RunFolder:
                     f"{self.path} was started with other --{role} data. Give the same to resume, "
                     "or choose another --out."
                 )
-        stored = settings.flatten(record["config"])
-        # A run that was started before this setting existed has kept them.
-        record["config"].setdefault("data", {}).setdefault("duplicates", "keep")
-        config = parse_config(record["config"], str(self.record))
+        legacy = _legacy_values(record["config"])
+        stored = settings.merge(record["config"], settings.unflatten(legacy))
+        config = parse_config(stored, str(self.record))
         before = Recipe(config).requested()
         changes = {}
         for key, value in recipe.requested().items():
             may_change = key.startswith(_MAY_CHANGE)
             stays_chosen = key in recipe.automatic and (may_change or key in record["automatic"])
-            is_newer = tuple(key.split(".")) in _NEWER and key not in stored
-            is_default = is_newer or (key, value) == ("data.duplicates", "refuse")
-            if value == before.get(key) or stays_chosen or is_default:
+            if value == before.get(key) or stays_chosen:
+                continue
+            if key in legacy:
+                log.info("%s stays %s, since the run is older than that setting.", key, legacy[key])
                 continue
             if not may_change:
                 raise ConfigError(

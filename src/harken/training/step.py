@@ -11,22 +11,22 @@ import torch
 from harken.errors import TrainingError
 from harken.models.network import Network
 from harken.streamdata.audio_stages import Batch
-from harken.streamdata.seeds import random_stream
+from harken.streamdata.stage import random_stream
 from harken.training.checkpoints import RunState
 from harken.training.config import TrainConfig
 from harken.training.optimisation import Optimisation, learning_rate
-from harken.training.ranks import Ranks, SharedLosses
+from harken.training.ranks import DistributedLosses, Ranks
 
 log = logging.getLogger(__name__)
 
-# More than float16's loss scale needs to find its level.
-_MOST_FAILURES_IN_A_ROW = 25
+# This exceeds the number of steps that float16's loss scaler needs to find its scale.
+_MAX_FAILURES_IN_A_ROW = 25
 
 
 def seed_torch(seed: int, step: int, ranks: Ranks) -> None:
-    """The ranks start from the same weights at step 0, and then each has dropout of its own."""
-    seeds = random_stream(seed, "step", step).integers(2**63, size=ranks.total)
-    torch.manual_seed(int(seeds[ranks.number if step else 0]))
+    """Seed all ranks alike at step 0, for equal weights, and differently later, for dropout."""
+    seeds = random_stream(seed, "step", step).integers(2**63, size=ranks.world_size)
+    torch.manual_seed(int(seeds[ranks.rank if step else 0]))
 
 
 @dataclass
@@ -34,15 +34,14 @@ class TrainingStep:
     config: TrainConfig
     ranks: Ranks
     model: Network
-    losses: SharedLosses
+    losses: DistributedLosses
     optimisation: Optimisation
     state: RunState
 
     def __call__(self, batches: Sequence[Batch], progress: float) -> dict[str, float]:
-        """Train on this rank's batches, if it has any, and give the values to log.
+        """Train on this rank's batches, if it has any, and return the values to log.
 
-        Args:
-            progress: the share of all epochs that is done, which the learning rate follows.
+        `progress` is the share of all epochs that is done, which the learning rate follows.
         """
         state = self.state
         state.step += 1
@@ -52,7 +51,7 @@ class TrainingStep:
             return {"lr": rate}
         seed_torch(self.config.seed, state.step, self.ranks)
         losses = self._accumulate_gradients(batches, utterances)
-        sums = {"utterances": float(utterances)} | self.ranks.add(losses)
+        sums = {"utterances": float(utterances)} | self.ranks.sum(losses)
         norm = self.optimisation.step(rate)
         if math.isfinite(norm + sums["loss"]):
             self.model.after_step(state.step)
@@ -61,21 +60,21 @@ class TrainingStep:
             return {"lr": rate, "grad_norm": norm}
         log.warning("Step %d was left out: its gradient is not finite", state.step)
         state.failures_in_a_row += 1
-        if state.failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
+        if state.failures_in_a_row >= _MAX_FAILURES_IN_A_ROW:
             symptom = f"{state.failures_in_a_row} gradients in a row were not finite"
             raise self.optimisation.diverged(symptom, state.step)
         return {"lr": rate}
 
     def _accumulate_gradients(self, batches: Sequence[Batch], utterances: int) -> dict[str, float]:
-        """Gives this rank's sum of each loss. `utterances` counts those of all ranks."""
+        """Return this rank's sum of each loss. `utterances` is the count over all ranks."""
         sums: dict[str, float] = defaultdict(float)
         for number, batch in enumerate(batches or [None], 1):
             try:
                 with self.losses.accumulating(is_last=number >= len(batches)):
                     with self.optimisation.autocast():
                         losses = self.losses(batch)
-                    # The ranks' gradients are averaged, and each utterance is to count alike.
-                    self.optimisation.backward(losses["loss"] * self.ranks.total / utterances)
+                    # DDP averages over the ranks, so this gives each utterance the same weight.
+                    self.optimisation.backward(losses["loss"] * self.ranks.world_size / utterances)
             except torch.OutOfMemoryError:
                 raise TrainingError(
                     f"Out of memory on a batch of shape {batch and list(batch[1].shape)}: "

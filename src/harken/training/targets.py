@@ -12,14 +12,14 @@ from harken.errors import UtteranceError
 from harken.models.description import Description
 from harken.shards.index import Entry
 from harken.streamdata.audio_stages import LABEL_PADDING, Batch, longest_first
-from harken.streamdata.seeds import Sample
+from harken.streamdata.stage import Sample
 from harken.text import Tokenizer
 
 _SAMPLE_KEYS = {"text": "txt", "translation": "translation"}
 
 
 def texts_of(entry: Entry, model: Description) -> list[str]:
-    """First the one that the model outputs."""
+    """Return the entry's target texts. The first is the one that the model outputs."""
     return [target_text(entry, target) for target in model.targets]
 
 
@@ -43,9 +43,9 @@ def label(source: Iterable[Sample], model: Description, tokenizer: Tokenizer) ->
     for sample in source:
         texts = [sample[_SAMPLE_KEYS[target]] for target in model.targets]
         labels = [tokenizer.encode(text) for text in texts]
-        sounds = list(map(tokenizer.sounds, texts)) if tokenizer.lexicon else labels
+        phones = list(map(tokenizer.sounds, texts)) if tokenizer.lexicon else labels
         try:
-            check_fit(model, len(sample["feat"]), sounds)
+            check_fit(model, len(sample["feat"]), phones)
         except UtteranceError as error:
             raise UtteranceError("transcript too long once sped up", error.detail) from None
         yield sample | {"txt": texts[0], "label": labels[0], "labels": labels}
@@ -53,7 +53,7 @@ def label(source: Iterable[Sample], model: Description, tokenizer: Tokenizer) ->
 
 @streamdata.pipelinefilter
 def padding(source: Iterable[list[Sample]]) -> Iterator[Batch]:
-    """With several targets, a batch's labels and their lengths are tuples."""
+    """Pad into a `Batch`. With several targets, its labels and their lengths are tuples."""
     for samples in source:
         batch = next(streamdata.audio_padding()([samples]))
         columns = list(zip(*(sample["labels"] for sample in longest_first(samples)), strict=True))
@@ -66,6 +66,6 @@ def padding(source: Iterable[list[Sample]]) -> Iterator[Batch]:
 
 @streamdata.pipelinefilter
 def padding_with_texts(source: Iterable[list[Sample]]) -> Iterator[tuple[Batch, list[str]]]:
-    """Ids need not be unique across corpora, so the references travel with their batch."""
+    """Yield each batch with its references, since ids need not be unique across corpora."""
     for samples in source:
         yield next(padding()([samples])), [sample["txt"] for sample in longest_first(samples)]

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from harken.errors import ConfigError
 from harken.evaluation import align_corpus
-from harken.models.description import ModelSpec
 from harken.models.opening import open_model
 from harken.recognizer import Recognizer
 from harken.recognizer.recognizer import from_spec
@@ -19,14 +18,16 @@ from harken.training.config import Recipe
 
 @dataclass(frozen=True, kw_only=True)
 class RunArguments:
-    """What a run reads, where it writes, and what it runs on.
+    """The inputs, outputs and device of a `Trainer` or a `Tester`.
 
     Attributes:
-        dev: None holds a part of `train` out.
-        init: a model to start from.
-        device: None takes CUDA if there is one.
-        test, checkpoint_path, result_file, export_path: for testing, aligning and exporting: the
-            corpus, a model other than the run's, and where to write.
+        output: the run folder.
+        train, dev, test: the corpora. Without `dev`, a part of `train` is held out.
+        init: a model to start training from.
+        checkpoint_path: a model to test, align with or export, in place of the run's final one.
+        result_file, export_path: where testing or aligning, and exporting, write.
+        device: None takes CUDA if there is a GPU.
+        allow_commands: let data files run commands, and model folders import their own family.
         normalize, replace, max_skipped: for testing, as `harken.evaluation.evaluate` takes them.
     """
 
@@ -58,14 +59,15 @@ class Task:
         self.export()
 
     def export(self) -> None:
+        """Write the ONNX files. `run_export` calls this hook after checking the arguments."""
         from harken.export import export_model  # loads PyTorch
 
-        args, trusted = self.args, self.recipe.config.family
+        args, family = self.args, self.recipe.config.family
         model, out = args.checkpoint_path or args.output, str(args.export_path)
-        export_model(model, out, family=trusted, allow_commands=args.allow_commands)
+        export_model(model, out, family=family, allow_commands=args.allow_commands)
 
     def run_align(self) -> None:
-        """Align `args.test` with that model, into the folder `args.result_file`, in each format."""
+        """Align `args.test`, and write CTM, TextGrid and JSON to the folder `args.result_file`."""
         if not (self.args.test and self.args.result_file):
             raise ConfigError(
                 "Aligning needs a corpus and a folder. Set args.test and result_file."
@@ -73,19 +75,15 @@ class Task:
         self.align()
 
     def align(self) -> None:
-        args, formats = self.args, ("ctm", "textgrid", "json")
-        corpus, out = str(args.test), str(args.result_file)
-        align_corpus(
-            self.load_recognizer(), corpus, out, formats, allow_commands=args.allow_commands
-        )
+        """Write the alignments. `run_align` calls this hook after checking the arguments."""
+        corpus, out = str(self.args.test), str(self.args.result_file)
+        recognizer, formats = self.load_recognizer(), ("ctm", "textgrid", "json")
+        align_corpus(recognizer, corpus, out, formats, allow_commands=self.args.allow_commands)
 
     def load_recognizer(self) -> Recognizer:
-        """`args.checkpoint_path`, or else the run's final model, with the recipe's `decode`."""
-        return from_spec(self._open_model(), self.args.device, self.recipe.config.decode)
-
-    def _open_model(self) -> ModelSpec:
-        args, recipe = self.args, self.recipe
-        # The caller has named the family, so the model folder may name it too.
-        return recipe.model or open_model(
-            args.checkpoint_path or args.output, args.allow_commands, recipe.config.family
-        )
+        """Load `args.checkpoint_path`, or else the run's model, with the recipe's `decode`."""
+        args, config = self.args, self.recipe.config
+        model = args.checkpoint_path or args.output
+        # The caller has named the family, so the model folder is trusted to import it.
+        spec = self.recipe.model or open_model(model, args.allow_commands, config.family)
+        return from_spec(spec, args.device, config.decode)

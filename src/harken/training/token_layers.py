@@ -1,4 +1,4 @@
-"""Fitting a trained model's tokens, and the layers that have a row for each, to a new text."""
+"""Adapting a trained model's vocabulary, embeddings and output layers to a new text."""
 
 import logging
 from collections import Counter
@@ -13,7 +13,7 @@ from harken.text.vocabulary import build_tokenizer
 
 log = logging.getLogger(__name__)
 
-_MOST_NEW_SHARE = 0.25  # of the text's characters; beyond it the old tokens are of little use
+_MAX_NEW_SHARE = 0.25  # if unknown tokens are more of the text, the vocabulary is rebuilt
 _SHOWN_TOKENS = 8
 
 
@@ -25,74 +25,73 @@ def fit_tokens(
     may_change: bool,
     pieces: int | None,
 ) -> Tokenizer:
-    """`old` if it covers the words; else with more tokens, or a new one of the same units."""
-    if may_change and (recased := _in_the_case_of(words, old)):
+    """Return `old` if it covers the words, or else an extended or a new tokenizer."""
+    if may_change and (recased := _recase(words, old)):
         log.info("The tokens of %s take the case of the training text", name)
         old = recased
-    lacking = _lacking(old, words)
+    missing = _missing_tokens(old, words)
     if has_spaces and old.units == "characters" and SPACE not in old.ids:
-        lacking[SPACE] = 1
-    if not lacking:
+        missing[SPACE] = 1
+    if not missing:
         return old
-    shown = ", ".join(f"{each!r} ({n:,})" for each, n in lacking.most_common(_SHOWN_TOKENS))
-    fault = f"it lacks {len(lacking):,} of the training text's tokens, such as {shown}"
+    examples = ", ".join(f"{token!r} ({n:,})" for token, n in missing.most_common(_SHOWN_TOKENS))
+    fault = f"it lacks {len(missing):,} of the training text's tokens, such as {examples}"
     if not may_change:
         raise ConfigError(
             f"{name} has another vocabulary: {fault}. Set train.init=adapt to add them, or "
             "train.init=encoder to start all but the encoder afresh."
         )
-    new_letters = sum(count * len(token) for token, count in lacking.items())
-    if new_letters <= _MOST_NEW_SHARE * sum(len(word) * count for word, count in words.items()):
+    new_letters = sum(count * len(token) for token, count in missing.items())
+    if new_letters <= _MAX_NEW_SHARE * sum(len(word) * count for word, count in words.items()):
         log.info("The token layers of %s grow: %s.", name, fault)
-        return old.with_tokens(sorted(lacking))
+        return old.with_tokens(sorted(missing))
     new = build_tokenizer(words, old.units, pieces)
-    kept = sum(row is not None for row in old_rows(old, new))
+    kept = sum(id is not None for id in old_ids(old, new))
     message = "The token layers of %s restart: %s. %d of its %d tokens stay, and %d are new."
     log.warning(message, name, fault, kept, len(old), len(new) - kept)
     return new
 
 
-def _lacking(tokenizer: Tokenizer, words: Counter[str]) -> Counter[str]:
-    lacking = Counter[str]()
+def _missing_tokens(tokenizer: Tokenizer, words: Counter[str]) -> Counter[str]:
+    missing = Counter[str]()
     for word, count in words.items():
         for token in tokenizer.split(word):
-            lacking[token] += count * (token not in tokenizer.ids)
-    return +lacking
+            if token not in tokenizer.ids:
+                missing[token] += count
+    return missing
 
 
-def _in_the_case_of(words: Counter[str], old: Tokenizer) -> Tokenizer | None:
-    """For a model of one case, if most of the text is in the other. Pieces cannot be renamed."""
-    for change in (str.lower, str.upper) if old.units in ("characters", "words") else ():
-        tokens = [
-            token if token[:1] + token[-1:] == "<>" else change(token) for token in old.tokens
-        ]
+def _recase(words: Counter[str], old: Tokenizer) -> Tokenizer | None:
+    """Return `old` in lower or upper case, if that covers more of the words."""
+    if old.units not in ("characters", "words"):  # subword pieces cannot be renamed
+        return None
+    missing = _missing_tokens(old, words).total()
+    for change in (str.lower, str.upper):
+        tokens = [each if each[:1] + each[-1:] == "<>" else change(each) for each in old.tokens]
         new = Tokenizer(old.units, tokens)
-        if (
-            len(set(tokens)) == len(tokens)
-            and _lacking(new, words).total() < _lacking(old, words).total()
-        ):
+        if len(set(tokens)) == len(tokens) and _missing_tokens(new, words).total() < missing:
             return new
     return None
 
 
-def old_rows(old: Tokenizer, new: Tokenizer) -> list[int | None]:
-    """For each new token, the id of the same old one, or else of one that differs in case."""
+def old_ids(old: Tokenizer, new: Tokenizer) -> list[int | None]:
+    """Map each new token to the id of the same old one, or else of one that differs in case."""
     exact = {token: id for id, token in enumerate(old.tokens)}
-    alike = {token.lower(): id for token, id in exact.items()}
-    return [exact.get(token, alike.get(token.lower())) for token in new.tokens]
+    caseless = {token.lower(): id for token, id in exact.items()}
+    return [exact.get(token, caseless.get(token.lower())) for token in new.tokens]
 
 
-def carried_over(source: Network, target: Network, rows: list[int | None]) -> dict[str, Tensor]:
-    """The source's weights, with the target's own for the tokens that have no old row."""
+def remap_weights(source: Network, target: Network, ids: list[int | None]) -> dict[str, Tensor]:
+    """Return the source's weights for the target's tokens. New tokens keep their fresh rows."""
     weights, outputs = source.state_dict(), target.output_layers()
-    pairs = [(new, old) for new, old in enumerate(rows) if old is not None]
-    places, old_places = map(list, zip(*pairs, strict=True))
+    pairs = [(new, old) for new, old in enumerate(ids) if old is not None]
+    new_rows, old_rows = map(list, zip(*pairs, strict=True))
     for prefix, layer in target.named_modules():
         if layer in outputs or isinstance(layer, nn.Embedding):
             for name, fresh in layer.state_dict(prefix=f"{prefix}.").items():
-                rows_now = fresh.detach().cpu().clone()
-                if fresh.dim() == 1:  # a new token starts as rare as the old ones usually are
-                    rows_now[:] = weights[name].median()
-                rows_now[places] = weights[name][old_places]
-                weights[name] = rows_now
+                merged = fresh.detach().cpu().clone()
+                if fresh.dim() == 1:  # a new token's bias starts at the median of the old ones
+                    merged[:] = weights[name].median()
+                merged[new_rows] = weights[name][old_rows]
+                weights[name] = merged
     return weights

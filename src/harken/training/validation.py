@@ -1,4 +1,4 @@
-"""Scoring weights on the dev set: after each epoch, and those that a run starts from."""
+"""Scoring weights on the dev set, before training and after each epoch."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -13,7 +13,7 @@ from harken.models.network import Network
 from harken.recognizer import Recognizer
 from harken.streamdata.audio_stages import Batch
 from harken.text.normalisation import describe_rule
-from harken.training import input_path
+from harken.training import data_loading
 from harken.training.config import TrainConfig
 from harken.training.preparation import Prepared
 from harken.training.starting_point import StartingPoint
@@ -22,18 +22,18 @@ log = logging.getLogger(__name__)
 
 
 class Metric(NamedTuple):
-    """The key of a validation result in which less is better, and a format to print it with."""
+    """The key of a validation result for which lower is better, and a template to print it."""
 
     key: str
-    shown: str
+    template: str
 
 
 class Validation(NamedTuple):
-    """How a run compares weights.
+    """The means by which a run compares weights.
 
     Attributes:
-        trainable: the module that holds them: the network, or only its adapters.
-        run: gives the results on the dev set for the weights that it now has.
+        trainable: the module that holds the weights: the network, or only its adapters.
+        run: returns the dev results for that module's current weights.
     """
 
     trainable: torch.nn.Module
@@ -41,7 +41,7 @@ class Validation(NamedTuple):
     metric: Metric
 
     def scores(self, results: Mapping[str, float]) -> list[float]:
-        """What weights are ranked by: the metric, and then the loss."""
+        """Return the key that ranks weights: the metric, and then the loss."""
         return [results[self.metric.key], results.get("dev_loss", 0)]
 
 
@@ -54,12 +54,12 @@ def transcribe_batch(recognizer: Recognizer, batch: Batch) -> list[str]:
     return [transcript.text for transcript in recognizer.transcribe_features(feats)]
 
 
-def wer_before(start: StartingPoint, data: Prepared, device: torch.device) -> float:
-    """With the model's own tokens and features, and the run's language and task."""
+def initial_wer(start: StartingPoint, data: Prepared, device: torch.device) -> float:
+    """Score the initial model with its own tokens and features, and the run's language and task."""
     config, references, hypotheses = data.config, [], []
     recognizer = quick_recognizer(start.for_run(config), start.network.to(device))
-    own = config.model_copy(update={"features": start.spec.features})
-    for batch, texts in input_path.plain_batches(data.dev, own, data.tokenizer):
+    start_config = config.model_copy(update={"features": start.spec.features})
+    for batch, texts in data_loading.local_dev_batches(data.dev, start_config, data.tokenizer):
         hypotheses += transcribe_batch(recognizer, batch)
         references += texts
     return dev_wer(references, hypotheses, config.train)

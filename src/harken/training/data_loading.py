@@ -1,4 +1,4 @@
-"""The stages that a run's utterances pass through."""
+"""The stages and loaders through which a run reads its utterances."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -14,19 +14,18 @@ from harken.features.front_end import FrontEnd
 from harken.shards.index import Entry
 from harken.streamdata import ShardLoader
 from harken.streamdata.audio_stages import Batch, waveform
-from harken.streamdata.seeds import Sample, sample_random
-from harken.streamdata.stage import Stage
+from harken.streamdata.stage import Sample, Stage, sample_random
 from harken.streamdata.workers import run_stages
 from harken.text import Tokenizer
 from harken.training import frame_labels, targets
+from harken.training.acceleration import choose_workers
 from harken.training.config import Config
 from harken.training.corpora import Split, Texts, text_key
 from harken.training.ranks import Ranks
-from harken.training.threads import choose_workers
 
 # Enough for means and variances that are right to three digits.
 _NORMALISATION_UTTERANCES = 2000
-_LONGEST_TIME_MASK_SHARE = 0.2
+_MAX_TIME_MASK_SHARE = 0.2
 
 
 def feature_frames(entry: Entry, config: Config) -> int:
@@ -36,7 +35,7 @@ def feature_frames(entry: Entry, config: Config) -> int:
 
 
 def check_entry(entry: Entry, config: Config) -> bool:
-    """What can be told before the units and the network are chosen."""
+    """Make the checks that do not depend on the units or the network."""
     targets.texts_of(entry, config.model)
     if config.features.takes_audio:  # the size of stored features may still be left to the data
         config.features.check_source(entry.feature_size, entry.sample_rate)
@@ -56,14 +55,16 @@ def _with_texts(source: Iterable[Sample], texts: Texts) -> Iterator[Sample]:
 
 
 @streamdata.pipelinefilter
-def _normalise(source: Iterable[Sample], front_end: FrontEnd) -> Iterator[Sample]:
+def _normalise_stored(source: Iterable[Sample], front_end: FrontEnd) -> Iterator[Sample]:
     for sample in source:
         frames = front_end.from_stored(sample["feat"].numpy(), sample["cmvn"])
         yield sample | {"feat": torch.from_numpy(frames)}
 
 
 @streamdata.pipelinefilter
-def _compute(source: Iterable[Sample], front_end: FrontEnd, training: bool) -> Iterator[Sample]:
+def _compute_features(
+    source: Iterable[Sample], front_end: FrontEnd, training: bool
+) -> Iterator[Sample]:
     for sample in source:
         if training:
             random = functools.partial(sample_random, sample, "dither")
@@ -74,20 +75,21 @@ def _compute(source: Iterable[Sample], front_end: FrontEnd, training: bool) -> I
 
 
 def _feature_stages(config: Config, training: bool) -> list[Stage]:
-    """Stored features have no audio to perturb."""
+    """Return the stages that make `feat`. Stored features have no audio to perturb."""
     features, augment = config.features, config.augment
     if not features.takes_audio:
-        return [_normalise(features)]
-    rate, computing = round(features.sample_frequency), _compute(features, training)
+        return [_normalise_stored(features)]
+    rate = round(features.sample_frequency)
+    compute = _compute_features(features, training)
     if not training:
-        return [streamdata.audio_resample(rate), computing]
+        return [streamdata.audio_resample(rate), compute]
     stages: list[Stage] = [streamdata.audio_speed_perturb(augment.speeds, rate)]
     if augment.rooms:
         stages.append(streamdata.audio_reverberate(augment.rooms, augment.room_probability))
     if augment.noises:
         noise = augment.noises, augment.noise_snr_db, augment.noise_probability
         stages.append(streamdata.audio_add_noise(*noise))
-    return [*stages, streamdata.audio_gain(augment.gain_db), computing]
+    return [*stages, streamdata.audio_gain(augment.gain_db), compute]
 
 
 def validation_stages(config: Config, tokenizer: Tokenizer) -> list[Stage]:
@@ -109,7 +111,7 @@ def training_stages(config: Config, tokenizer: Tokenizer) -> list[Stage]:
             max_t=augment.time_mask_frames,
             num_t_mask=augment.time_masks or 0,
             t_masks_per_frame=mask_rate if augment.time_masks is None else None,
-            max_t_share=_LONGEST_TIME_MASK_SHARE,
+            max_t_share=_MAX_TIME_MASK_SHARE,
         ),
     ]
 
@@ -117,8 +119,9 @@ def training_stages(config: Config, tokenizer: Tokenizer) -> list[Stage]:
 def loaders(
     config: Config, tokenizer: Tokenizer, train: Split, dev: Split, ranks: Ranks
 ) -> tuple[ShardLoader, ShardLoader]:
-    """A loader of training batches, and one of dev batches with their transcripts."""
+    """Return the training loader, and a dev loader that also yields the transcripts."""
     data = config.data
+    auto_workers = choose_workers(ranks.device, ranks.local_world_size)
     loader = functools.partial(
         ShardLoader,
         batch_seconds=data.batch_seconds,
@@ -126,17 +129,15 @@ def loaders(
         window_shards=data.window_shards,
         seed=config.train.seed,
         max_skipped=1,  # the trainer checks the sum over all ranks
-        rank=ranks.number,
-        world_size=ranks.total,
-        workers=choose_workers(ranks.device, ranks.on_this_machine)
-        if data.workers == "auto"
-        else data.workers,
+        rank=ranks.rank,
+        world_size=ranks.world_size,
+        workers=auto_workers if data.workers == "auto" else data.workers,
     )
     training, validation = training_stages(config, tokenizer), validation_stages(config, tokenizer)
     collate = targets.padding()
     if data.alignments:
         alignments = frame_labels.Alignments(Path(data.alignments))
-        # The labels hold only at the recording's own pace.
+        # The alignments are valid only at the original speed.
         steady = config.changed({"augment": {"speeds": [1], "stretch": 0, "time_warp_frames": 0}})
         training = [*training_stages(steady, tokenizer), frame_labels.label(alignments, True)]
         validation.append(frame_labels.label(alignments, False))
@@ -149,40 +150,35 @@ def loaders(
     )
 
 
-def plain_batches(
+def local_dev_batches(
     dev: Split, config: Config, tokenizer: Tokenizer
 ) -> Iterator[tuple[Batch, list[str]]]:
-    """All of the dev set on this rank alone, with its transcripts."""
-    stages, collate = validation_stages(config, tokenizer), targets.padding_with_texts()
-    seconds = config.data.batch_seconds
-    return filter(
-        None,
-        ShardLoader(
-            dev.corpora,
-            [_with_texts(dev.texts), *stages],
-            collate=collate,
-            batch_seconds=seconds,
-            shuffle=False,
-            rank=0,
-            world_size=1,
-            workers=0,
-            max_skipped=config.data.max_skipped,
-        ),
+    """Yield the whole dev set on this rank alone, with its transcripts."""
+    loader = ShardLoader(
+        dev.corpora,
+        [_with_texts(dev.texts), *validation_stages(config, tokenizer)],
+        collate=targets.padding_with_texts(),
+        batch_seconds=config.data.batch_seconds,
+        shuffle=False,
+        rank=0,
+        world_size=1,
+        max_skipped=config.data.max_skipped,
     )
+    return filter(None, loader)
 
 
-def plain_features(
+def sample_features(
     train: Split, config: Config, tokenizer: Tokenizer, count: int = _NORMALISATION_UTTERANCES
 ) -> Iterator[np.ndarray]:
-    """Of a sample of the training set, without augmentation."""
-    stages, found = validation_stages(config, tokenizer), Tally()
+    """Yield the features of about `count` training utterances, without augmentation."""
+    stages, tally = validation_stages(config, tokenizer), Tally()
     for item in train.sample(count):
-        for sample in run_stages(item, stages, None, found):
+        for sample in run_stages(item, stages, None, tally):
             yield sample["feat"].numpy()
-    found.check(train.name, config.data.max_skipped, "data.max_skipped")
+    tally.check(train.name, config.data.max_skipped, "data.max_skipped")
 
 
-def plain_audio(train: Split, rate: int, count: int) -> Iterator[np.ndarray]:
-    """Likewise its (samples,). What cannot be read is left for training to report."""
+def sample_audio(train: Split, rate: int, count: int) -> Iterator[np.ndarray]:
+    """Yield the (samples,) of about `count` utterances. Training reports the unreadable ones."""
     for item in train.sample(count):
         yield from map(waveform, run_stages(item, [streamdata.audio_resample(rate)], None, Tally()))

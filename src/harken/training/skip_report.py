@@ -1,4 +1,4 @@
-"""What the passes over the data have used and skipped, on all ranks together."""
+"""Counting and reporting the utterances that each pass skips, over all ranks."""
 
 import logging
 
@@ -10,25 +10,25 @@ from harken.training.run_folder import RunFolder
 log = logging.getLogger(__name__)
 
 
-class Accounts:
+class SkipReport:
     def __init__(self, folder: RunFolder, ranks: Ranks, max_skipped: float) -> None:
         self._folder, self._ranks, self._max_skipped = folder, ranks, max_skipped
-        self._named: set[str] = set()
+        self._reported: set[str] = set()
 
-    def so_far(self, loader: ShardLoader) -> Tally:
+    def gather(self, loader: ShardLoader) -> Tally:
         tally = Tally()
         for part in self._ranks.gather(loader.tally):
             tally.add(part)
         return tally
 
-    def close(self, loader: ShardLoader, name: str) -> Tally:
-        """Record what a pass skipped, and name each utterance the first time."""
-        tally = self.so_far(loader)
-        if tally.problems and self._ranks.is_first:
+    def end_pass(self, loader: ShardLoader, name: str) -> Tally:
+        """Write and check the pass's tally, and log the utterances not reported before."""
+        tally = self.gather(loader)
+        if tally.problems and self._ranks.is_rank_zero:
             tally.write(self._folder.skipped / f"{name}.jsonl")
         tally.check(f"{self._folder.path}, {name}", self._max_skipped, "data.max_skipped")
-        news = [problem for problem in tally.problems if problem.id not in self._named]
-        self._named.update(problem.id for problem in news)
-        if news:
-            log.warning("Skipped in %s:\n%s", name, describe_problems(news))
+        unreported = [problem for problem in tally.problems if problem.id not in self._reported]
+        self._reported.update(problem.id for problem in unreported)
+        if unreported:
+            log.warning("Skipped in %s:\n%s", name, describe_problems(unreported))
         return tally

@@ -5,7 +5,7 @@ import pytest
 
 from harken.models.description import Sources
 from harken.shards.index import Entry, Shard, ShardFile
-from harken.training import choices
+from harken.training import auto_settings
 from harken.training.config import Recipe
 from harken.training.corpora import Split, hold_out
 
@@ -26,7 +26,7 @@ def choose(recipe, split):
     def texts():
         return (entry.text for entry in split.entries())
 
-    return choices.choose(recipe, split, Sources(texts, texts, None, None, None, Path()))
+    return auto_settings.choose(recipe, split, Sources(texts, texts, None, None, None, Path()))
 
 
 def prose(count, words):
