@@ -20,9 +20,9 @@ def test_the_path_is_the_best_of_all_that_spell_the_labels(seed):
     assert (found is None) == (not paths)
     if found:
         best, path = max(paths, key=lambda path: scores[frames, path].sum()), np.zeros_like(frames)
-        for label, start, end, sure in zip(labels, *found[:3], strict=True):
+        for label, start, end, probability in zip(labels, *found[:3], strict=True):
             path[start:end] = label
-            assert sure == pytest.approx(np.exp(scores[start:end, label].max()))
+            assert probability == pytest.approx(np.exp(scores[start:end, label].max()))
         assert tuple(path) == best and found.score == pytest.approx(
             scores[frames, best].sum(), 1e-5
         )
@@ -35,8 +35,8 @@ def test_a_band_finds_the_same_path_and_always_reaches_the_end(is_right, monkeyp
     scores[:, 0] = 0
     scores[5 * np.arange(300), labels if is_right else 0] = 1
     exact = alignment.align(scores, labels)
-    monkeypatch.setattr(alignment, "_MOST_CELLS", 0)
-    monkeypatch.setattr(alignment, "_FEWEST_STATES", 32)
+    monkeypatch.setattr(alignment, "_MAX_CELLS", 0)
+    monkeypatch.setattr(alignment, "_MIN_BAND", 32)
     banded = alignment.align(scores, labels)
     assert (banded.ends > banded.starts).all() and banded.score <= exact.score
     if is_right:

@@ -26,14 +26,14 @@ WIDE = DecodeOptions(beam=1000, lattice_beam=6, max_active=10**6)
 def random_graphs(seed, folder):
     """Few phones, so that words share beginnings, and some sound the same."""
     random, phones = np.random.default_rng(seed), ["SIL", "a", "b", "c"]
-    said = ["".join(random.choice(phones[1:], random.integers(1, 4))) for _ in range(14)]
-    words = list(dict.fromkeys(said[:9]))
+    strings = ["".join(random.choice(phones[1:], random.integers(1, 4))) for _ in range(14)]
+    words = list(dict.fromkeys(strings[:9]))
     lines = [" ".join(random.choice(words, random.integers(1, 5))) for _ in range(12)]
     write_arpa(estimate_ngrams(lines, 1 + seed % 4), folder / "lm.arpa")
     if seed % 3 == 0:
         return BuiltGraphs(CtcSpeller(make_tokenizer(lines, "characters")), folder / "lm.arpa")
     lexicon = {
-        word: {tuple(each): random.random() for each in random.choice(said, 2)} for word in words
+        word: {tuple(each): random.random() for each in random.choice(strings, 2)} for word in words
     }
 
     model = PhoneModel(
@@ -54,7 +54,7 @@ def by_openfst(graph, folder):
     return DecodingGraph(map_fst(folder / "whole"), graph.columns, graph.roles, graph.words)
 
 
-def best_readings(decoder, scores):
+def best_paths(decoder, scores):
     decoder.reset()
     decoder.advance(scores)
     lattice = decoder.lattice()
@@ -63,17 +63,17 @@ def best_readings(decoder, scores):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_both_ways_to_compose_give_openfsts_readings(seed, tmp_path, monkeypatch):
+def test_both_ways_to_compose_give_openfsts_paths(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(composition, "_FIRST_STATES", 2)  # so that it grows
     monkeypatch.setattr(composition, "_STATES_TO_KEEP", 100 * (seed % 5))
     whole = random_graphs(seed, tmp_path).graph
-    monkeypatch.setattr(building, "_MOST_STATES", 20)
+    monkeypatch.setattr(building, "_MAX_STATES", 20)
     halves = random_graphs(seed, tmp_path).graph
     assert halves.grammar and not whole.grammar
     decoders = [GraphDecoder(each, WIDE) for each in (by_openfst(halves, tmp_path), whole, halves)]
     for frames in (1, 5, 14):
         scores = np.random.default_rng(frames).normal(0, 3, (frames, whole.width))
-        expected, *found = (best_readings(each, scores) for each in decoders)
+        expected, *found = (best_paths(each, scores) for each in decoders)
         assert found == [pytest.approx(expected, abs=1e-3)] * 2
 
 
@@ -83,8 +83,8 @@ def test_a_sentences_graph_says_only_that(seed, tmp_path):
     words = [*graphs.graph.ids][:3] * 2
     graph = graphs.of_sentence(words)
     scores = np.random.default_rng(seed).normal(0, 3, (40, graph.width))
-    (said,) = best_readings(GraphDecoder(graph, WIDE), scores)
-    assert [graph.words[id] for id in said] == words
+    (ids,) = best_paths(GraphDecoder(graph, WIDE), scores)
+    assert [graph.words[id] for id in ids] == words
 
 
 def test_loops_that_take_no_frame_are_refused_in_either_half():

@@ -35,7 +35,7 @@ class TableText:
 
     def gains(self, state, tokens):
         return np.array(
-            [[self.gain(own, t) for t in row] for own, row in zip(state, tokens, strict=True)]
+            [[self.gain(prefix, t) for t in row] for prefix, row in zip(state, tokens, strict=True)]
         )
 
     def advance(self, state, rows, tokens):
@@ -51,8 +51,8 @@ def test_ctc_with_a_scorer_equals_brute_force(seed):
     logs, text = np.log(np.random.default_rng(seed).dirichlet(np.ones(3), 5)), TableText()
     totals = {}
     for path in itertools.product(range(3), repeat=5):
-        said = tuple(token for token, _ in itertools.groupby(path) if token)
-        totals[said] = np.logaddexp(totals.get(said, -np.inf), logs[range(5), path].sum())
+        collapsed = tuple(token for token, _ in itertools.groupby(path) if token)
+        totals[collapsed] = np.logaddexp(totals.get(collapsed, -np.inf), logs[range(5), path].sum())
     search, order = PrefixSearch(100, Summed([text, text])), np.argsort(-logs)
     for part in (slice(2), slice(2, 5)):
         search.advance(Candidates(np.take_along_axis(logs, order, 1)[part], order[part]))
@@ -100,8 +100,8 @@ class TableDecoder:
         return [()] * rows_each
 
     def step(self, state, tokens, count):
-        state = [own + (t,) * (t != 3) for own, t in zip(state, tokens.tolist(), strict=True)]
-        table = np.array([self.log_probs(own) for own in state])
+        state = [prefix + (t,) * (t != 3) for prefix, t in zip(state, tokens.tolist(), strict=True)]
+        table = np.array([self.log_probs(prefix) for prefix in state])
         best = np.argsort(-table)[:, :count]
         return Candidates(np.take_along_axis(table, best, 1), best), state
 
@@ -126,10 +126,10 @@ def test_a_decoder_with_a_scorer_equals_brute_force(seed):
 @pytest.mark.parametrize("units", UNITS)
 def test_any_units_give_the_score_of_the_words(units):
     random, known = np.random.default_rng(0), sorted({*" ".join(LINES).split()})
-    others = ["ca", "hats", "tea", "eat"]
-    tokenizer, model = make_tokenizer([*LINES, *others], units), estimate_ngrams(LINES, 3)
+    unknown = ["ca", "hats", "tea", "eat"]
+    tokenizer, model = make_tokenizer([*LINES, *unknown], units), estimate_ngrams(LINES, 3)
     scorer = NgramScorer(model, tokenizer, model.real_words).weighted(0.7, 1.5)
-    texts = [" ".join(random.choice(known + others, random.integers(6))) for _ in range(60)]
+    texts = [" ".join(random.choice(known + unknown, random.integers(6))) for _ in range(60)]
     expected = [
         0.7 * model.log_prob(text.split()) + 1.5 * len(text.split()) - scorer.spelling_cost(text)
         for text in texts

@@ -103,7 +103,7 @@ def test_n_best_lists_and_confidences_equal_brute_force(seed):
     for beam in (0, 0.5):
         narrow = decode(graph_of(fst), scores, WIDE.changed({"lattice_beam": beam}))
         assert tuple(narrow.words_of(next(narrow.paths()).links)) == found[0][0]
-    masses = {words: np.exp(-np.array(own)).sum() for words, own in costs.items()}
+    masses = {words: np.exp(-np.array(values)).sum() for words, values in costs.items()}
     share = sum(masses[words] for words in masses if 1 in words) / sum(masses.values())
     assert lattice.confidences([1])[0] == pytest.approx(share, abs=0.1)
 
@@ -114,13 +114,13 @@ def test_chunks_and_little_room_change_nothing(seed, monkeypatch):
     graph, scores = graph_of(random_fst(random, 400)), random.normal(0, 2, (150, LABELS - 1))
     options = DecodeOptions(beam=6, lattice_beam=3, min_active=10, max_active=40)
 
-    def readings(lattice):
+    def nbest(lattice):
         return [(lattice.words_of(a), b) for a, b in itertools.islice(lattice.paths(), 5)]
 
-    whole = readings(decode(graph, scores, options))
+    whole = nbest(decode(graph, scores, options))
     monkeypatch.setattr(graph_decoder, "_FIRST_TOKENS", 2)
     monkeypatch.setattr(graph_decoder, "_FIRST_SLOTS", 4)
-    assert readings(decode(graph, scores, options, np.sort(random.integers(151, size=9)))) == whole
+    assert nbest(decode(graph, scores, options, np.sort(random.integers(151, size=9)))) == whole
 
 
 def test_a_long_stream_holds_only_the_paths_that_live():
@@ -224,8 +224,8 @@ def test_damaged_files_give_our_error_or_a_result(layout, tmp_path):
     if layout == "const":
         kaldifst.StdConstFst(kaldifst.StdVectorFst.read(str(path))).write(str(path))
     data, refused = path.read_bytes(), 0
-    for turn in range(1500):
-        damaged = bytearray(data[: random.integers(len(data))] if turn % 5 == 0 else data)
+    for trial in range(1500):
+        damaged = bytearray(data[: random.integers(len(data))] if trial % 5 == 0 else data)
         for place in random.integers(len(damaged), size=2) if damaged else ():
             damaged[place] = random.choice([0, 1, 127, 128, 255])
         try:

@@ -6,13 +6,13 @@ import pytest
 from harken.search.interfaces import Candidates
 from harken.search.transducer import beam_search
 
-TOKENS, MOST = 3, 3
+TOKENS, MAX_LENGTH = 3, 3
 
 
 def log_probs(seed, utterance, time, prefix):
-    """Random, but after `MOST` tokens only the blank is possible."""
+    """Random, but after `MAX_LENGTH` tokens only the blank is possible."""
     logits = np.random.default_rng([seed, utterance, time, *prefix]).normal(0, 1.5, TOKENS)
-    logits[1:] -= 99 * (len(prefix) >= MOST)
+    logits[1:] -= 99 * (len(prefix) >= MAX_LENGTH)
     return logits - np.logaddexp.reduce(logits)
 
 
@@ -52,7 +52,9 @@ def total(seed, utterance, frames, tokens, time=0, place=0):
 @pytest.mark.parametrize("seed", range(8))
 def test_a_wide_beam_finds_the_sequence_whose_alignments_sum_highest(seed):
     lengths = np.array([3, 1, 4])
-    sequences = [each for n in range(MOST + 1) for each in itertools.product([1, 2], repeat=n)]
+    sequences = [
+        each for n in range(MAX_LENGTH + 1) for each in itertools.product([1, 2], repeat=n)
+    ]
     for utterance, found in enumerate(beam_search(TableJoiner(seed, range(3)), lengths, 40, 9)):
         score, tokens = max((total(seed, utterance, lengths[utterance], s), s) for s in sequences)
         assert (found.tokens, found.score) == (tokens, pytest.approx(score))
@@ -73,10 +75,10 @@ def test_a_beam_of_one_is_greedy_and_a_batch_changes_nothing(seed):
 
 @pytest.mark.parametrize("beam", [1, 3])
 def test_a_model_that_would_repeat_a_token_for_ever_moves_on(beam):
-    class Babbler(TableJoiner):
+    class Repeater(TableJoiner):
         def step(self, state, utterances, times, is_full, count):
             log_probs = np.where(is_full[:, None], [-9.0, -np.inf], [0.0, -20.0])
             tokens = np.where(is_full[:, None], [0, 1], [1, 0])
             return Candidates(log_probs[:, :count], tokens[:, :count])
 
-    assert beam_search(Babbler(0, [0]), np.array([5]), beam, 2)[0].tokens == (1,) * 10
+    assert beam_search(Repeater(0, [0]), np.array([5]), beam, 2)[0].tokens == (1,) * 10

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MOST_CELLS, _FEWEST_STATES = 2**26, 1024  # a cell is a byte
-_LEAST_SCORE, _UNSAID = -1e4, -10.0
+_MAX_CELLS, _MIN_BAND = 2**26, 1024  # a cell is a byte
+_MIN_SCORE, _UNSPOKEN = -1e4, -10.0  # the second is the score of a label that does not fit
 
 
 class TokenAlignment(NamedTuple):
-    """For each token: its first frame, the one after its last, and its best probability."""
+    """Each token's first frame, the frame after its last, and its peak probability."""
 
     starts: np.ndarray
     ends: np.ndarray
@@ -20,55 +20,55 @@ class TokenAlignment(NamedTuple):
 
 
 def align(log_probs: np.ndarray, labels: Sequence[int]) -> TokenAlignment | None:
-    """From (time, tokens) CTC scores, with the blank first. None if the labels do not fit.
+    """Align labels to (time, tokens) CTC scores with blank 0. None if the frames are too few.
 
-    It is exact up to 2^26 pairs of a frame and a state. Beyond that it follows a band of states.
+    The result is exact up to 2^26 frames times states. Beyond that, a band of states is searched.
     """
     from harken.search.alignment_kernel import best_path  # loads Numba
 
     tokens, frames = np.asarray(labels, np.int64), len(log_probs)
     if log_probs.ndim != 2 or (tokens.view(np.uint64) >= log_probs.shape[1]).any():
         raise ValueError(f"the labels do not fit scores of shape {log_probs.shape}")
-    columns, needed = np.zeros((2, 2 * len(tokens) + 1), np.int64)
-    costs = 1 + np.append(tokens[1:] == tokens[:-1], False)[: len(tokens)]  # a repeat takes a blank
-    columns[1::2], needed[:-1:2] = tokens, costs[::-1].cumsum()[::-1]
-    needed[1::2] = needed[:-1:2] - 1
-    if not frames or needed[0] > frames:
+    columns, min_frames = np.zeros((2, 2 * len(tokens) + 1), np.int64)
+    columns[1::2] = tokens
+    spans = 1 + np.append(tokens[1:] == tokens[:-1], False)[: len(tokens)]  # a repeat takes a blank
+    min_frames[:-1:2] = spans[::-1].cumsum()[::-1]
+    min_frames[1::2] = min_frames[:-1:2] - 1
+    if not frames or min_frames[0] > frames:
         return None
-    scores = np.ascontiguousarray(np.fmax(log_probs, _LEAST_SCORE), np.float32)
-    width = min(len(columns), max(_FEWEST_STATES, _MOST_CELLS // frames))
+    scores = np.ascontiguousarray(np.fmax(log_probs, _MIN_SCORE), np.float32)
+    width = min(len(columns), max(_MIN_BAND, _MAX_CELLS // frames))
     path = np.empty(frames, np.int64)
-    score = best_path(scores, columns, needed, width, path)
-    starts, ends = (
-        np.searchsorted(path, 2 * np.arange(len(tokens)) + 1, side) for side in ("left", "right")
-    )
-    own = np.where(path % 2, scores[np.arange(frames), columns[path]], -np.inf)
-    peaks = np.maximum.reduceat(own, starts) if len(tokens) else own[:0]
+    score = best_path(scores, columns, min_frames, width, path)
+    label_states = 2 * np.arange(len(tokens)) + 1
+    starts, ends = np.searchsorted(path, label_states), np.searchsorted(path, label_states, "right")
+    label_scores = np.where(path % 2, scores[np.arange(frames), columns[path]], -np.inf)
+    peaks = np.maximum.reduceat(label_scores, starts) if len(tokens) else label_scores[:0]
     return TokenAlignment(starts, ends, np.exp(peaks.clip(max=0)), score)
 
 
 def align_between(
-    log_probs: np.ndarray, labels: Sequence[int], points: Sequence[tuple[int, int]]
+    log_probs: np.ndarray, labels: Sequence[int], anchors: Sequence[tuple[int, int]]
 ) -> TokenAlignment | None:
-    """Likewise, with some labels fixed at frames. Both rise from each of the `points` to the next.
+    """Align labels, of which some are pinned by `anchors`: rising pairs of an index and a frame.
 
-    Labels that do not fit between two points were never said, and share the frames there.
+    Labels that do not fit between two anchors count as unspoken, and share the frames there.
     """
-    if not points:
+    if not anchors:
         return align(log_probs, labels)
-    parts, edges = [], [(0, 0), *points, (len(labels), len(log_probs))]
+    parts, edges = [], [(0, 0), *anchors, (len(labels), len(log_probs))]
     for (first, start), (last, end) in itertools.pairwise(edges):
-        if not (own := align(log_probs[start:end], labels[first:last])):
-            frames = np.linspace(0, end - start, last - first, endpoint=False).astype(np.int64)
-            own = TokenAlignment(frames, frames + 1, np.zeros(len(frames)), _UNSAID * len(frames))
-        parts.append(own._replace(starts=own.starts + start, ends=own.ends + start))
+        if not (part := align(log_probs[start:end], labels[first:last])):
+            times = np.linspace(0, end - start, last - first, endpoint=False).astype(np.int64)
+            part = TokenAlignment(times, times + 1, np.zeros(len(times)), _UNSPOKEN * len(times))
+        parts.append(part._replace(starts=part.starts + start, ends=part.ends + start))
     *arrays, scores = zip(*parts, strict=True)
     starts, ends, probabilities = map(np.concatenate, arrays)
     return TokenAlignment(starts, ends, probabilities, sum(scores))
 
 
 def greedy_path(log_probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The tokens of each frame's best score, and the frame at which each starts."""
+    """The tokens of the greedy CTC path, and the frame at which each starts."""
     best = log_probs.argmax(1)
     frames = np.flatnonzero((best != 0) & (best != np.append(0, best[:-1])))
     return best[frames], frames

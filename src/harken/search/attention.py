@@ -21,15 +21,14 @@ def attention(
     encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
 ) -> list[Hypothesis]:
     """Beam search with the left-to-right decoder alone."""
-    return beam_search(
-        _fused(_forward_scorer(encoded), encoded, context), encoded.lengths, options.beam
-    )
+    scorer = _fused(_forward_scorer(encoded), encoded, context)
+    return beam_search(scorer, encoded.lengths, options.beam)
 
 
 def joint_ctc_attention(
     encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
 ) -> list[Hypothesis]:
-    """One pass, by the decoder's score of each prefix plus `ctc_weight` times CTC's."""
+    """One-pass beam search by the decoder's score plus `ctc_weight` times CTC's prefix score."""
     scorer = _fused(_with_ctc(encoded, options), encoded, context)
     return beam_search(scorer, encoded.lengths + 1, options.beam, options.word_reward)
 
@@ -37,7 +36,7 @@ def joint_ctc_attention(
 def fullsentence(
     encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
 ) -> list[Hypothesis]:
-    """For translation: the same, with CTC only if the model has it, and with `maxlenratio`."""
+    """Beam search for translation, limited by `maxlenratio`. It uses CTC if the model has it."""
     limits = np.ceil(options.maxlenratio * encoded.lengths).astype(np.int64)
     scorer = _fused(_with_ctc(encoded, options), encoded, context)
     return beam_search(scorer, limits, options.beam, options.word_reward)
@@ -58,19 +57,19 @@ def attention_rescoring(
     encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
 ) -> list[Hypothesis]:
     """The best of CTC's hypotheses by the decoders' scores plus `ctc_weight` times CTC's."""
-    lists = ctc_best_prefixes(encoded, options.beam, context.text)
-    sequences = [[hypothesis.tokens for hypothesis in found] for found in lists]
+    nbests = ctc_best_prefixes(encoded, options.beam, context.text)
+    sequences = [[hypothesis.tokens for hypothesis in nbest] for nbest in nbests]
     scores = _forward_scorer(encoded).score(sequences)
     share = options.reverse_weight
     if share and (backward := encoded.scorer(reverse=True)):
-        reverse = backward.score([[tokens[::-1] for tokens in found] for found in sequences])
+        reverse = backward.score([[tokens[::-1] for tokens in nbest] for nbest in sequences])
         scores = [(1 - share) * a + share * b for a, b in zip(scores, reverse, strict=True)]
     winners = []
-    for found, decoder_scores in zip(lists, scores, strict=True):
-        said = text_scores(context.text, [each.tokens for each in found]) if context.text else 0
-        ctc_scores = np.array([each.score for each in found]) - said
-        totals = decoder_scores + options.ctc_weight * ctc_scores + said
-        winners.append(Hypothesis(found[totals.argmax()].tokens, float(totals.max())))
+    for nbest, decoder_scores in zip(nbests, scores, strict=True):
+        lm_scores = text_scores(context.text, [h.tokens for h in nbest]) if context.text else 0
+        ctc_scores = np.array([h.score for h in nbest]) - lm_scores
+        totals = decoder_scores + options.ctc_weight * ctc_scores + lm_scores
+        winners.append(Hypothesis(nbest[totals.argmax()].tokens, float(totals.max())))
     return winners
 
 
@@ -83,7 +82,7 @@ def _forward_scorer(encoded: Encoded) -> Scorer:
 def beam_search(
     scorer: StepScorer, max_lengths: np.ndarray, beam: int, reward: float = 0
 ) -> list[Hypothesis]:
-    """The likeliest sequence for each utterance, of at most its own `max_lengths` tokens.
+    """The likeliest sequence for each utterance, of at most `max_lengths[utterance]` tokens.
 
     Each token earns `reward`. An utterance leaves the batch once its best hypothesis has ended and
     no other could pass it.
@@ -107,9 +106,9 @@ def beam_search(
         rows = best // tokens.shape[1] + beam * np.arange(len(active))[:, None]
         chosen = np.where(ended, end, tokens)[rows, best % tokens.shape[1]]
         extended = np.concatenate([history[rows], chosen[..., None]], axis=2)
-        left = max_lengths[active] - length
-        hopes = np.where(chosen == end, -np.inf, scores).max(axis=1) + max(reward, 0) * left
-        done = ((chosen[:, 0] == end) & (scores[:, 0] >= hopes)) | (left <= 0)
+        room = max_lengths[active] - length
+        bounds = np.where(chosen == end, -np.inf, scores).max(axis=1) + max(reward, 0) * room
+        done = ((chosen[:, 0] == end) & (scores[:, 0] >= bounds)) | (room <= 0)
         for index in np.flatnonzero(done):
             sequence = tuple(token for token in extended[index, 0].tolist() if token != end)
             results[int(active[index])] = Hypothesis(sequence, float(scores[index, 0]))

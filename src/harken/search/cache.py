@@ -9,7 +9,7 @@ from harken.search.interfaces import Candidates
 
 
 class Cache(NamedTuple):
-    """Its arrays are the back end's own.
+    """A decoder's key-value cache. The arrays are tensors or NumPy arrays, as the back end likes.
 
     Attributes:
         source: the mask of the encoder's frames, and each block's keys and values of them. They
@@ -22,7 +22,7 @@ class Cache(NamedTuple):
     past: Sequence[Any] = ()
 
     def select(self, rows: np.ndarray) -> Self:
-        """As `StepScorer.select`."""
+        """The cache with only these rows, under the rules of `StepScorer.select`."""
         utterances, source = rows[:: self.rows_each] // self.rows_each, self.source
         if len(utterances) < len(source[0]):
             source = [each[utterances] for each in source]
@@ -32,12 +32,12 @@ class Cache(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """Of a `CachedDecoder`.
+    """The result of `CachedDecoder.predict`.
 
     Attributes:
-        logits: (rows, wanted places, outputs), of the token after each.
-        attention: (utterances, heads, length, time) logits of the heads that follow the speech,
-            if the model names any and they were asked for.
+        logits: (rows, positions from `first` on, outputs), for the token after each position.
+        attention: (utterances, heads, length, time) logits of the alignment heads, if the model
+            names any and they were asked for.
     """
 
     logits: np.ndarray
@@ -48,12 +48,12 @@ class Prediction(NamedTuple):
 class CachedDecoder(Protocol):
     @property
     def cache(self) -> Cache:
-        """Of a batch, before any token."""
+        """The batch's cache before any token."""
 
     def predict(
         self, tokens: np.ndarray, cache: Cache, first: int, attends: bool = False
     ) -> Prediction:
-        """Append (rows, length) tokens. The places from `first` on are wanted."""
+        """Append (rows, length) tokens, and predict at the positions from `first` on."""
 
 
 class Attending(Protocol):
@@ -84,18 +84,19 @@ class CachedScorer:
         return state.select(rows)
 
     def score(self, sequences: Sequence[Sequence[Sequence[int]]]) -> list[np.ndarray]:
-        sizes = max(map(len, sequences)), max(len(each) for found in sequences for each in found)
-        tokens = np.full((len(sequences), sizes[0], sizes[1] + 2), self.end_id)
-        is_real = np.zeros((*tokens.shape[:2], sizes[1] + 1), bool)
-        for item, found in enumerate(sequences):
-            for row, each in enumerate(found):
-                tokens[item, row, 1 : len(each) + 1] = each
-                is_real[item, row, : len(each) + 1] = True
-        inputs = tokens[..., :-1].reshape(-1, sizes[1] + 1)
-        logits = self._decoder.predict(inputs, self.init(sizes[0]), 0).logits
-        log_probs = log_softmax(logits).reshape(*is_real.shape, -1)
-        totals = (np.take_along_axis(log_probs, tokens[..., 1:, None], 3)[..., 0] * is_real).sum(2)
-        return [row[: len(found)] for row, found in zip(totals, sequences, strict=True)]
+        count = max(map(len, sequences))
+        length = 1 + max(len(sequence) for nbest in sequences for sequence in nbest)
+        tokens = np.full((len(sequences), count, length + 1), self.end_id)
+        mask = np.zeros((len(sequences), count, length), bool)
+        for item, nbest in enumerate(sequences):
+            for row, sequence in enumerate(nbest):
+                tokens[item, row, 1 : len(sequence) + 1] = sequence
+                mask[item, row, : len(sequence) + 1] = True
+        inputs = tokens[..., :-1].reshape(-1, length)
+        logits = self._decoder.predict(inputs, self.init(count), 0).logits
+        log_probs = log_softmax(logits).reshape(*mask.shape, -1)
+        totals = (np.take_along_axis(log_probs, tokens[..., 1:, None], 3)[..., 0] * mask).sum(2)
+        return [row[: len(nbest)] for row, nbest in zip(totals, sequences, strict=True)]
 
 
 def best_of_logits(logits: np.ndarray, count: int) -> Candidates:

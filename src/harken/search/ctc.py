@@ -19,7 +19,10 @@ from harken.search.options import DecodeOptions
 def ctc_greedy_search(
     encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
 ) -> list[Hypothesis]:
-    """The likeliest token of each frame, without repeats and blanks."""
+    """Decode each utterance by the likeliest token of each frame, without repeats and blanks.
+
+    It cannot use a language model or hotwords. Each hypothesis has its tokens' frames.
+    """
     if context.text:
         raise ConfigError(
             "A greedy search cannot use a language model or hotwords. Choose a beam search."
@@ -39,7 +42,7 @@ def ctc_greedy_search(
 def ctc_search(
     encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
 ) -> list[Hypothesis]:
-    """For a model so sure of itself that a beam pays only with a language model or hotwords."""
+    """Greedy search; or prefix beam search if there is a language model or hotwords to use."""
     search = ctc_prefix_beam_search if context.text else ctc_greedy_search
     return search(encoded, options, context)
 
@@ -47,7 +50,10 @@ def ctc_search(
 def ctc_prefix_beam_search(
     encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
 ) -> list[Hypothesis]:
-    """The token sequence whose alignments, summed, are likeliest."""
+    """Find each utterance's likeliest token sequence, summing over its CTC alignments.
+
+    It keeps `options.beam` prefixes, and adds the scores of `context`'s language model or hotwords.
+    """
     return [hypotheses[0] for hypotheses in ctc_best_prefixes(encoded, options.beam, context.text)]
 
 
@@ -55,10 +61,9 @@ def ctc_best_prefixes(
     encoded: Encoded, beam: int, text: TextScorer | None = None
 ) -> list[list[Hypothesis]]:
     """Up to `beam` hypotheses for each utterance, best first."""
+    candidates = encoded.ctc_candidates(beam)
     results = []
-    for log_probs, tokens, length in zip(
-        *encoded.ctc_candidates(beam), encoded.lengths, strict=True
-    ):
+    for log_probs, tokens, length in zip(*candidates, encoded.lengths, strict=True):
         search = PrefixSearch(beam, text)
         search.advance(Candidates(log_probs[:length], tokens[:length]))
         results.append(search.hypotheses())
@@ -85,31 +90,32 @@ class PrefixSearch:
         log_probs = np.require(frames.log_probs, np.float32, ["C", "W"])
         tokens = np.require(frames.tokens, np.int64, ["C", "W"])
         if log_probs.ndim != 2 or log_probs.shape != tokens.shape:
-            raise ValueError(
-                f"expected two (time, count) arrays: {log_probs.shape}, {tokens.shape}"
-            )
+            shapes = f"{log_probs.shape}, {tokens.shape}"
+            raise ValueError(f"expected two (time, count) arrays: {shapes}")
         if not (log_probs < np.inf).all() or not np.isfinite(log_probs[:, :1]).all():
             raise ValueError("the scores hold NaN, or a frame in which no token is possible")
         needed = self._node_count + len(tokens) * len(self._prefixes)
         if needed > len(self._nodes):
             self._nodes = np.resize(self._nodes, (max(needed, 2 * len(self._nodes)), 4))
         if not (text := self._text):
-            self._take(log_probs, tokens, np.zeros((len(self._prefixes), tokens.shape[1])))
+            self._run_kernel(log_probs, tokens, np.zeros((len(self._prefixes), tokens.shape[1])))
             return
         for time in range(len(tokens)):
-            now = slice(time, time + 1)
-            gains = text.gains(self._text_state, tokens[now].repeat(self._live, 0))
+            frame = slice(time, time + 1)
+            gains = text.gains(self._text_state, tokens[frame].repeat(self._live, 0))
             if gains.shape != (self._live, tokens.shape[1]) or not np.isfinite(gains).all():
                 raise ValueError("the text's gains must be finite, one for each token")
-            self._take(log_probs[now], tokens[now], np.ascontiguousarray(gains, np.float64))
+            self._run_kernel(
+                log_probs[frame], tokens[frame], np.ascontiguousarray(gains, np.float64)
+            )
             self._text_state = text.advance(self._text_state, *self._choices[: self._live].T)
 
-    def _take(self, log_probs: np.ndarray, tokens: np.ndarray, gains: np.ndarray) -> None:
+    def _run_kernel(self, log_probs: np.ndarray, tokens: np.ndarray, gains: np.ndarray) -> None:
         from harken.search import ctc_kernel  # only this search waits for Numba to load
 
+        beam = self._prefixes, self._scores, self._live, self._choices
         self._node_count, self._live = ctc_kernel.advance(
-            *(log_probs, tokens, gains, self._nodes, self._node_count),
-            *(self._prefixes, self._scores, self._live, self._choices),
+            log_probs, tokens, gains, self._nodes, self._node_count, *beam
         )
 
     def hypotheses(self) -> list[Hypothesis]:

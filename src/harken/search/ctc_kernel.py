@@ -1,6 +1,6 @@
 """The inner loop of CTC prefix beam search.
 
-Prefixes are the nodes of a tree, so equal prefixes have equal numbers. A row of `nodes` is
+Prefixes are the nodes of a tree, so equal prefixes have equal ids. A row of `nodes` is
 (parent, last token, first child, next sibling), with -1 for none; node 0 is the empty prefix.
 A row of `scores` has the log-probabilities of a prefix's paths that end in a blank, and of those
 that end in its last token.
@@ -18,28 +18,30 @@ PARENT, TOKEN, FIRST_CHILD, NEXT_SIBLING = range(4)
 
 
 @inline
-def _add_logs(a: float, b: float) -> float:
+def _log_add(a: float, b: float) -> float:
     low, high = min(a, b), max(a, b)
     return high if low == -np.inf else high + math.log1p(math.exp(low - high))
 
 
 @inline
-def _offer(best: ndarray, choices: ndarray, count: int, total: float, slot: int, token: int) -> int:
+def _insert(
+    best: ndarray, choices: ndarray, count: int, total: float, slot: int, token: int
+) -> int:
     """Insert into the descending list of the best; return its new length."""
     if total == -np.inf or (count == len(best) and total <= best[-1]):
         return count
-    place = min(count, len(best) - 1)
-    while place and best[place - 1] < total:
-        best[place] = best[place - 1]
-        choices[place, 0], choices[place, 1] = choices[place - 1, 0], choices[place - 1, 1]
-        place -= 1
-    best[place], choices[place, 0], choices[place, 1] = total, slot, token
+    index = min(count, len(best) - 1)
+    while index and best[index - 1] < total:
+        best[index] = best[index - 1]
+        choices[index, 0], choices[index, 1] = choices[index - 1, 0], choices[index - 1, 1]
+        index -= 1
+    best[index], choices[index, 0], choices[index, 1] = total, slot, token
     return min(count + 1, len(best))
 
 
 @inline
 def _child(nodes: ndarray, node_count: int, parent: int, token: int) -> tuple[int, int]:
-    """The node of `parent` and then `token`, made if need be, and the new number of nodes."""
+    """The node of `parent` extended by `token`, made if need be, and the new node count."""
     child = nodes[parent, FIRST_CHILD]
     while child >= 0 and nodes[child, TOKEN] != token:
         child = nodes[child, NEXT_SIBLING]
@@ -68,23 +70,26 @@ def advance(
 
     Args:
         gains: (live, count), added when a prefix grows by a candidate. All 0, or for one frame.
-        nodes: must have room for one new node for each frame and place in the beam.
-        choices: is filled with where each prefix was before the last frame, and its new token.
+        nodes: must have room for one new node for each frame and slot of the beam.
+        choices: receives each prefix's slot before the last frame, and the token that it added.
     """
     beam, width = len(prefixes), tokens.shape[1]
-    before, totals = np.empty(beam, np.int64), np.empty(beam)
+    previous, totals = np.empty(beam, np.int64), np.empty(beam)
     staying = np.empty((beam, 2))
     merged = np.empty((beam, width), np.bool_)
-    best, most_gain = np.empty(beam), gains.max()
+    best, max_gain = np.empty(beam), gains.max()
     for frame in range(len(tokens)):
         for slot in range(live):
-            before[slot], totals[slot] = prefixes[slot], _add_logs(scores[slot, 0], scores[slot, 1])
+            previous[slot], totals[slot] = (
+                prefixes[slot],
+                _log_add(scores[slot, 0], scores[slot, 1]),
+            )
         merged[:] = False
 
         # Prefixes that stay: by a blank, by a repeat, or by growing from a parent in the beam.
         count = 0
         for slot in range(live):
-            parent, last = nodes[before[slot], PARENT], nodes[before[slot], TOKEN]
+            parent, last = nodes[previous[slot], PARENT], nodes[previous[slot], TOKEN]
             by_blank = by_token = -np.inf
             for rank in range(width):
                 log_prob = log_probs[frame, rank]
@@ -93,34 +98,34 @@ def advance(
                 elif tokens[frame, rank] == last:
                     by_token = scores[slot, 1] + log_prob
                     for other in range(live):
-                        if before[other] == parent:
+                        if previous[other] == parent:
                             start = (
                                 scores[other, 0] if nodes[parent, TOKEN] == last else totals[other]
                             )
-                            by_token = _add_logs(by_token, start + log_prob + gains[other, rank])
+                            by_token = _log_add(by_token, start + log_prob + gains[other, rank])
                             merged[other, rank] = True
             staying[slot, 0], staying[slot, 1] = by_blank, by_token
-            count = _offer(best, choices, count, _add_logs(by_blank, by_token), slot, BLANK_ID)
+            count = _insert(best, choices, count, _log_add(by_blank, by_token), slot, BLANK_ID)
 
         # Prefixes that are new to the beam.
         for slot in range(live):
-            last = nodes[before[slot], TOKEN]
+            last = nodes[previous[slot], TOKEN]
             for rank in range(width):
                 token, log_prob = tokens[frame, rank], log_probs[frame, rank]
-                if count == beam and totals[slot] + log_prob + most_gain <= best[-1]:
+                if count == beam and totals[slot] + log_prob + max_gain <= best[-1]:
                     break
                 if token != BLANK_ID and not merged[slot, rank]:
                     start = scores[slot, 0] if token == last else totals[slot]
                     total = start + log_prob + gains[slot, rank]
-                    count = _offer(best, choices, count, total, slot, token)
+                    count = _insert(best, choices, count, total, slot, token)
 
         live = count
-        for place in range(live):
-            slot, token = choices[place, 0], choices[place, 1]
+        for index in range(live):
+            slot, token = choices[index, 0], choices[index, 1]
             if token == BLANK_ID:
-                prefixes[place] = before[slot]
-                scores[place, 0], scores[place, 1] = staying[slot, 0], staying[slot, 1]
+                prefixes[index] = previous[slot]
+                scores[index, 0], scores[index, 1] = staying[slot, 0], staying[slot, 1]
             else:
-                prefixes[place], node_count = _child(nodes, node_count, before[slot], token)
-                scores[place, 0], scores[place, 1] = -np.inf, best[place]
+                prefixes[index], node_count = _child(nodes, node_count, previous[slot], token)
+                scores[index, 0], scores[index, 1] = -np.inf, best[index]
     return node_count, live

@@ -1,4 +1,4 @@
-"""Adding a `TextScorer`'s opinion to the searches (shallow fusion)."""
+"""Shallow fusion: adding a `TextScorer`'s scores to those of a network."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,11 +7,11 @@ import numpy as np
 
 from harken.search.interfaces import BLANK_ID, Candidates, Joiner, StepScorer, TextScorer
 
-_SPARE_CANDIDATES = 2  # the text is asked about this many times the beam of the network's best
+_PRE_BEAM_RATIO = 2  # the text scorer sees this many of the network's candidates for each one kept
 
 
 class Summed:
-    """Several `TextScorer`s as one."""
+    """A `TextScorer` that adds up the scores of several."""
 
     def __init__(self, scorers: Sequence[TextScorer]) -> None:
         self._scorers, self.end_id = scorers, scorers[0].end_id
@@ -21,15 +21,15 @@ class Summed:
 
     def gains(self, state: list[Any], tokens: np.ndarray) -> np.ndarray:
         pairs = zip(self._scorers, state, strict=True)
-        return np.asarray(sum(scorer.gains(own, tokens) for scorer, own in pairs))
+        return np.asarray(sum(scorer.gains(part, tokens) for scorer, part in pairs))
 
     def advance(self, state: list[Any], rows: np.ndarray, tokens: np.ndarray) -> list[Any]:
         pairs = zip(self._scorers, state, strict=True)
-        return [scorer.advance(own, rows, tokens) for scorer, own in pairs]
+        return [scorer.advance(part, rows, tokens) for scorer, part in pairs]
 
 
 def text_scores(text: TextScorer, sequences: Sequence[Sequence[int]]) -> np.ndarray:
-    """Of whole sequences, with their ends."""
+    """The total score of each sequence, including its end."""
     tokens = np.full((len(sequences), max(map(len, sequences)) + 1), BLANK_ID)
     for row, sequence in zip(tokens, sequences, strict=True):
         row[: len(sequence) + 1] = *sequence, text.end_id
@@ -40,13 +40,13 @@ def text_scores(text: TextScorer, sequences: Sequence[Sequence[int]]) -> np.ndar
     return totals
 
 
-def best_of(totals: np.ndarray, tokens: np.ndarray, count: int) -> Candidates:
+def top_k(totals: np.ndarray, tokens: np.ndarray, count: int) -> Candidates:
     best = np.argsort(-totals, axis=1, kind="stable")[:, :count]
-    return Candidates(*(np.take_along_axis(each, best, 1) for each in (totals, tokens)))
+    return Candidates(np.take_along_axis(totals, best, 1), np.take_along_axis(tokens, best, 1))
 
 
 class FusedScorer:
-    """A `StepScorer`."""
+    """A `StepScorer` that adds a `TextScorer`'s scores to another's."""
 
     def __init__(self, inner: StepScorer, text: TextScorer, utterances: int) -> None:
         self._inner, self._text, self._utterances = inner, text, utterances
@@ -56,11 +56,11 @@ class FusedScorer:
         return self._inner.init(rows_each), self._text.init(rows_each * self._utterances)
 
     def step(self, state: Any, tokens: np.ndarray, count: int) -> tuple[Candidates, Any]:
-        found, inner = self._inner.step(state[0], tokens, _SPARE_CANDIDATES * count)
-        said = np.where(tokens == self.end_id, BLANK_ID, tokens)
-        text = self._text.advance(state[1], np.arange(len(tokens)), said)
-        totals = found.log_probs + self._text.gains(text, found.tokens)
-        return best_of(totals, found.tokens, count), (inner, text)
+        best, inner = self._inner.step(state[0], tokens, _PRE_BEAM_RATIO * count)
+        appended = np.where(tokens == self.end_id, BLANK_ID, tokens)
+        text = self._text.advance(state[1], np.arange(len(tokens)), appended)
+        totals = best.log_probs + self._text.gains(text, best.tokens)
+        return top_k(totals, best.tokens, count), (inner, text)
 
     def select(self, state: Any, rows: np.ndarray) -> tuple[Any, Any]:
         text = self._text.advance(state[1], rows, np.full(len(rows), BLANK_ID))
@@ -68,7 +68,7 @@ class FusedScorer:
 
 
 class FusedJoiner:
-    """A `Joiner`. The blank of an utterance's last frame ends the text."""
+    """A `Joiner` that adds a `TextScorer`'s scores. The last frame's blank ends the text."""
 
     def __init__(self, inner: Joiner, text: TextScorer, lengths: np.ndarray) -> None:
         self._inner, self._text, self._lengths = inner, text, lengths
@@ -79,12 +79,11 @@ class FusedJoiner:
     def step(
         self, state: Any, utterances: np.ndarray, times: np.ndarray, is_full: np.ndarray, count: int
     ) -> Candidates:
-        found = self._inner.step(state[0], utterances, times, is_full, _SPARE_CANDIDATES * count)
-        is_end = (times == self._lengths[utterances] - 1)[:, None] & (found.tokens == BLANK_ID)
-        gains = self._text.gains(state[1], np.where(is_end, self._text.end_id, found.tokens))
-        return best_of(found.log_probs + gains, found.tokens, count)
+        best = self._inner.step(state[0], utterances, times, is_full, _PRE_BEAM_RATIO * count)
+        is_end = (times == self._lengths[utterances] - 1)[:, None] & (best.tokens == BLANK_ID)
+        gains = self._text.gains(state[1], np.where(is_end, self._text.end_id, best.tokens))
+        return top_k(best.log_probs + gains, best.tokens, count)
 
     def advance(self, state: Any, rows: np.ndarray, tokens: np.ndarray) -> tuple[Any, Any]:
-        return self._inner.advance(state[0], rows, tokens), self._text.advance(
-            state[1], rows, tokens
-        )
+        inner = self._inner.advance(state[0], rows, tokens)
+        return inner, self._text.advance(state[1], rows, tokens)

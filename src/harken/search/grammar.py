@@ -1,4 +1,4 @@
-"""What a graph needs to be composed as the search goes: a grammar, and look-ahead."""
+"""The grammar and the look-ahead tables that on-the-fly composition needs."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -10,8 +10,8 @@ from harken.errors import DataError
 if TYPE_CHECKING:
     from harken.kaldi.fst import Fst
 
-_MOST_BACKOFFS = 20
-_LEAST_COST = -20  # in `masses`, so that one wild cost does not swamp the sums after it
+MAX_BACKOFFS = 20  # in a row; a longer chain counts as a loop
+_MIN_COST = -20  # in `masses`, so that one extreme cost does not swamp the sums after it
 
 
 class Grammar(NamedTuple):
@@ -19,7 +19,7 @@ class Grammar(NamedTuple):
 
     Attributes:
         firsts: state s has the arcs `firsts[s]` to `firsts[s + 1]`, sorted by their labels.
-        labels, words, costs, targets: of each arc. One with the label 0 backs off.
+        labels, words, costs, targets: one for each arc. An arc with the label 0 backs off.
         masses: (arcs + 1,): the running sum of the arcs' probabilities.
     """
 
@@ -35,15 +35,14 @@ class Grammar(NamedTuple):
     @classmethod
     def of(cls, fst: "Fst") -> Self:
         order = np.argsort(fst.sources << 32 | fst.arcs["ilabel"], kind="stable")
-        labels, words, costs, targets = (
-            fst.arcs[name][order] for name in fst.arcs.dtype.names or ()
-        )
-        masses = np.append(0, np.exp(-costs.clip(min=_LEAST_COST), dtype=np.float64).cumsum())
+        fields = "ilabel", "olabel", "cost", "next_state"
+        labels, words, costs, targets = (fst.arcs[field][order] for field in fields)
+        masses = np.append(0, np.exp(-costs.clip(min=_MIN_COST), dtype=np.float64).cumsum())
         finals, firsts = fst.final_costs.astype(np.float32), fst.first_arcs.astype(np.int64)
         return cls(int(fst.start), finals, firsts, labels, words, costs, targets, masses)
 
     def check(self, words: Sequence[str], name: str) -> None:
-        """So that the kernels may trust it."""
+        """Raise `DataError` unless the arrays are safe for the kernels, which check nothing."""
         states, arcs = len(self.final_costs), len(self.labels)
         if not (
             0 <= self.start < states == len(self.firsts) - 1
@@ -56,13 +55,11 @@ class Grammar(NamedTuple):
         ):
             raise DataError(f"{name} is empty or damaged. Copy or make it again.")
         epsilons = np.flatnonzero(self.labels == 0)
-        sources, targets = (
-            np.searchsorted(self.firsts, epsilons, "right") - 1,
-            self.targets[epsilons],
-        )
-        for _ in range(_MOST_BACKOFFS):
-            follows_one = np.isin(sources, targets, kind="table")
-            sources, targets = sources[follows_one], targets[follows_one]
+        sources = np.searchsorted(self.firsts, epsilons, "right") - 1
+        targets = self.targets[epsilons]
+        for _ in range(MAX_BACKOFFS):
+            is_chained = np.isin(sources, targets, kind="table")
+            sources, targets = sources[is_chained], targets[is_chained]
         if len(sources):
             raise DataError(f"{name} backs off in a loop. Copy or make it again.")
         if (word := self.words.max(initial=0)) >= len(words):
@@ -73,13 +70,13 @@ class Grammar(NamedTuple):
 
 
 class Lookahead(NamedTuple):
-    """The labels that each state of a lexicon may give next.
+    """The labels that each state of a lexicon may output next.
 
     Attributes:
         firsts: state s has `ranges[firsts[s] : firsts[s + 1]]`.
-        ranges: (count, 2) int32: a first label, and the one after the last. A state's are in order.
-        sizes: the number of each state's labels.
-        end_label: stands for reaching a final state.
+        ranges: (count, 2) int32: half-open ranges of labels, sorted within each state.
+        sizes: the number of labels in each state's ranges.
+        end_label: the label that stands for reaching a final state.
     """
 
     firsts: np.ndarray

@@ -14,22 +14,22 @@ if TYPE_CHECKING:
     from harken.kaldi.mapped_fst import MappedFst
     from harken.search.lattice import Lattice
 
-# What a frame with a given input label is to a word.
+# The role of an input label, from which word boundaries are found.
 PAUSE, WORD_START, INSIDE_WORD = range(3)
 
 
 class DecodingGraph:
-    """An arc with an input label takes a frame, and its output label is a word.
+    """A transducer from frames to words (Kaldi's HCLG). An arc with an input label takes a frame.
 
     Args:
-        columns: for each input label, its place in a frame of scores. Label 0 is epsilon.
+        columns: for each input label, its column in a frame of scores. Label 0 is epsilon.
         roles: for each input label, `PAUSE`, `WORD_START` or `INSIDE_WORD`.
-        words: by output label.
-        scale: on the scores, against the graph's costs.
-        repeats: the graph's frames for each frame of scores.
-        grammar: if given, `fst` is only the lexicon, and the search composes the two as it goes.
-        lookahead: for that lexicon.
-        marks: further input labels of it that take no frame, as those that tell homophones apart.
+        words: the word of each output label.
+        scale: the acoustic scale.
+        repeats: how many of the graph's frames each frame of scores stands for.
+        grammar: if given, `fst` is only the lexicon, and the search composes the two on the fly.
+        lookahead: that lexicon's look-ahead tables.
+        marks: that lexicon's disambiguation symbols, which are input labels that take no frame.
         rescorer: gives a finished lattice the costs of another language model, times a weight.
     """
 
@@ -52,7 +52,7 @@ class DecodingGraph:
         self.fst, self.roles, self.words, self.scale = fst, roles, words, scale
         self.repeats, self.grammar, self.lookahead = repeats, grammar, lookahead
         self.rescorer = rescorer
-        # What each input label stands for: itself, 0 if it takes no frame, or -1 if it is none.
+        # Maps an input label to itself, to 0 if it takes no frame, or to -1 if it is invalid.
         self.inputs = np.full(max([len(columns) - 1, *marks]) + 1, -1, np.int32)
         self.inputs[: len(columns)], self.inputs[list(marks)] = np.arange(len(columns)), 0
         if grammar:
@@ -64,17 +64,17 @@ class DecodingGraph:
         states = len(fst.final_costs)
         if not 0 <= fst.start < states:
             raise DataError(f"{fst.name} is empty, or has no start. Make the graph again.")
-        if not (fst.final_costs > graph_checks.LEAST_COST).all():
+        if not (fst.final_costs > graph_checks.MIN_COST).all():
             raise DataError(f"{fst.name} has final costs that are no numbers. Make it again.")
-        # Twice the place of a state's first arc, plus 1 if it has epsilons: one read tells both.
+        # Twice the offset of a state's first arc, plus 1 if it has epsilons: one read for both.
         self.index = 2 * fst.firsts
         is_word = np.array([] if grammar else [True, *map(bool, words[1:])], bool)
-        entering = np.zeros(states, np.int32)
-        cell = graph_checks.survey(fst.cells, self.index, fst.gap, self.inputs, is_word, entering)
-        if cell >= 0:
+        degrees = np.zeros(states, np.int32)
+        arcs = fst.cells, self.index, fst.gap, self.inputs
+        if (cell := graph_checks.scan_arcs(*arcs, is_word, degrees)) >= 0:
             state = np.searchsorted(fst.firsts, cell, "right") - 1
-            raise DataError(f"{fst.name}, state {state}: {self._fault(cell)}")
-        if graph_checks.has_epsilon_cycle(fst.cells, self.index, fst.gap, self.inputs, entering):
+            raise DataError(f"{fst.name}, state {state}: {self._describe_bad_arc(cell)}")
+        if graph_checks.has_epsilon_cycle(*arcs, degrees):
             raise DataError(
                 f"{fst.name} has a loop of arcs that take no frame. Remove its epsilons, or make "
                 "it again with mkgraph.sh."
@@ -85,12 +85,12 @@ class DecodingGraph:
         return {word: id for id, word in enumerate(self.words) if id and word}
 
     def with_grammar(self, grammar: Grammar) -> "DecodingGraph":
-        """With that in the place of its own, or after all of it if it has none."""
-        other = copy.copy(self)
-        other.grammar, other.rescorer = grammar, None
-        return other
+        """A copy whose `fst` is composed with this grammar, in place of any that it had."""
+        graph = copy.copy(self)
+        graph.grammar, graph.rescorer = grammar, None
+        return graph
 
-    def _fault(self, cell: int) -> str:
+    def _describe_bad_arc(self, cell: int) -> str:
         label, word, _, target = self.fst.cells[cell : cell + 4].tolist()
         if not 0 <= label < len(self.inputs) or self.inputs[label] < 0:
             return (
@@ -106,7 +106,7 @@ class DecodingGraph:
 
 
 class GraphSource(Protocol):
-    """A model's decoding graph, and others through the same lexicon."""
+    """A model's decoding graph, and further graphs that use the same lexicon."""
 
     graph: DecodingGraph
 
@@ -114,7 +114,7 @@ class GraphSource(Protocol):
         """Whether `with_words` takes this word, which the graph lacks."""
 
     def with_words(self, words: Sequence[str]) -> DecodingGraph:
-        """The graph, in which these may come out too."""
+        """The graph with these words added to its vocabulary."""
 
     def of_sentence(self, words: Sequence[str]) -> DecodingGraph:
-        """A graph that says just these words, in order, less those that it cannot say."""
+        """A graph that outputs just these words in order, less those that it cannot pronounce."""

@@ -12,15 +12,15 @@ from harken.search.options import DecodeOptions
 
 _FIRST_TOKENS, _FIRST_SLOTS = 2**17, 2**12
 _SLOTS_PER_TOKEN, _LINKS_PER_TOKEN = 4, 2
-_MOST_TOKENS = 2**27  # with their links, 5 GB
+_MAX_TOKENS = 2**27  # with their links, 5 GB
 
 
 class GraphDecoder:
-    """One utterance at a time. It holds only the paths within `lattice_beam` of a living one.
+    """Decodes one utterance at a time, holding only the paths within `lattice_beam` of a live one.
 
     Args:
-        options: `alpha` weighs the graph's costs, and `beta` is taken off for each word.
-        bonuses: taken off too, for each of the graph's words.
+        options: `alpha` scales the graph's costs, and `beta` is a bonus for each word.
+        bonuses: a further bonus for each of the graph's words.
     """
 
     def __init__(
@@ -47,18 +47,12 @@ class GraphDecoder:
     @property
     def _arrays(self) -> kernel.Graph:
         graph = self.graph
-        cells, places, ends, gap = graph.fst.cells, graph.index, graph.index[1:], graph.fst.gap
+        cells, starts, ends, gap = graph.fst.cells, graph.index, graph.index[1:], graph.fst.gap
         if composer := self._composer:
-            cells, places, ends, gap = (
-                composer.made.cells,
-                composer.made.places,
-                composer.made.ends,
-                0,
-            )
-        weights = self._word_costs, self._weight
-        return kernel.Graph(
-            cells, cells.view(np.float32), places, ends, gap, graph.columns, *weights
-        )
+            expansion = composer.expansion
+            cells, starts, ends, gap = expansion.cells, expansion.starts, expansion.ends, 0
+        arcs = cells, cells.view(np.float32), starts, ends, gap
+        return kernel.Graph(*arcs, graph.columns, self._word_costs, self._weight)
 
     def reset(self) -> None:
         """Begin another utterance."""
@@ -74,7 +68,7 @@ class GraphDecoder:
             status = kernel.follow_epsilons(
                 self._arrays, self._limits, trellis, np.float32(np.inf), self._composer
             )
-            if status == kernel.FED:
+            if status == kernel.OK:
                 return
             self._make_room(status, must_grow=True)
 
@@ -86,16 +80,16 @@ class GraphDecoder:
         frames = frames.repeat(self.graph.repeats, 0) if self.graph.repeats > 1 else frames
         if not frames.min(initial=0) > -np.inf:
             raise DataError("The network's scores hold NaN or infinity. Check its weights.")
-        status = kernel.FED
+        status = kernel.OK
         while len(frames) and not self._is_stuck:
-            earlier = status
+            last_status = status
             status, taken, cost = kernel.advance(
                 self._arrays, self._limits, self._trellis, frames, self._composer
             )
-            frames, self._is_stuck = frames[taken:], status == kernel.NO_WAY
+            frames, self._is_stuck = frames[taken:], status == kernel.NO_PATH
             self._cost += cost
             if status in (kernel.NO_ROOM, kernel.NO_SLOTS, kernel.NO_STATES):
-                self._make_room(status, must_grow=not taken and earlier == status)
+                self._make_room(status, must_grow=not taken and last_status == status)
 
     def _make_room(self, status: int, must_grow: bool) -> None:
         old = self._trellis
@@ -110,7 +104,7 @@ class GraphDecoder:
             slots *= 2
         elif must_grow or 4 * max(len(tokens), len(links) // _LINKS_PER_TOKEN) > room:
             room *= 2
-        if room > _MOST_TOKENS:
+        if room > _MAX_TOKENS:
             raise DataError("The search holds too many paths. Lower --beam or --max-active.")
         is_same = (room, slots) == (len(old.states), len(old.slots))
         self._trellis = new = old if is_same else _empty_trellis(room, slots)
@@ -124,18 +118,18 @@ class GraphDecoder:
         trellis = self._trellis
         newest = slice(trellis.sizes[kernel.NEWEST], trellis.sizes[kernel.TOKENS])
         costs, states, cells = trellis.costs[newest], trellis.states[newest], self._arrays.cells
-        own = self._composition
-        finals = costs + self._weight * (
-            own.final_costs(states) if own else self.graph.fst.final_costs[states]
-        )
+        if self._composition:
+            finals = costs + self._weight * self._composition.final_costs(states)
+        else:
+            finals = costs + self._weight * self.graph.fst.final_costs[states]
         is_complete = has_ended and not self._is_stuck and bool(finals.min() < np.inf)
         costs = finals if is_complete else costs
-        behind, beam = costs - costs.min(), self._limits.lattice_beam
-        tokens, links = kernel.prune(trellis, behind, beam)
-        endings, is_last = np.full(len(tokens), np.inf, np.float32), tokens >= newest.start
-        endings[is_last] = behind[tokens[is_last] - newest.start]
+        extra_costs, beam = costs - costs.min(), self._limits.lattice_beam
+        tokens, links = kernel.prune(trellis, extra_costs, beam)
+        final_extra, is_last = np.full(len(tokens), np.inf, np.float32), tokens >= newest.start
+        final_extra[is_last] = extra_costs[tokens[is_last] - newest.start]
 
-        # A token that was improved has its epsilons twice, and the later ones are right.
+        # A token's epsilons are linked again each time its cost improves. Keep the last copies.
         arcs = np.maximum(links[:, kernel.ARC], ~links[:, kernel.ARC])
         keys = links[:, kernel.SOURCE].astype(np.int64) << 32 | arcs
         chosen = len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
@@ -146,7 +140,7 @@ class GraphDecoder:
             totals.view(np.float32) - trellis.costs[tokens[targets]],
             cells[arcs],
             cells[arcs + 1],
-            endings,
+            final_extra,
             self._cost + float(costs.min()),
             is_complete,
         )

@@ -16,15 +16,15 @@ BLANK_ID = 0
 
 
 class Hypothesis(NamedTuple):
-    """What a search finds. In a graph, its tokens are the graph's words.
+    """A search's result for one utterance. From a graph, the tokens are the graph's words.
 
     Attributes:
-        alignment: its tokens' frames and probabilities. A search that sums over alignments, or
+        alignment: the tokens' frames and probabilities. A search that sums over alignments, or
             that goes by attention, has none, and `Encoded.align` finds them if they are wanted.
-        alternatives: of a graph search: the n-best list, which starts with this one's tokens.
-        is_complete: false if no path reached the graph's end.
-        scores: if the search judges its own results.
-        language: of the speech, if the search finds it.
+        alternatives: a graph search's n-best list, which starts with these tokens.
+        is_complete: false if no path reached a final state of the graph.
+        scores: the measures of confidence, if the search computes them.
+        language: the spoken language, if the search detects it.
     """
 
     tokens: tuple[int, ...]
@@ -52,10 +52,10 @@ class StepScorer(Protocol):
     end_id: int
 
     def init(self, rows_each: int) -> Any:
-        """The state of empty hypotheses."""
+        """The state of `rows_each` empty hypotheses for each utterance."""
 
     def step(self, state: Any, tokens: np.ndarray, count: int) -> tuple[Candidates, Any]:
-        """Append the (rows,) tokens, at first `end_id`; give (rows, count) candidates."""
+        """Append the (rows,) tokens, which start as `end_id`. Returns (rows, count) candidates."""
 
     def select(self, state: Any, rows: np.ndarray) -> Any:
         """The state with just these rows. Utterances keep their order; whole ones may leave."""
@@ -70,34 +70,34 @@ class Joiner(Protocol):
     """A transducer's predictor and joint network. Only the back end looks into a state."""
 
     def init(self, rows: int) -> Any:
-        """The state of so many empty hypotheses."""
+        """The state of `rows` empty hypotheses."""
 
     def step(
         self, state: Any, utterances: np.ndarray, times: np.ndarray, is_full: np.ndarray, count: int
     ) -> Candidates:
-        """(rows, count) candidates, each row at its own frame. A full row gives only the blank."""
+        """(rows, count) candidates, each row at its own frame. `is_full` rows give no token."""
 
     def advance(self, state: Any, rows: np.ndarray, tokens: np.ndarray) -> Any:
         """The state of these rows, each with its token appended unless that is the blank."""
 
 
 class JointNetwork(Joiner, Protocol):
-    """A back end's own `Joiner`, which also gives its scores whole."""
+    """A back end's `Joiner`, which also gives its unpruned scores."""
 
     def log_probs(self, state: Any, utterances: np.ndarray, times: np.ndarray) -> np.ndarray:
         """(rows, outputs), each row at its own frame. Any durations come after the tokens."""
 
 
 class TextScorer(Protocol):
-    """Judges text alone: a language model, or hotwords. A state has a row for each hypothesis."""
+    """Scores text alone: a language model, or hotwords. A state has a row for each hypothesis."""
 
     end_id: int
 
     def init(self, rows: int) -> Any:
-        """The state of so many empty hypotheses."""
+        """The state of `rows` empty hypotheses."""
 
     def gains(self, state: Any, tokens: np.ndarray) -> np.ndarray:
-        """What each of the (rows, count) tokens would add. `end_id` ends; the blank adds 0."""
+        """The score that each of the (rows, count) tokens would add. The blank adds 0."""
 
     def advance(self, state: Any, rows: np.ndarray, tokens: np.ndarray) -> Any:
         """The state of these rows, each with its token appended unless that is the blank."""
@@ -108,8 +108,8 @@ class History:
     """What a search has learnt from the earlier pieces of a recording.
 
     Attributes:
-        languages: the seconds that were probably spoken in each.
-        tokens: the last that were said.
+        languages: the expected seconds of speech in each language.
+        tokens: the tokens that were recognised last.
     """
 
     languages: dict[str, float] = field(default_factory=dict)
@@ -117,7 +117,7 @@ class History:
 
 
 class PieceFacts(NamedTuple):
-    """Of an item in a batch. Its feature frames and its seconds leave any padding out."""
+    """A batch item's length without padding, in feature frames and seconds, and its history."""
 
     frames: int
     seconds: float
@@ -125,11 +125,11 @@ class PieceFacts(NamedTuple):
 
 
 class DecodingContext(NamedTuple):
-    """What a search knows of the language: a scorer, or a graph with bonuses for its words.
+    """What a search uses besides the audio: a text scorer, or a graph with bonuses for phrases.
 
     Attributes:
-        request: what the family makes of the options; see `Description.request`.
-        turn: a search holds it while it uses the pieces' histories, which earlier batches share.
+        request: the family's own form of the options; see `Description.request`.
+        turn: a lock that is taken in batch order, and guards the histories that batches share.
     """
 
     text: TextScorer | None = None
@@ -152,19 +152,19 @@ class Encoded(Protocol):
     def has_ctc(self) -> bool: ...
 
     def ctc_log_probs(self) -> np.ndarray:
-        """(batch, time, tokens)."""
+        """The (batch, time, tokens) scores of the frames."""
 
     def ctc_candidates(self, count: int) -> Candidates:
-        """(batch, time, count or all the tokens)."""
+        """The best tokens of each frame: (batch, time, `count` or fewer)."""
 
     def align(self, item: int, tokens: Sequence[int]) -> TokenAlignment | None:
-        """Where in an utterance these tokens are, if they fit."""
+        """The frames of these tokens in one utterance, or None if they do not fit."""
 
     def scorer(self, reverse: bool = False) -> Scorer | None:
         """The left-to-right or right-to-left decoder, if the model has it."""
 
     def joiner(self) -> JointNetwork | None:
-        """If the model is a transducer."""
+        """The predictor and joint network, if the model is a transducer."""
 
 
 Search = Callable[[Encoded, DecodeOptions, DecodingContext], Sequence[Hypothesis]]

@@ -1,17 +1,17 @@
-"""CTC's opinion of each next token, added to an attention decoder's (Watanabe and others, 2017)."""
+"""CTC prefix scores, added to an attention decoder's scores (Watanabe and others, 2017)."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from harken.search.fusion import best_of
+from harken.search.fusion import top_k
 from harken.search.interfaces import Candidates, StepScorer
 
-_SPARE_CANDIDATES = 1.5  # CTC is asked about this many times the beam of the decoder's best
+_PRE_BEAM_RATIO = 1.5  # CTC scores this many of the decoder's candidates for each one kept
 
 
 class _State(NamedTuple):
-    """For each row, with `paths` as `joint_kernel` describes them."""
+    """Each array has a row for each hypothesis. `joint_kernel` describes `paths`."""
 
     inner: Any
     utterances: np.ndarray
@@ -21,13 +21,13 @@ class _State(NamedTuple):
 
 
 class JointScorer:
-    """A `StepScorer`, from (batch, time, tokens) CTC scores and their lengths."""
+    """A `StepScorer` that adds `weight` times the prefix scores of (batch, time, tokens) CTC."""
 
     def __init__(
         self, decoder: StepScorer, log_probs: np.ndarray, lengths: np.ndarray, weight: float
     ) -> None:
-        is_within = 0 < lengths.min() <= lengths.max() <= log_probs.shape[1]
-        if not is_within or len(lengths) != len(log_probs):
+        in_range = 0 < lengths.min() <= lengths.max() <= log_probs.shape[1]
+        if not in_range or len(lengths) != len(log_probs):
             raise ValueError(f"the lengths {lengths} do not fit scores of shape {log_probs.shape}")
         self.end_id = decoder.end_id
         self._decoder, self._weight = decoder, weight
@@ -40,30 +40,27 @@ class JointScorer:
         paths[:, 0, 0] = 0
         paths[:, 1:, 0] = self._log_probs[utterances, 0].cumsum(1, dtype=np.float64)
         last_tokens = np.full(len(utterances), -1)
-        return _State(
-            self._decoder.init(rows_each), utterances, last_tokens, paths, np.zeros(len(paths))
-        )
+        inner = self._decoder.init(rows_each)
+        return _State(inner, utterances, last_tokens, paths, np.zeros(len(paths)))
 
     def step(self, state: _State, tokens: np.ndarray, count: int) -> tuple[Candidates, _State]:
         from harken.search.joint_kernel import extend_and_score  # loads Numba
 
-        wanted = round(_SPARE_CANDIDATES * count) + 1
-        (log_probs, candidates), inner = self._decoder.step(state.inner, tokens, wanted)
-        if (
-            len(tokens) != len(state.paths)
-            or max(tokens.max(), candidates.max()) >= self._log_probs.shape[1]
-        ):
+        pre_beam = round(_PRE_BEAM_RATIO * count) + 1
+        (log_probs, candidates), inner = self._decoder.step(state.inner, tokens, pre_beam)
+        highest = max(tokens.max(), candidates.max())
+        if len(tokens) != len(state.paths) or highest >= self._log_probs.shape[1]:
             raise ValueError("the decoder's tokens do not fit the CTC scores")
         paths, prefix_scores = state.paths.copy(), state.prefix_scores.copy()
         scores = np.empty(candidates.shape)
-        extend_and_score(
-            *(self._log_probs, self._lengths, state.utterances, self.end_id),
-            *(state.last_tokens, tokens.astype(np.int64), paths, prefix_scores, candidates, scores),
-        )
+        tokens = tokens.astype(np.int64)
+        batch = self._log_probs, self._lengths, state.utterances, self.end_id
+        prefixes = state.last_tokens, tokens, paths, prefix_scores
+        extend_and_score(*batch, *prefixes, candidates, scores)
         # A prefix that no alignment fits stays impossible.
         gains = scores - np.where(np.isfinite(prefix_scores), prefix_scores, 0)[:, None]
-        found = best_of(log_probs + self._weight * gains, candidates, count)
-        return found, _State(inner, state.utterances, tokens.astype(np.int64), paths, prefix_scores)
+        best = top_k(log_probs + self._weight * gains, candidates, count)
+        return best, _State(inner, state.utterances, tokens, paths, prefix_scores)
 
     def select(self, state: _State, rows: np.ndarray) -> _State:
         return _State(self._decoder.select(state.inner, rows), *(each[rows] for each in state[1:]))

@@ -13,7 +13,7 @@ from harken.simd import inline, kernel
 
 @inline
 def _prefix_score(emissions: ndarray, ready: ndarray) -> float:
-    """Of every alignment in which the token starts at some frame, when `ready` to."""
+    """Sum over the frames at which the token may start. `ready` scores the prefix before each."""
     terms = ready + emissions
     peak = terms.max()
     return peak if peak == -np.inf else peak + np.log(np.exp(terms - peak).sum())
@@ -32,27 +32,26 @@ def extend_and_score(
     candidates: ndarray,
     scores: ndarray,
 ) -> None:
-    """Append each row's token to its prefix, and fill the `scores` of its `candidates` after that.
+    """Append each row's token to its prefix, and fill in the `scores` of its next `candidates`.
 
-    Args:
-        log_probs: (batch, tokens, time).
+    `log_probs` is (batch, tokens, time).
     """
     for row, token in enumerate(tokens):
         frames = lengths[utterances[row]]
-        own, path = log_probs[utterances[row], :, :frames], paths[row, : frames + 1]
+        ctc, path = log_probs[utterances[row], :, :frames], paths[row, : frames + 1]
         # A repeated token needs a blank before it.
         if token != end_id:
             is_repeat = token == last_tokens[row]
             ready = path[:, 0].copy() if is_repeat else np.logaddexp(path[:, 0], path[:, 1])
-            prefix_scores[row], path[0] = _prefix_score(own[token], ready[:-1]), -np.inf
+            prefix_scores[row], path[0] = _prefix_score(ctc[token], ready[:-1]), -np.inf
             for time in range(frames):
                 blank, inside = path[time, 0], path[time, 1]
-                path[time + 1, 0] = np.logaddexp(blank, inside) + own[BLANK_ID, time]
-                path[time + 1, 1] = np.logaddexp(inside, ready[time]) + own[token, time]
+                path[time + 1, 0] = np.logaddexp(blank, inside) + ctc[BLANK_ID, time]
+                path[time + 1, 1] = np.logaddexp(inside, ready[time]) + ctc[token, time]
         either = np.logaddexp(path[:, 0], path[:, 1])
-        for place, candidate in enumerate(candidates[row]):
+        for rank, candidate in enumerate(candidates[row]):
             if candidate in (end_id, BLANK_ID):
-                scores[row, place] = either[-1] if candidate == end_id else -np.inf
+                scores[row, rank] = either[-1] if candidate == end_id else -np.inf
             else:
                 ready = path[:, 0].copy() if candidate == token else either
-                scores[row, place] = _prefix_score(own[candidate], ready[:-1])
+                scores[row, rank] = _prefix_score(ctc[candidate], ready[:-1])

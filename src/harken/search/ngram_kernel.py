@@ -27,9 +27,9 @@ class Ngrams(NamedTuple):
 class Letters(NamedTuple):
     firsts: ndarray
     labels: ndarray
-    words: ndarray  # that a node completes, or -1
+    words: ndarray  # the word that a node completes, or -1
     depths: ndarray
-    hopes: ndarray  # the best unigram at or below a node
+    lookaheads: ndarray  # the best unigram log-probability at or below a node
 
 
 class Spellings(NamedTuple):
@@ -40,6 +40,7 @@ class Spellings(NamedTuple):
 
 @inline
 def _child(firsts: ndarray, labels: ndarray, node: int, label: int) -> int:
+    """A binary search that stops at a match, which is faster here than `lower_bound`."""
     low, high = firsts[node], firsts[node + 1]
     while low < high:
         middle = (low + high) >> 1
@@ -51,7 +52,7 @@ def _child(firsts: ndarray, labels: ndarray, node: int, label: int) -> int:
 
 @inline
 def next_word(ngrams: Ngrams, history: int, word: int) -> tuple[float, int]:
-    """Its log-probability, and the node that it leads to."""
+    """The word's log-probability after the history, and the node that it leads to."""
     total = 0.0
     while history:
         child = _child(ngrams.firsts, ngrams.labels, history, word)
@@ -73,19 +74,19 @@ def extend(
     """The gains of the (rows, count) tokens, and the states after them."""
     alpha, beta, letter_cost = weights
     gains, after = np.empty(tokens.shape), np.empty((*tokens.shape, 2), np.int64)
-    for row, place in np.ndindex(tokens.shape):
-        history, node, token = states[row, 0], states[row, 1], tokens[row, place]
-        log_prob, words = -np.float64(letters.hopes[max(node, 0)]), 0
+    for row, rank in np.ndindex(tokens.shape):
+        history, node, token = states[row, 0], states[row, 1], tokens[row, rank]
+        log_prob, words = -np.float64(letters.lookaheads[max(node, 0)]), 0
         first, end = spellings.firsts[token], spellings.firsts[token + 1]
-        for at in range(first, end + (token == spellings.end_id)):
-            letter = spellings.letters[at] if at < end else _SPACE
-            is_space, before, word = letter == _SPACE, node, -1
+        for index in range(first, end + (token == spellings.end_id)):
+            letter = spellings.letters[index] if index < end else _SPACE
+            is_space, parent, word = letter == _SPACE, node, -1
             if is_space:
                 words, node, word = words + (node != 0), 0, letters.words[max(node, 0)]
             elif node >= 0:
                 node = _child(letters.firsts, letters.labels, node, letter)
-            if word < 0 and (before > 0 if is_space else before >= 0 > node):
-                log_prob, word = log_prob - letter_cost * letters.depths[before], ngrams.unknown
+            if word < 0 and (parent > 0 if is_space else parent >= 0 > node):
+                log_prob, word = log_prob - letter_cost * letters.depths[parent], ngrams.unknown
             if node < 0:
                 log_prob -= letter_cost
             if word >= 0:
@@ -93,6 +94,6 @@ def extend(
                 log_prob += score
         if token == spellings.end_id:
             log_prob += next_word(ngrams, history, ngrams.end)[0]
-        gains[row, place] = alpha * (log_prob + letters.hopes[max(node, 0)]) + beta * words
-        after[row, place, 0], after[row, place, 1] = history, node
+        gains[row, rank] = alpha * (log_prob + letters.lookaheads[max(node, 0)]) + beta * words
+        after[row, rank, 0], after[row, rank, 1] = history, node
     return gains, after

@@ -16,21 +16,21 @@ class NgramScorer:
     """A `TextScorer`. A whole text gains `alpha` times its log-probability, and `beta` a word.
 
     An unfinished word is charged as the likeliest that it could become. An unknown word is charged
-    as `<unk>` and for each of its characters, or two words would be cheaper when run together. If
+    as `<unk>` and for each of its characters, or two words would cost less when run together. If
     all the words are single characters, each character is a word.
 
     Args:
-        words: those of the model that the tokens can spell.
+        words: the model's words that the tokens can spell.
     """
 
     def __init__(self, model: NgramModel, tokenizer: Tokenizer, words: Sequence[str]) -> None:
         self.end_id, self._alpha, self._beta = tokenizer.end_id, 1.0, 0.0
         self._known, spellings = set(words), tokenizer.spellings
-        is_spelt = tokenizer.units != "words"
-        self._is_by_character = is_spelt and set(map(len, model.real_words)) == {1}
+        spells_words = tokenizer.units != "words"
+        self._is_by_character = spells_words and set(map(len, model.real_words)) == {1}
         if self._is_by_character:
             spellings = [" ".join(spelling) + " " for spelling in spellings]
-        self._letter_cost = math.log(len(set("".join(words))) + 1) * is_spelt
+        self._letter_cost = math.log(len(set("".join(words))) + 1) if spells_words else 0.0
         self._start = 1 + model.ids[START]
         self._ngrams = flat_ngrams(model)
         self._letters = _letter_tree(model, words)
@@ -41,12 +41,12 @@ class NgramScorer:
         )
 
     def weighted(self, alpha: float, beta: float) -> Self:
-        other = copy.copy(self)
-        other._alpha, other._beta = float(alpha), float(beta)
-        return other
+        scorer = copy.copy(self)
+        scorer._alpha, scorer._beta = float(alpha), float(beta)
+        return scorer
 
     def spelling_cost(self, phrase: str) -> float:
-        """What the characters of its unknown words are charged."""
+        """The total cost of the characters of the phrase's unknown words."""
         words = phrase.replace(" ", "") if self._is_by_character else phrase.split()
         letters = sum(len(word) for word in words if word not in self._known)
         return self._alpha * self._letter_cost * letters
@@ -72,11 +72,9 @@ class NgramScorer:
 
 def flat_ngrams(model: NgramModel) -> ngram_kernel.Ngrams:
     histories, words = np.divmod(model.keys, len(model.words))
-    return ngram_kernel.Ngrams(
-        np.append(0, np.bincount(histories[1:], minlength=len(histories)).cumsum()) + 1,
-        words.astype(np.int32),
-        *(model.log_probs, model.backoffs, model.suffixes, model.unknown_id, model.ids[END]),
-    )
+    firsts = np.append(0, np.bincount(histories[1:], minlength=len(histories)).cumsum()) + 1
+    arrays = firsts, words.astype(np.int32), model.log_probs, model.backoffs, model.suffixes
+    return ngram_kernel.Ngrams(*arrays, model.unknown_id, model.ids[END])
 
 
 def _letter_tree(model: NgramModel, words: Sequence[str]) -> ngram_kernel.Letters:
@@ -86,11 +84,11 @@ def _letter_tree(model: NgramModel, words: Sequence[str]) -> ngram_kernel.Letter
     parents = np.array([-1, *(nodes[prefix[:-1]] for prefix in prefixes[1:])])
     word_at, depths = np.full(len(nodes), -1, np.int32), np.array([*map(len, prefixes)], np.int32)
     word_at[[nodes[word] for word in words]] = [model.ids[word] for word in words]
-    hopes = np.where(word_at < 0, -np.inf, model.log_probs[1 + word_at]).astype(np.float32)
+    lookaheads = np.where(word_at < 0, -np.inf, model.log_probs[1 + word_at]).astype(np.float32)
     levels = np.searchsorted(depths, np.arange(1, depths[-1] + 2))
     for first, end in zip(levels[-2::-1], levels[:0:-1], strict=True):
-        np.maximum.at(hopes, parents[first:end], hopes[first:end])
-    hopes[0] = 0
+        np.maximum.at(lookaheads, parents[first:end], lookaheads[first:end])
+    lookaheads[0] = 0
     letters = np.array([ord(prefix[-1:] or " ") for prefix in prefixes], np.int32)
     firsts = np.searchsorted(parents, np.arange(len(nodes) + 1))
-    return ngram_kernel.Letters(firsts, letters, word_at, depths, hopes)
+    return ngram_kernel.Letters(firsts, letters, word_at, depths, lookaheads)

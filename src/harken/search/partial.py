@@ -8,15 +8,14 @@ from harken.search.interfaces import BLANK_ID, Candidates, DecodingContext, Enco
 from harken.search.options import DecodeOptions
 
 
-def _quiet_after(earlier: int, is_spoken: np.ndarray) -> int:
-    return int(is_spoken[::-1].argmax()) if is_spoken.any() else earlier + len(is_spoken)
+def _trailing_silence(so_far: int, is_spoken: np.ndarray) -> int:
+    return int(is_spoken[::-1].argmax()) if is_spoken.any() else so_far + len(is_spoken)
 
 
 class CtcPartial:
-    """By the CTC head, whichever search has the last word.
+    """Partial results from the CTC head, whichever search gives the final result.
 
-    Attributes:
-        quiet_frames: those since the last token.
+    `quiet_frames` counts the frames since the last token.
     """
 
     def __init__(self, options: DecodeOptions, context: DecodingContext) -> None:
@@ -31,11 +30,11 @@ class CtcPartial:
         frames = Candidates(*(each[0] for each in encoded.ctc_candidates(self._beam)))
         self._search.advance(frames)
         self.tokens = self._search.hypotheses()[0].tokens
-        self.quiet_frames = _quiet_after(self.quiet_frames, frames.tokens[:, 0] != BLANK_ID)
+        self.quiet_frames = _trailing_silence(self.quiet_frames, frames.tokens[:, 0] != BLANK_ID)
 
 
 class GraphPartial:
-    """The same for a graph, whose tokens are its words."""
+    """Partial results from a graph. Its `tokens` are the graph's words."""
 
     def __init__(self, options: DecodeOptions, context: DecodingContext) -> None:
         from harken.search.graph_decoder import GraphDecoder  # loads Numba
@@ -54,4 +53,5 @@ class GraphPartial:
         links = next(lattice.paths()).links
         labels = lattice.labels[links]
         self.tokens = tuple(lattice.words_of(links))
-        self.quiet_frames = _quiet_after(0, self._decoder.graph.roles[labels[labels != 0]] != PAUSE)
+        roles = self._decoder.graph.roles[labels[labels != 0]]
+        self.quiet_frames = _trailing_silence(0, roles != PAUSE)

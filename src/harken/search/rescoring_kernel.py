@@ -9,33 +9,34 @@ import numpy as np
 from numpy import ndarray
 
 from harken.kaldi.const_arpa import ConstArpa
-from harken.search.composition_kernel import first_from
-from harken.search.grammar import Grammar
+from harken.search.composition_kernel import lower_bound
+from harken.search.grammar import MAX_BACKOFFS, Grammar
 from harken.simd import inline, kernel
 
-_UNKNOWN_COST, _MOST_BACKOFFS = 100.0, 20
+_UNKNOWN_COST = 100.0
+_END: Any = np.int32(0)  # typed as words are, so that `_step` is compiled only once
 
 
 class Links(NamedTuple):
-    """Of a `Lattice`, with its nodes in `order`."""
+    """The arrays of a `Lattice`, and the topological `order` of its nodes."""
 
     order: ndarray
     firsts: ndarray
     targets: ndarray
-    regrets: ndarray
+    extra_costs: ndarray
     words: ndarray
-    endings: ndarray
+    final_costs: ndarray
 
 
 @inline
 def _old_step(old: Grammar, state: int, word: int) -> tuple[float, int]:
-    """The cost of a word, or with 0 of the end, and the state after it."""
+    """The cost of a word, or of the end if `word` is 0, and the state after it."""
     cost = 0.0
-    for _ in range(_MOST_BACKOFFS):
+    for _ in range(MAX_BACKOFFS):
         first, end = old.firsts[state], old.firsts[state + 1]
         if not word and old.final_costs[state] < np.inf:
             return cost + old.final_costs[state], state
-        arc = first_from(old.labels, first, end, word)
+        arc = lower_bound(old.labels, first, end, word)
         if word and arc < end and old.labels[arc] == word:
             return cost + old.costs[arc], np.int64(old.targets[arc])  # type: ignore[return-value]
         if first == end or old.labels[first]:
@@ -45,114 +46,125 @@ def _old_step(old: Grammar, state: int, word: int) -> tuple[float, int]:
 
 
 @inline
+def _copy(source: ndarray, out: ndarray) -> None:
+    """Numba takes seconds to compile an assignment of an array to a slice."""
+    for index in range(len(source)):
+        out[index] = source[index]
+
+
+@inline
 def _as_float(cell: Any) -> float:
     return float(np.int32(cell).view(np.float32))
 
 
 @inline
 def _find(new: ConstArpa, words: ndarray) -> tuple[float, int]:
-    """The n-gram's log-probability, or NaN; and the place of its cells, or -1."""
+    """The n-gram's log-probability, or NaN; and the offset of its cells, or -1."""
     cells, log_prob = new.cells, np.nan
-    place = new.unigrams[words[0]] - 1 if 0 <= words[0] < len(new.unigrams) else -1
-    for at in range(1, len(words) + 1):
-        if not 0 <= place < len(cells) - 2:
-            return (log_prob if at == len(words) else np.nan), -1
-        if at == len(words):
-            return _as_float(cells[place]), place
-        count = min(max(cells[place + 2], 0), (len(cells) - place - 3) // 2)
-        children = cells[place + 3 : place + 3 + 2 * count : 2]
-        child = first_from(children, 0, count, words[at])
-        if child == count or children[child] != words[at]:
+    offset = new.unigrams[words[0]] - 1 if 0 <= words[0] < len(new.unigrams) else -1
+    for index in range(1, len(words) + 1):
+        if not 0 <= offset < len(cells) - 2:
+            return (log_prob if index == len(words) else np.nan), -1
+        if index == len(words):
+            return _as_float(cells[offset]), offset
+        count = min(max(cells[offset + 2], 0), (len(cells) - offset - 3) // 2)
+        children = cells[offset + 3 : offset + 3 + 2 * count : 2]
+        child = lower_bound(children, 0, count, words[index])
+        if child == count or children[child] != words[index]:
             break
-        value = np.int64(cells[place + 4 + 2 * child])
+        value = np.int64(cells[offset + 4 + 2 * child])
         if value % 2 == 0:
-            log_prob, place = _as_float(value), -1
+            log_prob, offset = _as_float(value), -1
         elif value > 1:
-            place += value // 2
+            offset += value // 2
         else:
-            place = new.far[abs(value) // 2] - 1 if abs(value) // 2 < len(new.far) else -1
+            offset = new.far[abs(value) // 2] - 1 if abs(value) // 2 < len(new.far) else -1
     return np.nan, -1
 
 
 @inline
-def _new_step(new: ConstArpa, history: ndarray, word: int, later: ndarray) -> float:
-    """The word's cost. A history ends with its latest word, and has -1 for forgotten ones."""
-    later[:-1], later[-1] = history[1:], word
-    if np.isnan(_find(new, later[-1:])[0]):
-        later[-1] = new.unknown
+def _new_step(new: ConstArpa, history: ndarray, word: int, out: ndarray) -> float:
+    """The word's cost. `out` gets the next history: latest word last, -1 for dropped words."""
+    _copy(history[1:], out)
+    out[-1] = word
+    if np.isnan(_find(new, out[-1:])[0]):
+        out[-1] = new.unknown
     cost = 0.0
-    for first in range(len(later)):
-        log_prob, place = _find(new, later[first:])
+    for first in range(len(out)):
+        log_prob, offset = _find(new, out[first:])
         if not np.isnan(log_prob):
             cost -= log_prob
             break
-        if first == len(later) - 1:
+        if first == len(out) - 1:
             cost += _UNKNOWN_COST
             break
-        _, place = _find(new, later[first:-1])
-        cost -= _as_float(new.cells[place + 1]) if place >= 0 else 0
-    for first in range(len(later)):
-        if first and _find(new, later[first:])[1] >= 0:
+        _, offset = _find(new, out[first:-1])
+        cost -= _as_float(new.cells[offset + 1]) if offset >= 0 else 0
+    for first in range(len(out)):
+        if first and _find(new, out[first:])[1] >= 0:
             break
-        later[first] = -1
+        out[first] = -1
     return cost if abs(cost) < np.inf else _UNKNOWN_COST
 
 
 @inline
-def _step(old: Grammar, new: ConstArpa, state: ndarray, word: int, later: ndarray) -> float:
-    """What the change of models adds. A state is the old model's, then the new one's history."""
-    cost, later[0] = _old_step(old, np.int64(state[0]), word)  # type: ignore[arg-type]
-    return _new_step(new, state[1:], word if word else new.end, later[1:]) - cost
+def _step(old: Grammar, new: ConstArpa, state: ndarray, word: int, out: ndarray) -> float:
+    """The new cost minus the old. A state is the old model's, then the new model's history."""
+    cost, out[0] = _old_step(old, np.int64(state[0]), word)  # type: ignore[arg-type]
+    return _new_step(new, state[1:], word if word else new.end, out[1:]) - cost
 
 
 @inline
-def _variant(states: ndarray, costs: ndarray, wanted: ndarray) -> int:
+def _variant(states: ndarray, costs: ndarray, state: ndarray) -> int:
     for variant in range(len(costs)):
-        at = 0
-        while costs[variant] < np.inf and states[variant, at] == wanted[at]:
-            at += 1
-            if at == len(wanted):
+        index = 0
+        while costs[variant] < np.inf and states[variant, index] == state[index]:
+            index += 1
+            if index == len(state):
                 return variant
     return -1
 
 
 @kernel
 def rescore(
-    links: Links, old: Grammar, new: ConstArpa, weight: float, most: int
+    links: Links, old: Grammar, new: ConstArpa, weight: float, limit: int
 ) -> tuple[list[tuple[int, int, int, float]], ndarray]:
-    """Each node keeps its `most` cheapest variants. Variant v of node n is number n * most + v.
+    """Each node keeps its `limit` best variants. Variant v of node n is number n * limit + v.
 
     Returns:
-        The source, target, old link and regret of each link that leads to an end; and for each
+        The source, target, old link and extra cost of each link that leads to an end; and for each
         variant, how much more than the old best path it costs to end there.
     """
-    order, firsts, targets, regrets, words, endings = links
-    states = np.full((len(endings), most, 1 + new.order), -1, np.int32)
-    costs, later = np.full((len(endings), most), np.inf), np.empty(1 + new.order, np.int32)
+    order, firsts, targets, extra_costs, words, final_costs = links
+    states = np.full((len(final_costs), limit, 1 + new.order), -1, np.int32)
+    costs, state = np.full((len(final_costs), limit), np.inf), np.empty(1 + new.order, np.int32)
     states[0, 0, 0], states[0, 0, -1], costs[0, 0] = old.start, new.start, 0
     ends, is_alive = np.full(costs.shape, np.inf), np.zeros(costs.shape, np.bool_)
     kept = [(0, 0, 0, 0.0) for _ in range(0)]
     # Forwards to choose the variants, and backwards to link those that lead to an end.
-    for turn, node in enumerate(np.concatenate((order, order[::-1]))):
-        is_forwards = turn < len(order)
-        for variant in range(most):
+    for step in range(2 * len(order)):
+        is_forwards = step < len(order)
+        node = order[step if is_forwards else 2 * len(order) - 1 - step]
+        for variant in range(limit):
             cost = costs[node, variant]
             if cost == np.inf:
                 break
-            if is_forwards and endings[node] < np.inf:
-                change = weight * _step(old, new, states[node, variant], 0, later)
-                ends[node, variant], is_alive[node, variant] = cost + endings[node] + change, True
+            if is_forwards and final_costs[node] < np.inf:
+                change = weight * _step(old, new, states[node, variant], _END, state)
+                ends[node, variant] = cost + final_costs[node] + change
+                is_alive[node, variant] = True
             for link in range(firsts[node], firsts[node + 1]):
-                total, target = cost + regrets[link], targets[link]
-                later[:] = states[node, variant]
+                total, target = cost + extra_costs[link], targets[link]
+                _copy(states[node, variant], state)
                 if words[link]:
-                    total += weight * _step(old, new, states[node, variant], words[link], later)
-                own = _variant(states[target], costs[target], later)
+                    total += weight * _step(old, new, states[node, variant], words[link], state)
+                slot = _variant(states[target], costs[target], state)
                 if is_forwards:
-                    own = costs[target].argmax() if own < 0 else own
-                    if total < costs[target, own]:
-                        costs[target, own], states[target, own] = total, later
-                elif own >= 0 and is_alive[target, own]:
-                    is_alive[node, variant], regret = True, total - costs[target, own]
-                    kept.append((node * most + variant, target * most + own, link, regret))
+                    slot = costs[target].argmax() if slot < 0 else slot
+                    if total < costs[target, slot]:
+                        costs[target, slot] = total
+                        _copy(state, states[target, slot])
+                elif slot >= 0 and is_alive[target, slot]:
+                    is_alive[node, variant], extra = True, total - costs[target, slot]
+                    kept.append((node * limit + variant, target * limit + slot, link, extra))
     return kept, ends.ravel()

@@ -1,4 +1,4 @@
-"""The figures by which a stretch of a transcript can be doubted (Radford and others, 2022)."""
+"""The measures by which a segment of a transcript is judged (Radford and others, 2022)."""
 
 import zlib
 from typing import NamedTuple
@@ -7,13 +7,13 @@ LEAST_LOG_PROB, MOST_NO_SPEECH, MOST_COMPRESSION = -1.0, 0.6, 2.4
 
 
 class SegmentScores(NamedTuple):
-    """What a model does not give is None.
+    """Measures of confidence in a segment. Those that the model does not give are None.
 
     Attributes:
-        avg_logprob: the mean log-probability of its tokens.
-        no_speech_prob: how likely the model found it that nobody speaks.
-        compression_ratio: how many times smaller zlib makes the text, which repetition raises.
-        temperature: above 0 if the first reading was rejected and this one was drawn at random.
+        avg_logprob: the mean log-probability of the segment's tokens.
+        no_speech_prob: the model's probability that nobody speaks.
+        compression_ratio: how many times smaller zlib makes the text. Repetition raises it.
+        temperature: above 0 if the first hypothesis was rejected and this one was sampled.
     """
 
     avg_logprob: float | None

@@ -25,9 +25,8 @@ _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 def transducer_beam_search(
     encoded: Encoded, options: DecodeOptions, context: DecodingContext = NO_CONTEXT
 ) -> list[Hypothesis]:
-    return beam_search(
-        _joiner(encoded, context), encoded.lengths, options.beam, options.frame_tokens
-    )
+    joiner = _joiner(encoded, context)
+    return beam_search(joiner, encoded.lengths, options.beam, options.frame_tokens)
 
 
 def transducer_greedy_search(
@@ -45,7 +44,7 @@ def _joiner(encoded: Encoded, context: DecodingContext) -> Joiner:
 def beam_search(
     joiner: Joiner, lengths: np.ndarray, beam: int, frame_tokens: int
 ) -> list[Hypothesis]:
-    """An utterance leaves the batch once its best hypothesis has passed the last frame.
+    """Decode a batch. An utterance leaves once its best hypothesis has passed the last frame.
 
     A frame gives at most `frame_tokens`: a predictor with a short memory could repeat one for ever.
     """
@@ -53,19 +52,14 @@ def beam_search(
     active, shape = np.arange(len(lengths)), (len(lengths), beam)
     scores = np.where(np.arange(beam) == 0, 0, np.full(shape, -np.inf))
     times, hashes = np.zeros(shape, np.int64), np.zeros(shape, np.uint64)
-    spoken = np.zeros(shape, np.int64)  # tokens in the present frame
+    emitted = np.zeros(shape, np.int64)  # tokens in the present frame
     history = np.zeros((*shape, 0), np.int64)  # each step's token or blank
     state = joiner.init(len(lengths) * beam)
     while len(active):
         ends = lengths[active, None]
-        at = (
-            active.repeat(beam),
-            np.minimum(times, ends - 1).ravel(),
-            spoken.ravel() >= frame_tokens,
-        )
-        log_probs, tokens = (
-            each.reshape(len(active), beam, -1) for each in joiner.step(state, *at, beam)
-        )
+        frames, at_limit = np.minimum(times, ends - 1).ravel(), emitted.ravel() >= frame_tokens
+        candidates = joiner.step(state, active.repeat(beam), frames, at_limit, beam)
+        log_probs, tokens = (each.reshape(len(active), beam, -1) for each in candidates)
         ended, count = (times == ends)[..., None], tokens.shape[2]
         tokens = np.where(ended, BLANK_ID, tokens)
         stay = np.where(np.arange(count) == 0, 0, -np.inf)
@@ -80,14 +74,14 @@ def beam_search(
         scores, hashes = totals[utterances, best], hashes[utterances, best]
         times = np.minimum(times[utterances, parents] + (chosen == BLANK_ID), ends)
         history = np.concatenate([history[utterances, parents], chosen[..., None]], axis=2)
-        spoken = (spoken[utterances, parents] + 1) * (chosen != BLANK_ID)
+        emitted = (emitted[utterances, parents] + 1) * (chosen != BLANK_ID)
         done = times[:, 0] == ends[:, 0]
         for index in np.flatnonzero(done):
             sequence = tuple(token for token in history[index, 0].tolist() if token != BLANK_ID)
             results[int(active[index])] = Hypothesis(sequence, float(scores[index, 0]))
         rows = (parents + beam * utterances)[~done].ravel()
-        active, scores, times, spoken, hashes, history, chosen = (
-            each[~done] for each in (active, scores, times, spoken, hashes, history, chosen)
+        active, scores, times, emitted, hashes, history, chosen = (
+            each[~done] for each in (active, scores, times, emitted, hashes, history, chosen)
         )
         if len(active):
             state = joiner.advance(state, rows, chosen.ravel())
@@ -95,10 +89,10 @@ def beam_search(
 
 
 def _merge(totals: np.ndarray, hashes: np.ndarray) -> None:
-    """Where a row has the same tokens twice, by a blank and by a token, give one of them both."""
+    """Add up, in place, the scores of a row's two hypotheses that have the same tokens."""
     order = np.lexsort((-totals, hashes))
     ordered = np.take_along_axis(hashes, order, 1)
-    rows, places = np.nonzero(ordered[:, 1:] == ordered[:, :-1])
-    kept, dropped = order[rows, places], order[rows, places + 1]
+    rows, columns = np.nonzero(ordered[:, 1:] == ordered[:, :-1])
+    kept, dropped = order[rows, columns], order[rows, columns + 1]
     totals[rows, kept] = np.logaddexp(totals[rows, kept], totals[rows, dropped])
     totals[rows, dropped] = -np.inf
