@@ -8,6 +8,7 @@ import pytest
 from harken import files
 from harken.errors import DataError
 from harken.files import array_cache
+from harken.graphs import building
 from harken.graphs.building import BuiltGraphs
 from harken.graphs.ctc import CtcSpeller
 from harken.text import arpa, estimate_ngrams, make_tokenizer, read_arpa, write_arpa
@@ -23,12 +24,12 @@ def lm(tmp_path, monkeypatch):
     return tmp_path / "lm.arpa"
 
 
-def says(lm, frames, tokenizer=TOKENIZER):
+def decode(lm, frames, tokenizer=TOKENIZER):
     return search(BuiltGraphs(CtcSpeller(tokenizer), lm).graph, certain(frames))[0]
 
 
 def test_a_graph_is_built_once_for_its_inputs_content(lm, monkeypatch):
-    assert says(lm, "ba b") == "ba b"
+    assert decode(lm, "ba b") == "ba b"
     with monkeypatch.context() as patch:
         patch.setattr(arpa, "read_arpa", None)
         patch.setattr(CtcSpeller, "transducer", None)
@@ -41,16 +42,16 @@ def test_a_graph_is_built_once_for_its_inputs_content(lm, monkeypatch):
         memory = memory.base
     assert isinstance(memory, mmap.mmap)
     write_arpa(estimate_ngrams(["b", "a"], 2), lm)
-    assert says(lm, "ba b") == "b a b"
+    assert decode(lm, "ba b") == "b a b"
     BuiltGraphs(CtcSpeller(make_tokenizer(["abc"], "characters")), lm)
     assert len(list(files.cache_folder("graphs").glob("*/"))) == 3
 
 
 def test_a_damaged_cache_is_made_again_and_old_entries_go(lm):
-    says(lm, "a")
+    decode(lm, "a")
     (cells,) = files.cache_folder("graphs").glob("*/cells.npy")
     cells.write_bytes(cells.read_bytes()[:-9])
-    assert says(lm, "ba b") == "ba b"
+    assert decode(lm, "ba b") == "ba b"
     for number in range(9):
         array_cache.cached_arrays("graphs", number, lambda: {"a": np.ones(1)})
     assert len(list(files.cache_folder("graphs").glob("*/"))) == 6
@@ -58,14 +59,14 @@ def test_a_damaged_cache_is_made_again_and_old_entries_go(lm):
 
 def test_a_cache_that_cannot_be_written_costs_only_time(lm, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(lm / "below a file"))
-    assert says(lm, "ba b") == "ba b"
+    assert decode(lm, "ba b") == "ba b"
 
 
 def test_a_model_in_another_letter_case_gives_the_recognisers_words(lm):
     write_arpa(estimate_ngrams([line.upper() for line in LINES], 2), lm)
-    assert says(lm, "ba b") == "ba b"
+    assert decode(lm, "ba b") == "ba b"
     write_arpa(estimate_ngrams(["Ab B", "Ab B", "ab", "b"], 1), lm)
-    assert says(lm, "ab b") == "ab b"
+    assert decode(lm, "ab b") == "ab b"
     model = read_arpa(lm)
     assert model.recased(str.islower).ids["ab"] == model.ids["Ab"]
 
@@ -75,7 +76,7 @@ def test_a_file_that_is_cut_short_names_its_last_line(lm):
     for size in range(40, len(whole) - 3, 7):
         lm.write_text(whole[:size])
         with pytest.raises(DataError, match=f"line {len(whole[:size].splitlines())}: .* cut short"):
-            says(lm, "a")
+            decode(lm, "a")
 
 
 def test_a_model_too_large_for_memory_says_how_to_prune(lm, monkeypatch, harken_cli):
@@ -88,14 +89,21 @@ def test_a_model_too_large_for_memory_says_how_to_prune(lm, monkeypatch, harken_
             pytest.raises(DataError, match=r"harken lm .* --prune"),
         ):
             patch.setattr(arpa, name, stand_in)
-            says(lm, "a")
+            decode(lm, "a")
     assert (
         "4 2-grams"
         in harken_cli(
             "lm", lm.rename(lm.with_suffix(".lm")), lm.with_name("small.arpa"), "--prune", 12
         ).out
     )
-    assert says(lm.with_name("small.arpa"), "ba b") == "ba b"
+    assert decode(lm.with_name("small.arpa"), "ba b") == "ba b"
+
+
+def test_adding_words_without_the_memory_says_how_to_prune(lm, monkeypatch):
+    graphs = BuiltGraphs(CtcSpeller(TOKENIZER), lm)
+    monkeypatch.setattr(building, "usable_memory", lambda: 1000)
+    with pytest.raises(DataError, match=r"harken lm .* --prune"):
+        graphs.with_words(["bab"])
 
 
 @pytest.mark.parametrize("order", [2, 3, 4])
@@ -112,7 +120,7 @@ def test_pruning_keeps_a_distribution_and_its_most_useful_ngrams(order, tmp_path
     small = read_arpa(tmp_path / "small")
     assert len(small.keys) == 71
 
-    def chance(history, word):
+    def probability(history, word):
         node = 1 + small.ids["<s>"]
         for each in (*history, word):
             total = 0
@@ -124,7 +132,9 @@ def test_pruning_keeps_a_distribution_and_its_most_useful_ngrams(order, tmp_path
         return np.exp(total + small.log_probs[node])
 
     for line in lines[:8]:
-        assert sum(chance(line[:3], word) for word in small.words) == pytest.approx(1, abs=1e-3)
+        assert sum(probability(line[:3], word) for word in small.words) == pytest.approx(
+            1, abs=1e-3
+        )
     sizes = (1, 40, 70, len(model.keys))
     fits = [sum(map(prune_ngrams(model, size).log_prob, lines[:500])) for size in sizes]
     assert fits == sorted(fits) and fits[-1] == pytest.approx(

@@ -19,13 +19,13 @@ WORDS = {"x": {(1,): 0, (2, 1): math.log(3)}, "y": {(2, 3): 0}, "z": {(3, 3, 1):
 LINES = ["x y", "y x x", "z", "x z y"]
 
 
-def estimate(order=3, least=1):
+def estimate(order=3, min_count=1):
     return PhoneModel.estimate(
-        PHONES, ([WORDS[w] for w in line.split()] for line in LINES), order, least
+        PHONES, ([WORDS[w] for w in line.split()] for line in LINES), order, min_count
     )
 
 
-def ways_to_say(line):
+def phone_sequences(line):
     """Each sequence of phones, with its probability."""
     words, found = line.split(), Counter()
     pauses = [{(0,): p, (): 1 - p} for p in (0.8, *[0.2] * (len(words) - 1), 0.8)]
@@ -39,9 +39,11 @@ def ways_to_say(line):
 
 
 def pdfs(model, phones, durations):
-    sounds = [model.sounds[left, phone] for left, phone in itertools.pairwise((0, *phones))]
+    biphones = [model.sounds[left, phone] for left, phone in itertools.pairwise((0, *phones))]
     return tuple(
-        2 * k + (n > 0) for k, frames in zip(sounds, durations, strict=True) for n in range(frames)
+        2 * k + (n > 0)
+        for k, frames in zip(biphones, durations, strict=True)
+        for n in range(frames)
     )
 
 
@@ -50,13 +52,13 @@ def accepted(fst, frames):
     paths = [((), fst.start, 0)]
     for _ in range(frames):
         paths = [
-            ((*said, label - 1), target, total + cost)
-            for said, state, total in paths
+            ((*sequence, label - 1), target, total + cost)
+            for sequence, state, total in paths
             for label, _, cost, target in fst.arcs_of(state).tolist()
         ]
     return {
-        said: cost + fst.final_costs[state]
-        for said, state, cost in paths
+        sequence: cost + fst.final_costs[state]
+        for sequence, state, cost in paths
         if fst.final_costs[state] < np.inf
     }
 
@@ -64,14 +66,14 @@ def accepted(fst, frames):
 @pytest.mark.parametrize("order", [3, 4])
 def test_the_phone_model_has_the_expected_counts(order):
     counts = Counter()
-    for phones, share in itertools.chain(*(ways_to_say(line).items() for line in LINES)):
+    for phones, share in itertools.chain(*(phone_sequences(line).items() for line in LINES)):
         padded = (*[-1] * (order - 1), *phones, -1)
-        for at in range(len(phones) + 1):
-            counts[padded[at : at + order]] += share
+        for start in range(len(phones) + 1):
+            counts[padded[start : start + order]] += share
     found = {
-        (*history, phone): own[phone]
-        for history, own in estimate(order).costs.items()
-        for phone in own
+        (*history, phone): row[phone]
+        for history, row in estimate(order).costs.items()
+        for phone in row
     }
     totals = {
         gram: sum(n for other, n in counts.items() if other[:-1] == gram[:-1]) for gram in counts
@@ -79,24 +81,26 @@ def test_the_phone_model_has_the_expected_counts(order):
     assert found == pytest.approx({gram: math.log(totals[gram] / counts[gram]) for gram in counts})
 
 
-@pytest.mark.parametrize("least", [0.5, 2, math.inf])
+@pytest.mark.parametrize("min_count", [0.5, 2, math.inf])
 @pytest.mark.parametrize("line", LINES[:3])
-def test_a_numerator_is_the_denominators_paths_that_say_its_words(line, least):
-    model, frames = estimate(least=least), 6
+def test_a_numerator_is_the_denominators_paths_that_say_its_words(line, min_count):
+    model, frames = estimate(min_count=min_count), 6
     expected = {
         pdfs(model, phones, np.diff([0, *cuts, frames]))
-        for phones in ways_to_say(line)
+        for phones in phone_sequences(line)
         for cuts in itertools.combinations(range(1, frames), len(phones) - 1)
     }
-    own, every = (
+    numerator, denominator = (
         accepted(model.numerator([WORDS[w] for w in line.split()]), frames),
         accepted(model.denominator(), frames),
     )
-    assert own == pytest.approx({said: every[said] for said in expected}, abs=1e-5)
+    assert numerator == pytest.approx(
+        {sequence: denominator[sequence] for sequence in expected}, abs=1e-5
+    )
 
 
-def test_rare_pairs_share_a_sound_and_no_two_phones_do(tmp_path):
-    sizes = [estimate(least=least).num_pdfs for least in (0.1, 1.5, math.inf)]
+def test_rare_pairs_share_a_biphone_and_no_two_phones_do(tmp_path):
+    sizes = [estimate(min_count=min_count).num_pdfs for min_count in (0.1, 1.5, math.inf)]
     assert sizes[0] > sizes[1] > sizes[2] == 2 * len(PHONES)
     (model := estimate()).save(tmp_path / "phones.json")
     assert len({*model.sounds.ravel()}) == sum(len({*column}) for column in model.sounds.T)
@@ -106,18 +110,20 @@ def test_rare_pairs_share_a_sound_and_no_two_phones_do(tmp_path):
     )
 
 
-def test_the_decoding_graph_has_the_same_sounds_and_times_the_words(tmp_path):
-    model = estimate(least=0.1)
+def test_the_decoding_graph_has_the_same_biphones_and_times_the_words(tmp_path):
+    model = estimate(min_count=0.1)
     lexicon = {
-        word: {tuple(PHONES[id] for id in each): own[each] for each in own}
-        for word, own in WORDS.items()
+        word: {tuple(PHONES[id] for id in each): prons[each] for each in prons}
+        for word, prons in WORDS.items()
     }
     write_arpa(estimate_ngrams(LINES, 2), tmp_path / "lm")
     graph = BuiltGraphs(PhoneSpeller(model, lexicon), tmp_path / "lm").graph
-    said = pdfs(model, (0, 3, 3, 1, 2, 1, 0, 2, 3), (2, 1, 3, 1, 2, 2, 4, 1, 2))
-    scores = np.where(np.eye(model.num_pdfs)[list(said)], 0, -99)[None].astype(np.float32)
+    sequence = pdfs(model, (0, 3, 3, 1, 2, 1, 0, 2, 3), (2, 1, 3, 1, 2, 2, 4, 1, 2))
+    scores = np.where(np.eye(model.num_pdfs)[list(sequence)], 0, -99)[None].astype(np.float32)
     (best,) = graph_search(
-        FrameScores(scores, np.array([len(said)])), DecodeOptions(), DecodingContext(graph=graph)
+        FrameScores(scores, np.array([len(sequence)])),
+        DecodeOptions(),
+        DecodingContext(graph=graph),
     )
     assert [graph.words[id] for id in best.tokens] == ["z", "x", "y"]
     assert best.score > -30

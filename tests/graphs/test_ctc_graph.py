@@ -42,11 +42,11 @@ def certain(frames):
     return np.where(np.eye(len(TOKENIZER))[ids], 0, -50)
 
 
-def readings(letters, words):
+def segmentations(letters, words):
     if not letters:
         yield ()
     for word in (word for word in words if letters.startswith(word)):
-        for rest in readings(letters[len(word) :].removeprefix(" "), words):
+        for rest in segmentations(letters[len(word) :].removeprefix(" "), words):
             yield (word, *rest)
 
 
@@ -59,7 +59,7 @@ def test_the_best_path_equals_brute_force(seed, lm):
     spellings, best = TOKENIZER.spellings, -np.inf
     for path in itertools.product([0, *TOKENIZER.encode(" ab")], repeat=6):
         letters = "".join(spellings[token] for token, _ in itertools.groupby(path))
-        for words in readings(letters.removeprefix(" "), model.real_words):
+        for words in segmentations(letters.removeprefix(" "), model.real_words):
             best = max(best, scores[range(6), path].sum() + model.log_prob(words))
     assert search(ctc_graph(lm), scores)[1].score == pytest.approx(best, abs=0.02)
 
@@ -85,7 +85,7 @@ def test_the_grammar_gives_the_models_scores(order):
 
 @pytest.mark.parametrize("limit", [0, 500])
 def test_words_get_their_frames_in_both_topologies(limit, lm, monkeypatch):
-    monkeypatch.setattr(ctc, "MOST_EXACT_TOKENS", limit)
+    monkeypatch.setattr(ctc, "MAX_EXACT_TOKENS", limit)
     text, best = search(ctc_graph(lm), certain("__aa_a _b__ ab_"))
     assert (text, list(zip(*best.alignment[:2], strict=True))) == (
         "aa b ab",

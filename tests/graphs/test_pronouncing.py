@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from harken.graphs import pronouncing
 from harken.graphs.phones import Pronouncer
 from harken.graphs.pronouncing import PronunciationModel
 from harken.text.lexicon import in_case_of, read_lexicon, unstressed
@@ -13,11 +14,11 @@ SYLLABLES = {"sha": "SH A", "xo": "K S O", "ci": "S I", "ca": "K A", "ho": "O", 
 
 
 def test_it_learns_the_rules_of_a_made_up_spelling():
-    chance = random.Random(0)
-    words = {tuple(chance.choices(list(SYLLABLES), k=4)) for _ in range(400)}
-    said = {"".join(w): tuple(" ".join(map(SYLLABLES.get, w)).split()) for w in sorted(words)}
-    held = {word: said.pop(word) for word in list(said)[::8]}
-    model = PronunciationModel({word: {phones: 0} for word, phones in said.items()})
+    generator = random.Random(0)
+    words = {tuple(generator.choices(list(SYLLABLES), k=4)) for _ in range(400)}
+    prons = {"".join(w): tuple(" ".join(map(SYLLABLES.get, w)).split()) for w in sorted(words)}
+    held = {word: prons.pop(word) for word in list(prons)[::8]}
+    model = PronunciationModel({word: {phones: 0} for word, phones in prons.items()})
     assert {word: model.guess(word.upper()) for word in held} == held
     assert model.guess("cá-ci!") == ("K", "A", "S", "I")
     assert [model.guess(each) for each in ("ca42", "да", "...", "ca" * 99)] == [None] * 4
@@ -26,6 +27,14 @@ def test_it_learns_the_rules_of_a_made_up_spelling():
 @pytest.mark.parametrize("lexicon", [{}, {"<unk>": {("SPN",): 0}}, {"a": {("A", "B", "C"): 0}}])
 def test_a_lexicon_with_nothing_to_learn_from_gives_no_guess(lexicon):
     assert PronunciationModel(lexicon).guess("a") is None
+
+
+def test_an_entry_whose_probability_underflows_is_not_learnt_from(monkeypatch):
+    monkeypatch.setattr(pronouncing, "_INITIAL_PROBS", (0.3, 1, 1e-9))
+    lexicon = {word: {tuple(word.upper()): 0} for word in ("ab", "ba", "abb")}
+    model = PronunciationModel(lexicon | {"b" * 59 + "c": {("Z",) * 120: 0}})
+    assert model.guess("aaaaaaaa") == ("A",) * 8
+    assert model.guess("abc") is None  # no other entry has that letter
 
 
 @pytest.mark.full
@@ -57,5 +66,5 @@ def test_a_lexicon_takes_the_texts_letter_case():
 def test_markers_are_not_said_as_words():
     pronouncer = Pronouncer({word: {tuple(word.upper()): 0} for word in ("noise", "unk", "sil")})
     markers = "<UNK>", "[noise]", "{noise}", "<sil>", "!SIL"
-    said = [pronouncer.look_up(word) or pronouncer.guess(word) for word in markers]
-    assert said == [{("SPN",): 0}] * 3 + [{("SIL",): 0}] * 2
+    prons = [pronouncer.look_up(word) or pronouncer.guess(word) for word in markers]
+    assert prons == [{("SPN",): 0}] * 3 + [{("SIL",): 0}] * 2

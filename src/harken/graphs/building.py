@@ -19,17 +19,17 @@ from harken.search.graph import DecodingGraph
 from harken.text.arpa import advising_to_prune, open_arpa
 from harken.text.phrases import usable
 
-# Of a graph that is composed in advance. The bytes leave room for the rest of the program.
-_MOST_STATES, _BYTES_PER_STATE = 2**24 - 1, 400
-_BYTES_PER_NGRAM = 350  # while the two halves are made
+# Limits on composing in advance. The bytes leave room for the rest of the program.
+_MAX_STATES, _BYTES_PER_STATE = 2**24 - 1, 400
+_BYTES_PER_NGRAM = 350  # while the lexicon and the grammar are built
 
 
 class Speller(Protocol):
-    """How a model's outputs make words.
+    """Maps words to a model's output units, and builds the transducer from frames to words.
 
     Attributes:
-        fault: what is wrong with the words that it cannot spell.
-        identity: its text changes whenever the graphs would.
+        fault: completes a message about the words that it cannot spell.
+        identity: a key for the cache, whose `repr` changes whenever the graphs would.
     """
 
     fault: str
@@ -39,51 +39,54 @@ class Speller(Protocol):
         """Whether the word is in the model's own letters and case."""
 
     def spell(self, words: Sequence[str]) -> Spellings:
-        """Those of the words that it can."""
+        """The pronunciations of the words, less those that it cannot spell."""
 
     def transducer(self, tree: Tree) -> tuple[Fst, Lookahead]: ...
 
     def columns_and_roles(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of the transducer's input labels."""
+        """The column and the role of each input label; see `DecodingGraph`."""
 
 
 class BuiltGraphs:
-    """A `harken.search.graph.GraphSource`."""
+    """A `GraphSource` that builds its graphs from a `Speller` and an ARPA file."""
 
     def __init__(self, speller: Speller, lm: Path) -> None:
         if lm.is_dir():
             raise ConfigError("A graph needs an ARPA file as --lm. `harken lm` makes one.")
-        self._speller, self._lm, self._ngrams = speller, lm, open_arpa(lm)
-        inputs = files.checksum(lm), speller.identity
+        checksum = files.checksum(lm)
+        self._speller, self._lm, self._ngrams = speller, lm, open_arpa(lm, checksum)
         with advising_to_prune(lm):
-            arrays = cached_arrays("graphs", inputs, self._to_keep)
-        self.graph = self._from_kept(arrays)
+            arrays = cached_arrays("graphs", (checksum, speller.identity), self._build_arrays)
+        self.graph = self._from_arrays(arrays)
 
     def can_add(self, word: str) -> bool:
         return self._speller.can_write(word) and bool(self._speller.spell([word]))
 
     def with_words(self, words: Sequence[str]) -> DecodingGraph:
-        return self._of_ngrams(words)
+        with advising_to_prune(self._lm):
+            return self._of_ngrams(words)
 
     def of_sentence(self, words: Sequence[str]) -> DecodingGraph:
-        different = list(dict.fromkeys(words))
-        spellings = self._speller.spell(different)
-        labels = {word: label for label, word in enumerate(different, 1)}
+        distinct = list(dict.fromkeys(words))
+        spellings = self._speller.spell(distinct)
+        labels = {word: label for label, word in enumerate(distinct, 1)}
         grammar = sentence_fst([labels[word] for word in words if word in spellings])
-        return self._composing(different, spellings, grammar)
+        return self._on_the_fly(distinct, spellings, grammar)
 
     def _of_ngrams(self, new_words: Sequence[str] = ()) -> DecodingGraph:
         if len(self._ngrams.keys) * _BYTES_PER_NGRAM > usable_memory():
-            raise MemoryError  # or the system would end the process without a word
+            raise MemoryError  # or the system would kill the process with no message
         model = self._ngrams.recased(self._speller.can_write)
         spellings = self._speller.spell([*model.real_words, *new_words])
         if not new_words:
             usable(model.real_words, spellings.__contains__, str(self._lm), self._speller.fault)
         grammar = ngram_fst(model, len(new_words))
-        return self._composing([*model.words, *new_words], spellings, grammar)
+        return self._on_the_fly([*model.words, *new_words], spellings, grammar)
 
-    def _composing(self, words: Sequence[str], spellings: Spellings, grammar: Fst) -> DecodingGraph:
-        """One that is composed as the search goes. The grammar's labels count `words` from 1."""
+    def _on_the_fly(
+        self, words: Sequence[str], spellings: Spellings, grammar: Fst
+    ) -> DecodingGraph:
+        """A graph that the search composes. The grammar's labels index `words` from 1."""
         entries = sorted(
             (units, label, cost)
             for label, word in enumerate(words, 1)
@@ -104,20 +107,21 @@ class BuiltGraphs:
         cells.flags.writeable = False  # as a file's are, so that one kernel serves both
         return MappedFst(f"the graph of {self._lm}", 0, final_costs, firsts, 0, cells)
 
-    def _to_keep(self) -> Arrays:
-        """Composed in advance, a graph is searched several times as fast.
+    def _build_arrays(self) -> Arrays:
+        """The arrays to cache: the whole graph, which is searched several times as fast.
 
-        One that is too large for that is kept as its two halves.
+        A graph that is too large to compose in advance is cached as a lexicon and a grammar.
         """
         from harken.search.composition import Composition  # loads Numba
 
         graph = self._of_ngrams()
         grammar = cast(Grammar, graph.grammar)
-        most_states = int(min(_MOST_STATES, usable_memory() / _BYTES_PER_STATE))
-        whole = Composition(graph).whole(most_states) if len(grammar.labels) < most_states else None
-        arrays = {"words": pack_words(graph.words)} | {
-            name: getattr(whole or graph.fst, name) for name in ("final_costs", "firsts", "cells")
-        }
+        max_states = int(min(_MAX_STATES, usable_memory() / _BYTES_PER_STATE))
+        is_small = len(grammar.labels) < max_states
+        whole = Composition(graph).expand_all(max_states) if is_small else None
+        fst = whole or graph.fst
+        arrays = {"final_costs": fst.final_costs, "firsts": fst.firsts, "cells": fst.cells}
+        arrays["words"] = pack_words(graph.words)
         if whole:
             return arrays
         return arrays | {
@@ -126,14 +130,14 @@ class BuiltGraphs:
             **{f"grammar_{name}": getattr(grammar, name) for name in Grammar._fields[1:]},
         }
 
-    def _from_kept(self, arrays: Arrays) -> DecodingGraph:
+    def _from_arrays(self, arrays: Arrays) -> DecodingGraph:
         fst = self._mapped(arrays["final_costs"], arrays["firsts"], arrays["cells"])
-        about = fst, *self._speller.columns_and_roles(), unpack_words(arrays["words"])
+        arguments = fst, *self._speller.columns_and_roles(), unpack_words(arrays["words"])
         if "ranges" not in arrays:
-            return DecodingGraph(*about)
+            return DecodingGraph(*arguments)
         end_label, start = arrays["end_and_start"].tolist()
         return DecodingGraph(
-            *about,
+            *arguments,
             grammar=Grammar(start, *(arrays[f"grammar_{name}"] for name in Grammar._fields[1:])),
             lookahead=Lookahead.of(np.arange(len(fst.firsts)), arrays["ranges"], end_label),
         )

@@ -15,17 +15,17 @@ from harken.text.lexicon import read_lexicon
 from harken.text.phrases import usable
 from harken.text.tokenizer import SPACE
 
-# Between words, the exact rule for repeats takes an arc for each pair of tokens.
-MOST_EXACT_TOKENS = 250
+# Above this, CTC's rule for repeats is relaxed between words: it takes an arc for each token pair.
+MAX_EXACT_TOKENS = 250
 
 
 class CtcSpeller:
-    """A `Speller`. Without a lexicon, the tokenizer spells each word."""
+    """A `Speller` for CTC's tokens. Without a lexicon, the tokenizer spells each word."""
 
     def __init__(self, tokenizer: Tokenizer, lexicon: Path | None = None) -> None:
         self._tokenizer, self._space = tokenizer, tokenizer.ids.get(SPACE)
-        self._listed = _read(lexicon, tokenizer) if lexicon else None
-        self.identity: object = tokenizer.identity, self._listed, MOST_EXACT_TOKENS
+        self._lexicon = _read_spellings(lexicon, tokenizer) if lexicon else None
+        self.identity: object = tokenizer.identity, self._lexicon, MAX_EXACT_TOKENS
         self.fault = (
             f"have no pronunciation in {lexicon} that the model's tokens can give"
             if lexicon
@@ -33,15 +33,14 @@ class CtcSpeller:
         )
 
     def can_write(self, word: str) -> bool:
-        return self._tokenizer.can_spell(word) if self._listed is None else word in self._listed
+        return self._tokenizer.can_spell(word) if self._lexicon is None else word in self._lexicon
 
     def spell(self, words: Sequence[str]) -> Spellings:
-        if self._listed is not None:
-            return {word: own for word in words if (own := self._listed.get(word))}
-        spelt = ((word, tuple(self._tokenizer.encode(word))) for word in words)
-        return {
-            word: {own: 0} for word, own in spelt if own and self._tokenizer.unknown_id not in own
-        }
+        if self._lexicon is not None:
+            return {word: self._lexicon[word] for word in words if self._lexicon.get(word)}
+        unknown = self._tokenizer.unknown_id
+        encoded = ((word, tuple(self._tokenizer.encode(word))) for word in words)
+        return {word: {ids: 0} for word, ids in encoded if ids and unknown not in ids}
 
     def columns_and_roles(self) -> tuple[np.ndarray, np.ndarray]:
         columns, roles = columns_and_roles(len(self._tokenizer))
@@ -56,24 +55,25 @@ class CtcSpeller:
         graph.arcs(on_token[1:], on_token[1:], unit_label(units[1:]))
         for sources in (on_token, on_blank):
             graph.arcs(sources[1:], on_blank[1:], blank)
-        unlike = later[units[later] != units[tree.parents[later]]]
-        for sources, own in ((on_token, unlike), (on_blank, later)):
-            entering = unit_label(units[own]), tree.outputs[own]
-            graph.arcs(sources[tree.parents[own]], on_token[own], *entering)
+        no_repeat = later[units[later] != units[tree.parents[later]]]
+        for sources, children in ((on_token, no_repeat), (on_blank, later)):
+            labels = unit_label(units[children]), tree.outputs[children]
+            graph.arcs(sources[tree.parents[children]], on_token[children], *labels)
 
-        # A word starts from the root of the token before it, which it may not repeat at once.
-        is_exact = len(self._tokenizer) <= MOST_EXACT_TOKENS
+        # There is a root for each preceding token, which a word may not repeat without a blank.
+        is_exact = len(self._tokenizer) <= MAX_EXACT_TOKENS
         roots = graph.states(np.zeros(len(self._tokenizer) if is_exact else 1))
-        before, own = np.nonzero(np.arange(len(roots))[:, None] != units[first])
-        own = first[own]
-        graph.arcs(roots[before], on_token[own], unit_label(units[own], True), tree.outputs[own])
+        previous, indices = np.nonzero(np.arange(len(roots))[:, None] != units[first])
+        children = first[indices]
+        labels = unit_label(units[children], True), tree.outputs[children]
+        graph.arcs(roots[previous], on_token[children], *labels)
         leaves, outputs = tree.leaves, tree.last_outputs
-        graph.arcs(on_token[leaves], roots[units[leaves] * is_exact], 0, outputs)
+        graph.arcs(on_token[leaves], roots[units[leaves] if is_exact else 0], 0, outputs)
         graph.arcs(on_blank[leaves], roots[BLANK_ID], 0, outputs)
         graph.arcs(graph.start, graph.start, blank)
         graph.arcs(graph.start, roots[BLANK_ID])
 
-        if self._space:  # which may stand before, between and after words
+        if self._space:  # a space may stand before, between and after words
             space, pause = unit_label(self._space), np.array([on_token[0], on_blank[0]])
             graph.arcs([on_token[leaves], on_blank[leaves]], on_token[0], space, outputs)
             graph.arcs([*graph.start, on_token[0]], on_token[0], space)
@@ -82,13 +82,11 @@ class CtcSpeller:
         return graph.finish(roots)
 
 
-def _read(path: Path, tokenizer: Tokenizer) -> Spellings:
+def _read_spellings(path: Path, tokenizer: Tokenizer) -> Spellings:
     lexicon, ids = read_lexicon(path), tokenizer.ids
-    units = sorted({unit for own in lexicon.values() for units in own for unit in units})
+    units = sorted({unit for prons in lexicon.values() for pron in prons for unit in pron})
     known = set(usable(units, ids.__contains__, str(path), "are no tokens of the model"))
     return {
-        word: {
-            tuple(map(ids.__getitem__, units)): own[units] for units in own if known >= set(units)
-        }
-        for word, own in lexicon.items()
+        word: {tuple(map(ids.__getitem__, p)): prons[p] for p in prons if known >= set(p)}
+        for word, prons in lexicon.items()
     }

@@ -1,8 +1,8 @@
-"""The phones of any word: from a lexicon, or else learnt from that."""
+"""The phones of any word: looked up in a lexicon, or guessed by a model trained on it."""
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from harken.graphs.chain import PhoneModel
@@ -20,50 +20,51 @@ _MANY_WORDS = 20
 
 
 def is_spelt(lexicon: Lexicon) -> bool:
-    """Whether its units are just the words' letters."""
-    return all(list(own) == [tuple(word)] for word, own in lexicon.items())
+    """Whether the lexicon's units are just its words' letters."""
+    return all(list(prons) == [tuple(word)] for word, prons in lexicon.items())
+
+
+def within_phones(lexicon: Lexicon, phones: Iterable[str]) -> Lexicon:
+    """The lexicon without the pronunciations that use other phones, and words left with none."""
+    is_known = set(phones).issuperset
+    kept = {word: {p: prons[p] for p in prons if is_known(p)} for word, prons in lexicon.items()}
+    return {word: prons for word, prons in kept.items() if prons}
 
 
 def numbered(lexicon: Lexicon, phones: Sequence[str]) -> dict[str, Pronunciations]:
-    """Without the pronunciations, and the words, that have other phones."""
+    """The part of the lexicon that is `within_phones`, with each phone replaced by its index."""
     ids = {phone: id for id, phone in enumerate(phones)}
-    spellings = {
-        word: {
-            tuple(ids[phone] for phone in each): own[each]
-            for each in own
-            if ids.keys() >= set(each)
-        }
-        for word, own in lexicon.items()
+    return {
+        word: {tuple(ids[phone] for phone in pron): cost for pron, cost in prons.items()}
+        for word, prons in within_phones(lexicon, phones).items()
     }
-    return {word: own for word, own in spellings.items() if own}
 
 
 class Pronouncer:
-    """For the words that a lexicon lacks."""
+    """Looks words up in a lexicon leniently, and guesses the pronunciations that it lacks."""
 
     def __init__(self, lexicon: Lexicon) -> None:
         self._lexicon, self._is_spelt = lexicon, is_spelt(lexicon)
 
     @functools.cached_property
-    def _in_any_case(self) -> Lexicon:
-        return {word.casefold(): own for word, own in self._lexicon.items()}
+    def _casefolded(self) -> Lexicon:
+        return {word.casefold(): prons for word, prons in self._lexicon.items()}
 
     @functools.cached_property
     def _model(self) -> PronunciationModel:
-        said = {word: own for word, own in self._lexicon.items() if (GARBAGE,) not in own}
-        return PronunciationModel(said)
+        kept = {word: prons for word, prons in self._lexicon.items() if (GARBAGE,) not in prons}
+        return PronunciationModel(kept)
 
     def look_up(self, word: str) -> dict[tuple[str, ...], float] | None:
-        """As it is, or else in any letter case and without the punctuation around it."""
+        """Find the word as written, or else in any case and without surrounding punctuation."""
         if self._is_spelt:
             return {tuple(word): 0}
         bare = normalized(word, "punctuation").casefold()
         if is_marker(word) and bare.strip("<>") == SILENCE_NAME.casefold():
             return self._lexicon.get(word) or {(SILENCE_NAME,): 0}
         forms = [word.casefold()] if is_marker(word) else [word.casefold(), bare]
-        return self._lexicon.get(word) or next(
-            filter(None, map(self._in_any_case.get, forms)), None
-        )
+        matches = filter(None, map(self._casefolded.get, forms))
+        return self._lexicon.get(word) or next(matches, None)
 
     def guess(self, word: str) -> dict[tuple[str, ...], float] | None:
         if is_marker(word):
@@ -72,14 +73,13 @@ class Pronouncer:
 
 
 class PhoneSpeller:
-    """A `Speller`. The words of `added` take the place of the lexicon's own."""
+    """A `Speller` for phones. The entries of the file `added` override the lexicon's."""
 
     def __init__(self, model: PhoneModel, lexicon: Lexicon, added: Path | None = None) -> None:
         self._phones, self._pronouncer = model.phones, Pronouncer(lexicon)
-        self._added = _read(added, lexicon, model.phones) if added else {}
-        self._letters = set(
-            "".join(word for word in (*lexicon, *self._added) if not is_marker(word))
-        )
+        self._added = _read_added(added, lexicon, model.phones) if added else {}
+        words = (word for word in (*lexicon, *self._added) if not is_marker(word))
+        self._letters = set("".join(words))
         self.transducer, self.columns_and_roles = model.transducer, model.columns_and_roles
         self.identity: object = model.phones, model.sounds.tolist(), lexicon, self._added
         self.fault = "have no pronunciation, and none can be learnt for them"
@@ -88,24 +88,22 @@ class PhoneSpeller:
         return self._letters.issuperset(word)
 
     def spell(self, words: Sequence[str]) -> Spellings:
-        found = {word: self._added.get(word) or self._pronouncer.look_up(word) for word in words}
-        guessed = {word: self._pronouncer.guess(word) for word in found if not found[word]}
-        if len(named := [word for word in guessed if guessed[word]]) > _MANY_WORDS:
+        listed = {word: self._added.get(word) or self._pronouncer.look_up(word) for word in words}
+        guessed = {word: self._pronouncer.guess(word) for word in listed if not listed[word]}
+        if len(learnt := [word for word in guessed if guessed[word]]) > _MANY_WORDS:
             message = "%d words that the lexicon lacks got a learnt pronunciation, such as %s"
-            log.info(message, len(named), ", ".join(named[:5]))
-        # Any noise would come out as a word that is only garbage.
-        said = {
-            word: own
-            for word, own in (found | guessed).items()
-            if own and ((GARBAGE,) not in own or is_marker(word))
+            log.info(message, len(learnt), ", ".join(learnt[:5]))
+        # A word with the garbage phone would match any noise, so only markers may have it.
+        kept = {
+            word: prons
+            for word, prons in (listed | guessed).items()
+            if prons and ((GARBAGE,) not in prons or is_marker(word))
         }
-        return numbered(said, self._phones)
+        return numbered(kept, self._phones)
 
 
-def _read(path: Path, lexicon: Lexicon, phones: Sequence[str]) -> Lexicon:
+def _read_added(path: Path, lexicon: Lexicon, phones: Sequence[str]) -> Lexicon:
     added = in_case_of(lexicon, unstressed(read_lexicon(path), phones))
-    fits = numbered(added, phones).__contains__
-    return {
-        word: added[word]
-        for word in usable(list(added), fits, str(path), "have phones that the model lacks")
-    }
+    fits = within_phones(added, phones).__contains__
+    words = usable(list(added), fits, str(path), "have phones that the model lacks")
+    return {word: added[word] for word in words}

@@ -28,15 +28,15 @@ def columns_and_roles(units: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Tree(NamedTuple):
-    """Node 0 is the root. A label is given as soon as no other pronunciation is left.
+    """A prefix tree with root 0. A pronunciation's label is output once no other shares its path.
 
     Attributes:
-        parents, units: of each node.
-        outputs: the label to give on entering each node, or 0.
+        parents, units: each node's parent, and the unit that leads to it.
+        outputs: the label to output on entering each node, or 0.
         ranges: (nodes, 2): the labels that may come next at each node. After a word's own label,
             those are the root's, the last of which stands for the end.
         leaves: the last node of each pronunciation.
-        last_outputs: the label to give on leaving that, or 0.
+        last_outputs: the label to output on leaving each of the `leaves`, or 0.
     """
 
     parents: np.ndarray
@@ -48,7 +48,7 @@ class Tree(NamedTuple):
 
     @classmethod
     def of(cls, pronunciations: Sequence[tuple[int, ...]]) -> Self:
-        """They are sorted, and none is empty."""
+        """Build the tree. The pronunciations must be sorted, and none may be empty."""
         nodes: dict[tuple[int, int], int] = {}
         firsts, ends, leaves = [1], [len(pronunciations) + 2], []
         for label, units in enumerate(pronunciations, 1):
@@ -61,10 +61,10 @@ class Tree(NamedTuple):
             leaves.append(node)
         parents, units_of_nodes = np.array([(0, 0), *nodes]).T
         ranges, last = np.stack([firsts, ends], 1), np.array(leaves, int)
-        is_known = (np.diff(ranges)[:, 0] == 1) & (np.arange(len(ranges)) > 0)
-        outputs = np.where(is_known & ~is_known[parents], firsts, 0)
-        ranges[is_known] = ranges[0]
-        last_outputs = np.where(is_known[last], 0, np.arange(1, len(last) + 1))
+        is_unique = (np.diff(ranges)[:, 0] == 1) & (np.arange(len(ranges)) > 0)
+        outputs = np.where(is_unique & ~is_unique[parents], firsts, 0)
+        ranges[is_unique] = ranges[0]
+        last_outputs = np.where(is_unique[last], 0, np.arange(1, len(last) + 1))
         return cls(parents, units_of_nodes, outputs, ranges, last, last_outputs)
 
     @property
@@ -84,7 +84,7 @@ class Transducer:
         self.start = self.states([0])
 
     def states(self, nodes: Any) -> np.ndarray:
-        """A new state at each of these nodes. Those between words are at the root."""
+        """Add a state at each of these nodes of the tree. States between words are at the root."""
         self._nodes = np.append(self._nodes, nodes).astype(int)
         return np.arange(len(self._nodes) - len(nodes), len(self._nodes))
 
