@@ -75,16 +75,18 @@ def test_loss_and_gradient_equal_brute_force(seed, leak, dtype):
         torch.tensor(random.normal(0, 2, (3, 3, PDFS)), requires_grad=True) for _ in "ab"
     )
     expected = 0
-    for fst, own, other, length in zip(numerators, outputs, xent, lengths, strict=True):
-        own, other = own[:length], other[:length]
-        wanted = path_sum(fst, own)
-        (occupancy,) = torch.autograd.grad(wanted, own, retain_graph=True)
-        expected += leaky_sum(shared, denominator.leaky_probs.tolist(), own, leak) - wanted
-        expected += 0.01 * own.square().sum() - 0.3 * (occupancy * other.log_softmax(-1)).sum()
+    for fst, scores, other, length in zip(numerators, outputs, xent, lengths, strict=True):
+        scores, other = scores[:length], other[:length]
+        numerator_sum = path_sum(fst, scores)
+        (occupancy,) = torch.autograd.grad(numerator_sum, scores, retain_graph=True)
+        expected += (
+            leaky_sum(shared, denominator.leaky_probs.tolist(), scores, leak) - numerator_sum
+        )
+        expected += 0.01 * scores.square().sum() - 0.3 * (occupancy * other.log_softmax(-1)).sum()
     is_padding = (torch.arange(3) >= torch.tensor(lengths)[:, None])[..., None]
-    given = [each.to(dtype).masked_fill(is_padding, np.nan) for each in (outputs, xent)]
+    inputs = [each.to(dtype).masked_fill(is_padding, np.nan) for each in (outputs, xent)]
     weights = {"leaky_hmm_coefficient": leak, "l2_regularize": 0.02, "xent_regularize": 0.3}
-    loss = lfmmi_loss(given[0], lengths, batch, denominator, xent_outputs=given[1], **weights)
+    loss = lfmmi_loss(inputs[0], lengths, batch, denominator, xent_outputs=inputs[1], **weights)
     assert loss.item() == pytest.approx(expected.item() / 6, abs=1e-5)
     gradients = (torch.autograd.grad(each, (outputs, xent)) for each in (loss, expected / 6))
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
@@ -100,9 +102,9 @@ def test_the_kernels_equal_the_operations_on_a_long_and_wide_batch():
         random.integers(0, 301, 37),
     )
     results = []
-    for own in (outputs.float().requires_grad_(), outputs.clone().requires_grad_()):
-        loss = lfmmi_loss(own, lengths, batch, ChainGraphBatch(shared, 37), reduction="none")
-        results.append([loss.float(), torch.autograd.grad(loss.sum(), own)[0].float()])
+    for scores in (outputs.float().requires_grad_(), outputs.clone().requires_grad_()):
+        loss = lfmmi_loss(scores, lengths, batch, ChainGraphBatch(shared, 37), reduction="none")
+        results.append([loss.float(), torch.autograd.grad(loss.sum(), scores)[0].float()])
     torch.testing.assert_close(*results, atol=2e-3, rtol=1e-5)
 
 
@@ -117,11 +119,13 @@ def test_an_utterance_without_a_path_is_counted_and_adds_nothing(dtype, monkeypa
     terms.loss.sum().backward()
     assert terms.has_path.tolist() == [True, False, False]
     assert outputs.grad.isfinite().all() and outputs.grad[0].any() and not outputs.grad[1:].any()
-    said = []
-    monkeypatch.setattr("harken.losses.lfmmi.log.warning", lambda *words: said.append(words[1:]))
+    warnings = []
+    monkeypatch.setattr(
+        "harken.losses.lfmmi.log.warning", lambda *words: warnings.append(words[1:])
+    )
     batch.reorder([2])
     assert lfmmi_loss(outputs[:1], [3], batch, shared) == 0
-    assert said == [(1, 1)]
+    assert warnings == [(1, 1)]
 
 
 @BOTH

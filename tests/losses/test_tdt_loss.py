@@ -19,20 +19,22 @@ def problem(seed, durations, tokens=4, time=5, length=3, sharpness=1):
     return frames, predictions, lambda a, b: sharpness * out((a + b).tanh()), targets, *lengths
 
 
-def every_path(logits, labels, durations, time=0, place=0):
+def every_path(logits, labels, durations, time=0, position=0):
     """Their probabilities, from (frames, places, tokens + durations)."""
     if time >= len(logits):
         return
-    tokens, jumps = (own.softmax(0) for own in logits[time, place].tensor_split([-len(durations)]))
-    for jump, chance in zip(durations, jumps.tolist(), strict=True):
-        if (time + jump, place) == (len(logits), len(labels)):
-            yield tokens[0].item() * chance
-        steps = [(0, place)] * bool(jump) + [
-            (label, place + 1) for label in labels[place : place + 1]
+    tokens, jumps = (
+        part.softmax(0) for part in logits[time, position].tensor_split([-len(durations)])
+    )
+    for jump, prob in zip(durations, jumps.tolist(), strict=True):
+        if (time + jump, position) == (len(logits), len(labels)):
+            yield tokens[0].item() * prob
+        steps = [(0, position)] * bool(jump) + [
+            (label, position + 1) for label in labels[position : position + 1]
         ]
         for token, then in steps:
             later = every_path(logits, labels, durations, time + jump, then)
-            yield from (tokens[token].item() * chance * rest for rest in later)
+            yield from (tokens[token].item() * prob * rest for rest in later)
 
 
 @pytest.mark.parametrize("durations", [(0, 1), (0, 1, 2, 3, 4), (0, 1, 3)])
@@ -40,8 +42,8 @@ def every_path(logits, labels, durations, time=0, place=0):
 def test_it_sums_every_path(seed, durations):
     frames, predictions, joint, targets, *lengths = given = problem(seed, durations)
     logits, expected = joint(frames[:, :, None], predictions[:, None]), 0
-    for own, labels, time, count in zip(logits, targets.tolist(), *lengths, strict=True):
-        expected -= math.log(sum(every_path(own[:time], labels[:count], durations)))
+    for part, labels, time, count in zip(logits, targets.tolist(), *lengths, strict=True):
+        expected -= math.log(sum(every_path(part[:time], labels[:count], durations)))
     assert tdt_loss(*given, durations).item() == pytest.approx(expected)
     with torch.no_grad():
         assert tdt_loss(*given, durations).item() == pytest.approx(expected)
@@ -50,7 +52,7 @@ def test_it_sums_every_path(seed, durations):
 def test_its_gradient_is_right():
     frames, predictions, *rest = problem(0, durations := (0, 1, 2))
     assert torch.autograd.gradcheck(
-        lambda *own: tdt_loss(*own, *rest, durations, least_share=0), (frames, predictions)
+        lambda *part: tdt_loss(*part, *rest, durations, min_share=0), (frames, predictions)
     )
 
 

@@ -19,18 +19,21 @@ def brute_force(logits, targets, lengths, target_lengths, blank):
     losses = []
     for scores, labels, frames, count in zip(logits, targets, lengths, target_lengths, strict=True):
         scores, paths = scores[:frames, : count + 1].double().log_softmax(-1), []
-        for spoken in itertools.combinations(range(frames + count - 1), count):
-            time = place = total = 0
+        for label_steps in itertools.combinations(range(frames + count - 1), count):
+            time = position = total = 0
             for step in range(frames + count):
-                total = total + scores[time, place, labels[place] if step in spoken else blank]
-                time, place = time + (step not in spoken), place + (step in spoken)
+                total = (
+                    total
+                    + scores[time, position, labels[position] if step in label_steps else blank]
+                )
+                time, position = time + (step not in label_steps), position + (step in label_steps)
             paths.append(total)
         losses.append(-torch.stack(paths).logsumexp(0))
     return torch.stack(losses)
 
 
 def random_case(seed, tokens):
-    """Its padding is NaN, and -1."""
+    """The logits are padded with NaN, and the targets with -1."""
     random = np.random.default_rng(seed)
     lengths, target_lengths = random.integers(1, 6, 3).tolist(), random.integers(0, 4, 3).tolist()
     blank = int(random.choice([0, tokens - 1]))
@@ -67,14 +70,14 @@ _INTERPRETED = """
 from harken.losses import transducer, transducer_triton
 from tests.losses.test_transducer_loss import check_against_brute_force
 transducer._kernels = lambda tensor: transducer_triton
-transducer_triton._LARGEST_BLOCK = 16
+transducer_triton._MAX_BLOCK = 16
 for seed, tokens in enumerate([2, 5, 16, 37, 5, 5]):
     check_against_brute_force(seed, tokens)
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Triton is for Linux")
-def test_the_triton_kernels_do_too_in_its_interpreter():
+def test_the_triton_kernels_equal_brute_force_in_its_interpreter():
     subprocess.run(
         [sys.executable, "-c", _INTERPRETED], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True
     )
@@ -105,7 +108,7 @@ def test_the_triton_kernels_compile_for_a_gpu(kernel, types, tmp_path, monkeypat
 
 @pytest.mark.full
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_and_on_a_gpu():
+def test_a_gpu_equals_brute_force():
     for seed, tokens in enumerate([2, 37, 5000]):
         check_against_brute_force(seed, tokens, "cuda")
 
@@ -174,8 +177,8 @@ def test_no_wrong_index_reaches_a_kernel(targets, frames, count, message):
 def test_the_vector_exponential():
     @numba.njit
     def apply(values):
-        for at in range(0, len(values), simd.LANES):
-            simd.store(values, at, simd.exp(simd.load(values, at)))
+        for offset in range(0, len(values), simd.LANES):
+            simd.store(values, offset, simd.exp(simd.load(values, offset)))
         return values
 
     values = np.append(np.linspace(-60, 88, 16 * 999 - 1), np.nan).astype(np.float32)

@@ -13,11 +13,11 @@ from harken.losses.sequence import Reduction, check_reduction
 
 log = logging.getLogger(__name__)
 
-LIMIT = 30  # the denominator clamps the outputs to this, so that single precision suffices
+LIMIT = 30  # the denominator clamps the outputs to this size, so that single precision suffices
 
 
 class LfmmiTerms(NamedTuple):
-    """Each is (batch,). The loss and the objective are 0 where an utterance has no path."""
+    """Each field is (batch,). The loss and the objective are 0 where an utterance has no path."""
 
     loss: Tensor
     objective: Tensor  # the numerator's log-probability minus the denominator's; no gradient
@@ -37,27 +37,30 @@ def lfmmi_loss(
     xent_regularize: float = 0.1,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """Minus Kaldi's objective, with its regularisers. `mean` is over the frames that count.
+    """The LF-MMI loss of a batch: minus Kaldi's chain objective, with its regularisers.
 
     An utterance whose numerator has no path of its length adds nothing; a warning counts them.
 
     Args:
-        outputs: (batch, time, pdfs), with no softmax.
-        lengths: (batch,). Padding may hold anything.
-        xent_outputs: the same shape: a second head's logits, which learn the numerator's occupancy.
+        outputs: (batch, time, pdfs), with no softmax, and with (batch,) `lengths`.
+        xent_outputs: a second head's logits, which learn the numerator's occupancies.
+        leaky_hmm_coefficient: the denominator's probability of jumping to any state.
+        reduction: `mean` divides by the frames of the utterances that have a path.
     """
     check_reduction(reduction)
     loss, _, _, has_path = lfmmi_terms(
-        *(outputs, lengths, numerators, denominator),
+        outputs,
+        lengths,
+        numerators,
+        denominator,
         xent_outputs=xent_outputs,
         leaky_hmm_coefficient=leaky_hmm_coefficient,
         l2_regularize=l2_regularize,
         xent_regularize=xent_regularize,
     )
     if skipped := int((~has_path).sum()):
-        log.warning(
-            "%d of %d utterances have no numerator path, and add no loss", skipped, len(loss)
-        )
+        message = "%d of %d utterances have no numerator path, and add no loss"
+        log.warning(message, skipped, len(loss))
     if reduction == "none":
         return loss
     frames = (torch.as_tensor(lengths).to(loss.device) * has_path).sum().clamp(min=1)
@@ -75,7 +78,7 @@ def lfmmi_terms(
     l2_regularize: float = 0,
     xent_regularize: float = 0.1,
 ) -> LfmmiTerms:
-    """`lfmmi_loss` for each utterance, with its parts."""
+    """Each utterance's `lfmmi_loss` as `loss`, with `objective`, `denominator` and `has_path`."""
     lengths = torch.as_tensor(lengths)
     shared = denominator if isinstance(denominator, ChainGraph) else denominator.shared
     has_numerators = isinstance(numerators, ChainGraphBatch) and numerators.log_domain
@@ -91,21 +94,21 @@ def lfmmi_terms(
     times = torch.arange(outputs.shape[1], device=outputs.device)
     padding = (times >= lengths[:, None]).nonzero(as_tuple=True)
 
-    def copied(values: Tensor) -> Tensor:
+    def masked_copy(values: Tensor) -> Tensor:
         dtype = torch.promote_types(outputs.dtype, torch.float32)
         values = values.to(dtype, memory_format=torch.contiguous_format, copy=True)
         return values.index_put_(padding, values.new_zeros(()))
 
     # The gradients are known, so autograd need not go back through these passes.
     with torch.no_grad(), torch.autocast(outputs.device.type, enabled=False):
-        scores, backend = copied(outputs), lfmmi_torch
+        scores, backend = masked_copy(outputs), lfmmi_torch
         if scores.is_cpu and scores.dtype == torch.float32:
             from harken.losses import lfmmi_cpu as backend  # type: ignore[no-redef]  # loads Numba
-        wanted, occupancy = backend.numerator(scores, lengths, numerators)
+        num, occupancy = backend.numerator(scores, lengths, numerators)
         emissions = scores.clamp(-LIMIT, LIMIT).exp_()
-        every, gradient = backend.denominator(emissions, lengths, shared, leaky_hmm_coefficient)
-        has_path = (wanted != -torch.inf) | scores.amax((1, 2)).isnan()  # NaN must show in the loss
-        objective = torch.where(has_path, wanted - every, 0).to(scores.dtype)
+        den, gradient = backend.denominator(emissions, lengths, shared, leaky_hmm_coefficient)
+        has_path = (num != -torch.inf) | scores.amax((1, 2)).isnan()  # NaN must show in the loss
+        objective = torch.where(has_path, num - den, 0).to(scores.dtype)
         # Minus infinity marks a pdf that the caller has ruled out.
         scores.nan_to_num_(torch.nan, torch.inf, 0)
         gradient.sub_(occupancy).add_(scores, alpha=l2_regularize)
@@ -113,15 +116,15 @@ def lfmmi_terms(
     loss = _WithGradient.apply(outputs, penalty - objective, gradient)
     if xent_outputs is not None and xent_regularize:
         with torch.no_grad(), torch.autocast(outputs.device.type, enabled=False):
-            log_probs = copied(xent_outputs).log_softmax(-1)
+            log_probs = masked_copy(xent_outputs).log_softmax(-1)
             entropy = -torch.linalg.vecdot(occupancy.flatten(1), log_probs.flatten(1))
             gradient = log_probs.exp_().mul_(occupancy.sum(-1, keepdim=True)).sub_(occupancy)
         loss = loss + xent_regularize * _WithGradient.apply(xent_outputs, entropy, gradient)
-    return LfmmiTerms(torch.where(has_path, loss, 0), objective, every.to(loss.dtype), has_path)
+    return LfmmiTerms(torch.where(has_path, loss, 0), objective, den.to(loss.dtype), has_path)
 
 
 class _WithGradient(torch.autograd.Function):
-    """(batch,) losses, with the gradient that they have for the (batch, time, pdfs) outputs."""
+    """Attaches a known gradient for the (batch, time, pdfs) outputs to the (batch,) losses."""
 
     @staticmethod
     def forward(context: Any, outputs: Tensor, losses: Tensor, gradient: Tensor) -> Tensor:
@@ -141,44 +144,34 @@ def _check(
     denominator: ChainGraph,
     xent: Tensor | None,
 ) -> None:
-    """The kernels check nothing, and a graph's tensors are open to its user."""
+    """Check every shape and index: the kernels do not, and a user may have edited the tensors."""
     if outputs.dim() != 3 or not outputs.is_floating_point() or not outputs.numel():
         raise DataError(f"outputs must fill (batch, time, pdfs): {tuple(outputs.shape)}.")
     batch, time, pdfs = outputs.shape
     if xent is not None and xent.shape != outputs.shape:
         raise DataError(f"xent_outputs has the shape {tuple(xent.shape)}, unlike the outputs.")
-    if (
-        lengths.shape != (batch,)
-        or lengths.is_floating_point()
-        or ((lengths < 0) | (lengths > time)).any()
-    ):
+    in_range = not ((lengths < 0) | (lengths > time)).any()
+    if lengths.shape != (batch,) or lengths.is_floating_point() or not in_range:
         raise DataError(f"lengths must be {batch} integers from 0 to {time}: {lengths}.")
-    for name, graph, front in (
-        ("numerators", numerators, (batch,)),
-        ("denominator", denominator, ()),
-    ):
+    graphs = ("numerators", numerators, (batch,)), ("denominator", denominator, ())
+    for name, graph, batch_axis in graphs:
         states, arcs = graph.num_states, graph.num_transitions
-        shapes = {
-            "transitions": (arcs, 3),
-            "transition_probs": (arcs,),
-            "transition_indices": (states, 2),
-        }
-        shapes = {f"{way}_{key}": shapes[key] for way in ("forward", "backward") for key in shapes}
-        shapes |= dict.fromkeys(("initial_probs", "final_probs", "leaky_probs"), (states,))
-        if any(getattr(graph, key).shape != front + shape for key, shape in shapes.items()):
+        shapes: dict[str, Any] = {f"{k}_probs": (states,) for k in ("initial", "final", "leaky")}
+        for way in ("forward", "backward"):
+            shapes |= {f"{way}_transitions": (arcs, 3), f"{way}_transition_probs": (arcs,)}
+            shapes[f"{way}_transition_indices"] = states, 2
+        if any(getattr(graph, key).shape != batch_axis + shape for key, shape in shapes.items()):
             raise DataError(
                 f"The {name} do not fit a batch of {batch}. Give one for each utterance."
             )
         for way in ("forward", "backward"):
-            rows, ranges = (
-                getattr(graph, f"{way}_{key}").numpy()
-                for key in ("transitions", "transition_indices")
-            )
+            rows = getattr(graph, f"{way}_transitions").numpy()
+            ranges = getattr(graph, f"{way}_transition_indices").numpy()
             if rows[..., 2].max(initial=0) >= pdfs:
                 raise DataError(
                     f"The {name} use pdf {rows[..., 2].max()}, and the outputs end at {pdfs - 1}. "
                     "Use graphs that were made for this network."
                 )
-            is_sound = rows[..., :2].max(initial=-1) < states and ranges.max(initial=0) <= arcs
-            if not is_sound or min(rows.min(initial=0), ranges.min(initial=0)) < 0:
+            is_valid = rows[..., :2].max(initial=-1) < states and ranges.max(initial=0) <= arcs
+            if not is_valid or min(rows.min(initial=0), ranges.min(initial=0)) < 0:
                 raise DataError(f"The {name} name states or arcs that they lack. Make them again.")

@@ -15,33 +15,31 @@ def numerator(scores: Tensor, lengths: Tensor, graphs: ChainGraphBatch) -> tuple
     if not graphs.num_states:
         return scores.new_full((batch,), -torch.inf), occupancy
     sources, targets, pdfs = graphs.forward_transitions.to(scores.device, torch.int64).unbind(-1)
-    weights, first, finals = (
+    weights, initial, finals = (
         each.to(scores.device, torch.float64)
         for each in (graphs.forward_transition_probs, graphs.initial_probs, graphs.final_probs)
     )
 
-    def through_arcs(frame: int) -> Tensor:
+    def arc_scores(frame: int) -> Tensor:
         return alphas[frame].gather(1, sources) + weights + scores[:, frame].gather(1, pdfs)
 
-    alphas = [first]
+    alphas = [initial]
     for frame in range(time):
-        arcs = through_arcs(frame)
-        peaks = _finite(
-            torch.full_like(first, -torch.inf).scatter_reduce_(1, targets, arcs, "amax")
-        )
-        sums = torch.zeros_like(first).scatter_add_(
-            1, targets, (arcs - peaks.gather(1, targets)).exp()
-        )
+        arcs = arc_scores(frame)
+        peaks = torch.full_like(initial, -torch.inf).scatter_reduce_(1, targets, arcs, "amax")
+        peaks = _finite(peaks)
+        terms = (arcs - peaks.gather(1, targets)).exp()
+        sums = torch.zeros_like(initial).scatter_add_(1, targets, terms)
         alphas.append(peaks + sums.log())
-    endings = torch.stack(alphas, 1)[torch.arange(batch), lengths] + finals
-    totals = endings.logsumexp(1)
-    at_the_end, shares = (endings - _finite(totals)[:, None]).exp(), torch.zeros_like(first)
+    end_sums = torch.stack(alphas, 1)[torch.arange(batch), lengths] + finals
+    totals = end_sums.logsumexp(1)
+    final_shares, shares = (end_sums - _finite(totals)[:, None]).exp(), torch.zeros_like(initial)
     for frame in reversed(range(time)):
-        shares = torch.where(lengths[:, None] == frame + 1, at_the_end, shares)
-        arcs = (through_arcs(frame) - _finite(alphas[frame + 1]).gather(1, targets)).exp()
+        shares = torch.where(lengths[:, None] == frame + 1, final_shares, shares)
+        arcs = (arc_scores(frame) - _finite(alphas[frame + 1]).gather(1, targets)).exp()
         arcs *= shares.gather(1, targets)
         occupancy[:, frame].scatter_add_(1, pdfs, arcs.to(scores.dtype))
-        shares = torch.zeros_like(first).scatter_add_(1, sources, arcs)
+        shares = torch.zeros_like(initial).scatter_add_(1, sources, arcs)
     return totals, occupancy
 
 
@@ -55,21 +53,13 @@ def denominator(
     """`emissions` are the exponentials of the scores."""
     batch, time, _ = emissions.shape
     sources, targets, pdfs = graph.forward_transitions.to(emissions.device, torch.int64).unbind(-1)
-    probs, first, finals, leaks = (
-        each.to(emissions)[:, None]
-        for each in (
-            graph.forward_transition_probs,
-            graph.initial_probs,
-            graph.final_probs,
-            graph.leaky_probs,
-        )
-    )
-    frames, leaks = emissions.permute(1, 2, 0).contiguous(), leak * leaks  # utterances last
-    alphas, scales = (
-        emissions.new_empty(time + 1, len(first), batch),
-        emissions.new_empty(time + 1, batch),
-    )
-    arrived = first.expand(-1, batch)
+    weights = graph.forward_transition_probs, graph.initial_probs, graph.final_probs
+    probs, initial, finals = (each.to(emissions)[:, None] for each in weights)
+    leaks = leak * graph.leaky_probs.to(emissions)[:, None]
+    frames = emissions.permute(1, 2, 0).contiguous()  # (time, pdfs, batch)
+    alphas = emissions.new_empty(time + 1, len(initial), batch)
+    scales = emissions.new_empty(time + 1, batch)
+    arrived = initial.expand(-1, batch)
     for frame in range(time + 1):
         scales[frame] = arrived.sum(0).clamp(min=1e-30)
         alphas[frame] = arrived / scales[frame] + leaks
@@ -77,11 +67,11 @@ def denominator(
             arcs = alphas[frame, sources] * probs * frames[frame, pdfs]
             arrived = torch.zeros_like(alphas[0]).index_add_(0, targets, arcs)
     items = torch.arange(batch, device=emissions.device)
-    endings = (alphas[lengths, :, items] * finals.T).sum(1).clamp(min=1e-30)
-    totals = scales.double().log().cumsum(0)[lengths, items] + endings.log()
+    end_sums = (alphas[lengths, :, items] * finals.T).sum(1).clamp(min=1e-30)
+    totals = scales.double().log().cumsum(0)[lengths, items] + end_sums.log()
     betas, occupancy = torch.zeros_like(alphas[0]), torch.zeros_like(frames)
     for frame in reversed(range(time)):
-        betas = torch.where(lengths == frame + 1, finals / endings, betas)
+        betas = torch.where(lengths == frame + 1, finals / end_sums, betas)
         betas = (betas + (leaks * betas).sum(0)) / scales[frame + 1]
         arcs = probs * frames[frame, pdfs] * betas[targets]
         occupancy[frame].index_add_(0, pdfs, arcs * alphas[frame, sources])

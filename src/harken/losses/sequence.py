@@ -1,4 +1,4 @@
-"""CTC and the attention decoder's loss, each summed over the batch; and the other reductions."""
+"""The CTC and attention losses, summed over the batch, and the `Reduction` of other losses."""
 
 from typing import Literal, get_args
 
@@ -37,10 +37,9 @@ def smoothed_cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) ->
         targets: (batch, length), padded with -1.
     """
     log_probs = logits.float().log_softmax(-1)
-    others = logits.shape[-1] - 1
-    right, wrong = 1 - smoothing, smoothing / others
+    right, wrong = 1 - smoothing, smoothing / (logits.shape[-1] - 1)
     shares = torch.tensor([right, smoothing])
     entropy = -float(torch.xlogy(shares, torch.tensor([right, wrong])).sum())
-    of_target = log_probs.gather(-1, targets.clamp(min=0)[..., None])[..., 0]
-    divergence = -(right - wrong) * of_target - wrong * log_probs.sum(-1) - entropy
+    target_log_probs = log_probs.gather(-1, targets.clamp(min=0)[..., None])[..., 0]
+    divergence = -(right - wrong) * target_log_probs - wrong * log_probs.sum(-1) - entropy
     return divergence.masked_fill(targets < 0, 0).sum()

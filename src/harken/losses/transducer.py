@@ -15,7 +15,7 @@ from torch.nn import functional
 from harken.errors import DataError
 from harken.losses.sequence import Reduction, check_reduction
 
-PIECE_VALUES = 2**22  # of the joint tensor at once on a CPU; a GPU takes 32 times as many
+PIECE_VALUES = 2**22  # the most logits that are computed at once on a CPU; 32 times more on a GPU
 
 
 def transducer_loss(
@@ -26,18 +26,19 @@ def transducer_loss(
     blank: int = 0,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """The negative log-probability of each target, summed over its alignments.
+    """The transducer (RNN-T) loss: minus the log-probability of each target over all alignments.
 
     Args:
         logits: (batch, time, length + 1, tokens), before the softmax. Padding may be anything.
         targets: (batch, length), padded with anything.
         logit_lengths, target_lengths: (batch,).
-        reduction: over the batch.
+        blank: the blank's token. A negative one counts from the end.
+        reduction: `mean` or `sum` over the batch, or `none`.
     """
     if logits.dim() != 4 or not logits.is_floating_point() or not logits.numel():
         raise DataError(f"logits must fill (batch, time, length + 1, tokens): {logits.shape}.")
     logit_lengths, target_lengths = torch.as_tensor(logit_lengths), torch.as_tensor(target_lengths)
-    blank += logits.shape[3] * (blank < 0)
+    blank = blank + logits.shape[3] if blank < 0 else blank
     labels = _labels(logits.shape, targets, logit_lengths, target_lengths, blank, logits.device)
     edges = _EdgeScores.apply(logits, labels, blank)
     return _reduce(_Lattice.apply(edges, logit_lengths, target_lengths), reduction)
@@ -57,11 +58,12 @@ def piecewise_transducer_loss(
     target_lengths: Tensor,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """The same, with blank 0, of `output(tanh(frame + prediction))`, never whole in memory.
+    """`transducer_loss` of `output(tanh(frame + prediction))`, computed in parts to save memory.
 
     Args:
         frames: (batch, time, width).
         predictions: (batch, length + 1, width).
+        targets: (batch, length), padded with anything. The blank is token 0.
     """
     shape = (*frames.shape[:2], predictions.shape[1], output.out_features)
     labels = _labels(shape, targets, frame_lengths, target_lengths, 0, frames.device)
@@ -71,18 +73,19 @@ def piecewise_transducer_loss(
     if math.prod(shape) <= budget:
         edges = _joint_edges(*inputs, labels)
     else:
-        # One utterance at a time leaves its padding out.
-        pieces, sizes = [], zip(frame_lengths.tolist(), (target_lengths + 1).tolist(), strict=True)
-        for item, (length, places) in enumerate(sizes):
-            step = max(1, budget // (places * shape[3]))
+        # A piece is part of one utterance, so that no padding is computed.
+        sizes = zip(frame_lengths.tolist(), (target_lengths + 1).tolist(), strict=True)
+        pieces = []
+        for item, (length, positions) in enumerate(sizes):
+            step = max(1, budget // (positions * shape[3]))
             times = (slice(start, min(start + step, length)) for start in range(0, length, step))
-            pieces += [(slice(item, item + 1), each, slice(places)) for each in times]
+            pieces += [(slice(item, item + 1), each, slice(positions)) for each in times]
         edges = _PiecewiseEdges.apply(*inputs, labels, pieces)
     return _reduce(_Lattice.apply(edges, frame_lengths, target_lengths), reduction)
 
 
 def edge_scores(logits: Tensor, labels: Tensor) -> Tensor:
-    """(batch, time, places, tokens) to the (..., 2) log-probabilities of blank 0 and the labels."""
+    """(batch, time, positions, tokens) to the (..., 2) log-probabilities of blank 0 and label."""
     return _EdgeScores.apply(logits, labels, 0)
 
 
@@ -101,28 +104,27 @@ def _labels(
     blank: int,
     device: torch.device,
 ) -> Tensor:
-    """(batch, length + 1): the label that leaves each place, or the blank. Checks every index."""
-    batch, time, places, tokens = shape
+    """(batch, length + 1): the label that leaves each position, or the blank. Checks all input."""
+    batch, time, positions, tokens = shape
     has_lengths = lengths.shape == target_lengths.shape == (batch,)
-    if targets.shape != (batch, places - 1) or not has_lengths:
+    if targets.shape != (batch, positions - 1) or not has_lengths:
         raise DataError(
-            f"Logits of shape {tuple(shape)} need targets of shape {(batch, places - 1)} and "
+            f"Logits of shape {tuple(shape)} need targets of shape {(batch, positions - 1)} and "
             f"{batch} lengths of each kind, not {tuple(targets.shape)}, {tuple(lengths.shape)} and "
             f"{tuple(target_lengths.shape)}."
         )
-    if ((lengths < 1) | (lengths > time)).any() or (
-        (target_lengths < 0) | (target_lengths >= places)
-    ).any():
+    bad_frames = (lengths < 1) | (lengths > time)
+    if bad_frames.any() or ((target_lengths < 0) | (target_lengths >= positions)).any():
         raise DataError(
-            f"logit_lengths must be 1 to {time} and target_lengths 0 to {places - 1}, not "
+            f"logit_lengths must be 1 to {time} and target_lengths 0 to {positions - 1}, not "
             f"{lengths.tolist()} and {target_lengths.tolist()}."
         )
     labels = functional.pad(targets.to(device, torch.int64), (0, 1))
-    is_real = torch.arange(places, device=device) < target_lengths.to(device)[:, None]
+    mask = torch.arange(positions, device=device) < target_lengths.to(device)[:, None]
     is_wrong = (labels < 0) | (labels >= tokens) | (labels == blank)
-    if not 0 <= blank < tokens or (is_wrong & is_real).any():
+    if not 0 <= blank < tokens or (is_wrong & mask).any():
         raise DataError(f"The blank, {blank}, and the targets must differ and be below {tokens}.")
-    return labels.where(is_real, blank)
+    return labels.where(mask, blank)
 
 
 def _reduce(losses: Tensor, reduction: Reduction) -> Tensor:
@@ -132,14 +134,13 @@ def _reduce(losses: Tensor, reduction: Reduction) -> Tensor:
 
 def _kernels(tensor: Tensor) -> Any:
     """The module with `edge_scores`, `logit_gradients` and `forward_backward` for this device."""
-    has_triton = (
-        tensor.is_cuda and tensor.dtype != torch.float64 and importlib.util.find_spec("triton")
-    )
-    return importlib.import_module(f"harken.losses.transducer_{'triton' if has_triton else 'cpu'}")
+    if tensor.is_cuda and tensor.dtype != torch.float64 and importlib.util.find_spec("triton"):
+        return importlib.import_module("harken.losses.transducer_triton")
+    return importlib.import_module("harken.losses.transducer_cpu")
 
 
 class _EdgeScores(torch.autograd.Function):
-    """(batch, time, places, tokens) logits to the (..., 2) log-probabilities of blank and label."""
+    """`edge_scores` for any blank, with a backward pass that stores no softmax."""
 
     @staticmethod
     def forward(context: Any, logits: Tensor, labels: Tensor, blank: int) -> Tensor:
@@ -160,7 +161,7 @@ class _EdgeScores(torch.autograd.Function):
 
 
 class _PiecewiseEdges(torch.autograd.Function):
-    """`_joint_edges` by pieces: slices of items, times and places. Backward computes them again.
+    """`_joint_edges` by pieces: slices of items, times and positions. Backward recomputes them.
 
     `torch.utils.checkpoint` would leave small records between the pieces, which keep the allocator
     from using their memory again.
@@ -172,16 +173,13 @@ class _PiecewiseEdges(torch.autograd.Function):
         context.save_for_backward(*tensors)
         frames, predictions, weight, bias, labels = tensors
         device = frames.device.type
-        context.autocast = (
-            device,
-            torch.get_autocast_dtype(device),
-            torch.is_autocast_enabled(device),
-        )
-        kind = torch.promote_types(frames.dtype, torch.float32)
-        edges = frames.new_zeros(*frames.shape[:2], predictions.shape[1], 2, dtype=kind)
-        for item, times, places in context.pieces:
-            parts = frames[item, times], predictions[item, places], weight, bias
-            edges[item, times, places] = _joint_edges(*parts, labels[item, places])
+        is_mixed = torch.is_autocast_enabled(device)
+        context.autocast = device, torch.get_autocast_dtype(device), is_mixed
+        dtype = torch.promote_types(frames.dtype, torch.float32)
+        edges = frames.new_zeros(*frames.shape[:2], predictions.shape[1], 2, dtype=dtype)
+        for item, times, positions in context.pieces:
+            parts = frames[item, times], predictions[item, positions], weight, bias
+            edges[item, times, positions] = _joint_edges(*parts, labels[item, positions])
         return edges
 
     @staticmethod
@@ -189,21 +187,20 @@ class _PiecewiseEdges(torch.autograd.Function):
     def backward(context: Any, gradients: Tensor) -> tuple[Tensor | None, ...]:
         *inputs, labels = context.saved_tensors
         totals = [torch.zeros_like(each, dtype=gradients.dtype) for each in inputs]
-        for item, times, places in context.pieces:
-            slices: tuple[Any, ...] = (item, times), (item, places), ..., ...
-            parts = [
-                each[at].detach().requires_grad_() for each, at in zip(inputs, slices, strict=True)
-            ]
+        for item, times, positions in context.pieces:
+            slices: tuple[Any, ...] = (item, times), (item, positions), ..., ...
+            parts = [x[i].detach().requires_grad_() for x, i in zip(inputs, slices, strict=True)]
+            arguments = [*parts, labels[item, positions]]
             with torch.enable_grad(), torch.autocast(*context.autocast):
-                edges = _joint_edges(parts[0], parts[1], parts[2], parts[3], labels[item, places])
-            found = torch.autograd.grad(edges, parts, gradients[item, times, places])
-            for total, at, gradient in zip(totals, slices, found, strict=True):
-                total[at].add_(gradient)
+                edges = _joint_edges(*arguments)
+            part_gradients = torch.autograd.grad(edges, parts, gradients[item, times, positions])
+            for total, index, gradient in zip(totals, slices, part_gradients, strict=True):
+                total[index].add_(gradient)
         return *totals, None, None
 
 
 class _Lattice(torch.autograd.Function):
-    """(batch, time, places, 2) edge scores to the (batch,) losses."""
+    """(batch, time, positions, 2) edge scores to the (batch,) losses."""
 
     @staticmethod
     def forward(context: Any, edges: Tensor, lengths: Tensor, target_lengths: Tensor) -> Tensor:

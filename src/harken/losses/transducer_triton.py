@@ -5,13 +5,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-_LARGEST_BLOCK = 2048
+_MAX_BLOCK = 2048
 # Stands for minus infinity, whose differences would be NaN.
-_NEVER = tl.constexpr(-1e30)
+_LOG_ZERO = tl.constexpr(-1e30)
 
 
 def _block(size: int) -> int:
-    return int(min(triton.next_power_of_2(size), _LARGEST_BLOCK))
+    return int(min(triton.next_power_of_2(size), _MAX_BLOCK))
 
 
 def edge_scores(rows: Tensor, labels: Tensor, blank: int) -> tuple[Tensor, Tensor]:
@@ -33,22 +33,22 @@ def logit_gradients(
 
 
 def forward_backward(edges: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
-    batch, time, places, _ = edges.shape
+    batch, time, positions, _ = edges.shape
     totals, shares = edges.new_empty(batch), torch.zeros_like(edges)
-    scores, by_blank = edges.new_empty(2, batch, time, places, dtype=torch.float64)
+    scores, by_blank = edges.new_empty(2, batch, time, positions, dtype=torch.float64)
     with torch.cuda.device_of(edges):
-        launch, block = _forward_backward[(batch,)], triton.next_power_of_2(places)
-        launch(edges, sizes, scores, by_blank, totals, shares, time, places, block)
+        launch, block = _forward_backward[(batch,)], triton.next_power_of_2(positions)
+        launch(edges, sizes, scores, by_blank, totals, shares, time, positions, block)
     return totals, shares
 
 
 @triton.jit
 def _edge_scores(rows, labels, normalisers, edges, blank, size, block: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
-    peaks, sums = tl.full([block], _NEVER, tl.float32), tl.zeros([block], tl.float32)
+    peaks, sums = tl.full([block], _LOG_ZERO, tl.float32), tl.zeros([block], tl.float32)
     for start in range(0, size, block):
-        at = start + tl.arange(0, block)
-        values = tl.load(rows + row * size + at, at < size, float("-inf")).to(tl.float32)
+        ids = start + tl.arange(0, block)
+        values = tl.load(rows + row * size + ids, ids < size, float("-inf")).to(tl.float32)
         higher = tl.maximum(peaks, values)
         sums, peaks = sums * tl.exp(peaks - higher) + tl.exp(values - higher), higher
     peak = tl.max(peaks, 0)
@@ -64,52 +64,46 @@ def _logit_gradients(rows, normalisers, labels, weights, result, blank, size, bl
     to_blank, to_label = tl.load(weights + 2 * row), tl.load(weights + 2 * row + 1)
     shift, label = tl.load(normalisers + row), tl.load(labels + row)
     for start in range(0, size, block):
-        at = start + tl.arange(0, block)
-        values = tl.load(rows + row * size + at, at < size, float("-inf")).to(tl.float32)
+        ids = start + tl.arange(0, block)
+        values = tl.load(rows + row * size + ids, ids < size, float("-inf")).to(tl.float32)
         spread = tl.exp(values - shift) * (-to_blank - to_label)
         total = tl.where((to_blank == 0) & (to_label == 0), 0.0, spread)
-        total += tl.where(at == blank, to_blank, 0.0) + tl.where(at == label, to_label, 0.0)
-        tl.store(result + row * size + at, total.to(result.dtype.element_ty), at < size)
+        total += tl.where(ids == blank, to_blank, 0.0) + tl.where(ids == label, to_label, 0.0)
+        tl.store(result + row * size + ids, total.to(result.dtype.element_ty), ids < size)
 
 
 @triton.jit
 def _forward_backward(
-    edges, sizes, scores, by_blank, totals, shares, most_frames, width, block: tl.constexpr
+    edges, sizes, scores, by_blank, totals, shares, max_frames, width, block: tl.constexpr
 ):
-    """One program to a lattice. It walks the diagonals, whose cells do not need each other."""
+    """One program runs each lattice, by diagonals, whose cells are independent."""
     item = tl.program_id(0).to(tl.int64)
-    frames, places = tl.load(sizes + 2 * item), tl.load(sizes + 2 * item + 1)
-    origin, place = item * most_frames * width, tl.arange(0, block)
-    last = origin + (frames - 1) * width + places - 1
+    frames, positions = tl.load(sizes + 2 * item), tl.load(sizes + 2 * item + 1)
+    origin, u = item * max_frames * width, tl.arange(0, block)
+    last = origin + (frames - 1) * width + positions - 1
     tl.store(scores + origin, 0.0)
     tl.store(shares + 2 * last, 1.0)
     tl.debug_barrier()
-    for diagonal in range(1, frames + places - 1):
-        time = diagonal - place
-        cell, inside = (
-            origin + time * width + place,
-            (time >= 0) & (time < frames) & (place < places),
-        )
-        later, further = inside & (time > 0), inside & (place > 0)
-        waited = tl.load(scores + cell - width, later, _NEVER)
-        waited += tl.load(edges + 2 * (cell - width), later, 0.0)
-        emitted = tl.load(scores + cell - 1, further, _NEVER)
-        emitted += tl.load(edges + 2 * cell - 1, further, 0.0)
-        ratio = tl.exp(-tl.abs(waited - emitted))
-        tl.store(scores + cell, tl.maximum(waited, emitted) + tl.log(1 + ratio), inside)
-        tl.store(by_blank + cell, tl.where(waited >= emitted, 1.0, ratio) / (1 + ratio), inside)
+    for diagonal in range(1, frames + positions - 1):
+        time = diagonal - u
+        cell = origin + time * width + u
+        inside = (time >= 0) & (time < frames) & (u < positions)
+        has_blank, has_label = inside & (time > 0), inside & (u > 0)
+        blank = tl.load(scores + cell - width, has_blank, _LOG_ZERO)
+        blank += tl.load(edges + 2 * (cell - width), has_blank, 0.0)
+        label = tl.load(scores + cell - 1, has_label, _LOG_ZERO)
+        label += tl.load(edges + 2 * cell - 1, has_label, 0.0)
+        ratio = tl.exp(-tl.abs(blank - label))
+        tl.store(scores + cell, tl.maximum(blank, label) + tl.log(1 + ratio), inside)
+        tl.store(by_blank + cell, tl.where(blank >= label, 1.0, ratio) / (1 + ratio), inside)
         tl.debug_barrier()
     tl.store(totals + item, (tl.load(scores + last) + tl.load(edges + 2 * last)).to(tl.float32))
-    for step in range(frames + places - 2):
-        time = frames + places - 2 - step - place
-        cell, inside = (
-            origin + time * width + place,
-            (time >= 0) & (time < frames) & (place < places),
-        )
-        through = tl.load(shares + 2 * cell, inside, 0.0) + tl.load(
-            shares + 2 * cell + 1, inside, 0.0
-        )
+    for step in range(frames + positions - 2):
+        time = frames + positions - 2 - step - u
+        cell = origin + time * width + u
+        inside = (time >= 0) & (time < frames) & (u < positions)
+        flow = tl.load(shares + 2 * cell, inside, 0.0) + tl.load(shares + 2 * cell + 1, inside, 0.0)
         share = tl.load(by_blank + cell, inside, 0.0).to(tl.float32)
-        tl.store(shares + 2 * (cell - width), through * share, inside & (time > 0))
-        tl.store(shares + 2 * cell - 1, through * (1 - share), inside & (place > 0))
+        tl.store(shares + 2 * (cell - width), flow * share, inside & (time > 0))
+        tl.store(shares + 2 * cell - 1, flow * (1 - share), inside & (u > 0))
         tl.debug_barrier()
