@@ -12,24 +12,16 @@ from harken.collate.lists import collate_frames
 from harken.errors import ConfigError, DataError
 from harken.kaldi import Fst, read_object
 
-_SETTLING_STEPS = 100
-_OF_ARCS = ("transitions", "transition_probs")
-_FIELDS = (
-    *(
-        f"{way}_{name}"
-        for way in ("forward", "backward")
-        for name in (*_OF_ARCS, "transition_indices")
-    ),
-    *("initial_probs", "final_probs", "leaky_probs"),
-)
+_WALK_STEPS = 100
+_ARC_FIELDS = ("transitions", "transition_probs")
 
 
 class _Tensors:
     """Probabilities are logarithms if `log_domain`. In a batch, each has one more axis in front.
 
     Attributes:
-        forward_transitions: (arcs, 3): from, to and pdf, sorted by the first.
-        backward_transitions: the same, sorted by the second.
+        forward_transitions: (arcs, 3): source, target and pdf, sorted by the source.
+        backward_transitions: the same, sorted by the target.
         forward_transition_indices, backward_transition_indices: (states, 2): each state's range.
         leaky_probs: (states,): where a random walk spends its first 100 steps. All 0 in the log
             domain, where nothing leaks.
@@ -49,11 +41,14 @@ class _Tensors:
     num_transitions: int
 
 
-class ChainGraph(_Tensors):
-    """From an FST, or its file, whose input labels are pdfs plus 1, as in Kaldi's `den.fst`.
+_FIELDS = [name for name, kind in _Tensors.__annotations__.items() if kind is Tensor]
 
-    A numerator is `ChainGraph(fst, log_domain=True)`, and a denominator
-    `ChainGraph(fst, "leaky", "ones")`.
+
+class ChainGraph(_Tensors):
+    """An LF-MMI graph as tensors, from an FST or its file whose input labels are pdfs plus 1.
+
+    A numerator is `ChainGraph(fst, log_domain=True)`, and a denominator, such as Kaldi's `den.fst`,
+    is `ChainGraph(fst, "leaky", "ones")`: it may start and end in any state.
     """
 
     def __init__(
@@ -89,7 +84,7 @@ class ChainGraph(_Tensors):
             setattr(self, f"{way}_transitions", torch.from_numpy(rows[order]))
             setattr(self, f"{way}_transition_probs", weights(arcs["cost"][order]))
             setattr(self, f"{way}_transition_indices", torch.from_numpy(ranges.astype(np.int32)))
-        leaky = np.zeros(states) if log_domain else _settled(graph)
+        leaky = np.zeros(states) if log_domain else _walk_occupancy(graph)
         self.leaky_probs = torch.from_numpy(leaky.astype(np.float32))
         at_start = weights(np.where(np.arange(states) == graph.start, 0, np.inf))
         self.initial_probs = self.leaky_probs if initial_mode == "leaky" else at_start
@@ -97,26 +92,29 @@ class ChainGraph(_Tensors):
 
     @property
     def is_empty(self) -> bool:
+        """Whether the graph has no arcs."""
         return not self.num_transitions
 
 
-def _settled(graph: Fst) -> np.ndarray:
+def _walk_occupancy(graph: Fst) -> np.ndarray:
     sources, states = graph.sources, graph.num_states
-    probs, finals = (
-        np.exp(-graph.arcs["cost"].astype(float)),
-        np.exp(-graph.final_costs.astype(float)),
-    )
+    probs = np.exp(-graph.arcs["cost"].astype(float))
+    finals = np.exp(-graph.final_costs.astype(float))
     shares = probs / (np.bincount(sources, probs, states) + finals)[sources].clip(min=1e-300)
-    now, total = (np.arange(states) == graph.start).astype(float), np.zeros(states)
-    for _ in range(_SETTLING_STEPS):
-        total += now
-        now = np.bincount(graph.arcs["next_state"], now[sources] * shares, states)
-        now = now / (now.sum() or 1)
-    return total / _SETTLING_STEPS
+    current, total = (np.arange(states) == graph.start).astype(float), np.zeros(states)
+    for _ in range(_WALK_STEPS):
+        total += current
+        current = np.bincount(graph.arcs["next_state"], current[sources] * shares, states)
+        current = current / (current.sum() or 1)
+    return total / _WALK_STEPS
 
 
 class ChainGraphBatch(_Tensors):
-    """One graph `batch_size` times, in no more memory; or a list, padded with the impossible."""
+    """A batch of `ChainGraph`s, whose tensors have the batch as their first axis.
+
+    One graph is repeated `batch_size` times without copying. A list is padded with arcs and states
+    of probability 0, to at least `max_num_transitions` and `max_num_states`.
+    """
 
     def __init__(
         self,
@@ -127,10 +125,8 @@ class ChainGraphBatch(_Tensors):
     ) -> None:
         self.shared = graphs if isinstance(graphs, ChainGraph) else None
         members = [graphs] * (batch_size or 0) if isinstance(graphs, ChainGraph) else graphs
-        if len({graph.log_domain for graph in members}) != 1 or batch_size not in (
-            None,
-            len(members),
-        ):
+        domains = {graph.log_domain for graph in members}
+        if len(domains) != 1 or batch_size not in (None, len(members)):
             raise ConfigError(
                 "Give one graph and a batch_size, or a list of graphs with the same log_domain."
             )
@@ -142,20 +138,17 @@ class ChainGraphBatch(_Tensors):
                 batch = values[0].expand(len(values), *values[0].shape)
             else:
                 is_log = self.log_domain and name.endswith("probs") and name != "leaky_probs"
-                size = max_num_transitions if name.endswith(_OF_ARCS) else max_num_states
+                size = max_num_transitions if name.endswith(_ARC_FIELDS) else max_num_states
                 batch = collate_frames(values, -np.inf if is_log else 0, pad_to_length=size)
             setattr(self, name, batch)
         self.num_states = self.final_probs.shape[1]
         self.num_transitions = self.forward_transitions.shape[1]
 
     def reorder(self, order: Tensor | Sequence[int]) -> None:
-        """In place. An item may be repeated or left out."""
+        """Put the graphs into this order, in place. An index may be repeated or left out."""
         index = torch.as_tensor(order, dtype=torch.int64, device="cpu")
         self.batch_size, self.start_state = len(index), self.start_state[index]
         for name in _FIELDS:
-            values = getattr(self, name)
-            setattr(
-                self,
-                name,
-                values[0].expand(len(index), *values.shape[1:]) if self.shared else values[index],
-            )
+            old = getattr(self, name)
+            batch = old[0].expand(len(index), *old.shape[1:]) if self.shared else old[index]
+            setattr(self, name, batch)

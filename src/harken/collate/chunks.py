@@ -22,33 +22,35 @@ _Chunk = tuple[str, dict[str, Tensor]]
 _CATEGORY, _RATE, _LENGTHS = "utt2category", "utt2fs", "_lengths"
 
 
-def _widths(chunk_length: int | str) -> list[int]:
-    """Read `5`, `5,8` or `3-5`."""
+def _parse_widths(chunk_length: int | str) -> list[int]:
+    """The widths that `5`, `5,8` or `3-5` stands for."""
     widths: list[int] = []
     for part in str(chunk_length).split(","):
-        found = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
-        if not found or not 1 <= int(found[1]) <= int(found[2] or found[1]):
+        match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
+        if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]):
             raise ConfigError(f"chunk_length is {chunk_length!r}. Write 5, '5,8' or '3-5'.")
-        widths += range(int(found[1]), int(found[2] or found[1]) + 1)
+        widths += range(int(match[1]), int(match[2] or match[1]) + 1)
     return widths
 
 
 @dataclass
 class ChunkIterFactory:
-    """`build_iter(epoch)` gives batches of `(ids, tensors)`, always full and without lengths.
+    """Cuts utterances into chunks of equal width and batches those, as ESPnet's class does.
 
     Attributes:
         dataset: `dataset[id]` gives `(id, {name: array})`.
         batches: lists of one id each.
-        chunk_length: for each utterance, one of these widths that fits is drawn.
-        num_cache_chunks: chunks pool by category and width; a pool above this is emitted.
+        chunk_length: `5`, `"5,8"` or `"3-5"`. Each utterance draws one of the widths that fit it.
+        chunk_shift_ratio: the hop between chunks, as a share of their width.
+        num_cache_chunks: chunks pool by category and width; a pool above this size is emitted.
         num_samples_per_epoch: epochs are successive windows of so many utterances, from epoch 1.
         excluded_key_prefixes: fields so named, with any digits after, are repeated whole.
         discard_short_samples: if false, short utterances stay whole, and batches go through
             `collate_fn`, which adds lengths.
-        default_fs: widths are for this rate, and scale with each utterance's `utt2fs`.
+        default_fs: widths are for this sample rate, and scale with each utterance's `utt2fs`.
+        chunk_max_abs_length: the largest width, after that scaling.
         keep_tail: also emit the last batch of each pool, though it is not full.
-        dropped: the `short utterances` and `leftover chunks` of the last pass.
+        dropped: counts the `short utterances` and `leftover chunks` of the last epoch.
     """
 
     dataset: Any
@@ -71,14 +73,15 @@ class ChunkIterFactory:
     dropped: Counter[str] = field(default_factory=Counter, init=False)
 
     def __post_init__(self) -> None:
-        self.chunk_lengths = _widths(self.chunk_length)
+        self.chunk_lengths = _parse_widths(self.chunk_length)
         self._utterances = [list(batch) for batch in self.batches]
         if self.batch_size < 1 or any(len(batch) != 1 for batch in self._utterances):
             raise ConfigError("Give a batch_size of 1 or more, and `batches` of one id each.")
         prefixes = [*(self.excluded_key_prefixes or ()), _CATEGORY, _RATE]
-        self._whole = re.compile(rf"({'|'.join(map(re.escape, prefixes))})\d*")
+        self._uncut = re.compile(rf"({'|'.join(map(re.escape, prefixes))})\d*")
 
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> Iterator[Collated]:
+        """Yield an epoch's batches as `(ids, tensors)`: by default full, and without lengths."""
         shuffle = self.shuffle if shuffle is None else shuffle
         random = np.random.default_rng([self.seed, epoch, 0])
         loader = DataLoader(
@@ -112,25 +115,18 @@ class ChunkIterFactory:
         lap, offset = divmod(max(0, epoch - 1) * size, total or 1) if size != total else (epoch, 0)
 
         def order(lap: int) -> Iterable[int]:
-            return (
-                np.random.default_rng([self.seed, lap, 1]).permutation(total)
-                if shuffle
-                else range(total)
-            )
+            random = np.random.default_rng([self.seed, lap, 1])
+            return random.permutation(total) if shuffle else range(total)
 
-        places = itertools.chain.from_iterable(map(order, itertools.count(lap))) if total else ()
-        return [
-            self._utterances[place] for place in itertools.islice(places, offset, offset + size)
-        ]
+        indices = itertools.chain.from_iterable(map(order, itertools.count(lap))) if total else ()
+        return [self._utterances[i] for i in itertools.islice(indices, offset, offset + size)]
 
     def _cut(
         self, id: str, batch: dict[str, Tensor], random: np.random.Generator, shuffle: bool
     ) -> tuple[int, list[_Chunk]]:
         """The width drawn for a batch of one utterance, and its chunks."""
         values = {name: batch[name][0] for name in batch if not name.endswith(_LENGTHS)}
-        cut = [
-            name for name in values if name + _LENGTHS in batch and not self._whole.fullmatch(name)
-        ]
+        cut = [key for key in values if key + _LENGTHS in batch and not self._uncut.fullmatch(key)]
         lengths = {name: len(values[name]) for name in cut}
         if len(set(lengths.values())) != 1:
             raise DataError(
@@ -142,8 +138,10 @@ class ChunkIterFactory:
             widths = [width * int(values[_RATE]) // self.default_fs for width in widths]
         widths = [max(1, min(width, self.chunk_max_abs_length or width)) for width in widths]
         if not (fitting := [width for width in widths if width <= length]):
-            self.dropped.update(["short utterances"] * self.discard_short_samples)
-            return min(widths), [] if self.discard_short_samples else [(id, values)]
+            if not self.discard_short_samples:
+                return min(widths), [(id, values)]
+            self.dropped["short utterances"] += 1
+            return min(widths), []
         width = fitting[random.integers(len(fitting))]
         hop = max(1, int(width * self.chunk_shift_ratio))
         first = int(random.integers((length - width) % hop + 1)) if shuffle else 0
@@ -155,7 +153,7 @@ class ChunkIterFactory:
     def _emit(
         self, pool: list[_Chunk], random: np.random.Generator, shuffle: bool
     ) -> Iterator[Collated]:
-        """The full batches. What is over stays in the pool."""
+        """Yield the pool's full batches. The remaining chunks stay in it."""
         if shuffle:
             pool[:] = [pool[index] for index in random.permutation(len(pool))]
         full = len(pool) - len(pool) % self.batch_size
@@ -164,9 +162,7 @@ class ChunkIterFactory:
         del pool[:full]
 
     def _stack(self, chunks: list[_Chunk]) -> Collated:
-        arrays: list[Named] = [
-            (id, {k: v.numpy() for k, v in values.items()}) for id, values in chunks
-        ]
+        arrays: list[Named] = [(id, {k: chunk[k].numpy() for k in chunk}) for id, chunk in chunks]
         ids, batch = (self.collate_fn or common_collate_fn)(arrays)
         if self.discard_short_samples:
             batch = {name: batch[name] for name in batch if not name.endswith(_LENGTHS)}

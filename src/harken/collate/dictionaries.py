@@ -1,4 +1,4 @@
-"""Pairs of an id and named arrays, to the ids and named tensors."""
+"""ESPnet's collation: from pairs of an id and named arrays, to the ids and named tensors."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,9 +21,10 @@ def common_collate_fn(
     int_pad_value: int = -32768,
     not_sequence: Collection[str] = (),
 ) -> Collated:
-    """Pad axis 0 on the right, keeping order and dtype, and add each `<name>_lengths`.
+    """Collate `(id, {name: array})` pairs into `(ids, {name: tensor})`, keeping order and dtype.
 
-    Names in `not_sequence` are padded but get no lengths. Scalars are stacked.
+    Axis 0 is padded on the right, and each name gets a `<name>_lengths` unless it is in
+    `not_sequence`. Scalars are stacked.
     """
     pairs = list(data)
     ids, batch = [id for id, _ in pairs], {}
@@ -44,9 +45,8 @@ def common_collate_fn(
         if values[0].ndim == 0:
             batch[name] = torch.stack(tensors)
             continue
-        batch[name] = collate_frames(
-            tensors, _pad_value(name, ids, values, float_pad_value, int_pad_value)
-        )
+        pad_value = _pad_value(name, ids, values, float_pad_value, int_pad_value)
+        batch[name] = collate_frames(tensors, pad_value)
         if name not in not_sequence:
             batch[f"{name}_lengths"] = torch.tensor([len(value) for value in values])
     return ids, batch
@@ -80,7 +80,7 @@ def _pad_value(
 
 @dataclass(frozen=True)
 class CommonCollateFn:
-    """`common_collate_fn` with its options, for a DataLoader."""
+    """A `collate_fn` for a DataLoader that calls `common_collate_fn` with these options."""
 
     float_pad_value: float = 0.0
     int_pad_value: int = -32768

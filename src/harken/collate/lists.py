@@ -15,7 +15,7 @@ def collate_frames(
     pad_to_length: int | None = None,
     pad_to_multiple: int = 1,
 ) -> Tensor:
-    """(time, ...) tensors to (batch, time', ...), with dtype and device kept.
+    """Pad (time, ...) tensors into one (batch, time', ...) tensor of the same dtype and device.
 
     time' is the longest time or `pad_to_length`, whichever is larger, rounded up to the multiple.
     """
@@ -44,7 +44,7 @@ def collate_tokens(
     pad_to_multiple: int = 1,
     pad_to_bsz: int | None = None,
 ) -> Tensor:
-    """`collate_frames` for (length,) tensors; `pad_to_bsz` adds rows of padding alone.
+    """Pad (length,) tensors as `collate_frames` does. `pad_to_bsz` adds rows of only padding.
 
     `move_eos_to_beginning` drops each last token and starts with `eos_idx`, or with that token.
     """

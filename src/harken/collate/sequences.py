@@ -20,7 +20,7 @@ def merge(
     pad_to_length: int | None = None,
     pad_to_multiple: int = 1,
 ) -> Any:
-    """Pad one field of the samples: `source` as frames, the other two as tokens or graphs."""
+    """Batch one field of the samples: `source` as frames, the targets as tokens or graphs."""
     if key not in ("source", "target", "prev_output_tokens"):
         raise ConfigError(f"Cannot merge {key!r}. Choose source, target or prev_output_tokens.")
     if key == "target" and isinstance(samples[0][key], ChainGraph):
@@ -43,10 +43,10 @@ def collate(
     pad_to_length: Mapping[str, int] | None = None,
     pad_to_multiple: int = 1,
 ) -> dict[str, Any]:
-    """Samples with `id`, `utt_id`, (time, bins) `source`, and perhaps `target` and `text`.
+    """Batch samples with `id`, `utt_id`, a (time, bins) `source`, and perhaps `target` and `text`.
 
-    They are sorted longest first. Unless they have `prev_output_tokens`, those are the targets
-    with the end moved to the beginning. For labels of frames, turn `input_feeding` off.
+    The result is fairseq's dictionary, sorted longest first. `prev_output_tokens` defaults to the
+    targets with the end moved to the beginning. For labels of frames, turn `input_feeding` off.
     Targets that are `ChainGraph`s become a `ChainGraphBatch`, and `ntokens` then counts frames.
     """
     if not samples:
