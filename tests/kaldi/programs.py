@@ -29,17 +29,17 @@ def flags(options):
 
 
 def make_nnet3(config, path, seed):
-    """A binary network with random weights and batch-norm statistics."""
+    """Write a binary network with random weights and batch-norm statistics."""
     random = np.random.default_rng(seed)
     text = run(f"nnet3-init --binary=false --srand={seed} - -", stdin=config.encode()).decode()
 
-    def refill(found):
-        size = len(found[2].split())
-        if found[1] in ("StatsVar", "Scales"):
+    def refill(match):
+        size = len(match[2].split())
+        if match[1] in ("StatsVar", "Scales"):
             values = random.uniform(0.5, 2, size)
         else:
             values = random.normal(0, 0.3, size)
-        return f"<{found[1]}> [ {' '.join(f'{value:.4f}' for value in values)} ]"
+        return f"<{match[1]}> [ {' '.join(f'{value:.4f}' for value in values)} ]"
 
     text = re.sub(r"<(StatsMean|StatsVar|Scales|Offsets)> +\[([^],]*)\]", refill, text)
     text = text.replace("<Count> 0 <StatsMean>", "<Count> 100 <StatsMean>")

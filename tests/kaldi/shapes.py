@@ -20,15 +20,15 @@ BOTH_WAYS = CHUNKED | {"extra_right_context": 4, "extra_right_context_final": 0}
 
 
 def nnet3(text):
-    """A configuration from lines of `name = Type settings < descriptor`, or of Kaldi's own."""
+    """Expand lines of `name = Type settings < descriptor` to nnet3's config. Others pass through."""
     lines = [f"input-node name=input dim={DIM}"]
     for line in map(str.strip, text.strip().splitlines()):
-        if found := re.fullmatch(r"(\S+) = (\w+) (.*) < (.*)", line):
-            name, kind, settings, source = found.groups()
+        if match := re.fullmatch(r"(\S+) = (\w+) (.*) < (.*)", line):
+            name, kind, settings, source = match.groups()
             lines.append(f"component name={name} type={kind}Component {settings}")
             line = f"component-node name={name} component={name} input={source}"
-        elif found := re.fullmatch(r"(\S+) = (\S+)\[(\d+):(\d+)\]", line):
-            name, source, start, stop = found.groups()
+        elif match := re.fullmatch(r"(\S+) = (\S+)\[(\d+):(\d+)\]", line):
+            name, source, start, stop = match.groups()
             dims = f"dim-offset={start} dim={int(stop) - int(start)}"
             line = f"dim-range-node name={name} input-node={source} {dims}"
         lines.append(re.sub("^output = ", "output-node name=output input=", line))

@@ -81,11 +81,11 @@ def test_tables_are_written_byte_for_byte(
 
 
 def load_case(case, form="model"):
-    """The network, and for each utterance its inputs."""
+    """Return the case's network, and the inputs of each utterance."""
     command, options = case["command"], dict(case["options"])
     for flag in ("feature-transform", "class-frame-counts"):
-        if found := re.search(rf"--{flag}=(\S+)", command):
-            options[flag.replace("-", "_")] = FIXTURES / "nnet" / found[1]
+        if match := re.search(rf"--{flag}=(\S+)", command):
+            options[flag.replace("-", "_")] = FIXTURES / "nnet" / match[1]
     network = kaldi.load_nnet(FIXTURES / "nnet" / case["files"][form], **options)
     tables = [case["files"]["feats"], *re.findall(r"ivectors=ark:(\S+)", command)]
     tables = [kaldi.open_table(f"ark:{FIXTURES / 'nnet' / name}") for name in tables]
@@ -173,10 +173,8 @@ def test_features_are_kaldis(case):
 def test_from_recordings_to_a_real_chain_models_output(outside_data, monkeypatch):
     monkeypatch.chdir(FIXTURES / "an4-chain")
     network = kaldi.load_nnet("final.mdl", frame_subsampling_factor=3)
-    speakers, statistics = (
-        kaldi.open_table("ark:test/utt2spk", "token"),
-        kaldi.open_table("ark:test/cmvn.ark"),
-    )
+    speakers = kaldi.open_table("ark:test/utt2spk", "token")
+    statistics = kaldi.open_table("ark:test/cmvn.ark")
     mfcc, outputs = np.load("expected/mfcc.npz"), np.load("expected/nnet-output.npz")
     for key, wave in kaldi.read_table("scp:test/wav3.scp"):
         ours = features.mfcc(*wave, **kaldi.read_conf("conf/mfcc.conf"))

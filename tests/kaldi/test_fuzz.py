@@ -24,26 +24,24 @@ TRANSITIONS = b"""<TransitionModel> <Topology> <TopologyEntry> <ForPhones> 1 2 <
 
 
 def damaged(data, seed):
-    """Changes aim at the structure, since most bytes are weights."""
-    chance = random.Random(seed)
+    """Yield damaged copies. Most changes hit tags and numbers, since most bytes are weights."""
+    rng = random.Random(seed)
     numbers = list(
         re.finditer(rb"(?<=\x04)....|(?<=[>=(,] )-?\d+\b(?!\.)|(?<==)\d+", data, re.DOTALL)
     )
     tags = list(re.finditer(rb"<[\w/!]+> |[\w-]+[(=]|\[|\]|[FDC][MV]", data))
     for _ in range(ROUNDS):
-        start, kind = chance.randrange(len(data)), chance.randrange(6)
-        end, new = start + 1, chance.randbytes(1)
+        start, kind = rng.randrange(len(data)), rng.randrange(6)
+        end, new = start + 1, rng.randbytes(1)
         if kind == 0:
             end, new = len(data), b""
         elif kind == 1:
-            end, new = start + chance.randrange(20), chance.randbytes(chance.randrange(5))
+            end, new = start + rng.randrange(20), rng.randbytes(rng.randrange(5))
         elif kind == 2 and tags:
-            (start, end), new = (
-                chance.choice(tags).span(),
-                chance.choice([b"", chance.choice(tags)[0]]),
-            )
+            start, end = rng.choice(tags).span()
+            new = rng.choice([b"", rng.choice(tags)[0]])
         elif kind < 5 and numbers:
-            (start, end), number = chance.choice(numbers).span(), chance.choice(NUMBERS)
+            (start, end), number = rng.choice(numbers).span(), rng.choice(NUMBERS)
             is_binary = data[start - 1] == 4
             new = number.to_bytes(4, "little", signed=True) if is_binary else b"%d" % number
         yield data[:start] + new + data[end:]

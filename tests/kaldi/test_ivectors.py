@@ -20,12 +20,12 @@ def values(name):
 @pytest.mark.parametrize("case", CASES)
 def test_i_vectors_equal_kaldis(case, form):
     options = IvectorOptions(**CASES[case][0], **SPLICING, cmvn=CASES[case][1])
-    found = IvectorExtractor(PATHS | form, options, 23).extract(values("feats.ark"))
-    for ours, theirs in zip(found, values(f"{case}.ark"), strict=True):
+    ivectors = IvectorExtractor(PATHS | form, options, 23).extract(values("feats.ark"))
+    for ours, theirs in zip(ivectors, values(f"{case}.ark"), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-3, rtol=1e-4)
 
 
-def test_pieces_that_do_not_fit_are_named():
+def test_files_that_do_not_fit_together_are_named():
     with pytest.raises(DataError, match=r"final\.mat has the shape"):
         IvectorExtractor(PATHS, IvectorOptions(), 23)
     with pytest.raises(DataError, match="frames with 40 values"):
@@ -37,8 +37,9 @@ def test_pieces_that_do_not_fit_are_named():
 def test_damaged_files_give_only_our_error(name, tmp_path):
     random, data, frames = np.random.default_rng(0), PATHS[name].read_bytes(), values("feats.ark")
     for turn in range(150):
-        place = random.integers(len(data) - 2)
-        (tmp_path / name).write_bytes(data[:place] + (b"\xff" + data[place + 1 :]) * (turn % 2))
+        offset = random.integers(len(data) - 2)
+        rest = b"\xff" + data[offset + 1 :] if turn % 2 else b""
+        (tmp_path / name).write_bytes(data[:offset] + rest)
         try:
             extractor = IvectorExtractor(
                 PATHS | {name: tmp_path / name}, IvectorOptions(**SPLICING), 23

@@ -20,7 +20,7 @@ CASES = json.loads((MADE / "cases.json").read_text())
 
 @torch.no_grad()
 def check(folder, case, suffix):
-    """Each utterance alone, and all in one batch whose padding is NaN."""
+    """Compare with Kaldi each utterance alone, and all in one batch whose padding is NaN."""
     network = kaldi.load_nnet(folder / f"{case['model']}.{suffix}", **case["options"])
     features, ivectors, expected = (
         [torch.from_numpy(value) for _, value in kaldi.read_table(f"ark:{folder / name}")]
@@ -43,7 +43,7 @@ def test_networks_compute_what_kaldi_did(case, suffix):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["expected"])
-def test_the_convolution_of_large_layers_does_too(case, monkeypatch):
+def test_the_convolution_of_large_layers_computes_what_kaldi_did(case, monkeypatch):
     monkeypatch.setattr(products, "LEAST_WEIGHTS_TO_CONVOLVE", 0)
     check(MADE, case, "raw")
 
@@ -55,8 +55,8 @@ def test_the_same_shapes_with_other_weights(tmp_path):
         check(tmp_path, case, "raw")
 
 
-def random_wiring(random):
-    """Layers of random descriptors, some of them recurrent."""
+def random_config(random):
+    """Return a config with random descriptors, some of which are recurrent."""
     lines, names = [], ["input"]
 
     def required(depth=0):
@@ -84,14 +84,14 @@ def random_wiring(random):
 @pytest.mark.full
 @pytest.mark.usefixtures("kaldi_programs")
 @pytest.mark.parametrize("seed", range(40))
-def test_random_wirings_compute_what_kaldi_does(seed, tmp_path):
+def test_random_descriptors_compute_what_kaldi_does(seed, tmp_path):
     random = np.random.default_rng(seed)
     options = [
         {"frame_subsampling_factor": int(random.integers(1, 4))} | chunks
         for chunks in ({}, shapes.BOTH_WAYS)
     ]
     shapes.write_inputs(tmp_path, seed)
-    for case in shapes.add_nnet3(tmp_path, "random", random_wiring(random), options, seed):
+    for case in shapes.add_nnet3(tmp_path, "random", random_config(random), options, seed):
         check(tmp_path, case, "raw")
 
 
@@ -114,18 +114,17 @@ def test_gradients_equal_finite_differences_and_reach_every_parameter(name):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_kernel_for_small_layers_is_a_convolution(seed):
     random = np.random.default_rng(seed)
-    batch, dim, taps, stride, gap = random.integers(1, [4, 40, 4, 4, 4]).tolist()
+    batch, dim, taps, stride, dilation = random.integers(1, [4, 40, 4, 4, 4]).tolist()
     time, outputs = random.integers(25, 90), random.integers(32, 100)
-    frames, weight, bias = (
-        torch.randn(batch, time, dim),
-        torch.randn(outputs, taps, dim),
-        torch.randn(outputs),
-    )
-    expected = torch.conv1d(frames.mT, weight.mT, bias, stride, dilation=gap).mT
-    actual = convolve(frames.numpy(), stride, gap, weight.flatten(1).numpy().T, bias.numpy())
+    frames = torch.randn(batch, time, dim)
+    weight, bias = torch.randn(outputs, taps, dim), torch.randn(outputs)
+    expected = torch.conv1d(frames.mT, weight.mT, bias, stride, dilation=dilation).mT
+    actual = convolve(frames.numpy(), stride, dilation, weight.flatten(1).numpy().T, bias.numpy())
     np.testing.assert_allclose(actual, expected, atol=1e-4)
     with torch.no_grad():
-        actual = products.affine(Taps(frames, stride, gap), weight=weight.flatten(1), bias=bias)
+        actual = products.affine(
+            Taps(frames, stride, dilation), weight=weight.flatten(1), bias=bias
+        )
     torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
 
 
@@ -262,10 +261,8 @@ def test_inspect_shows_layers_context_and_size(harken_cli):
     assert "9 frames left, 7 right" in shown
     assert f"{15 * 8 + 8 + 24 * 4 + 8 * 8 + 8} parameters" in shown
     assert re.search(r"^b +Tdnn +4 +96 +a$", shown, re.MULTILINE)
-    assert (
-        "expected <Nnet3> or <Nnet>"
-        in harken_cli("export", MADE / "feats.ark", "x.onnx", status=1).err
-    )
+    refused = harken_cli("export", MADE / "feats.ark", "x.onnx", status=1)
+    assert "expected <Nnet3> or <Nnet>" in refused.err
 
 
 def test_the_manual_lists_every_component():

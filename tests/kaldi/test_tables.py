@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import kaldi_native_io
+import kaldifst
 import kaldiio
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ import torch
 
 from harken import kaldi
 from harken.errors import ConfigError, DataError
+from harken.kaldi.lookahead import read_words
+from harken.kaldi.mapped_fst import map_fst
 
 MATRIX = np.arange(40, dtype=np.float32).reshape(10, 4)
 FST_TEXT = "1\t0\t3\t4\t0.5\n1\t1\t0\t0\n0\t2.25\n"
@@ -114,15 +117,30 @@ def test_waves_and_fsts_come_back():
     write("ark,scp:w.ark,w.scp", {"a": wave, "b": wave})
     rate, samples = kaldiio.load_scp("w.scp")["b"]
     assert (rate, samples.T.tolist()) == (8000, wave.samples.tolist())
-    assert [each.samples.tolist() for _, each in kaldi.read_table("ark:w.ark")] == 2 * [
-        samples.T.tolist()
-    ]
+    waves = [wave.samples.tolist() for _, wave in kaldi.read_table("ark:w.ark")]
+    assert waves == [samples.T.tolist()] * 2
     Path("g.txt").write_text(FST_TEXT)
     fst = kaldi.read_object("g.txt", "fst")
     assert (fst.start, fst.arcs_of(1).tolist()) == (1, [(3, 4, 0.5, 0), (0, 0, 0, 1)])
     for form in ("ark", "ark,t"):
         write(f"{form}:g.ark", {"a": fst, "b": fst})
         assert [each.to_text() for _, each in kaldi.read_table("ark:g.ark")] == [FST_TEXT] * 2
+
+
+def test_symbol_tables_longer_than_a_block_are_read_and_their_damage_is_named():
+    words, table = [f"w{label}" for label in range(9000)], kaldifst.SymbolTable("n" * 5000)
+    for label, word in enumerate(words):
+        table.add_symbol(word, label)
+    fst = kaldifst.compile("0 1 3 4\n1\n")
+    fst.input_symbols = fst.output_symbols = table
+    fst.write(str(path := Path("G.fst")))
+    assert read_words(path) == words
+    for copy in (map_fst(path).copied(), kaldi.read_object(path)):
+        assert copy.to_text() == "0\t1\t3\t4\n1\n"
+    Path("cut.fst").write_bytes(path.read_bytes()[:-500])
+    for read in (map_fst, kaldi.read_object):
+        with pytest.raises(kaldi.Error, match="symbols are cut short"):
+            read(Path("cut.fst"))
 
 
 @pytest.mark.parametrize(
@@ -264,9 +282,8 @@ def test_damage_is_located_and_permissive_reading_says_what_it_skips(caplog):
     logger = kaldi.tables._log
     logger.addHandler(caplog.handler)
     try:
-        assert [list(kaldi.open_table(name)) for name in ("ark,p:a.ark", "scp,p:a.scp")] == [
-            ["a"]
-        ] * 2
+        for rspecifier in ("ark,p:a.ark", "scp,p:a.scp"):
+            assert list(kaldi.open_table(rspecifier)) == ["a"]
     finally:
         logger.removeHandler(caplog.handler)
     assert message in caplog.text

@@ -18,7 +18,7 @@ RESCORING = ["do ray mi", "do ray mi fa", "mi re fa", "fa do ray mi", "re do"]
 
 
 def lexicon():
-    """A word's label comes after its sound. The inputs from 11 on take no frame."""
+    """Return HCL as text. A word's label follows its phone. Inputs from 11 on take no frame."""
     lines = ["0 0 11 8", "0 1 2 0 1", "1 1 1 0", "1 0 11 0"]
     lines += [f"0 {n} {2 * n} 0\n{n} {n} {2 * n - 1} 0" for n in sorted(set(PHONES.values()))]
     lines += [f"{n} 0 {12 + (word == 5)} {word}" for word, n in PHONES.items()]

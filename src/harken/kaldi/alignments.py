@@ -1,4 +1,4 @@
-"""The alignments in a folder such as `exp/tri3_ali`, as pdfs."""
+"""Reading the alignments of a folder such as `exp/tri3_ali` as pdf-ids."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +13,7 @@ from harken.kaldi.transitions import read_transition_model
 
 
 def read_alignments(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
-    """Each utterance's pdf at every frame, from `ali.*.gz` and `final.mdl`."""
+    """Yield each utterance's key and its pdf-id at every frame, from `ali.*.gz` and `final.mdl`."""
     archives = [
         path
         for path in sorted(folder.glob("ali.*"))

@@ -1,4 +1,4 @@
-"""Expanding the form in which each column has its own four quantiles."""
+"""Decompressing the format `CM`, in which each column has a header of four percentiles."""
 
 import numpy as np
 from numpy import uint64
@@ -13,20 +13,20 @@ def _interpolate(low: np.float32, high: np.float32, first: int, last: int, out: 
 
 
 @kernel
-def expand_columns(
-    data: np.ndarray, least: float, step: np.float32, codes: np.ndarray, out: np.ndarray
+def decompress_columns(
+    data: np.ndarray, min_value: float, step: np.float32, codes: np.ndarray, out: np.ndarray
 ) -> None:
-    """Looks each code up in a table of its column's 256 values, which spares a branch.
+    """Look each code up in a table of its column's 256 values, which avoids a branch.
 
-    A quantile's value is `least` plus so many times `step`, and the four lie at these `codes`.
+    A percentile's value is `min_value + step * percentile`, and the four lie at these `codes`.
     """
     rows, columns = out.shape
     tables, knots = np.empty((columns, 256), np.float32), np.empty(4, np.float32)
     for column in range(columns):
         for knot in range(4):
-            at = 8 * column + 2 * knot
-            quantile = np.float32(data[at] + 256 * data[at + 1])
-            knots[knot] = np.float32(least) + step * quantile
+            offset = 8 * column + 2 * knot
+            percentile = np.float32(data[offset] + 256 * data[offset + 1])
+            knots[knot] = np.float32(min_value) + step * percentile
         for knot in range(3):
             _interpolate(knots[knot], knots[knot + 1], codes[knot], codes[knot + 1], tables[column])
     # A few rows at a time, so that their part of `out` stays in the cache.

@@ -1,4 +1,4 @@
-"""Kaldi's compact form of an n-gram model, `G.carpa`, where it lies in its file."""
+"""Kaldi's compact n-gram model, `G.carpa`, memory-mapped from its file."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -10,15 +10,15 @@ from harken.text.ngrams import MAX_ORDER
 
 
 class ConstArpa(NamedTuple):
-    """Its values are unchecked.
+    """The arrays of Kaldi's ConstArpaLm. Their values are unchecked.
 
-    An n-gram's cells are its log-probability, its back-off weight, and the number of its children,
-    for each of which a word and a value follow. An even value is the bits of the child's
-    log-probability. Half of an odd one is how far on its cells are, or minus its place in `far`.
+    An n-gram's cells are its log-probability, its back-off weight, its number of children, and a
+    word and a value for each child. An even value is the bits of the child's log-probability. Half
+    of an odd one is the offset to the child's cells or, if negative, minus an index in `overflow`.
 
     Attributes:
         unknown: -1 if there is no such word.
-        unigrams, far: places in `cells`, counted from 1; 0 for none.
+        unigrams, overflow: indices in `cells`, counted from 1; 0 for none.
     """
 
     start: int
@@ -33,13 +33,13 @@ class ConstArpa(NamedTuple):
 def read_const_arpa(path: Path) -> ConstArpa:
     file = MappedFile.open(path)
 
-    def number(kind: str) -> int:
-        file.expect(bytes([np.dtype(kind).itemsize]), "a number")
-        return file.number(kind, "a number")
+    def number(dtype: str) -> int:
+        file.expect(bytes([np.dtype(dtype).itemsize]), "a number")
+        return file.number(dtype, "a number")
 
-    def section(name: str, count: str, kind: str) -> np.ndarray:
+    def section(name: str, count_dtype: str, dtype: str) -> np.ndarray:
         file.expect(f"<{name}> ".encode(), f"<{name}>")
-        values = file.items(number(count), kind, "values")
+        values = file.items(number(count_dtype), dtype, "values")
         file.expect(f"</{name}> ".encode(), f"</{name}>")
         return values
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from more_itertools import map_reduce
 
 from harken import files
 from harken.errors import DataError, UtteranceError
@@ -18,7 +19,7 @@ from harken.kaldi.tables import Script
 from harken.kaldi.values import ValueReader
 from harken.kaldi.writer import check_key
 
-# What the keys of each table are.
+# A table's scope says whether its keys are utterances, recordings or speakers.
 _SCOPES = {
     "utterance": re.compile(r"text|segments|feats\.scp|vad\.scp|utt2\w+"),
     "recording": re.compile(r"wav\.scp|reco2\w+"),
@@ -30,14 +31,19 @@ def _scope(name: str) -> str | None:
     return next((scope for scope, names in _SCOPES.items() if names.fullmatch(name)), None)
 
 
+def _table_files(folder: Path) -> list[Path]:
+    paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    return [path for path in paths if _scope(path.name) and path.is_file()]
+
+
 class KeyedFile:
-    """A file of keys and values. A key with two values has none: either may be wrong."""
+    """A text table of keys and values. Looking up a key that has two different values fails."""
 
     def __init__(self, path: Path, *, may_be_absent: bool = False) -> None:
         self.path = path
         self.rows: dict[str, tuple[int, str]] = {}
         self.repeats: list[tuple[int, str]] = []
-        self.clashes: dict[str, int] = {}
+        self.conflicts: dict[str, int] = {}
         if may_be_absent and not path.exists():
             return
         for number, key, value in files.read_keyed_lines(path):
@@ -46,13 +52,13 @@ class KeyedFile:
                 continue
             self.repeats.append((number, key))
             if value != self.rows[key][1]:
-                self.clashes[key] = number
+                self.conflicts[key] = number
 
     def value(self, key: str, reason_if_absent: str = "") -> str:
         if key not in self.rows:
             raise UtteranceError(reason_if_absent, f"{self.path} has no line for {key!r}. Add one.")
-        if key in self.clashes:
-            detail = f"{self.where(key)} and line {self.clashes[key]} disagree. Remove one."
+        if key in self.conflicts:
+            detail = f"{self.where(key)} and line {self.conflicts[key]} disagree. Remove one."
             raise UtteranceError("duplicate id", detail)
         return self.rows[key][1]
 
@@ -62,9 +68,10 @@ class KeyedFile:
 
 @dataclasses.dataclass
 class DataFolder:
-    """`tables["utt2spk"][id]` is the rest of that line. `spk2utt` is made from `utt2spk`.
+    """A Kaldi data directory, held in memory as tables of strings.
 
     Attributes:
+        tables: by file name and key, the rest of each line. `spk2utt` is made from `utt2spk`.
         path: where the tables were read; relative paths in them may start there.
     """
 
@@ -73,19 +80,15 @@ class DataFolder:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], *, strict: bool = True) -> Self:
-        """`text`, `segments`, `wav.scp`, `feats.scp`, `cmvn.scp`, `vad.scp` and each `x2y`.
+        """Read `text`, `segments`, the usual `.scp` files, and all `utt2*`, `spk2*` and `reco2*`.
 
         A key with two different values is an error, or without `strict` is left out.
         """
         folder, tables = Path(path), {}
-        for file in sorted(folder.iterdir()) if folder.is_dir() else []:
-            if _scope(file.name) and file.is_file():
-                table = KeyedFile(file)
-                tables[file.name] = {
-                    key: table.value(key)
-                    for key in table.rows
-                    if strict or key not in table.clashes
-                }
+        for file in _table_files(folder):
+            table = KeyedFile(file)
+            keys = (key for key in table.rows if strict or key not in table.conflicts)
+            tables[file.name] = {key: table.value(key) for key in keys}
         if not tables:
             raise DataError(f"{path} has no wav.scp, feats.scp or text. Give a data directory.")
         speakers = tables.pop("spk2utt", {})
@@ -95,20 +98,20 @@ class DataFolder:
 
     @property
     def utterances(self) -> list[str]:
-        """Those that any table has, in Kaldi's order."""
+        """The ids of the utterances that occur in any table, in Kaldi's sorted order."""
         scopes = {"utterance"} if "segments" in self.tables else {"utterance", "recording"}
         tables = (table for name, table in self.tables.items() if _scope(name) in scopes)
         return sorted({id for table in tables for id in table})
 
     def speaker(self, id: str) -> str:
-        """As in Kaldi, an utterance without one is its own."""
+        """Return the speaker of an utterance. As in Kaldi, it defaults to the utterance's id."""
         return self.tables.get("utt2spk", {}).get(id) or id
 
     def recording(self, id: str) -> str:
         return (self.tables.get("segments", {}).get(id) or id).split()[0]
 
     def features(self, id: str, *, cmvn: bool | None = None, **cmvn_options: Any) -> np.ndarray:
-        """(frames, values) from `feats.scp`; with `cmvn`, normalised as `cmvn.scp` says."""
+        """Read (frames, dim) features. With `cmvn` or its options, normalise them by `cmvn.scp`."""
         features = self._matrix("feats.scp", id)
         if not (cmvn_options if cmvn is None else cmvn):
             return features
@@ -122,33 +125,26 @@ class DataFolder:
         return np.asarray(script.read(key, self.tables[name][key]))
 
     def subset(self, ids: Iterable[str]) -> Self:
-        """These utterances, with their recordings and speakers."""
+        """Return a copy that has only these utterances, with their recordings and speakers."""
         ids = {ids} if isinstance(ids, str) else set(ids)
         if unknown := ids.difference(self.utterances):
             raise DataError(f"{self.path} has no utterance {min(unknown)!r}. Check the ids.")
-        kept = {"utterance": ids}
-        kept |= {"recording": {*map(self.recording, ids)}, "speaker": {*map(self.speaker, ids)}}
-        tables = {
-            name: {
-                key: value
-                for key, value in table.items()
-                if key in kept.get(_scope(name) or "", ids)
-            }
-            for name, table in self.tables.items()
-        }
+        kept = {"recording": set(map(self.recording, ids)), "speaker": set(map(self.speaker, ids))}
+        tables = {}
+        for name, table in self.tables.items():
+            keys = kept.get(_scope(name) or "", ids)
+            tables[name] = {key: value for key, value in table.items() if key in keys}
         return dataclasses.replace(self, tables=tables)
 
     def write(self, path: str | os.PathLike[str], only: Collection[str] | None = None) -> None:
-        """All tables or `only` these, sorted, with `utt2spk` and `spk2utt`. Other files stay."""
-        utt2spk, spk2utt = {id: self.speaker(id) for id in self.utterances}, dict[str, list[str]]()
-        for id, speaker in utt2spk.items():
-            spk2utt.setdefault(speaker, []).append(id)
-        speakers = {speaker: " ".join(ids) for speaker, ids in spk2utt.items()}
-        tables = self.tables | {"utt2spk": utt2spk, "spk2utt": speakers}
+        """Write all tables, or `only` these, sorted and with `spk2utt`. Other files stay."""
+        utt2spk = {id: self.speaker(id) for id in self.utterances}
+        spk2utt = dict(map_reduce(utt2spk, utt2spk.__getitem__, reducefunc=" ".join))
+        tables = self.tables | {"utt2spk": utt2spk, "spk2utt": spk2utt}
         tables = {name: tables[name] for name in (tables if only is None else only)}
         is_moved = Path(path).resolve() != self.path.resolve()
-        there = (each.name for each in Path(path).glob("*") if _scope(each.name) and each.is_file())
-        if is_moved and (stale := sorted(set(there) - tables.keys())):
+        present = {file.name for file in _table_files(Path(path))}
+        if is_moved and (stale := sorted(present - tables.keys())):
             raise DataError(
                 f"{path} has {stale[0]} of other data. Remove it, or name a new folder."
             )

@@ -1,4 +1,4 @@
-"""Values to the bytes that Kaldi writes for them."""
+"""Serialising values to the bytes that Kaldi writes for them."""
 
 import io
 import struct
@@ -10,7 +10,7 @@ import numpy as np
 from harken.errors import DataError
 from harken.kaldi import compression
 from harken.kaldi.fst import Fst
-from harken.kaldi.tokens import BINARY_MARK, Reader
+from harken.kaldi.tokens import BINARY_HEADER, Reader
 from harken.kaldi.values import SIZED_INTEGER, Posterior
 from harken.kaldi.waves import Wave, wave_bytes
 
@@ -18,7 +18,7 @@ _INTEGER, _REAL = struct.Struct("<Bi"), struct.Struct("<Bf")
 
 
 def encode(value: Any, *, text: bool, compression_method: int | None = None) -> bytes:
-    """The kind follows from the value's type, and the precision from an array's."""
+    """Serialise a value. Its type decides the kind, and an array's dtype the precision."""
     try:
         if isinstance(value, Wave):
             return wave_bytes(value)
@@ -29,11 +29,11 @@ def encode(value: Any, *, text: bool, compression_method: int | None = None) -> 
         if isinstance(value, list | tuple) and value and isinstance(value[0], str):
             return _tokens(value, end=" ")
         if _is_posterior(value):
-            return _posterior_text(value) if text else BINARY_MARK + _posterior(value)
+            return _posterior_text(value) if text else BINARY_HEADER + _posterior(value)
         array = _as_array(value)
         if compression_method and array.ndim == 2:
             return _compressed(array, compression_method, text)
-        return _array_text(array) if text else BINARY_MARK + _array(array)
+        return _array_text(array) if text else BINARY_HEADER + _array(array)
     except (struct.error, TypeError, OverflowError, ValueError) as error:
         remedy = "" if isinstance(error, DataError) else ". See docs/kaldi.md for the kinds."
         raise DataError(f"{error}{remedy}") from None
@@ -66,7 +66,7 @@ def _posterior_text(frames: Posterior) -> bytes:
 
 
 def _as_array(value: Any) -> np.ndarray:
-    """int32, float32 or float64, with at most two axes. Kaldi has no matrices of integers."""
+    """Convert to int32, float32 or float64, with at most two axes. Matrices are never integer."""
     array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
     if array.ndim > 2 or array.dtype.kind not in "iuf":
         raise ValueError(f"Kaldi has no value like {array.dtype} of shape {array.shape}")
@@ -82,7 +82,7 @@ def _as_array(value: Any) -> np.ndarray:
 def _compressed(matrix: np.ndarray, method: int, text: bool) -> bytes:
     data = compression.compress(matrix, method)
     if not text:
-        return BINARY_MARK + data
+        return BINARY_HEADER + data
     return _array_text(Reader(io.BytesIO(data), "a matrix").matrix())
 
 
@@ -94,8 +94,8 @@ def _array(array: np.ndarray) -> bytes:
         items = np.empty(len(array), SIZED_INTEGER)
         items["size"], items["value"] = 4, array
         return sizes + items.tobytes()
-    mark = ("F" if array.itemsize == 4 else "D") + ("V " if array.ndim == 1 else "M ")
-    return b"".join([mark.encode(), sizes, np.ascontiguousarray(array).reshape(-1).data])
+    token = ("F" if array.itemsize == 4 else "D") + ("V " if array.ndim == 1 else "M ")
+    return b"".join([token.encode(), sizes, np.ascontiguousarray(array).reshape(-1).data])
 
 
 def _array_text(array: np.ndarray) -> bytes:

@@ -1,6 +1,4 @@
-"""Finding the records of unequal lengths in OpenFst's files."""
-
-from typing import Any
+"""Indexing the variable-length records of OpenFst's binary files."""
 
 import numpy as np
 from numpy import ndarray
@@ -10,7 +8,7 @@ from harken.simd import kernel
 
 @kernel
 def index_states(cells: ndarray, firsts: ndarray, finals: ndarray) -> int:
-    """Fill in as many states as `finals` has room for and `cells` holds whole; count them."""
+    """Fill in each whole state's first cell and final cost, up to `len(finals)`; count them."""
     state, firsts[0] = 0, 3
     while state < len(finals) and firsts[state] <= len(cells):
         first = firsts[state]
@@ -23,33 +21,37 @@ def index_states(cells: ndarray, firsts: ndarray, finals: ndarray) -> int:
 
 
 @kernel
-def index_symbols(data: ndarray, at: Any, table: ndarray) -> int:
-    """Fill in each symbol's first byte, its end and its number. Give the table's end, or -1."""
-    for row in table:
-        size = number = np.int64(0)
-        for place in range(4 if at + 12 <= len(data) else 0):
-            size |= np.int64(data[at + place]) << 8 * place
-        end = at + 4 + size
+def index_symbols(data: ndarray, entries: ndarray) -> int:
+    """Fill in each whole symbol's start, end and label, up to `len(entries)`; count them."""
+    offset = np.int64(0)
+    for count, row in enumerate(entries):
+        size = label = np.int64(0)
+        for byte in range(4 if offset + 12 <= len(data) else 0):
+            size |= np.int64(data[offset + byte]) << 8 * byte
+        end = offset + 4 + size
         if end + 8 > len(data):
-            return -1
-        for place in range(8):
-            number |= np.int64(data[end + place]) << 8 * place
-        row[0], row[1], row[2], at = at + 4, end, number, end + 8
-    return at
+            return count
+        for byte in range(8):
+            label |= np.int64(data[end + byte]) << 8 * byte
+        row[0], row[1], row[2] = offset + 4, end, label
+        offset = end + 8
+    return len(entries)
 
 
 @kernel
 def read_ranges(cells: ndarray, firsts: ndarray, ranges: ndarray) -> bool:
-    """A state has the number of its ranges in two cells, the ranges, and one cell more."""
-    at = 0
+    """Copy each state's ranges. Two cells before them hold their count, and one cell follows."""
+    cell = 0
     for state in range(len(firsts) - 1):
-        if at + 3 > len(cells) or cells[at + 1] or not 0 <= 2 * cells[at] <= len(cells) - at - 3:
+        if (
+            cell + 3 > len(cells)
+            or cells[cell + 1]
+            or not 0 <= 2 * cells[cell] <= len(cells) - cell - 3
+        ):
             return False
-        first, count = firsts[state], cells[at]
+        first, count = firsts[state], cells[cell]
         for row in range(count):
-            ranges[first + row, 0], ranges[first + row, 1] = (
-                cells[at + 2 + 2 * row],
-                cells[at + 3 + 2 * row],
-            )
-        firsts[state + 1], at = first + count, at + 3 + 2 * count
+            ranges[first + row, 0] = cells[cell + 2 + 2 * row]
+            ranges[first + row, 1] = cells[cell + 3 + 2 * row]
+        firsts[state + 1], cell = first + count, cell + 3 + 2 * count
     return True

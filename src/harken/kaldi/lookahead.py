@@ -7,18 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from harken.kaldi import fst
-from harken.kaldi.mapped_fst import MappedFile, MappedFst, map_fst, states_in_place
+from harken.kaldi.mapped_fst import MappedFile, MappedFst, map_fst, map_states
 from harken.kaldi.symbols import MAX_SYMBOLS
 from harken.text.ngrams import find
 
-_ADD_ON_MARK = struct.pack("<i", 446681434)
+_ADD_ON_MAGIC = struct.pack("<i", 446681434)
 
 
 class LookaheadFst(NamedTuple):
-    """State s may next give the labels in `ranges[firsts[s] : firsts[s + 1]]`.
+    """An FST whose state s can next output the labels in `ranges[firsts[s] : firsts[s + 1]]`.
 
     Attributes:
-        end_label: stands for reaching a final state.
+        end_label: the label that stands for reaching a final state.
     """
 
     fst: MappedFst
@@ -28,14 +28,14 @@ class LookaheadFst(NamedTuple):
 
 
 def read_lookahead(path: Path) -> LookaheadFst:
-    """OpenFst's type `olabel_lookahead`: a const FST, and then each state's ranges."""
+    """Read OpenFst's type `olabel_lookahead`: a const FST, then each state's label ranges."""
     from harken.kaldi.fst_kernel import read_ranges  # loads Numba
 
     file = MappedFile.open(path)
     file.header(("olabel_lookahead",))
-    file.expect(_ADD_ON_MARK, "the mark of an FST with look-ahead")
-    mapped = states_in_place(file, file.header(("const",))[0])
-    # It has additions: none for input labels, and one that is for output labels.
+    file.expect(_ADD_ON_MAGIC, "the mark of an FST with look-ahead")
+    mapped = map_states(file, file.header(("const",)))
+    # Flags: add-on data exists, none for the input side, some for the output side; reach_input off.
     file.expect(b"\1\0\1\0", "look-ahead on output labels")
     if file.number("?", "a flag"):
         file.items(file.number("<i8", "a number of labels"), "<i8", "relabelled words")
@@ -49,28 +49,30 @@ def read_lookahead(path: Path) -> LookaheadFst:
 
 
 def read_words(path: Path) -> list[str] | None:
-    """The output symbols that a binary FST holds, by number. One that it leaves out is empty."""
+    """Return a binary FST's output symbols by label, with "" for gaps; None if it has none."""
     file = MappedFile.open(path)
-    if (table := file.header(("ngram", "vector", "const"))[1]) is None:
+    if (table := file.header(("ngram", "vector", "const")).output_symbols) is None:
         return None
-    if not 0 <= table[:, 2].min(initial=0) <= table[:, 2].max(initial=0) < MAX_SYMBOLS:
+    labels = np.concatenate([[0], *(entries[:, 2] for _, entries in table)])
+    if not 0 <= labels.min() <= labels.max() < MAX_SYMBOLS:
         file.fail("its words have impossible numbers. Copy the file again.")
-    words = [""] * (1 + int(table[:, 2].max(initial=0)))
-    for start, end, number in table.tolist():
-        words[number] = file.data[start:end].decode(errors="replace")
+    words = [""] * (1 + int(labels.max()))
+    for block, entries in table:
+        for start, end, label in entries.tolist():
+            words[label] = block[start:end].decode(errors="replace")
     return words
 
 
 def read_grammar(path: Path) -> fst.Fst:
-    """Of any type that `map_fst` reads, or of the type `ngram`."""
+    """Read a grammar of OpenFst's type `ngram`, or of any type that `map_fst` reads."""
     file = MappedFile.open(path)
     if not file.data[:13].endswith(b"ngram"):
         return map_fst(path).copied()
     file.header(("ngram",))
     states, count, final_count = (file.number("<i8", "a count") for _ in range(3))
-    # The histories are a tree, latest word first. It is written level by level, as a 1 for each
-    # child of a node and then a 0; and so are the numbers of their n-grams.
-    tree, continues, is_final = (
+    # The histories form a tree, latest word first. It is stored level by level, as a 1 for each
+    # child of a node and then a 0 (LOUDS). Each history's number of n-grams is stored likewise.
+    tree, futures, is_final = (
         np.unpackbits(file.items((size + 63) // 64 * 8, "u1", "bits"), bitorder="little")[:size]
         for size in (2 * states + 1, count + states + 1, states)
     )
@@ -79,7 +81,7 @@ def read_grammar(path: Path) -> fst.Fst:
         file.items(size, "<f4", "costs") for size in (states + 1, final_count, count)
     )
     parents, sources = (
-        np.flatnonzero(each) - np.arange(np.count_nonzero(each)) - 1 for each in (tree, continues)
+        np.flatnonzero(bits) - np.arange(np.count_nonzero(bits)) - 1 for bits in (tree, futures)
     )
     if not (
         (len(parents), len(sources), is_final.sum()) == (states, count, final_count)
@@ -98,20 +100,20 @@ def read_grammar(path: Path) -> fst.Fst:
         labels,
         labels,
         np.append(backoffs[1:states], costs),
-        np.append(parents[1:], _targets(parents, oldest_words[:states], sources, words)),
+        np.append(parents[1:], _next_states(parents, oldest_words[:states], sources, words)),
     )
 
 
-def _targets(
+def _next_states(
     parents: np.ndarray, oldest_words: np.ndarray, sources: np.ndarray, words: np.ndarray
 ) -> np.ndarray:
-    """For each n-gram, the longest history that it ends with."""
+    """Return each n-gram's next state, which is the longest history that is a suffix of it."""
     keys, arcs = parents << 32 | oldest_words, np.arange(len(words))
     targets, level_end = np.zeros(len(words), np.int64), 1
     while len(arcs):
-        found = find(keys, targets[arcs] << 32 | words)
-        arcs = arcs[found >= 0]
-        targets[arcs] = found[found >= 0]
+        children = find(keys, targets[arcs] << 32 | words)
+        arcs = arcs[children >= 0]
+        targets[arcs] = children[children >= 0]
         # The next word back is the oldest of the source's ancestor on the next level.
         level_start, level_end = level_end, int(np.searchsorted(parents, level_end))
         arcs = arcs[sources[arcs] >= level_start]

@@ -1,4 +1,4 @@
-"""A decoding graph's arcs where they lie in its file, so that only an index takes memory."""
+"""Memory-mapped decoding graphs, of which only an index of the states takes memory."""
 
 import io
 import mmap
@@ -15,15 +15,15 @@ from harken.kaldi.streams import is_plain_file, open_reader
 from harken.kaldi.tokens import Reader
 
 MAX_CELLS = 2**31 - 1
-_STATES_AT_ONCE = 2**20
+_BLOCK_STATES = 2**20
 _STATE_CELLS = 3  # before each state's arcs in a vector file
 
 
 class MappedFst(NamedTuple):
-    """The arcs of state s are `cells[firsts[s] : firsts[s + 1] - gap]`. Their values are unchecked.
+    """An FST whose state s has the unchecked arcs `cells[firsts[s] : firsts[s + 1] - gap]`.
 
     Attributes:
-        cells: int32, four to an arc: input, output, the bits of its cost, and the next state.
+        cells: int32, four to an arc: ilabel, olabel, the bits of its cost, and the next state.
     """
 
     name: str
@@ -34,19 +34,18 @@ class MappedFst(NamedTuple):
     cells: np.ndarray
 
     def outputs(self) -> np.ndarray:
-        """The different output labels."""
-        found = [np.zeros(0, np.int32)]
-        for first in range(0, len(self.final_costs), _STATES_AT_ONCE):
-            part = self._replace(firsts=self.firsts[first : first + _STATES_AT_ONCE + 1])
-            found.append(np.unique(part.copied().arcs["olabel"]))
-        return np.unique(np.concatenate(found))
+        """Return the distinct output labels."""
+        labels = [np.zeros(0, np.int32)]
+        for first in range(0, len(self.final_costs), _BLOCK_STATES):
+            part = self._replace(firsts=self.firsts[first : first + _BLOCK_STATES + 1])
+            labels.append(np.unique(part.copied().arcs["olabel"]))
+        return np.unique(np.concatenate(labels))
 
     def copied(self) -> fst.Fst:
         counts = (np.diff(self.firsts) - self.gap) // 4
         first_arcs = np.append(0, counts.cumsum())
-        starts = (self.firsts[:-1] - 4 * first_arcs[:-1]).repeat(counts) + 4 * np.arange(
-            counts.sum()
-        )
+        shifts = self.firsts[:-1] - 4 * first_arcs[:-1]
+        starts = shifts.repeat(counts) + 4 * np.arange(counts.sum())
         arcs = self.cells[starts[:, None] + np.arange(4)].ravel().view(fst.ARC)
         return fst.Fst(self.start, self.final_costs, first_arcs, arcs)
 
@@ -81,7 +80,7 @@ class MappedFile:
     def items(
         self, count: int, dtype: DTypeLike, what: str, is_aligned: bool = False
     ) -> np.ndarray:
-        start = self.offset + -self.offset % 16 * is_aligned
+        start = self.offset + (-self.offset % 16 if is_aligned else 0)
         if count < 0 or (end := start + count * np.dtype(dtype).itemsize) > len(self.data):
             self.fail(f"expected {count:,} {what}, but the file ends. Copy it again.", start)
         self.offset = end
@@ -90,46 +89,34 @@ class MappedFile:
     def number(self, dtype: DTypeLike, what: str) -> int:
         return int(self.items(1, dtype, what)[0])
 
-    def header(
-        self, layouts: Sequence[str] = ("vector", "const")
-    ) -> tuple[fst.Header, np.ndarray | None]:
-        """An FST's, and for any output symbols (symbols, 3): their first byte, end and number."""
-        from harken.kaldi.fst_kernel import index_symbols  # loads Numba
-
-        self.expect(fst.MARK, "a binary FST")
-        header, table = fst.read_header(reader := self._reader(), layouts), None
-        for _ in range(sum(header.has_symbols)):
-            count = fst.count_symbols(reader)
-            table = np.empty((min(max(count, 0), len(self.data) // 12), 3), np.int64)
-            end = index_symbols(np.frombuffer(self.data, np.uint8), reader.offset, table)
-            if end < 0 or len(table) != count:
-                reader.fail("its symbols are cut short or damaged. Copy the file again.")
-            reader.seek(end)
+    def header(self, fst_types: Sequence[str] = ("vector", "const")) -> fst.Header:
+        self.expect(fst.MAGIC, "a binary FST")
+        reader = self._reader()
+        header = fst.read_header(reader, fst_types)
         self.offset = reader.offset
-        return header, table if header.has_symbols[1] else None
+        return header
 
 
 def map_fst(source: Path | fst.Fst) -> MappedFst:
-    """A plain binary file is mapped. A gzipped or text one is read into memory."""
+    """Map a plain binary file. A gzipped file, a text file or an `Fst` is held in memory."""
     if isinstance(source, fst.Fst):
         return in_place(source.to_bytes(), "the graph")
-    if is_plain_file(str(source)) and (file := MappedFile.open(source)).data[:4] == fst.MARK:
-        return states_in_place(file, file.header()[0])
+    if is_plain_file(str(source)) and (file := MappedFile.open(source)).data[:4] == fst.MAGIC:
+        return map_states(file, file.header())
     with open_reader(str(source)) as reader:
-        is_binary = reader.peek(len(fst.MARK)) == fst.MARK
-        return in_place(
-            reader.rest() if is_binary else fst.read_fst(reader).to_bytes(), reader.name
-        )
+        is_binary = reader.peek(len(fst.MAGIC)) == fst.MAGIC
+        data = reader.rest() if is_binary else fst.read_fst(reader).to_bytes()
+        return in_place(data, reader.name)
 
 
 def in_place(data: bytes | mmap.mmap, name: str) -> MappedFst:
-    """From the bytes of a binary file."""
+    """Index the bytes of a binary FST file without copying its arcs."""
     file = MappedFile(data, name)
-    return states_in_place(file, file.header()[0])
+    return map_states(file, file.header())
 
 
-def states_in_place(file: MappedFile, header: fst.Header) -> MappedFst:
-    """What follows the header."""
+def map_states(file: MappedFile, header: fst.Header) -> MappedFst:
+    """Index the states and arcs that follow the header."""
     from harken.kaldi.fst_kernel import index_states  # loads Numba
 
     name, offset = file.name, file.offset
@@ -145,9 +132,9 @@ def states_in_place(file: MappedFile, header: fst.Header) -> MappedFst:
 
     cells = file.items((len(file.data) - offset) // 4, "<i4", "cells")
     # OpenFst writes -1 states to a pipe, when it cannot go back to count them.
-    room = len(cells) // _STATE_CELLS
-    room = room if header.states < 0 else min(room, header.states)
-    firsts, finals = np.empty(room + 1, np.int64), np.empty(room, np.int32)
+    capacity = len(cells) // _STATE_CELLS
+    capacity = capacity if header.states < 0 else min(capacity, header.states)
+    firsts, finals = np.empty(capacity + 1, np.int64), np.empty(capacity, np.int32)
     states = index_states(cells, firsts, finals)
     end = int(firsts[states]) - _STATE_CELLS
     if states != header.states and (header.states != -1 or end != len(cells)):

@@ -36,7 +36,7 @@ def is_plain_file(name: str) -> bool:
 
 @contextlib.contextmanager
 def open_reader(name: str) -> Iterator[Reader]:
-    """A command runs in a shell, so the caller must trust `name`. Gzip files are unpacked."""
+    """Open an rxfilename, unpacking gzip files. A command runs in a shell, so trust `name`."""
     if name in ("", "-"):
         yield Reader(cast(IO[bytes], sys.stdin.buffer), "standard input")
     elif is_command(name):
@@ -73,7 +73,7 @@ def _open_file(path: str, offset: int | None) -> Iterator[Reader]:
 
 @contextlib.contextmanager
 def open_output(name: str) -> Iterator[IO[bytes]]:
-    """A file appears only when the block ends well."""
+    """Open a wxfilename. A file appears only if the block ends without an exception."""
     if name in ("", "-"):
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
@@ -88,15 +88,15 @@ def open_output(name: str) -> Iterator[IO[bytes]]:
 @contextlib.contextmanager
 def _command(line: str, *, reading: bool) -> Iterator[IO[bytes]]:
     with tempfile.TemporaryFile() as messages:
-        ends = {"stdout" if reading else "stdin": subprocess.PIPE}
-        process = subprocess.Popen(line, shell=True, stderr=messages, **ends)  # type: ignore[call-overload]
+        pipes = {"stdout" if reading else "stdin": subprocess.PIPE}
+        process = subprocess.Popen(line, shell=True, stderr=messages, **pipes)  # type: ignore[call-overload]
         pipe = process.stdout or process.stdin
 
         def check(timeout: float | None) -> None:
             if status := process.wait(timeout):
                 messages.seek(0)
-                said = " ".join(messages.read().decode(errors="replace").split())[-300:]
-                raise Error(f"`{line}` ended with status {status}: {said}. Try it in a shell.")
+                tail = " ".join(messages.read().decode(errors="replace").split())[-300:]
+                raise Error(f"`{line}` ended with status {status}: {tail}. Try it in a shell.")
 
         try:
             yield pipe.raw if reading else pipe
@@ -105,7 +105,7 @@ def _command(line: str, *, reading: bool) -> Iterator[IO[bytes]]:
             pipe.close()
             check(None)
         except (Error, BrokenPipeError) as error:
-            # Bytes that stop short are explained best by the command's own message.
+            # If the data was cut short, the command's own error message explains why.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 check(0.5)
             if isinstance(error, BrokenPipeError) and not reading:

@@ -19,18 +19,18 @@ _PLAIN_KEY = re.compile(rb"([!-~]{1,999}) ")
 
 
 def read_object(location: str | os.PathLike[str], kind: str | None = None) -> Any:
-    """One value without a key: a file such as `final.mat`, `feats.ark:12[0:9]`, or `command |`."""
-    with contextlib.closing(locations.Fetcher(ValueReader(kind))) as fetcher:
-        return fetcher.fetch(os.fspath(location))
+    """Read one value without a key, from a file, `feats.ark:12[0:9]` or `command |`."""
+    with contextlib.closing(locations.LocationReader(ValueReader(kind))) as reader:
+        return reader.read(os.fspath(location))
 
 
 def read_table(
     rspecifier: str, kind: str | None = None, *, allow_commands: bool = False
 ) -> Iterator[tuple[str, Any]]:
-    """The keys and values of a table such as `ark:feats.ark` or `scp:feats.scp`, in order.
+    """Iterate over the keys and values of a table such as `ark:feats.ark` or `scp:feats.scp`.
 
     Args:
-        kind: of the values, for when the bytes leave it open. See docs/kaldi.md.
+        kind: the kind of the values, such as "token", where the bytes do not tell it.
         allow_commands: run the commands that a script lists. One in `rspecifier` always runs.
     """
     specifier, read_value = specifiers.parse(rspecifier, writing=False), ValueReader(kind)
@@ -44,7 +44,10 @@ def read_table(
 def open_table(
     rspecifier: str, kind: str | None = None, *, allow_commands: bool = False
 ) -> "Table":
-    """The same by key. An archive is read through once; one from a pipe then stays in memory."""
+    """Open a table for random access by key. The arguments are those of `read_table`.
+
+    An archive is read through once. One from a pipe or a gzip file then stays in memory.
+    """
     specifier, read_value = specifiers.parse(rspecifier, writing=False), ValueReader(kind)
     if (archive := specifier.archive) is None:
         script = Script(str(specifier.script), read_value, allow_commands)
@@ -57,12 +60,12 @@ def open_table(
     if not streams.is_plain_file(archive):
         return Table(rspecifier, ((key, value) for key, _, value in records), None)
     path = Path(archive).absolute()
-    places = ((key, f"{path}:{offset}") for key, offset, _ in records)
-    return Table(rspecifier, places, Script(archive, read_value, False).read)
+    entries = ((key, f"{path}:{offset}") for key, offset, _ in records)
+    return Table(rspecifier, entries, Script(archive, read_value, False).read)
 
 
 class Table(Mapping[str, Any]):
-    """Values by key, read when asked for. No file stays open, so workers can share a table."""
+    """A mapping that reads values on demand. No file stays open, so workers can share it."""
 
     def __init__(
         self, name: str, entries: Iterator[tuple[str, Any]], read: Callable[[str, str], Any] | None
@@ -108,22 +111,22 @@ def _read_key(reader: Reader) -> str:
 def _read_archive(
     name: str, read_value: ValueReader, permissive: bool
 ) -> Iterator[tuple[str, int, Any]]:
-    """Each key, the offset of its value, and the value."""
+    """Yield each key, the offset of its value, and the value."""
     key = None
     try:
         with streams.open_reader(name) as reader:
-            while (plain := reader.accept_at_hand(_PLAIN_KEY)) or reader.skip_space():
-                key = plain[1].decode() if plain else _read_key(reader)
+            while (match := reader.accept_buffered(_PLAIN_KEY)) or reader.skip_space():
+                key = match[1].decode() if match else _read_key(reader)
                 yield key, reader.offset, read_value(reader)
     except Error as error:
-        fault = Error(f"{error} The last key read was {key!r}." if key else str(error))
+        keyed_error = Error(f"{error} The last key read was {key!r}." if key else str(error))
         if not permissive:
-            raise fault from None
-        _log.warning("The rest of the archive is skipped: %s", fault)
+            raise keyed_error from None
+        _log.warning("The rest of the archive is skipped: %s", keyed_error)
 
 
 class Script:
-    """A file of keys and the locations of their values."""
+    """A script (`.scp`) file, which lists keys and the locations of their values."""
 
     def __init__(self, name: str, read_value: ValueReader, allow_commands: bool) -> None:
         self._name = name
@@ -151,28 +154,28 @@ class Script:
                 raise Error(f"{self._name}, line {number}: expected a key and a file. Add it.")
 
     def read(self, key: str, location: str) -> Any:
-        with self._new_fetcher() as fetcher:
-            return self._read(fetcher, key, location)
+        with self._new_reader() as reader:
+            return self._read(reader, key, location)
 
     def read_all(self, permissive: bool) -> Iterator[tuple[str, Any]]:
-        with self._new_fetcher() as fetcher:
+        with self._new_reader() as reader:
             for key, location in self.entries():
                 try:
-                    yield key, self._read(fetcher, key, location)
+                    yield key, self._read(reader, key, location)
                 except Error as error:
                     if not permissive:
                         raise
                     _log.warning("Skipped: %s", error)
 
-    def _new_fetcher(self) -> contextlib.closing[locations.Fetcher]:
-        return contextlib.closing(locations.Fetcher(self._read_value, self._find))
+    def _new_reader(self) -> contextlib.closing[locations.LocationReader]:
+        return contextlib.closing(locations.LocationReader(self._read_value, self._find))
 
     def _find(self, path: str) -> str:
         if path not in self._paths:
             self._paths[path] = str(files.locate(path, self._folders))
         return self._paths[path]
 
-    def _read(self, fetcher: locations.Fetcher, key: str, location: str) -> Any:
+    def _read(self, reader: locations.LocationReader, key: str, location: str) -> Any:
         is_command = "|" in location and streams.is_command(locations.split_range(location)[0])
         if is_command and not self._allow_commands:
             raise DataError(
@@ -180,6 +183,6 @@ class Script:
                 "allow_commands=True."
             )
         try:
-            return fetcher.fetch(location)
+            return reader.read(location)
         except Error as error:
             raise Error(f"{self._name}, key {key!r}: {error}") from None

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,22 +10,17 @@ from harken.kaldi.tokens import Reader
 
 MAX_TRANSITIONS = 10_000_000
 
-_Hmm = list[list[int]]  # for each state, where its transitions lead
-
-
-class _Transition(NamedTuple):
-    pdf: int
-    phone: int
-    state: int
-    next_state: int
+_Hmm = list[list[int]]  # for each HMM state, the destinations of its transitions
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TransitionModel:
-    """Arrays indexed by transition-id, which counts from 1: `pdfs[alignment]` is `ali-to-pdf`.
+    """Kaldi's transition model, as arrays indexed by transition-id, which counts from 1.
 
     Attributes:
-        states, next_states: within the phone's HMM. They are equal on a self-loop.
+        pdfs: the pdf-id of each transition, so `pdfs[alignment]` is `ali-to-pdf`.
+        phones: the phone of each transition.
+        states, next_states: its HMM states within the phone. They are equal on a self-loop.
     """
 
     pdfs: np.ndarray
@@ -41,12 +35,12 @@ class TransitionModel:
 
     @property
     def enters_phone(self) -> np.ndarray:
-        """The ids that take a phone's first frame in a graph, where self-loops come last."""
+        """Whether each transition takes a phone's first frame, when self-loops come last."""
         return (self.states == 0) & (self.next_states != 0)
 
 
 def read_transition_model(path: str | os.PathLike[str]) -> TransitionModel:
-    """From the start of any `final.mdl`, be it a network or a GMM."""
+    """Read the transition model at the start of a `final.mdl`, be that a network or a GMM."""
     with open_reader(os.fspath(path)) as reader:
         reader.start_object()
         return read_transitions(reader)
@@ -57,17 +51,15 @@ def read_transitions(reader: Reader) -> TransitionModel:
     reader.expect("<Topology>")
     hmms = _read_binary_topology(reader) if reader.binary else _read_text_topology(reader)
     tag = reader.expect("<Triples>", "<Tuples>")
-    rows = [_Transition(-1, -1, -1, -1)]
+    rows = [(-1, -1, -1, -1)]  # the transition-id 0 does not exist
     for _ in range(reader.count("the number of HMM states", MAX_TRANSITIONS)):
         start = reader.offset
         phone, state, pdf = reader.count("a phone"), reader.count("a state"), reader.count("a pdf")
         loop_pdf = reader.count("a pdf") if tag == "<Tuples>" else pdf
         if state >= len(hmms.get(phone, ())) or len(rows) > MAX_TRANSITIONS:
             reader.fail(f"phone {phone} has no state {state}. The file is damaged.", start)
-        rows += [
-            _Transition(loop_pdf if to == state else pdf, phone, state, to)
-            for to in hmms[phone][state]
-        ]
+        for next_state in hmms[phone][state]:
+            rows.append((loop_pdf if next_state == state else pdf, phone, state, next_state))
     reader.expect(tag.replace("<", "</"))
     reader.expect("<LogProbs>")
     if len(log_probs := reader.vector()) != len(rows):
@@ -82,16 +74,16 @@ def _read_binary_topology(reader: Reader) -> dict[int, _Hmm]:
     reader.integer_list()
     entry_of_phone = reader.integer_list()
     count = reader.integer("the number of topologies")
-    if two_classes := count == -1:
+    if has_self_loop_class := count == -1:
         count = reader.count("the number of topologies")
 
     def read_transition() -> int:
-        to = reader.count("a transition's state")
+        next_state = reader.count("a transition's state")
         reader.real("a transition's probability")
-        return to
+        return next_state
 
     def read_state() -> list[int]:
-        for _ in range(1 + two_classes):
+        for _ in range(2 if has_self_loop_class else 1):
             reader.integer("a pdf class")
         return [read_transition() for _ in range(reader.count("a number of transitions"))]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from harken.errors import ConfigError
 from harken.kaldi import fst, waves
-from harken.kaldi.tokens import MATRIX_MARKS, VECTOR_MARKS, Error, Reader
+from harken.kaldi.tokens import MATRIX_TOKENS, VECTOR_TOKENS, Error, Reader
 from harken.settings import suggestion
 
 Posterior = list[list[tuple[int, float]]]
@@ -108,13 +108,13 @@ class ValueReader:
 
 
 def _binary_kind(reader: Reader) -> tuple[str, bool]:
-    """The kind of the next value, and whether that is more than a guess at an empty one."""
-    mark = reader.peek(3)
-    if mark in MATRIX_MARKS + VECTOR_MARKS:
-        return "matrix" if mark in MATRIX_MARKS else "vector", True
-    if mark[:1] == b"\x08":
+    """Return the next value's kind, and whether that is certain. An empty value is ambiguous."""
+    token = reader.peek(3)
+    if token in MATRIX_TOKENS + VECTOR_TOKENS:
+        return "matrix" if token in MATRIX_TOKENS else "vector", True
+    if token[:1] == b"\x08":
         return "float", True
-    if mark[:1] != b"\4":
+    if token[:1] != b"\4":
         reader.expected("a matrix, a vector, integers or a posterior")
     # Every number has the byte 4 before it, and no key starts with that.
     count = int.from_bytes(reader.peek(5)[1:], "little", signed=True)
@@ -125,9 +125,9 @@ def _binary_kind(reader: Reader) -> tuple[str, bool]:
 
 
 def _text_kind(reader: Reader) -> tuple[str, bool]:
-    if reader.peek(4) in waves.MARKS and reader.peek(12)[8:] == b"WAVE":
+    if reader.peek(4) in waves.MAGICS and reader.peek(12)[8:] == b"WAVE":
         return "wave", True
-    if reader.peek(4) == fst.MARK:
+    if reader.peek(4) == fst.MAGIC:
         return "fst", True
     line = _whole_line(reader)
     if b"\0" in line:

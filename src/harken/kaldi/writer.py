@@ -14,6 +14,8 @@ from harken.kaldi.tables import Script
 from harken.kaldi.tokens import MAX_TOKEN_BYTES
 from harken.kaldi.values import ValueReader
 
+_log = logging.getLogger(__name__)
+
 
 def check_key(key: object) -> bytes:
     data = key.encode(errors="replace") if isinstance(key, str) else b""
@@ -41,25 +43,23 @@ def write_object(
         stream.write(data)
 
 
-def _forgotten(outputs: contextlib.ExitStack, replaced: list[str]) -> None:
-    """A writer that nobody closed may have been cut short, so it replaces nothing."""
+def _finalise_unclosed(outputs: contextlib.ExitStack, replaced: list[str]) -> None:
+    """Finalise a writer that was never closed. It may be cut short, so it replaces no file."""
     if not replaced:
         outputs.close()
         return
-    logging.getLogger(__name__).warning(
-        "%s is unchanged: its TableWriter was never closed.", replaced[0]
-    )
+    _log.warning("%s is unchanged: its TableWriter was never closed.", replaced[0])
     outputs.__exit__(GeneratorExit, GeneratorExit(), None)
 
 
 class TableWriter:
     """Writes a table such as `ark:feats.ark`, `ark,t:-` or `ark,scp:feats.ark,feats.scp`.
 
-    Files appear on closing. Earlier ones stay if it is never closed, or its `with` block raises.
+    Files appear on closing. Existing ones stay if it is never closed, or its `with` block raises.
 
     Args:
         compression_method: for matrices, as in Kaldi's `copy-feats`: 1 suits features.
-        allow_commands: with `scp:FILE` alone, run the commands that it gives as targets.
+        allow_commands: with `scp:FILE` alone, run the commands that the script gives as targets.
     """
 
     def __init__(
@@ -88,12 +88,12 @@ class TableWriter:
         replaced = [
             name for name in specifier[:2] if specifier.archive and name and Path(name).is_file()
         ]
-        self._close = weakref.finalize(self, _forgotten, self._outputs, replaced)
+        self._finaliser = weakref.finalize(self, _finalise_unclosed, self._outputs, replaced)
 
     def write(self, key: str, value: Any) -> int:
-        """Add a value. Gives its offset in the archive."""
+        """Write a value under a key, and return its byte offset in the archive."""
         head = check_key(key) + b" "
-        if not self._close.alive:
+        if not self._finaliser.alive:
             raise DataError(f"{self._name} is closed. Write {key!r} before closing it.")
         try:
             data = encode(value, text=self._specifier.text, compression_method=self._method)
@@ -124,11 +124,12 @@ class TableWriter:
             stream.write(data)
 
     def close(self) -> None:
+        """Finish the table, and put its files in place."""
         self.__exit__(None, None, None)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *fault: Any) -> None:
-        self._close.detach()
-        self._outputs.__exit__(*fault)
+    def __exit__(self, *exc_info: Any) -> None:
+        self._finaliser.detach()
+        self._outputs.__exit__(*exc_info)

@@ -6,28 +6,24 @@ from collections.abc import Callable, Collection, Sequence
 import torch
 from torch import Tensor, nn
 
-from harken.kaldi.nnet import descriptors, operations, products
+from harken.kaldi.nnet import MAX_DIM, MAX_OFFSET, MAX_TERMS, GraphError, descriptors, products
+from harken.kaldi.nnet import operations as op
 from harken.kaldi.nnet.descriptors import Descriptor
 from harken.kaldi.nnet.fields import Fields, checked_offsets
 from harken.kaldi.nnet.layer import Layer, Reads
-from harken.kaldi.nnet.limits import MAX_DIM, MAX_OFFSET, MAX_TERMS
-from harken.kaldi.nnet.times import GraphError
 
-_MOST_PATCH_VALUES = 16 * MAX_DIM
+_MAX_PATCH_VALUES = 16 * MAX_DIM
 
 
 def _taps(
     offsets: Sequence[int], optional: Collection[int], source: Descriptor
 ) -> list[Descriptor]:
-    taps: list[Descriptor] = [descriptors.Offset(source, offset) for offset in offsets]
-    return [
-        descriptors.if_defined(tap) if offset in optional else tap
-        for offset, tap in zip(offsets, taps, strict=True)
-    ]
+    taps = (descriptors.Offset(source, offset) for offset in offsets)
+    return [descriptors.if_defined(tap) if tap.offset in optional else tap for tap in taps]
 
 
 def at_offsets(offsets: Sequence[int], required: Collection[int] | None = None) -> Reads:
-    """The input at each time offset. Where one that is not required is missing, zeros."""
+    """Read the input at each time offset. One not `required` gives zeros where not computable."""
     optional = set() if required is None else set(offsets) - set(required)
     return functools.partial(_taps, checked_offsets(list(offsets)), optional)
 
@@ -63,11 +59,11 @@ def scale_and_offset(
     scales: Tensor | None = None, offsets: Tensor | None = None, dim: int | None = None
 ) -> Layer:
     size = len(offsets if scales is None else scales)  # type: ignore[arg-type]
-    return Layer(operations.scale_and_offset, dim or size, scales=scales, offsets=offsets)
+    return Layer(op.scale_and_offset, dim or size, scales=scales, offsets=offsets)
 
 
 def batch_norm(fields: Fields) -> Layer:
-    mean, variance = fields.fixed("StatsMean").double(), fields.fixed("StatsVar").double()
+    mean, variance = fields.tensor("StatsMean").double(), fields.tensor("StatsVar").double()
     if not len(mean) == len(variance) == fields.size("BlockDim"):
         raise GraphError("its statistics do not have the size <BlockDim>")
     if fields.real("Count") == 0:
@@ -79,7 +75,7 @@ def batch_norm(fields: Fields) -> Layer:
 def normalize(fields: Fields) -> Layer:
     dim = fields.size("Dim" if "Dim" in fields else "InputDim")
     return Layer(
-        operations.normalize,
+        op.normalize,
         dim,
         block=fields.size("BlockDim", dim),
         rms=fields.real("TargetRms", 1.0, positive=True),
@@ -88,33 +84,34 @@ def normalize(fields: Fields) -> Layer:
 
 
 def dropout_mask(fields: Fields) -> Layer:
-    dropped = fields.real("DropoutProportion") * (not fields.flag("Continuous"))
-    value = torch.full((fields.size("OutputDim"),), 1 - dropped, dtype=torch.float32)
-    return Layer(operations.constant, None, value=value)
+    proportion = fields.real("DropoutProportion")
+    mean = 1.0 if fields.flag("Continuous") else 1 - proportion
+    value = torch.full((fields.size("OutputDim"),), mean, dtype=torch.float32)
+    return Layer(op.constant, None, value=value)
 
 
 def sum_groups(fields: Fields) -> Layer:
     sizes = torch.from_numpy(fields.integers("Sizes"))
     if not len(sizes) or sizes.min() < 1:
         raise GraphError("a group is empty")
-    return Layer(operations.sum_groups, int(sizes.sum()), ends=sizes.cumsum(0))
+    return Layer(op.sum_groups, int(sizes.sum()), ends=sizes.cumsum(0))
 
 
 def permutation(columns: Tensor, dim: int | None = None) -> Layer:
-    return Layer(operations.permute, dim or len(columns), columns=columns)
+    return Layer(op.permute, dim or len(columns), columns=columns)
 
 
 def lstm(peepholes: Tensor, *, dropout: bool = False, clip: float = 0) -> Layer:
     if len(peepholes) != 3:
         raise GraphError(f"it has {len(peepholes)} rows of peepholes, not 3")
-    dim = 5 * peepholes.shape[1] + 3 * dropout
-    return Layer(operations.lstm, dim, peepholes=peepholes, clip=clip)
+    dim = 5 * peepholes.shape[1] + (3 if dropout else 0)
+    return Layer(op.lstm, dim, peepholes=peepholes, clip=clip)
 
 
 def gru(fields: Fields) -> Layer:
     cells, states = fields.size("CellDim"), fields.size("RecurrentDim")
-    dim = 3 * cells + states * (1 + (states != cells))
-    return Layer(operations.gru, dim, weight=fields.learned("w_h", 2))
+    dim = 3 * cells + (states if states == cells else 2 * states)
+    return Layer(op.gru, dim, weight=fields.param("w_h", 2))
 
 
 def _splice_taps(offsets: Sequence[int], unspliced: int, source: Descriptor) -> list[Descriptor]:
@@ -131,57 +128,54 @@ def splice(fields: Fields) -> Layer:
     else:
         left, right = (fields.size(tag, 0, 0, MAX_TERMS) for tag in ("LeftContext", "RightContext"))
         offsets = list(range(-left, right + 1))
-    reads = functools.partial(_splice_taps, offsets, fields.size("ConstComponentDim", 0, least=0))
+    reads = functools.partial(_splice_taps, offsets, fields.size("ConstComponentDim", 0, minimum=0))
     return Layer(descriptors.join, fields.size("InputDim"), reads)
 
 
-def grid(*axes: tuple[int, int]) -> Tensor:
-    """Column numbers with one axis for each (count, step)."""
-    total, size = torch.zeros((), dtype=torch.int64), 1
+def index_grid(*axes: tuple[int, int]) -> Tensor:
+    """Return a tensor of column indices that has one axis for each (count, step)."""
+    indices, size = torch.zeros((), dtype=torch.int64), 1
     for count, step in axes:
-        if not 0 < (size := size * count) <= _MOST_PATCH_VALUES:
+        if not 0 < (size := size * count) <= _MAX_PATCH_VALUES:
             raise GraphError("its patches do not fit its input")
-        total = total[..., None] + torch.arange(count) * step
-    return total
+        indices = indices[..., None] + torch.arange(count) * step
+    return indices
 
 
 def patch_convolution(fields: Fields, weight: Tensor, bias: Tensor) -> Layer:
-    """Over frequency, in nnet1 and nnet2."""
+    """Build nnet1's or nnet2's convolution over frequency."""
     size, step, stride = (fields.size(tag) for tag in ("PatchDim", "PatchStep", "PatchStride"))
     blocks, count = weight.shape[1] // size, 1 + (stride - size) // step
     if fields.flag("AppendedConv"):
-        patches = grid((count, step * blocks), (blocks, 1), (size, blocks)).flatten(1)
+        patches = index_grid((count, step * blocks), (blocks, 1), (size, blocks)).flatten(1)
     else:
-        patches = grid((count, step), (blocks, stride), (size, 1)).flatten(1)
-    function = operations.patch_convolution
-    return Layer(function, blocks * stride, patches=patches, weight=weight, bias=bias)
+        patches = index_grid((count, step), (blocks, stride), (size, 1)).flatten(1)
+    return Layer(op.patch_convolution, blocks * stride, patches=patches, weight=weight, bias=bias)
 
 
 def pooling(dim: int, size: int, step: int, stride: int, *, average: bool = False) -> Layer:
-    """Over groups of `stride` columns, in nnet1 and nnet2."""
+    """Build nnet1's or nnet2's pooling over groups of `stride` columns."""
     count = 1 + (dim // stride - size) // step
-    patches = grid((count, step * stride), (stride, 1), (size, stride)).flatten(0, 1)
-    return Layer(operations.pool, dim, patches=patches, average=average)
+    patches = index_grid((count, step * stride), (stride, 1), (size, stride)).flatten(0, 1)
+    return Layer(op.pool, dim, patches=patches, average=average)
 
 
 def time_height_convolution(fields: Fields) -> Layer:
     fields.ignore("Model", "ConvolutionModel", "/ConvolutionModel")
     filters, height = fields.size("NumFiltersIn"), fields.size("HeightIn")
-    weight, bias = fields.learned("LinearParams", 2), fields.learned("BiasParams")
+    weight, bias = fields.param("LinearParams", 2), fields.param("BiasParams")
     offsets = torch.from_numpy(fields.integers("Offsets"))
-    if offsets.shape[1:] != (2,) or weight.shape != (
-        fields.size("NumFiltersOut"),
-        len(offsets) * filters,
-    ):
+    weight_shape = fields.size("NumFiltersOut"), len(offsets) * filters
+    if offsets.shape[1:] != (2,) or weight.shape != weight_shape:
         raise GraphError("its filters do not fit its offsets")
     times, taps = offsets[:, 0].unique(return_inverse=True)
     rows = fields.size("HeightOut"), fields.size("HeightSubsampleOut")
-    heights, inputs = grid(rows, (len(offsets), 0), (filters, 0)), torch.arange(filters)
+    heights, inputs = index_grid(rows, (len(offsets), 0), (filters, 0)), torch.arange(filters)
     heights += offsets[:, 1:]
     columns = (taps[:, None] * height + heights) * filters + inputs
     patches = columns.where((heights >= 0) & (heights < height), len(times) * height * filters)
     return Layer(
-        operations.patch_convolution,
+        op.patch_convolution,
         height * filters,
         at_offsets(times.tolist(), fields.offsets("RequiredTimeOffsets")),
         patches=patches.flatten(1),
@@ -191,15 +185,15 @@ def time_height_convolution(fields: Fields) -> Layer:
 
 
 def _block_sums(period: int, step: int, with_squares: bool, source: Descriptor) -> list[Descriptor]:
-    dim = 1 + source.dim * (1 + with_squares)
-    moments = descriptors.Combination(operations.moments, dim, source, with_squares=with_squares)
+    dim = 1 + source.dim * (2 if with_squares else 1)
+    moments = descriptors.Combination(op.moments, dim, source, with_squares=with_squares)
     return [descriptors.Round(descriptors.WindowSum(moments, 0, period - 1, step), period)]
 
 
 def statistics_extraction(fields: Fields) -> Layer:
-    period, step = (fields.size(tag, most=MAX_OFFSET) for tag in ("OutputPeriod", "InputPeriod"))
-    reads = functools.partial(_block_sums, period, step, fields.flag("IncludeVarinance"))
-    return Layer(operations.identity, fields.size("InputDim"), reads)
+    period, step = (fields.size(tag, maximum=MAX_OFFSET) for tag in ("OutputPeriod", "InputPeriod"))
+    reads = functools.partial(_block_sums, period, step, fields.flag("IncludeVarinance"))  # sic
+    return Layer(op.identity, fields.size("InputDim"), reads)
 
 
 def _window_sums(left: int, right: int, step: int, source: Descriptor) -> list[Descriptor]:
@@ -207,13 +201,15 @@ def _window_sums(left: int, right: int, step: int, source: Descriptor) -> list[D
 
 
 def statistics_pooling(fields: Fields) -> Layer:
-    left, right = (fields.size(tag, least=0, most=2**31) for tag in ("LeftContext", "RightContext"))
+    left = fields.size("LeftContext", minimum=0, maximum=2**31)
+    right = fields.size("RightContext", minimum=0, maximum=2**31)
+    step = fields.size("InputPeriod", maximum=MAX_OFFSET)
     floor = fields.real("VarianceFloor")
     return Layer(
-        operations.statistics,
+        op.statistics,
         fields.size("InputDim"),
-        functools.partial(_window_sums, left, right, fields.size("InputPeriod", most=MAX_OFFSET)),
-        log_counts=fields.size("NumLogCountFeatures", least=0),
+        functools.partial(_window_sums, left, right, step),
+        log_counts=fields.size("NumLogCountFeatures", minimum=0),
         variance_floor=floor if fields.flag("OutputStddevs") else None,
     )
 
@@ -221,19 +217,17 @@ def statistics_pooling(fields: Fields) -> Layer:
 def attention(fields: Fields) -> Layer:
     stride = fields.size("TimeStride")
 
-    def reach(suffix: str) -> range:
-        left, right = (
-            fields.size(f"Num{side}Inputs{suffix}", least=0, most=MAX_TERMS)
-            for side in ("Left", "Right")
-        )
+    def context(suffix: str) -> range:
+        left = fields.size(f"NumLeftInputs{suffix}", minimum=0, maximum=MAX_TERMS)
+        right = fields.size(f"NumRightInputs{suffix}", minimum=0, maximum=MAX_TERMS)
         return range(-left * stride, right * stride + 1, stride)
 
-    offsets = reach("")
+    offsets = context("")
     heads, keys, values = (fields.size(tag) for tag in ("NumHeads", "KeyDim", "ValueDim"))
     return Layer(
-        operations.attention,
+        op.attention,
         heads * (2 * keys + values + len(offsets)),
-        at_offsets(offsets, reach("Required")),
+        at_offsets(offsets, context("Required")),
         now=offsets.index(0),
         heads=heads,
         keys=keys,
@@ -250,4 +244,4 @@ def composite(parts: list[Layer]) -> Layer:
             raise GraphError(f"its {after.kind} does not treat each frame alone")
     if not parts:
         raise GraphError("it is empty")
-    return Layer(operations.chain, parts[0].input_dim, parts=nn.Sequential(*parts))
+    return Layer(op.chain, parts[0].input_dim, parts=nn.Sequential(*parts))

@@ -1,4 +1,4 @@
-"""nnet3's text for descriptors, such as `Append(Offset(input, -1), input)`."""
+"""Parsing nnet3's descriptors, such as `Append(Offset(input, -1), input)`."""
 
 import functools
 import math
@@ -6,17 +6,15 @@ import re
 from collections import deque
 from collections.abc import Mapping
 
-from harken.kaldi.nnet import descriptors
+from harken.kaldi.nnet import MAX_DIM, MAX_NESTING, MAX_OFFSET, MAX_TERMS, GraphError, descriptors
 from harken.kaldi.nnet.descriptors import Descriptor
-from harken.kaldi.nnet.limits import MAX_DIM, MAX_NESTING, MAX_OFFSET, MAX_TERMS
-from harken.kaldi.nnet.times import GraphError
 
-# As in Kaldi, `Append` moves outwards: everything else acts on each appended term alone.
+# As in Kaldi, `Append` is moved to the outside: other functions apply to each appended term.
 _Terms = list[Descriptor]
 
 
 def parse_descriptor(text: str, dims: Mapping[str, int]) -> Descriptor:
-    """`dims` gives the dimension of each node that the text may name."""
+    """Parse a descriptor. `dims` gives the dimension of each node that it may name."""
     parser = _Parser(text, dims)
     terms = parser.terms(0)
     if parser.words:
@@ -37,7 +35,8 @@ class _Parser:
         return self.words.popleft()
 
     def _expect(self, *choices: str) -> str:
-        if (word := self._next(wanted := " or ".join(map(repr, choices)))) not in choices:
+        wanted = " or ".join(map(repr, choices))
+        if (word := self._next(wanted)) not in choices:
             raise GraphError(f"expected {wanted} in the descriptor, found {word!r}")
         return word
 
@@ -50,10 +49,10 @@ class _Parser:
             pass
         raise GraphError(f"expected a number in the descriptor, found {word!r}")
 
-    def _integer_after_comma(self, least: int, most: int) -> int:
+    def _integer_after_comma(self, low: int, high: int) -> int:
         self._expect(",")
-        if not (number := self._real()).is_integer() or not least <= number <= most:
-            raise GraphError(f"expected an integer from {least:,} to {most:,}, found {number:g}")
+        if not (number := self._real()).is_integer() or not low <= number <= high:
+            raise GraphError(f"expected an integer from {low:,} to {high:,}, found {number:g}")
         return int(number)
 
     def _arguments(self, depth: int) -> list[_Terms]:
@@ -70,7 +69,7 @@ class _Parser:
         if not self.words or self.words[0] != "(":
             if name not in self._dims:
                 raise GraphError(f"it reads {name!r}, which is no input, component or range node")
-            return [descriptors.Named(name, self._dims[name])]
+            return [descriptors.NodeRef(name, self._dims[name])]
         self._expect("(")
         terms = self._call(name, depth + 1)
         self._expect(")")
@@ -87,21 +86,24 @@ class _Parser:
             case "Const":
                 return [descriptors.Const(self._real(), self._integer_after_comma(1, MAX_DIM))]
             case "Scale":
-                factor, _ = self._real(), self._expect(",")
+                factor = self._real()
+                self._expect(",")
                 return [descriptors.scale(factor, term) for term in self.terms(depth)]
             case "Round":
                 terms, modulus = self.terms(depth), self._integer_after_comma(1, MAX_OFFSET)
                 return [descriptors.Round(term, modulus) for term in terms]
             case "Offset":
-                terms, by = self.terms(depth), self._integer_after_comma(-MAX_OFFSET, MAX_OFFSET)
+                terms = self.terms(depth)
+                offset = self._integer_after_comma(-MAX_OFFSET, MAX_OFFSET)
                 if self.words and self.words[0] == ",":
                     self._integer_after_comma(0, 0)  # the index x, which speech does not use
-                return [descriptors.Offset(term, by) for term in terms]
+                return [descriptors.Offset(term, offset) for term in terms]
             case "ReplaceIndex":
-                terms, _, index = self.terms(depth), self._expect(","), self._expect("t", "x")
-                most = MAX_OFFSET if index == "t" else 0
-                time = self._integer_after_comma(-most, most)
-                return [descriptors.AtTime(term, time) for term in terms] if most else terms
+                terms = self.terms(depth)
+                self._expect(",")
+                limit = MAX_OFFSET if self._expect("t", "x") == "t" else 0
+                time = self._integer_after_comma(-limit, limit)
+                return [descriptors.ReplaceIndex(term, time) for term in terms] if limit else terms
         raise GraphError(f"{function!r} is not a descriptor that Harken knows")
 
 
@@ -115,7 +117,7 @@ def _combine(function: str, arguments: list[_Terms]) -> _Terms:
 
 
 def _sum(*terms: Descriptor) -> Descriptor:
-    """As a balanced tree, so that a long sum is not a deep one."""
+    """Add the terms as a balanced tree, so that a long sum is not deeply nested."""
     if len(terms) <= 2:
         return functools.reduce(descriptors.add, terms)
     return descriptors.add(_sum(*terms[: len(terms) // 2]), _sum(*terms[len(terms) // 2 :]))

@@ -1,7 +1,7 @@
 """Descriptors: how a node's input is put together from other nodes at other times.
 
-Each says where it is computable (`valid`), what it needs of its sources to give a span
-(`wanted`), and how it makes that span's (batch, time, dim) frames (`read`).
+Each says at which times it is `computable`, which `source_span` it needs to produce a span, and how
+to `read` that span's (batch, time, dim) frames.
 """
 
 import math
@@ -11,84 +11,85 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from harken.kaldi.nnet.times import ALWAYS, GraphError, Interval, Span, pick
+from harken.kaldi.nnet import GraphError
+from harken.kaldi.nnet.times import ALL_TIMES, Interval, Span, gather_frames
 
-Validity = Mapping[str, Interval]
+Intervals = Mapping[str, Interval]
 
 
-class Frames(Protocol):
-    """One run of a network, as descriptors see it.
+class Computer(Protocol):
+    """One forward pass of a network, as descriptors see it.
 
     Attributes:
-        reach: where each node is computable in the widest window, known before the run.
-        moving: the inputs that are read at each frame's own time, in spite of `ReplaceIndex`.
+        bounds: where each node is computable in the widest input window, known before the pass.
+        per_frame_inputs: the inputs that are read at each frame's time, in spite of `ReplaceIndex`.
     """
 
-    reach: Validity
-    moving: list[str] | None
+    bounds: Intervals
+    per_frame_inputs: list[str] | None
 
     @property
-    def validity(self) -> Validity:
+    def computable_times(self) -> Intervals:
         """Where each node is computable for each item of the batch."""
 
-    def of_node(self, name: str, span: Span) -> Tensor: ...
+    def read_node(self, name: str, span: Span) -> Tensor: ...
 
     def times(self, span: Span) -> Tensor:
-        """(1, time) int64."""
+        """Return the times of a span, as (1, time) int64."""
 
-    def filled(self, value: float, span: Span, dim: int) -> Tensor: ...
+    def constant(self, value: float, span: Span, dim: int) -> Tensor: ...
 
 
 class Descriptor:
-    modulus = 1  # shifting the input by a multiple of this shifts the output alike
+    modulus = 1  # as in Kaldi: the output is invariant to time shifts by multiples of this
 
     def __init__(self, dim: int, *sources: "Descriptor") -> None:
         self.dim = dim
         self.sources = sources
 
     @property
-    def needed(self) -> tuple["Descriptor", ...]:
+    def required_sources(self) -> tuple["Descriptor", ...]:
         """The sources without which it is not computable."""
         return self.sources
 
-    def valid(self, nodes: Validity) -> Interval:
-        interval = ALWAYS
+    def computable(self, nodes: Intervals) -> Interval:
+        interval = ALL_TIMES
         for source in self.sources:
-            interval = interval.meet(source.valid(nodes))
+            interval = interval.intersection(source.computable(nodes))
         return interval
 
-    def wanted(self, span: Span, reach: Validity) -> Span:
+    def source_span(self, span: Span, bounds: Intervals) -> Span:
         return span
 
-    def read(self, frames: Frames, span: Span) -> Tensor:
+    def read(self, computer: Computer, span: Span) -> Tensor:
         raise NotImplementedError
 
-    def walk(self, *, needed_only: bool = False) -> Iterator["Descriptor"]:
+    def walk(self, *, required: bool = False) -> Iterator["Descriptor"]:
         yield self
-        for source in self.needed if needed_only else self.sources:
-            yield from source.walk(needed_only=needed_only)
+        for source in self.required_sources if required else self.sources:
+            yield from source.walk(required=required)
 
-    def names(self, *, needed_only: bool = False) -> list[str]:
-        """Of the nodes that it reads."""
-        return [each.name for each in self.walk(needed_only=needed_only) if isinstance(each, Named)]
+    def names(self, *, required: bool = False) -> list[str]:
+        """Return the names of the nodes that it reads, or only of the `required` ones."""
+        return [part.name for part in self.walk(required=required) if isinstance(part, NodeRef)]
 
-    def demands(self, span: Span, reach: Validity) -> Iterator[tuple["Descriptor", Span]]:
-        """Itself and all below it, each with the span that is read of it."""
+    def requests(self, span: Span, bounds: Intervals) -> Iterator[tuple["Descriptor", Span]]:
+        """Yield this descriptor and all below it, each with the span that is read from it."""
         yield self, span
         for source in self.sources:
-            yield from source.demands(self.wanted(span, reach), reach)
+            yield from source.requests(self.source_span(span, bounds), bounds)
 
 
-class Named(Descriptor):
+class NodeRef(Descriptor):
     def __init__(self, name: str, dim: int) -> None:
         super().__init__(dim)
         self.name = name
 
-    def valid(self, nodes: Validity) -> Interval:
+    def computable(self, nodes: Intervals) -> Interval:
         return nodes[self.name]
 
-    def read(self, frames: Frames, span: Span) -> Tensor:
-        return frames.of_node(self.name, span)
+    def read(self, computer: Computer, span: Span) -> Tensor:
+        return computer.read_node(self.name, span)
 
 
 class Const(Descriptor):
@@ -96,19 +97,20 @@ class Const(Descriptor):
         super().__init__(dim)
         self.value = value
 
-    def read(self, frames: Frames, span: Span) -> Tensor:
-        return frames.filled(self.value, span, self.dim)
+    def read(self, computer: Computer, span: Span) -> Tensor:
+        return computer.constant(self.value, span, self.dim)
 
 
-class Defined(Descriptor):
-    """A mask of one column: whether `subject` is computable."""
+class IsComputable(Descriptor):
+    """A mask of one column, which is true where `subject` is computable."""
 
     def __init__(self, subject: Descriptor) -> None:
         super().__init__(1)
         self.subject = subject
 
-    def read(self, frames: Frames, span: Span) -> Tensor:
-        times, (first, last) = frames.times(span), self.subject.valid(frames.validity)
+    def read(self, computer: Computer, span: Span) -> Tensor:
+        times = computer.times(span)
+        first, last = self.subject.computable(computer.computable_times)
         return ((times >= first) & (times <= last))[..., None]
 
 
@@ -119,8 +121,8 @@ class Phase(Descriptor):
         super().__init__(1)
         self.modulus = modulus
 
-    def read(self, frames: Frames, span: Span) -> Tensor:
-        return (frames.times(span) % self.modulus)[..., None]
+    def read(self, computer: Computer, span: Span) -> Tensor:
+        return (computer.times(span) % self.modulus)[..., None]
 
 
 class Combination(Descriptor):
@@ -133,95 +135,96 @@ class Combination(Descriptor):
         self.function = function
         self.constants = constants
 
-    def read(self, frames: Frames, span: Span) -> Tensor:
-        operands = [source.read(frames, span) for source in self.sources]
+    def read(self, computer: Computer, span: Span) -> Tensor:
+        operands = [source.read(computer, span) for source in self.sources]
         return self.function(*operands, **self.constants)
 
 
 class Failover(Combination):
     def __init__(self, first: Descriptor, second: Descriptor) -> None:
-        super().__init__(torch.where, same_dim(first, second), Defined(first), first, second)
+        super().__init__(torch.where, same_dim(first, second), IsComputable(first), first, second)
 
     @property
-    def needed(self) -> tuple[Descriptor, ...]:
+    def required_sources(self) -> tuple[Descriptor, ...]:
         return self.sources[2:]
 
-    def valid(self, nodes: Validity) -> Interval:
+    def computable(self, nodes: Intervals) -> Interval:
         _, first, second = self.sources
-        fallback = second.valid(nodes)
+        fallback = second.computable(nodes)
         # In a recurrence, `first` is an earlier result of this very node.
-        if fallback.is_endless or not all(name in nodes for name in first.names()):
+        if fallback.is_unbounded or not all(name in nodes for name in first.names()):
             return fallback
-        return fallback.join(first.valid(nodes))
+        return fallback.hull(first.computable(nodes))
 
 
 class Switch(Combination):
-    """Each source in turn."""
+    """Takes each time's frame from the source whose index is the time modulo their number."""
 
     def __init__(self, *sources: Descriptor) -> None:
         super().__init__(_choose, same_dim(*sources), Phase(len(sources)), *sources)
 
-    def is_ragged(self, nodes: Validity) -> bool:
-        """Whether it is computable at only some times near an edge, which no interval tells."""
-        return len({source.valid(nodes) for source in self.sources[1:]}) > 1
+    def has_gaps(self, nodes: Intervals) -> bool:
+        """Whether the sources differ in context, so that the computable times have gaps."""
+        return len({source.computable(nodes) for source in self.sources[1:]}) > 1
 
 
 class Offset(Descriptor):
-    def __init__(self, source: Descriptor, by: int) -> None:
+    def __init__(self, source: Descriptor, offset: int) -> None:
         super().__init__(source.dim, source)
-        self.by = by
+        self.offset = offset
 
-    def valid(self, nodes: Validity) -> Interval:
-        return super().valid(nodes).widened(self.by, -self.by)
+    def computable(self, nodes: Intervals) -> Interval:
+        return super().computable(nodes).widened(self.offset, -self.offset)
 
-    def wanted(self, span: Span, reach: Validity) -> Span:
-        return span.shifted(self.by)
+    def source_span(self, span: Span, bounds: Intervals) -> Span:
+        return span.shifted(self.offset)
 
-    def read(self, frames: Frames, span: Span) -> Tensor:
-        return self.sources[0].read(frames, self.wanted(span, frames.reach))
+    def read(self, computer: Computer, span: Span) -> Tensor:
+        return self.sources[0].read(computer, self.source_span(span, computer.bounds))
 
 
-class AtTime(Offset):
-    """`ReplaceIndex`: the source at one fixed time."""
+class ReplaceIndex(Offset):
+    """The source at one fixed time, repeated for every frame."""
 
-    def wanted(self, span: Span, reach: Validity) -> Span:
-        return Span(self.by, 0)
+    def source_span(self, span: Span, bounds: Intervals) -> Span:
+        return Span(self.offset, 0)
 
-    def read(self, frames: Frames, span: Span) -> Tensor:
-        if self.names() == frames.moving:
-            return self.sources[0].read(frames, span)
-        return super().read(frames, span).expand(-1, frames.times(span).shape[1], -1)
+    def read(self, computer: Computer, span: Span) -> Tensor:
+        if self.names() == computer.per_frame_inputs:
+            return self.sources[0].read(computer, span)
+        return super().read(computer, span).expand(-1, computer.times(span).shape[1], -1)
 
 
 class Taps(NamedTuple):
-    """Frames at even offsets, not copied: tap k of time t is `frames[:, t * stride + k * gap]`."""
+    """A convolution's input. Tap k of time t is `frames[:, t * stride + k * dilation]`."""
 
     frames: Tensor
     stride: int
-    gap: int
+    dilation: int
 
 
 class EvenOffsets(Descriptor):
-    """The source at each of the `offsets`, for a convolution. It gives `Taps`, not a tensor."""
+    """The source at evenly spaced `offsets`. It gives `Taps`, so that no frames are copied."""
 
     def __init__(self, source: Descriptor, offsets: range) -> None:
         super().__init__(source.dim * len(offsets), source)
         self.offsets = offsets
 
-    def valid(self, nodes: Validity) -> Interval:
-        return super().valid(nodes).widened(self.offsets[0], -self.offsets[-1])
+    def computable(self, nodes: Intervals) -> Interval:
+        return super().computable(nodes).widened(self.offsets[0], -self.offsets[-1])
 
-    def wanted(self, span: Span, reach: Validity) -> Span:
+    def source_span(self, span: Span, bounds: Intervals) -> Span:
         first, last = span.first + self.offsets[0], span.last + self.offsets[-1]
         return Span.covering(first, last, math.gcd(span.stride, self.offsets.step))
 
-    def read(self, frames: Frames, span: Span) -> Any:
-        wanted = self.wanted(span, frames.reach)
-        values, gap = self.sources[0].read(frames, wanted), self.offsets.step // wanted.stride
+    def read(self, computer: Computer, span: Span) -> Any:
+        in_span = self.source_span(span, computer.bounds)
+        values = self.sources[0].read(computer, in_span)
+        dilation = self.offsets.step // in_span.stride
         if not span.stride:
-            return Taps(values[:, : gap * (len(self.offsets) - 1) + 1], 1, gap)
-        # A span is never shorter than the width, which may add frames, but less than a stride.
-        return Taps(values, span.stride // wanted.stride, gap)
+            return Taps(values[:, : dilation * (len(self.offsets) - 1) + 1], 1, dilation)
+        # Spans cover at least the width, which may add frames at the end, but fewer than a stride.
+        return Taps(values, span.stride // in_span.stride, dilation)
 
 
 class Round(Descriptor):
@@ -229,74 +232,76 @@ class Round(Descriptor):
         super().__init__(source.dim, source)
         self.modulus = modulus
 
-    def _down(self, time: int) -> int:
+    def _floor(self, time: int) -> int:
         return time - time % self.modulus
 
-    def valid(self, nodes: Validity) -> Interval:
-        first, last = super().valid(nodes)
-        return Interval(self._down(first + self.modulus - 1), self._down(last) + self.modulus - 1)
+    def computable(self, nodes: Intervals) -> Interval:
+        first, last = super().computable(nodes)
+        return Interval(self._floor(first + self.modulus - 1), self._floor(last) + self.modulus - 1)
 
     def _is_aligned(self, span: Span) -> bool:
         return span.stride % self.modulus == 0
 
-    def wanted(self, span: Span, reach: Validity) -> Span:
+    def source_span(self, span: Span, bounds: Intervals) -> Span:
         if self._is_aligned(span):
-            return span._replace(first=self._down(span.first))
-        return Span.covering(self._down(span.first), self._down(span.last), self.modulus)
+            return span._replace(first=self._floor(span.first))
+        return Span.covering(self._floor(span.first), self._floor(span.last), self.modulus)
 
-    def read(self, frames: Frames, span: Span) -> Tensor:
-        wanted = self.wanted(span, frames.reach)
-        values = self.sources[0].read(frames, wanted)
+    def read(self, computer: Computer, span: Span) -> Tensor:
+        in_span = self.source_span(span, computer.bounds)
+        values = self.sources[0].read(computer, in_span)
         if self._is_aligned(span):
             return values
-        return pick(values, (frames.times(span) - wanted.first) // self.modulus)
+        return gather_frames(values, (computer.times(span) - in_span.first) // self.modulus)
 
 
-class Nearest(Descriptor):
-    """An offset that stops at the source's first and last frames, as in nnet1."""
+class ClampedOffset(Descriptor):
+    """A time offset that is clamped to the source's first and last frames, as in nnet1."""
 
-    def __init__(self, source: Descriptor, by: int) -> None:
+    def __init__(self, source: Descriptor, offset: int) -> None:
         super().__init__(source.dim, source)
-        self.by = by
+        self.offset = offset
 
-    def wanted(self, span: Span, reach: Validity) -> Span:
-        return Span.covering(*self.valid(reach), 1)
+    def source_span(self, span: Span, bounds: Intervals) -> Span:
+        return Span.covering(*self.computable(bounds), 1)
 
-    def read(self, frames: Frames, span: Span) -> Tensor:
-        wanted, (first, last) = self.wanted(span, frames.reach), self.valid(frames.validity)
-        times = (frames.times(span) + self.by).clamp(first, last)
-        return pick(self.sources[0].read(frames, wanted), times - wanted.first)
+    def read(self, computer: Computer, span: Span) -> Tensor:
+        in_span = self.source_span(span, computer.bounds)
+        first, last = self.computable(computer.computable_times)
+        times = (computer.times(span) + self.offset).clamp(first, last)
+        return gather_frames(self.sources[0].read(computer, in_span), times - in_span.first)
 
 
 class WindowSum(Descriptor):
-    """The sum of the source's computable frames from `start` to `stop` away, `step` apart."""
+    """The sum of the source's computable frames at the offsets `start` to `stop`, `step` apart."""
 
     def __init__(self, source: Descriptor, start: int, stop: int, step: int) -> None:
         super().__init__(source.dim, source)
         self.start, self.stop, self.step = start, stop - (stop - start) % step, step
 
-    def valid(self, nodes: Validity) -> Interval:
-        return super().valid(nodes).widened(self.stop, -self.start)
+    def computable(self, nodes: Intervals) -> Interval:
+        return super().computable(nodes).widened(self.stop, -self.start)
 
-    def wanted(self, span: Span, reach: Validity) -> Span:
+    def source_span(self, span: Span, bounds: Intervals) -> Span:
         if span.stride % self.step:
             raise GraphError(f"statistics exist every {self.step} frames only; use Round()")
         wide = Span.covering(span.first + self.start, span.last + self.stop, self.step)
-        return wide.within(self.sources[0].valid(reach))
+        return wide.within(self.sources[0].computable(bounds))
 
-    def read(self, frames: Frames, span: Span) -> Tensor:
-        wanted = self.wanted(span, frames.reach)
-        values = if_defined(self.sources[0]).read(frames, wanted)
+    def read(self, computer: Computer, span: Span) -> Tensor:
+        in_span = self.source_span(span, computer.bounds)
+        values = if_defined(self.sources[0]).read(computer, in_span)
         # Differences of long running sums need double precision.
         totals = torch.nn.functional.pad(values.double().cumsum(1), (0, 0, 1, 0))
-        places = (frames.times(span) + self.start - wanted.first) // self.step
-        ends = places + (self.stop - self.start) // self.step + 1
-        before, after = (pick(totals, each.clamp(0, values.shape[1])) for each in (places, ends))
-        return (after - before).to(values.dtype)
+        starts = (computer.times(span) + self.start - in_span.first) // self.step
+        ends = starts + (self.stop - self.start) // self.step + 1
+        before = gather_frames(totals, starts.clamp(0, values.shape[1]))
+        return (gather_frames(totals, ends.clamp(0, values.shape[1])) - before).to(values.dtype)
 
 
 def same_dim(*sources: Descriptor) -> int:
-    if len(dims := [source.dim for source in sources]) != dims.count(dims[0]):
+    dims = [source.dim for source in sources]
+    if len(set(dims)) > 1:
         raise GraphError(f"the dimensions {dims} should be equal")
     return dims[0]
 
@@ -322,7 +327,7 @@ def append(*sources: Descriptor) -> Descriptor:
 
 def add(first: Descriptor, second: Descriptor) -> Descriptor:
     if isinstance(first, Combination) and first.function is torch.mul:
-        # A TDNN-F's bypass in one pass over the frames.
+        # Fuse the scaling and the sum of a TDNN-F's bypass connection.
         (scaled,), factor = first.sources, first.constants["other"]
         return Combination(torch.add, same_dim(first, second), second, scaled, alpha=factor)
     return Combination(torch.add, same_dim(first, second), first, second)
@@ -340,7 +345,3 @@ def columns(source: Descriptor, start: int, dim: int) -> Descriptor:
 
 def if_defined(source: Descriptor) -> Descriptor:
     return Failover(source, Const(0.0, source.dim))
-
-
-def modulus_of(descriptor: Descriptor) -> int:
-    return math.lcm(*(each.modulus for each in descriptor.walk()))

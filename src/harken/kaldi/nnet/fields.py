@@ -8,15 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harken.kaldi.nnet.limits import MAX_DIM, MAX_OFFSET, MAX_TERMS
-from harken.kaldi.nnet.times import GraphError
-from harken.kaldi.tokens import MATRIX_MARKS, VECTOR_MARKS, Reader
+from harken.kaldi.nnet import MAX_DIM, MAX_OFFSET, MAX_TERMS, GraphError
+from harken.kaldi.tokens import MATRIX_TOKENS, VECTOR_TOKENS, Reader
 
 # In binary, nothing but the tag tells a list from a number.
-_LISTS = {"TimeOffsets", "RequiredTimeOffsets", "Context", "Sizes", "ColumnMap", "Reorder"}
-_MOST_VALUES = 4  # after one tag
+_LIST_TAGS = {"TimeOffsets", "RequiredTimeOffsets", "Context", "Sizes", "ColumnMap", "Reorder"}
+_MAX_VALUES = 4  # that may follow one tag
 # Fields that do not matter at test time. Any other that a component leaves unread is an error.
-_FOR_TRAINING = frozenset(
+_TRAINING_TAGS = frozenset(
     """
     ActiveScalingCount Alpha AlphaInOut AvgInput AvgInputCount BackpropScale BiasLearnRateCoef
     CellDiffClip ClipGradient ClippingThreshold Count DerivAvg DerivSum DiffClip DropoutPerFrame
@@ -47,45 +46,45 @@ def checked_offsets(offsets: list[int]) -> list[int]:
 
 
 class Fields:
-    """Values by tag. A binary number stays as its bytes until a component says what it is."""
+    """A component's values by tag. A four-byte number stays as bytes until its type is known."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._values: dict[str, Any] = {}
         self._unread: set[str] = set()
 
-    def next_is_for_training(self) -> bool:
-        return self.next_tag() in _FOR_TRAINING
+    def at_training_tag(self) -> bool:
+        return self.next_tag() in _TRAINING_TAGS
 
     def next_tag(self) -> str:
-        ahead = self._reader.look(64)
+        ahead = self._reader.peek_item(64)
         return ahead[1:].partition(b">")[0].decode("latin-1") if ahead[:1] == b"<" else ""
 
-    def read_field(self, *, most_values: int = _MOST_VALUES) -> None:
+    def read_field(self, *, max_values: int = _MAX_VALUES) -> None:
         """Read a tag and its values, of which the first is kept."""
         reader = self._reader
         if not self.next_tag():
             reader.expected("a tag")
         tag = reader.token()[1:-1]
         values: list[Any] = []
-        if tag in _LISTS and reader.look(3) not in VECTOR_MARKS:
+        if tag in _LIST_TAGS and reader.peek_item(3) not in VECTOR_TOKENS:
             values.append(reader.integer_list())
         elif tag == "Offsets" and "ConvolutionModel" in self._values:
             values.append(reader.integer_list(2).reshape(-1, 2))
-        while len(values) < most_values and reader.look() != b"<":
+        while len(values) < max_values and reader.peek_item() != b"<":
             values.append(self._read_value())
         self._values[tag] = values[0] if values else True
         self._unread.add(tag)
 
     def _read_value(self) -> Any:
-        reader, mark = self._reader, self._reader.look(3)
-        if mark[:1] == b"[" or mark in MATRIX_MARKS:
+        reader, start = self._reader, self._reader.peek_item(3)
+        if start[:1] == b"[" or start in MATRIX_TOKENS:
             return reader.matrix()
-        if mark in VECTOR_MARKS:
+        if start in VECTOR_TOKENS:
             return reader.vector()
-        if mark[:1] in (b"T", b"F"):
+        if start[:1] in (b"T", b"F"):
             return reader.boolean()
-        if reader.binary and mark[:1] == b"\4":
+        if reader.binary and start[:1] == b"\4":
             return reader.take(5, "a number")[1:]
         return reader.real("a field's value or the next tag")
 
@@ -96,14 +95,14 @@ class Fields:
         self._unread -= set(tags)
 
     def check_all_read(self) -> None:
-        if unknown := self._unread - _FOR_TRAINING:
+        if unknown := self._unread - _TRAINING_TAGS:
             raise GraphError(f"it has the field <{min(unknown)[:60]}>, which Harken does not know")
 
-    def _get(self, tag: str, kinds: Any, what: str, default: Any = _REQUIRED) -> Any:
+    def _get(self, tag: str, types: Any, what: str, default: Any = _REQUIRED) -> Any:
         self._unread.discard(tag)
         if tag not in self._values and default is not _REQUIRED:
             return default
-        if not isinstance(value := self._values.get(tag), kinds):
+        if not isinstance(value := self._values.get(tag), types):
             raise GraphError(f"expected {what} in the field <{tag}>")
         return value
 
@@ -114,11 +113,13 @@ class Fields:
             raise GraphError(f"<{tag}> is {number:g}")
         return float(number)
 
-    def size(self, tag: str, default: int = _REQUIRED, least: int = 1, most: int = MAX_DIM) -> int:
+    def size(
+        self, tag: str, default: int = _REQUIRED, minimum: int = 1, maximum: int = MAX_DIM
+    ) -> int:
         value = self._get(tag, bytes | float, "an integer", default)
         number = struct.unpack("<i", value)[0] if isinstance(value, bytes) else value
-        if not least <= number <= most or number != math.floor(number):
-            raise GraphError(f"<{tag}> is {number}, not an integer from {least:,} to {most:,}")
+        if not minimum <= number <= maximum or number != math.floor(number):
+            raise GraphError(f"<{tag}> is {number}, not an integer from {minimum:,} to {maximum:,}")
         return int(number)
 
     def flag(self, tag: str) -> bool:
@@ -133,8 +134,8 @@ class Fields:
     def offsets(self, tag: str) -> list[int]:
         return checked_offsets(self.integers(tag).reshape(-1).tolist())
 
-    def fixed(self, tag: str, axes: int = 1) -> Tensor:
-        """A vector or a matrix."""
+    def tensor(self, tag: str, axes: int = 1) -> Tensor:
+        """Return a vector, or with `axes` 2 a matrix."""
         what = "a vector" if axes == 1 else "a matrix"
         array = self._get(tag, np.ndarray, what)
         if axes == 1 and array.ndim == 2 and len(array) <= 1:  # text does not tell them apart
@@ -143,5 +144,5 @@ class Fields:
             raise GraphError(f"expected {what} in the field <{tag}>")
         return as_tensor(array)
 
-    def learned(self, tag: str, axes: int = 1) -> nn.Parameter:
-        return nn.Parameter(self.fixed(tag, axes))
+    def param(self, tag: str, axes: int = 1) -> nn.Parameter:
+        return nn.Parameter(self.tensor(tag, axes))

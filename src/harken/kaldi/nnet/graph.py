@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harken.kaldi.nnet.descriptors import Descriptor, Named
+from harken.kaldi.nnet import MAX_DIM, MAX_NODES, GraphError
+from harken.kaldi.nnet.descriptors import Descriptor, NodeRef
 from harken.kaldi.nnet.layer import Layer
-from harken.kaldi.nnet.limits import MAX_DIM, MAX_NODES
-from harken.kaldi.nnet.times import GraphError
 from harken.kaldi.transitions import TransitionModel
 
 INPUT, IVECTOR, OUTPUT = "input", "ivector", "output"
@@ -18,7 +17,7 @@ class Node(NamedTuple):
     """A layer and its operands; without a layer, the value of its one operand.
 
     Attributes:
-        text: what it reads, for people.
+        text: its input descriptor, for display.
     """
 
     layer: Layer | None
@@ -32,7 +31,8 @@ class Node(NamedTuple):
 
 @dataclasses.dataclass
 class Graph:
-    """
+    """The nodes of a network, with what else its file holds.
+
     Attributes:
         format: nnet1, nnet2 or nnet3.
         inputs: the dimension of each input node.
@@ -55,16 +55,16 @@ class Graph:
         self._check_is_new(name)
         self.inputs[name] = dim
 
-    def add(self, name: str, layer: Layer | None, source: Descriptor, text: str = "") -> Named:
+    def add(self, name: str, layer: Layer | None, source: Descriptor, text: str = "") -> NodeRef:
         self._check_is_new(name)
         if len(self.nodes) >= MAX_NODES or source.dim > MAX_DIM:
             raise GraphError(f"it has over {MAX_NODES:,} nodes or {MAX_DIM:,} values in a frame")
         text = text or ", ".join(dict.fromkeys(source.names()))
         node = self.nodes[name] = Node(layer, layer.operands(source) if layer else [source], text)
-        return Named(name, node.dim)
+        return NodeRef(name, node.dim)
 
-    def add_next(self, layer: Layer, source: Descriptor, kind: str | None = None) -> Named:
-        """For the formats whose components have no names."""
+    def add_next(self, layer: Layer, source: Descriptor, kind: str | None = None) -> NodeRef:
+        """Add a layer under a numbered name, for the formats whose components have no names."""
         layer.kind = kind or layer.kind
         return self.add(f"component{len(self.nodes) + 1}", layer, source)
 

@@ -6,18 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from harken.kaldi.nnet import MAX_DIM, GraphError
 from harken.kaldi.nnet.descriptors import Const, Descriptor
-from harken.kaldi.nnet.limits import MAX_DIM
-from harken.kaldi.nnet.times import GraphError
 
 Reads = Callable[[Descriptor], list[Descriptor]]
 
 
 class Layer(nn.Module):
-    """A function of (batch, time, dim) tensors that treats each time alone, and its arguments.
+    """A function that maps (batch, time, dim) tensors frame by frame, with its arguments.
 
     Args:
-        input_dim: of the node's input; None if it reads nothing.
+        input_dim: the dimension of the node's input; None if it reads nothing.
         reads: turns the node's input into the function's operands, such as the input at several
             time offsets. Without it, the input is the one operand.
         arguments: parameters, fixed tensors and constants, passed by name.
@@ -33,18 +32,18 @@ class Layer(nn.Module):
         super().__init__()
         self.function = function
         self.input_dim = input_dim
-        self.kind, self.wiring = "Layer", ""
+        self.kind, self.input_text = "Layer", ""
         self._reads = reads
-        self._tensors = [
-            name for name in arguments if isinstance(arguments[name], Tensor | nn.Module)
-        ]
-        self._constants = {name: arguments[name] for name in arguments if name not in self._tensors}
-        for name in self._tensors:
-            if isinstance(arguments[name], nn.Parameter | nn.Module):
-                setattr(self, name, arguments[name])
+        self._constants: dict[str, Any] = {}
+        for name, value in arguments.items():
+            if isinstance(value, nn.Parameter | nn.Module):
+                setattr(self, name, value)
+            elif isinstance(value, Tensor):
+                self.register_buffer(name, value)
             else:
-                self.register_buffer(name, arguments[name])
-        self.output_dim = self._try_one_frame()
+                self._constants[name] = value
+        self._tensors = [name for name in arguments if name not in self._constants]
+        self.output_dim = self._infer_output_dim()
 
     def operands(self, source: Descriptor) -> list[Descriptor]:
         if self.input_dim is None:
@@ -53,8 +52,8 @@ class Layer(nn.Module):
             raise GraphError(f"its {self.kind} takes {self.input_dim} values, not {source.dim}")
         return self._reads(source) if self._reads else [source]
 
-    def _try_one_frame(self) -> int:
-        """A trial shows whether the sizes that the file gave fit together."""
+    def _infer_output_dim(self) -> int:
+        """Run one frame, which checks the file's sizes, and return the output's dimension."""
         dims = [operand.dim for operand in self.operands(Const(0.0, self.input_dim or 1))]
         if not 0 < min(dims, default=0) <= sum(dims) <= MAX_DIM:
             raise GraphError(f"it takes {sum(dims):,} values; the limit is {MAX_DIM:,}")
@@ -79,4 +78,4 @@ class Layer(nn.Module):
 
     def extra_repr(self) -> str:
         dims = f"{self.input_dim or 0} -> {self.output_dim}"
-        return f"{dims}, {self.wiring}" if self.wiring else dims
+        return f"{dims}, {self.input_text}" if self.input_text else dims

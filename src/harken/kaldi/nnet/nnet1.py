@@ -6,15 +6,13 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from harken.kaldi.nnet import MAX_DIM, MAX_NESTING, MAX_NODES, GraphError, descriptors
 from harken.kaldi.nnet import builders as build
-from harken.kaldi.nnet import descriptors
 from harken.kaldi.nnet import operations as op
-from harken.kaldi.nnet.descriptors import Descriptor, Named
+from harken.kaldi.nnet.descriptors import Descriptor, NodeRef
 from harken.kaldi.nnet.fields import Fields, as_tensor, checked_offsets
 from harken.kaldi.nnet.graph import INPUT, Graph
 from harken.kaldi.nnet.layer import Layer
-from harken.kaldi.nnet.limits import MAX_DIM, MAX_NESTING, MAX_NODES
-from harken.kaldi.nnet.times import GraphError
 from harken.kaldi.tokens import Reader
 
 _TAGS = {"CellDim", "CellClip", "Filters", "Bias"} | {
@@ -23,14 +21,14 @@ _TAGS = {"CellDim", "CellClip", "Filters", "Bias"} | {
 
 
 class _Component(Fields):
-    """The component that is being read, from after its dimensions."""
+    """The component that is being read. The reader stands just after its dimensions."""
 
     def __init__(self, reader: Reader, graph: Graph, source: Descriptor, depth: int) -> None:
         super().__init__(reader)
         self.reader, self.graph, self.source, self.depth = reader, graph, source, depth
         self.dim = source.dim
-        while self.next_tag() in _TAGS or self.next_is_for_training():
-            self.read_field(most_values=1)
+        while self.next_tag() in _TAGS or self.at_training_tag():
+            self.read_field(max_values=1)
 
     def matrix(self) -> Tensor:
         return nn.Parameter(as_tensor(self.reader.matrix()))
@@ -38,16 +36,16 @@ class _Component(Fields):
     def vector(self) -> Tensor:
         return nn.Parameter(as_tensor(self.reader.vector()))
 
-    def list(self) -> Sequence[int]:
+    def int_list(self) -> list[int]:
         return self.reader.integer_list().tolist()
 
 
 def _nearest_frames(offsets: Sequence[int], source: Descriptor) -> list[Descriptor]:
-    return [descriptors.Nearest(source, offset) for offset in offsets]
+    return [descriptors.ClampedOffset(source, offset) for offset in offsets]
 
 
 def _splice(c: _Component) -> Layer:
-    reads = functools.partial(_nearest_frames, checked_offsets(list(c.list())))
+    reads = functools.partial(_nearest_frames, checked_offsets(c.int_list()))
     return Layer(descriptors.join, c.dim, reads)
 
 
@@ -57,14 +55,14 @@ def _pooling(c: _Component, average: bool = False) -> Layer:
 
 
 def _lstm(c: _Component, delay: int = -1) -> Descriptor:
-    """As the three nodes that nnet3 would have."""
+    """Add a projected LSTM as the three nodes that it would have in nnet3."""
     inputs, recurrent, bias = c.matrix(), c.matrix(), c.vector()
     peepholes, projection = [c.vector() for _ in range(3)], c.matrix()
     cells = c.size("CellDim")
     sizes = {len(inputs), len(recurrent), len(bias), *(4 * len(row) for row in peepholes)}
     if sizes != {4 * cells}:
         raise GraphError("its arrays do not fit its <CellDim>")
-    order = torch.arange(4 * cells).view(4, cells)[[1, 2, 0, 3]].flatten()  # g, i, f, o before
+    order = torch.arange(4 * cells).view(4, cells)[[1, 2, 0, 3]].flatten()  # gifo to ifgo
     weight = torch.cat([inputs, recurrent], 1)
     layers = {
         "LstmGates": build.affine(nn.Parameter(weight[order]), nn.Parameter(bias[order])),
@@ -74,16 +72,16 @@ def _lstm(c: _Component, delay: int = -1) -> Descriptor:
         "LstmProjection": build.affine(projection, None),
     }
     gates, state, output = (
-        Named(f"component{len(c.graph.nodes) + number}", layer.output_dim)
+        NodeRef(f"component{len(c.graph.nodes) + number}", layer.output_dim)
         for number, layer in enumerate(layers.values(), 1)
     )
 
-    def earlier(source: Descriptor) -> Descriptor:
+    def delayed(source: Descriptor) -> Descriptor:
         return descriptors.if_defined(descriptors.Offset(source, delay))
 
     sources = (
-        descriptors.append(c.source, earlier(output)),
-        descriptors.append(gates, earlier(descriptors.columns(state, 0, cells))),
+        descriptors.append(c.source, delayed(output)),
+        descriptors.append(gates, delayed(descriptors.columns(state, 0, cells))),
         descriptors.columns(state, cells, cells),
     )
     for (kind, layer), source in zip(layers.items(), sources, strict=True):
@@ -121,13 +119,13 @@ NNET1: dict[str, Callable[[_Component], Layer | Descriptor]] = {
     "AddShift": lambda c: build.scale_and_offset(offsets=c.vector()),
     "AffineTransform": lambda c: build.affine(c.matrix(), c.vector()),
     "AveragePoolingComponent": lambda c: _pooling(c, average=True),
-    "BlockSoftmax": lambda c: Layer(op.block_softmax, c.dim, sizes=c.list()),
+    "BlockSoftmax": lambda c: Layer(op.block_softmax, c.dim, sizes=c.int_list()),
     "BlstmProjected": _blstm,
     "BlstmProjectedStreams": _blstm,
     "ConvolutionalComponent": lambda c: build.patch_convolution(
-        c, c.learned("Filters", 2), c.learned("Bias")
+        c, c.param("Filters", 2), c.param("Bias")
     ),
-    "Copy": lambda c: build.permutation(torch.tensor(c.list(), dtype=torch.int64) - 1, c.dim),
+    "Copy": lambda c: build.permutation(torch.tensor(c.int_list(), dtype=torch.int64) - 1, c.dim),
     "Dropout": lambda c: Layer(op.identity, c.dim),
     "LinearTransform": lambda c: build.affine(c.matrix(), None),
     "LstmProjected": _lstm,
@@ -156,7 +154,7 @@ def read_nnet1(
     """
 
     def first_source(dim: int) -> Descriptor:
-        return source or Named(INPUT, graph.inputs.setdefault(INPUT, dim))
+        return source or NodeRef(INPUT, graph.inputs.setdefault(INPUT, dim))
 
     return _read_chain(reader, graph, first_source, 0, is_enclosed)
 
@@ -168,18 +166,20 @@ def _read_chain(
     depth: int,
     is_enclosed: bool = True,
 ) -> Descriptor:
+    def at_end() -> bool:
+        return reader.accept_token("</Nnet>") if is_enclosed else not reader.peek_item()
+
     source = None
-    while source is None or not (
-        reader.accept_token("</Nnet>") if is_enclosed else not reader.look()
-    ):
-        place, tag = f"component {len(graph.nodes) + 1}", Fields(reader).next_tag()
+    while source is None or not at_end():
+        label, tag = f"component {len(graph.nodes) + 1}", Fields(reader).next_tag()
         if not tag or tag.startswith(("/", "!")):
-            reader.expected(f"the type of {place}")
+            reader.expected(f"the type of {label}")
         start = reader.offset
         if (kind := _BY_TAG.get(tag.lower())) is None:
-            reader.fail(f"{place} is a {tag}, which Harken does not support. See docs/kaldi.md.")
+            reader.fail(f"{label} is a {tag}, which Harken does not support. See docs/kaldi.md.")
         reader.token()
-        output_dim, input_dim = (reader.count("a component's dimension", MAX_DIM) for _ in "oi")
+        output_dim = reader.count("a component's dimension", MAX_DIM)
+        input_dim = reader.count("a component's dimension", MAX_DIM)
         try:
             source = source or first_source(input_dim)
             if source.dim != input_dim:
@@ -194,6 +194,6 @@ def _read_chain(
             if source.dim != output_dim:
                 raise GraphError(f"it gives {source.dim} values, not the {output_dim} stated")
         except GraphError as error:
-            reader.fail(f"{place} is a {kind}, but {error}. Check it with nnet-info.", start)
+            reader.fail(f"{label} is a {kind}, but {error}. Check it with nnet-info.", start)
         reader.accept_token("<!EndOfComponent>")
     return source

@@ -1,15 +1,13 @@
-"""nnet3: lines of text that wire the nodes, then the components by name."""
+"""nnet3: config lines that define the nodes, then the components by name."""
 
 import re
 from typing import NamedTuple
 
-from harken.kaldi.nnet import descriptors
+from harken.kaldi.nnet import MAX_DIM, MAX_NODES, GraphError, descriptors
 from harken.kaldi.nnet.components import NNET3, read_component
 from harken.kaldi.nnet.descriptor_syntax import parse_descriptor
 from harken.kaldi.nnet.graph import Graph
 from harken.kaldi.nnet.layer import Layer
-from harken.kaldi.nnet.limits import MAX_DIM, MAX_NODES
-from harken.kaldi.nnet.times import GraphError
 from harken.kaldi.tokens import Reader
 
 _KEYS = {
@@ -25,26 +23,24 @@ class _Line(NamedTuple):
     kind: str
     values: dict[str, str]
 
-    def size(self, key: str, least: int = 1) -> int:
-        if (
-            not re.fullmatch("[0-9]{1,9}", text := self.values[key])
-            or not least <= int(text) <= MAX_DIM
-        ):
+    def size(self, key: str, minimum: int = 1) -> int:
+        text = self.values[key]
+        if not (re.fullmatch("[0-9]{1,9}", text) and minimum <= int(text) <= MAX_DIM):
             raise GraphError(f"its {key} is {text[:40]!r}, not an integer up to {MAX_DIM:,}")
         return int(text)
 
 
 def read_nnet3(reader: Reader) -> Graph:
-    """From after `<Nnet3>` to after `</Nnet3>`."""
+    """Read what follows `<Nnet3>`, up to and including `</Nnet3>`."""
     lines = _read_lines(reader)
-    users = {line.values.get("component"): line.values["name"] for line in reversed(lines)}
+    node_of = {line.values.get("component"): line.values["name"] for line in reversed(lines)}
     reader.expect("<NumComponents>")
     layers = {}
     for _ in range(reader.count("the number of components", MAX_NODES)):
         reader.expect("<ComponentName>")
         name = reader.token("a component's name")
-        place = f"component {name!r}" + (f" of node {users[name]!r}" if name in users else "")
-        layers[name] = read_component(reader, NNET3, place)
+        label = f"component {name!r}" + (f" of node {node_of[name]!r}" if name in node_of else "")
+        layers[name] = read_component(reader, NNET3, label)
     reader.expect("</Nnet3>")
     graph, dims = Graph("nnet3"), {}
     try:
@@ -64,10 +60,11 @@ def read_nnet3(reader: Reader) -> Graph:
 
 
 def _read_lines(reader: Reader) -> list[_Line]:
-    what, lines = "a node's line, such as `input-node name=input dim=40`", list[_Line]()
+    what = "a node's line, such as `input-node name=input dim=40`"
+    lines: list[_Line] = []
     reader.skip_space()
     while True:
-        start, text = reader.offset, reader.through(b"\n", what)
+        start, text = reader.offset, reader.read_until(b"\n", what)
         if not text.strip():
             return lines
         kind, *pairs = re.split(r"\s([a-z-]+)=", text.decode(errors="replace").strip())
@@ -82,9 +79,9 @@ def _add_node(graph: Graph, line: _Line, layers: dict[str, Layer], dims: dict[st
     if line.kind == "input-node":
         graph.add_input(name, dims[name])
     elif line.kind == "dim-range-node":
-        whole, start = line.values["input-node"], line.size("dim-offset", 0)
-        part = descriptors.columns(parse_descriptor(whole, dims), start, dims[name])
-        graph.add(name, None, part, f"{whole}[{start}:{start + dims[name]}]")
+        source, start = line.values["input-node"], line.size("dim-offset", 0)
+        part = descriptors.columns(parse_descriptor(source, dims), start, dims[name])
+        graph.add(name, None, part, f"{source}[{start}:{start + dims[name]}]")
     elif line.kind == "output-node":
         graph.add_output(name, parse_descriptor(text, dims), text)
     else:

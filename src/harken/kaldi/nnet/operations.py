@@ -1,12 +1,14 @@
 """What Kaldi's components compute at test time. Every tensor of frames is (batch, time, dim)."""
 
+import functools
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from harken.kaldi.nnet.descriptors import join
 
-LEAST_PROBABILITY = 1e-20
+MIN_PROBABILITY = 1e-20
 
 
 def block_affine(frames: Tensor, weight: Tensor, bias: Tensor, blocks: int) -> Tensor:
@@ -26,14 +28,14 @@ def constant(frames: Tensor, value: Tensor) -> Tensor:
     return value.expand(*frames.shape[:2], -1)
 
 
-def times(frames: Tensor, factor: float) -> Tensor:
+def scale(frames: Tensor, factor: float) -> Tensor:
     return frames if factor == 1 else frames * factor
 
 
 def scale_and_offset(
     frames: Tensor, scales: Tensor | None = None, offsets: Tensor | None = None
 ) -> Tensor:
-    """Both repeat across the frame if they are shorter than it."""
+    """Scale and shift each frame. Vectors shorter than a frame are repeated across it."""
     size = (offsets if scales is None else scales).shape[0]  # type: ignore[union-attr]
     if size != frames.shape[-1]:
         return scale_and_offset(frames.unflatten(-1, (-1, size)), scales, offsets).flatten(2)
@@ -48,7 +50,7 @@ def invertible_scale_and_offset(frames: Tensor, scales: Tensor, offsets: Tensor)
 
 
 def softmax(frames: Tensor) -> Tensor:
-    return frames.softmax(-1).clamp(min=LEAST_PROBABILITY)
+    return frames.softmax(-1).clamp(min=MIN_PROBABILITY)
 
 
 def block_softmax(frames: Tensor, sizes: list[int]) -> Tensor:
@@ -61,7 +63,7 @@ def log_softmax(frames: Tensor, floor: float | None = None) -> Tensor:
 
 
 def log(frames: Tensor) -> Tensor:
-    return frames.clamp(min=LEAST_PROBABILITY).log()
+    return frames.clamp(min=MIN_PROBABILITY).log()
 
 
 def renormalised(frames: Tensor, scales: Tensor) -> Tensor:
@@ -96,10 +98,7 @@ def sum_blocks(frames: Tensor, block: int, factor: float) -> Tensor:
 
 
 def product(frames: Tensor, block: int) -> Tensor:
-    result, *others = frames.unflatten(-1, (-1, block)).unbind(-2)
-    for other in others:
-        result = result * other
-    return result
+    return functools.reduce(torch.mul, frames.unflatten(-1, (-1, block)).unbind(-2))
 
 
 def permute(frames: Tensor, columns: Tensor) -> Tensor:
@@ -111,47 +110,47 @@ def chain(frames: Tensor, parts: torch.nn.Module) -> Tensor:
 
 
 def lstm(frames: Tensor, peepholes: Tensor, clip: float = 0) -> Tensor:
-    """From the gates i, f, g, o, the cell and perhaps three dropout factors: cell and output."""
+    """Map the gates i, f, g, o, the cell and any three dropout scales to the cell and output."""
     size = peepholes.shape[1]
-    enter, forget, update, leave, cell = frames[..., : 5 * size].split(size, -1)
-    enter = torch.addcmul(enter, cell, peepholes[0]).sigmoid()
-    forget = torch.addcmul(forget, cell, peepholes[1]).sigmoid()
+    i, f, g, o, cell = frames[..., : 5 * size].split(size, -1)
+    i = torch.addcmul(i, cell, peepholes[0]).sigmoid()
+    f = torch.addcmul(f, cell, peepholes[1]).sigmoid()
     if dropout := frames.shape[-1] > 5 * size:
-        enter, forget = enter * frames[..., -3:-2], forget * frames[..., -2:-1]
-    cell = torch.addcmul(forget * cell, enter, update.tanh())
+        i, f = i * frames[..., -3:-2], f * frames[..., -2:-1]
+    cell = torch.addcmul(f * cell, i, g.tanh())
     if clip > 0:
         cell = cell.clamp(-clip, clip)
-    output = torch.addcmul(leave, cell, peepholes[2]).sigmoid() * cell.tanh()
+    output = torch.addcmul(o, cell, peepholes[2]).sigmoid() * cell.tanh()
     return join(cell, output * frames[..., -1:] if dropout else output)
 
 
 def gru(frames: Tensor, weight: Tensor) -> Tensor:
-    """From z, r, the input's part, the cell and, if projected, the state: candidate and cell."""
+    """Map z, r, the input's part, the cell and any projected state to the candidate and cell."""
     cells, states = weight.shape
     sizes = [cells, states, cells, cells, *([states] if states != cells else [])]
-    keep, reset, part, cell, *projected = frames.split(sizes, -1)
+    update, reset, hpart, cell, *projected = frames.split(sizes, -1)
     state = projected[0] if projected else cell
-    candidate = (part + functional.linear(reset * state, weight)).tanh()
-    return join(candidate, torch.addcmul(candidate, keep, cell - candidate))
+    candidate = (hpart + functional.linear(reset * state, weight)).tanh()
+    return join(candidate, torch.addcmul(candidate, update, cell - candidate))
 
 
 def output_gru(frames: Tensor, weight: Tensor) -> Tensor:
-    keep, part, cell = frames.split(weight.shape[0], -1)
-    candidate = torch.addcmul(part, weight, cell).tanh()
-    return join(candidate, torch.addcmul(candidate, keep, cell - candidate))
+    update, hpart, cell = frames.split(weight.shape[0], -1)
+    candidate = torch.addcmul(hpart, weight, cell).tanh()
+    return join(candidate, torch.addcmul(candidate, update, cell - candidate))
 
 
 def patch_convolution(
     *frames: Tensor, patches: Tensor, weight: Tensor, bias: Tensor | None
 ) -> Tensor:
-    """Filters over (patches, inputs of a filter) columns. The column past the last is zero."""
+    """Apply filters to the columns in each row of `patches`. One index past the end reads zero."""
     padded = functional.pad(join(*frames), (0, 1))
     inputs = padded.index_select(-1, patches.flatten()).unflatten(-1, patches.shape)
     return functional.linear(inputs, weight, bias).flatten(2)
 
 
 def pool(frames: Tensor, patches: Tensor, average: bool = False) -> Tensor:
-    """The largest or the mean of each row of (outputs, pooled) columns."""
+    """Take the maximum or the mean of the columns in each row of (outputs, pooled) `patches`."""
     inputs = frames.index_select(-1, patches.flatten()).unflatten(-1, patches.shape)
     return inputs.mean(-1) if average else inputs.amax(-1)
 
@@ -162,7 +161,7 @@ def moments(frames: Tensor, with_squares: bool) -> Tensor:
 
 
 def statistics(sums: Tensor, log_counts: int, variance_floor: float | None) -> Tensor:
-    """From a count, sums and perhaps sums of squares; with a floor, deviations are wanted."""
+    """Map a count and sums to means. With `variance_floor`, squares follow and give deviations."""
     count = sums[..., :1].clamp(min=1)
     result = sums[..., 1:] / count
     if variance_floor is not None:
@@ -174,12 +173,12 @@ def statistics(sums: Tensor, log_counts: int, variance_floor: float | None) -> T
 def attention(
     *frames: Tensor, now: int, heads: int, keys: int, values: int, factor: float, with_weights: bool
 ) -> Tensor:
-    """Over the frames of each time offset, of which number `now` has the queries."""
-    split = [each.unflatten(-1, (heads, -1)) for each in frames]
-    query, biases = split[now][..., keys + values :].split([keys, len(frames)], -1)
-    scores = torch.stack([(each[..., :keys] * query).sum(-1) for each in split], -1)
+    """Attend over the frames at each time offset. `frames[now]`, at offset 0, has the queries."""
+    taps = [tap.unflatten(-1, (heads, -1)) for tap in frames]
+    query, biases = taps[now][..., keys + values :].split([keys, len(frames)], -1)
+    scores = torch.stack([(tap[..., :keys] * query).sum(-1) for tap in taps], -1)
     weights = (scores * factor + biases).softmax(-1)
-    mixed = weights[..., :1] * split[0][..., keys : keys + values]
-    for place, each in enumerate(split[1:], 1):
-        mixed = torch.addcmul(mixed, weights[..., place, None], each[..., keys : keys + values])
-    return (join(mixed, weights) if with_weights else mixed).flatten(2)
+    output = weights[..., :1] * taps[0][..., keys : keys + values]
+    for index, tap in enumerate(taps[1:], 1):
+        output = torch.addcmul(output, weights[..., index, None], tap[..., keys : keys + values])
+    return (join(output, weights) if with_weights else output).flatten(2)

@@ -11,26 +11,34 @@ _KALDI_FRAMES_PER_CHUNK = 50
 
 
 class NnetOptions(Settings):
-    output_node: str = Field("output", description="Any node of the network.")
-    frame_subsampling_factor: int = Field(1, ge=1, le=100, description="3 for most chain models.")
+    output_node: str = Field("output", description="The node to compute; any node will do.")
+    frame_subsampling_factor: int = Field(
+        1, ge=1, le=100, description="Input frames for each output frame; 3 for most chain models."
+    )
     frames_per_chunk: int | None = Field(
         None,
         ge=1,
         le=10**9,
-        description="Start afresh every so many frames, as `nnet3-compute` does. Without it, "
-        "an utterance is one chunk.",
+        description="Compute in independent chunks of this many frames, as `nnet3-compute` does. "
+        "Without it, an utterance is one chunk.",
     )
-    extra_left_context: int = Field(0, ge=0, le=10_000, description="For recurrent networks.")
-    extra_right_context: int = Field(0, ge=0, le=10_000, description="For bidirectional ones.")
+    extra_left_context: int = Field(
+        0, ge=0, le=10_000, description="Extra frames before each chunk, for recurrent networks."
+    )
+    extra_right_context: int = Field(
+        0, ge=0, le=10_000, description="Extra frames after each chunk, for bidirectional networks."
+    )
     extra_left_context_initial: int = Field(
-        -1, ge=-1, le=10_000, description="For the first chunk; -1 for the same as the others."
+        -1, ge=-1, le=10_000, description="Extra frames before the first chunk; -1: as the rest."
     )
-    extra_right_context_final: int = Field(-1, ge=-1, le=10_000, description="For the last chunk.")
+    extra_right_context_final: int = Field(
+        -1, ge=-1, le=10_000, description="Extra frames after the last chunk; -1: as the rest."
+    )
     online_ivector_period: int | None = Field(
         None,
         ge=1,
         le=10**9,
-        description="Frames to each row of a (batch, rows, dim) `ivector`. Chunks then have "
+        description="Frames for each row of a (batch, rows, dim) `ivector`. Chunks then have "
         f"{_KALDI_FRAMES_PER_CHUNK} frames unless you say otherwise.",
     )
     looped: bool = Field(
@@ -47,9 +55,9 @@ class NnetOptions(Settings):
         False, description="Give log-likelihoods: log posteriors minus the model's log priors."
     )
     class_frame_counts: Path | None = Field(
-        None, description="nnet1: the same, with priors from this file."
+        None, description="nnet1: give log-likelihoods, with priors from this file of counts."
     )
-    divide_by_priors: bool = Field(False, description="nnet2: divide by them and renormalise.")
+    divide_by_priors: bool = Field(False, description="nnet2: divide by priors and renormalise.")
 
     @property
     def chunk(self) -> int | None:

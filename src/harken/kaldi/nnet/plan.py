@@ -1,29 +1,31 @@
 """The order in which nodes are computed, and at which times."""
 
+import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import networkx
+from more_itertools import flatten
 
-from harken.kaldi.nnet.descriptors import Descriptor, Failover, Named, Switch, WindowSum, modulus_of
+from harken.kaldi.nnet import MAX_OFFSET, MAX_PERIOD, GraphError
+from harken.kaldi.nnet.descriptors import Descriptor, Failover, NodeRef, Switch, WindowSum
 from harken.kaldi.nnet.graph import INPUT, IVECTOR, Graph, Node
-from harken.kaldi.nnet.limits import MAX_OFFSET, MAX_PERIOD
 from harken.kaldi.nnet.recurrence import delayed_reads
-from harken.kaldi.nnet.times import ALWAYS, GraphError, Interval, Span
+from harken.kaldi.nnet.times import ALL_TIMES, Interval, Span
 
 
 class Group(NamedTuple):
-    """One node, or the nodes of a recurrence.
+    """One node, or all the nodes of a recurrence.
 
     Attributes:
-        names: in the order of computing them within one frame.
-        by_need: each after those without which it is not computable.
+        names: the nodes, in the order in which they are computed within one frame.
+        by_dependency: the nodes, each after those without which it is not computable.
         delays: for a recurrence, the nodes that it reads at other times, and the offsets.
     """
 
     names: list[str]
-    by_need: list[str]
+    by_dependency: list[str]
     delays: list[tuple[str, int]]
 
     @property
@@ -33,14 +35,14 @@ class Group(NamedTuple):
         return math.gcd(*offsets) * (1 if offsets[0] < 0 else -1)
 
 
-class Wiring:
+class Subgraph:
     """The part of a graph that one node depends on."""
 
     def __init__(self, graph: Graph, output: str) -> None:
         edges = networkx.DiGraph()
         edges.add_nodes_from(graph.nodes)
         for name, node in graph.nodes.items():
-            edges.add_edges_from((source, name) for source in _sources(node, Descriptor.names))
+            edges.add_edges_from((source, name) for source in _sources(node))
         used = networkx.ancestors(edges, output) | {output}
         self.output = output
         self.inputs = {name: dim for name, dim in graph.inputs.items() if name in used}
@@ -50,55 +52,49 @@ class Wiring:
                 f"{INPUT!r} with or without {IVECTOR!r}"
             )
         self.nodes = {name: node for name, node in graph.nodes.items() if name in used}
-        places = {name: place for place, name in enumerate(self.nodes)}
+        index = {name: number for number, name in enumerate(self.nodes)}
         loops = networkx.condensation(edges.subgraph(self.nodes))
-        members = {
-            loop: sorted(loops.nodes[loop]["members"], key=places.__getitem__) for loop in loops
-        }
-        order = networkx.lexicographical_topological_sort(loops, lambda k: places[members[k][0]])
+        members = {k: sorted(names, key=index.__getitem__) for k, names in loops.nodes("members")}
+        order = networkx.lexicographical_topological_sort(loops, lambda k: index[members[k][0]])
         self.groups = [self._group(members[loop]) for loop in order]
-        operands = [operand for node in self.nodes.values() for operand in node.operands]
-        self._check_switches([each for operand in operands for each in operand.walk()])
-        self.modulus = _checked_period(map(modulus_of, operands))
+        operands = flatten(node.operands for node in self.nodes.values())
+        parts = [part for operand in operands for part in operand.walk()]
+        self._check_switches(parts)
+        self.modulus = _checked_period(part.modulus for part in parts)
         self.left_context, self.right_context = self._context()
 
     def _group(self, names: list[str]) -> Group:
-        inside = set(names)
-        reads = {
-            name: [
-                read for each in self.nodes[name].operands for read in delayed_reads(each, inside)
-            ]
-            for name in names
-        }
-        delays = [(source, by) for name in names for source, by in reads[name] if by]
-        if len({by > 0 for _, by in delays}) > 1:
+        reads: dict[str, list[tuple[str, int]]] = {name: [] for name in names}
+        for name in names:
+            for operand in self.nodes[name].operands:
+                reads[name] += delayed_reads(operand, reads)
+        delays = [(source, offset) for name in names for source, offset in reads[name] if offset]
+        if len({offset > 0 for _, offset in delays}) > 1:
             raise GraphError(f"the recurrence of {names[0]!r} reads both earlier and later frames")
-        return Group(
-            _ordered(names, lambda name: (source for source, by in reads[name] if not by)),
-            _ordered(names, lambda name: _sources(self.nodes[name], _needed_names)),
-            delays,
-        )
+        same_time = {name: [source for source, delay in reads[name] if not delay] for name in names}
+        required = {name: _sources(self.nodes[name], required=True) for name in names}
+        return Group(_topological_order(same_time), _topological_order(required), delays)
 
     def _check_switches(self, parts: list[Descriptor]) -> None:
-        reach = self.validity(Interval(0, 0))
-        is_ragged = any(isinstance(each, Switch) and each.is_ragged(reach) for each in parts)
-        if is_ragged and any(isinstance(each, Failover | WindowSum) for each in parts):
+        bounds = self.computable_times(Interval(0, 0))
+        has_gaps = any(isinstance(part, Switch) and part.has_gaps(bounds) for part in parts)
+        if has_gaps and any(isinstance(part, Failover | WindowSum) for part in parts):
             raise GraphError(
                 "it has both optional inputs and a Switch whose branches differ in context, "
                 "which Harken does not support"
             )
 
-    def validity(self, window: Interval) -> dict[str, Interval]:
-        """Where each node is computable from the input at these times."""
-        intervals = {INPUT: window, IVECTOR: ALWAYS}
-        for name in (name for group in self.groups for name in group.by_need):
-            intervals[name] = Descriptor(0, *self.nodes[name].operands).valid(intervals)
+    def computable_times(self, window: Interval) -> dict[str, Interval]:
+        """Return the times at which each node is computable, given the input within `window`."""
+        intervals = {INPUT: window, IVECTOR: ALL_TIMES}
+        for name in flatten(group.by_dependency for group in self.groups):
+            intervals[name] = Descriptor(0, *self.nodes[name].operands).computable(intervals)
         return intervals
 
     def _context(self) -> tuple[int, int]:
         left = right = 0
         for time in range(self.modulus):
-            first, last = self.validity(Interval(time, time))[self.output]
+            first, last = self.computable_times(Interval(time, time))[self.output]
             left, right = max(left, first - time), max(right, time - last)
         if max(left, right) > MAX_OFFSET:
             raise GraphError(f"its context is {left:,} and {right:,} frames, over {MAX_OFFSET:,}")
@@ -109,76 +105,71 @@ class Plan:
     """The span of each node for outputs at `output`, given the input within `window`.
 
     Attributes:
-        period: the width must be a multiple of this.
-        finished: for each group, the nodes that nothing after it reads.
+        period: the width (see `times`) must be a multiple of this.
+        last_reads: for each group, the nodes that no later group reads, which can be freed.
     """
 
-    def __init__(self, wiring: Wiring, output: Span, window: Interval) -> None:
-        self.reach = wiring.validity(window)
-        self.spans = {wiring.output: output}
-        self.finished: list[list[str]] = []
-        periods = [wiring.modulus, output.stride or 1]
-        for group in reversed(wiring.groups):
+    def __init__(self, subgraph: Subgraph, output: Span, window: Interval) -> None:
+        self.bounds = subgraph.computable_times(window)
+        self.spans = {subgraph.output: output}
+        self.last_reads: list[list[str]] = []
+        periods = [subgraph.modulus, output.stride or 1]
+        for group in reversed(subgraph.groups):
             if group.delays:
                 span = self._span_of_recurrence(group)
                 periods.append(abs(group.step))
             else:
                 name = group.names[0]
                 span = self.spans[name]
-                span = span if name == wiring.output else span.within(self.reach[name])
+                span = span if name == subgraph.output else span.within(self.bounds[name])
             self.spans |= dict.fromkeys(group.names, span)
-            self.finished.insert(0, [])
-            for operand in (each for name in group.names for each in wiring.nodes[name].operands):
-                for descriptor, wanted in operand.demands(span, self.reach):
-                    periods.append(wanted.stride or 1)
-                    if wanted.extra > 100 * MAX_OFFSET:
+            self.last_reads.insert(0, [])
+            for operand in flatten(subgraph.nodes[name].operands for name in group.names):
+                for descriptor, read_span in operand.requests(span, self.bounds):
+                    periods.append(read_span.stride or 1)
+                    if read_span.extra > 100 * MAX_OFFSET:
                         raise GraphError(f"{group.names[0]!r} reads an endless number of frames")
-                    if isinstance(descriptor, Named) and descriptor.name not in group.names:
-                        self._want(descriptor.name, wanted)
+                    if isinstance(descriptor, NodeRef) and descriptor.name not in group.names:
+                        self._request(descriptor.name, read_span)
         strides = (span.stride or 1 for span in self.spans.values())
         self.period = _checked_period([*periods, *strides])
 
-    def _want(self, name: str, span: Span) -> None:
+    def _request(self, name: str, span: Span) -> None:
         if name not in self.spans:
-            self.finished[0].append(name)
+            self.last_reads[0].append(name)
         self.spans[name] = span.union(self.spans.get(name, span))
 
     def _span_of_recurrence(self, group: Group) -> Span:
-        """Back to where it starts from zero, in a whole number of steps."""
-        span, *others = (self.spans[name] for name in group.names if name in self.spans)
-        for other in others:
-            span = span.union(other)
+        """Extend the requested span to where the recurrence starts, in a whole number of steps."""
+        requested = (self.spans[name] for name in group.names if name in self.spans)
+        span = functools.reduce(Span.union, requested)
         first, last, stride = span.first, span.last, math.gcd(span.stride, group.step)
         for name, _ in group.delays:
-            reach = self.reach[name]
-            if reach.is_endless or reach.last - reach.first > 100 * MAX_OFFSET:
+            bounds = self.bounds[name]
+            if bounds.is_unbounded or bounds.last - bounds.first > 100 * MAX_OFFSET:
                 raise GraphError(f"the recurrence of {name!r} has no first frame")
             if group.step > 0:
-                first = min(first, reach.first + (span.first - reach.first) % stride)
+                first = min(first, bounds.first + (span.first - bounds.first) % stride)
             else:
-                last = max(last, reach.last)
+                last = max(last, bounds.last)
         span = Span.covering(first, last, stride)
         return span._replace(extra=span.extra + -span.extra % (abs(group.step) // stride))
 
 
-def _needed_names(descriptor: Descriptor) -> list[str]:
-    return descriptor.names(needed_only=True)
+def _sources(node: Node, *, required: bool = False) -> list[str]:
+    return [name for operand in node.operands for name in operand.names(required=required)]
 
 
-def _sources(node: Node, names: Callable[[Descriptor], list[str]]) -> list[str]:
-    return [name for operand in node.operands for name in names(operand)]
-
-
-def _ordered(names: list[str], sources: Callable[[str], Iterable[str]]) -> list[str]:
+def _topological_order(sources: dict[str, list[str]]) -> list[str]:
     edges = networkx.DiGraph()
-    edges.add_nodes_from(names)
-    edges.add_edges_from(
-        [(each, name) for name in names for each in sources(name) if each in edges]
-    )
+    edges.add_nodes_from(sources)
+    for name in sources:
+        edges.add_edges_from((source, name) for source in sources[name] if source in sources)
     try:
         return list(networkx.topological_sort(edges))
     except networkx.NetworkXUnfeasible:
-        raise GraphError(f"{names[0]!r} needs itself, and so is never computable") from None
+        first = next(iter(sources))
+        raise GraphError(f"{first!r} needs itself, and so is never computable") from None
 
 
 def _checked_period(periods: Iterable[int]) -> int:

@@ -1,4 +1,4 @@
-"""Small layers on one core. BLAS spends a third of its time on these rearranging the operands."""
+"""Small affine layers on one core, where BLAS spends a third of its time packing the operands."""
 
 from typing import Any
 
@@ -12,20 +12,20 @@ ROWS, COLUMNS = 6, 2 * LANES
 
 
 def convolve(
-    frames: ndarray, stride: int, gap: int, weights: ndarray, bias: ndarray | None
+    frames: ndarray, stride: int, dilation: int, weights: ndarray, bias: ndarray | None
 ) -> ndarray | None:
-    """(batch, time, dim) by (taps * dim, outputs), or None if the result is less than a tile."""
+    """Convolve (batch, time, dim) with (taps * dim, outputs); None if that gives under a tile."""
     batch, time, dim = frames.shape
     (taps, rest), outputs = divmod(len(weights), dim), weights.shape[1]
     bias = np.zeros(outputs, np.float32) if bias is None else bias
-    if rest or bias.shape != (outputs,) or min(stride, gap, taps) < 1:
+    if rest or bias.shape != (outputs,) or min(stride, dilation, taps) < 1:
         raise ValueError(f"{frames.shape}, {weights.shape} and {bias.shape} do not fit together")
-    rows = (time - 1 - (taps - 1) * gap) // stride + 1
+    rows = (time - 1 - (taps - 1) * dilation) // stride + 1
     if rows < ROWS or outputs < COLUMNS:
         return None
     result = np.empty((batch, rows, outputs), np.float32)
     frames, weights, bias = map(np.ascontiguousarray, (frames, weights, bias))
-    _convolve(frames, stride, gap, weights, bias, result)
+    _convolve(frames, stride, dilation, weights, bias, result)
     return result
 
 
@@ -36,7 +36,7 @@ def _add(sums: Any, value: np.float32, left: Any, right: Any) -> Any:
 
 @kernel
 def _convolve(
-    frames: ndarray, stride: int, gap: int, weights: ndarray, bias: ndarray, result: ndarray
+    frames: ndarray, stride: int, dilation: int, weights: ndarray, bias: ndarray, result: ndarray
 ) -> None:
     batch, time, dim = frames.shape
     _, rows, outputs = result.shape
@@ -54,18 +54,18 @@ def _convolve(
                 row = min(row, rows - ROWS)
                 a = b = c = d = e = f = load(bias, column), load(bias, column + LANES)
                 for tap in range(len(weights) // dim):
-                    start = (item * time + row * stride + tap * gap) * dim
+                    start = (item * time + row * stride + tap * dilation) * dim
                     for index in range(dim):
-                        place, at = (tap * dim + index) * COLUMNS, start + index
-                        left, right = load(panel, place), load(panel, place + LANES)
-                        a = _add(a, values[uint64(at)], left, right)
-                        b = _add(b, values[uint64(at + step)], left, right)
-                        c = _add(c, values[uint64(at + 2 * step)], left, right)
-                        d = _add(d, values[uint64(at + 3 * step)], left, right)
-                        e = _add(e, values[uint64(at + 4 * step)], left, right)
-                        f = _add(f, values[uint64(at + 5 * step)], left, right)
-                at = (item * rows + row) * outputs + column
+                        cell, offset = (tap * dim + index) * COLUMNS, start + index
+                        left, right = load(panel, cell), load(panel, cell + LANES)
+                        a = _add(a, values[uint64(offset)], left, right)
+                        b = _add(b, values[uint64(offset + step)], left, right)
+                        c = _add(c, values[uint64(offset + 2 * step)], left, right)
+                        d = _add(d, values[uint64(offset + 3 * step)], left, right)
+                        e = _add(e, values[uint64(offset + 4 * step)], left, right)
+                        f = _add(f, values[uint64(offset + 5 * step)], left, right)
+                offset = (item * rows + row) * outputs + column
                 for sums in (a, b, c, d, e, f):
-                    store(result, at, sums[0])
-                    store(result, at + LANES, sums[1])
-                    at += outputs
+                    store(result, offset, sums[0])
+                    store(result, offset + LANES, sums[1])
+                    offset += outputs

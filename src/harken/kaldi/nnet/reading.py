@@ -1,17 +1,15 @@
-"""Telling the three formats apart, and what surrounds the network in a `final.mdl`."""
+"""Detecting which of the three formats a file has, and reading the other parts of a `final.mdl`."""
 
 import os
 
 import numpy as np
 
-from harken.kaldi.nnet import nnet1
+from harken.kaldi.nnet import MAX_NODES, GraphError, nnet1
 from harken.kaldi.nnet.components import NNET2, read_component
-from harken.kaldi.nnet.descriptors import Descriptor, Named
+from harken.kaldi.nnet.descriptors import Descriptor, NodeRef
 from harken.kaldi.nnet.fields import Fields
 from harken.kaldi.nnet.graph import INPUT, OUTPUT, Graph
-from harken.kaldi.nnet.limits import MAX_NODES
 from harken.kaldi.nnet.nnet3 import read_nnet3
-from harken.kaldi.nnet.times import GraphError
 from harken.kaldi.streams import open_reader
 from harken.kaldi.tokens import Reader
 from harken.kaldi.transitions import read_transitions
@@ -23,11 +21,11 @@ def read_graph(path: Location, feature_transform: Location | None = None) -> Gra
     graph, source = Graph("nnet1"), None
     if feature_transform is not None:
         with open_reader(os.fspath(feature_transform)) as reader:
-            _start(reader)
+            _read_header(reader)
             is_enclosed = reader.accept_token("<Nnet>")
             source = nnet1.read_nnet1(reader, graph, None, is_enclosed=is_enclosed)
     with open_reader(os.fspath(path)) as reader:
-        _start(reader)
+        _read_header(reader)
         has_transitions = Fields(reader).next_tag() == "TransitionModel"
         transitions = read_transitions(reader) if has_transitions else None
         if transitions and Fields(reader).next_tag() not in ("Nnet", "Nnet3"):
@@ -47,7 +45,7 @@ def read_graph(path: Location, feature_transform: Location | None = None) -> Gra
     return graph
 
 
-def _start(reader: Reader) -> None:
+def _read_header(reader: Reader) -> None:
     reader.accept(b"\xef\xbb\xbf")
     reader.start_object()
 
@@ -58,7 +56,7 @@ def _read_nnet2(reader: Reader) -> Graph:
     source: Descriptor | None = None
     for number in range(1, max(count, 1) + 1):
         start, layer = reader.offset, read_component(reader, NNET2, f"component {number}")
-        source = source or Named(INPUT, graph.inputs.setdefault(INPUT, layer.input_dim or 1))
+        source = source or NodeRef(INPUT, graph.inputs.setdefault(INPUT, layer.input_dim or 1))
         try:
             source = graph.add_next(layer, source)
         except GraphError as error:

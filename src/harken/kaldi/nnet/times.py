@@ -11,11 +11,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-FOREVER = 2**40
-
-
-class GraphError(Exception):
-    """A network that cannot be computed. Whoever knows the file adds its name."""
+_INFINITY = 2**40
 
 
 class Interval(NamedTuple):
@@ -29,34 +25,35 @@ class Interval(NamedTuple):
             return self
         return Interval(self.first - before, self.last + after)
 
-    def meet(self, other: "Interval") -> "Interval":
-        return Interval(_larger(self.first, other.first), _smaller(self.last, other.last))
+    def intersection(self, other: "Interval") -> "Interval":
+        return Interval(_maximum(self.first, other.first), _minimum(self.last, other.last))
 
-    def join(self, other: "Interval") -> "Interval":
-        return Interval(_smaller(self.first, other.first), _larger(self.last, other.last))
+    def hull(self, other: "Interval") -> "Interval":
+        return Interval(_minimum(self.first, other.first), _maximum(self.last, other.last))
 
     @property
-    def is_endless(self) -> bool:
-        return isinstance(self.first, int) and self.first < -FOREVER // 2
+    def is_unbounded(self) -> bool:
+        return isinstance(self.first, int) and self.first < -_INFINITY // 2
 
 
-ALWAYS = Interval(-FOREVER, FOREVER)
+ALL_TIMES = Interval(-_INFINITY, _INFINITY)
 
 
-def _larger(a: Any, b: Any) -> Any:
+def _maximum(a: Any, b: Any) -> Any:
     return _extreme(a, b, max, "min")
 
 
-def _smaller(a: Any, b: Any) -> Any:
+def _minimum(a: Any, b: Any) -> Any:
     return _extreme(a, b, min, "max")
 
 
-def _extreme(a: Any, b: Any, of_numbers: Any, bound: str) -> Any:
+def _extreme(a: Any, b: Any, choose: Any, bound: str) -> Any:
+    """Take the maximum or minimum of integers or tensors. An infinite bound stays an integer."""
     a, b = (a, b) if torch.is_tensor(a) else (b, a)
     if not torch.is_tensor(a):
-        return of_numbers(a, b)
-    if not torch.is_tensor(b) and abs(b) > FOREVER // 2:
-        return b if of_numbers(b, 0) else a
+        return choose(a, b)
+    if not torch.is_tensor(b) and abs(b) > _INFINITY // 2:
+        return b if choose(b, 0) else a
     return a if a is b else a.clamp(**{bound: b})
 
 
@@ -69,23 +66,23 @@ class Span(NamedTuple):
 
     @classmethod
     def covering(cls, first: int, last: int, stride: int) -> Self:
-        """From `first` to `width + last` or further: no span is shorter than the width."""
+        """Return a span from `first` to at least `width + last`, and no shorter than the width."""
         return cls(first, stride, max(0, (last - first) // stride + 1) if stride else 0)
 
     @property
     def last(self) -> int:
-        """Counted from `width`."""
+        """The last time, counted from `width`."""
         return self.first + (self.extra - 1) * (self.stride or 1)
 
-    def shifted(self, by: int) -> Self:
-        return self._replace(first=self.first + by)
+    def shifted(self, offset: int) -> Self:
+        return self._replace(first=self.first + offset)
 
     def union(self, other: "Span") -> "Span":
         stride = math.gcd(self.stride, other.stride, self.first - other.first)
         return Span.covering(min(self.first, other.first), max(self.last, other.last), stride)
 
     def within(self, bounds: Interval) -> "Span":
-        """Without the times outside `bounds`, whose end is counted from `width` too."""
+        """Drop the times outside `bounds`, whose last time is also counted from `width`."""
         if not self.stride:
             return self
         first = max(self.first, bounds.first + (self.first - bounds.first) % self.stride)
@@ -95,7 +92,7 @@ class Span(NamedTuple):
         return width // self.stride + self.extra if self.stride else 1
 
     def cut(self, frames: Tensor, part: "Span") -> Tensor:
-        """From this span's (batch, time, dim) frames, those of `part`; zeros where it has none."""
+        """Slice `part` from this span's (batch, time, dim) frames, with zeros outside the span."""
         if part == self:
             return frames
         if not part.stride:
@@ -107,8 +104,8 @@ class Span(NamedTuple):
         return frames[:, max(start, 0) : -after if after > 0 else None : step]
 
 
-def pick(frames: Tensor, places: Tensor) -> Tensor:
-    """Of each (time, dim) item of a batch, the frames at its row of (batch or 1, n) `places`."""
+def gather_frames(frames: Tensor, indices: Tensor) -> Tensor:
+    """Gather frames from (batch, time, dim) at (batch or 1, n) time `indices`."""
     batch, time, _ = frames.shape
     starts = torch.arange(batch, device=frames.device)[:, None] * time
-    return torch.nn.functional.embedding(starts + places, frames.flatten(0, 1))
+    return torch.nn.functional.embedding(starts + indices, frames.flatten(0, 1))
