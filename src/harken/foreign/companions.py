@@ -1,4 +1,4 @@
-"""What lies beside a WeNet or PaddleSpeech checkpoint: its settings, tokens and statistics."""
+"""The files beside a WeNet or PaddleSpeech checkpoint: its settings, tokens and statistics."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -13,46 +13,47 @@ from harken.kaldi import read_object
 from harken.text import Tokenizer
 from harken.text.tokenizer import BLANK, END, SPACE, UNKNOWN, Units
 
-Normalising = tuple[np.ndarray, np.ndarray]  # the mean, and the inverse of the deviation
-_LEAST_VARIANCE = 1e-20
+Normalising = tuple[np.ndarray, np.ndarray]  # the mean and the inverse standard deviation
+_MIN_VARIANCE = 1e-20
 
 
-def find(folders: Sequence[Path], named: object, *usual: str) -> Path | None:
-    """The paths in a released configuration lead nowhere, and the files lie beside it."""
-    path = PurePosixPath(str(named or "").replace("\\", "/"))
-    names = [path.name, str(path)] if named else []
+def find(folders: Sequence[Path], configured: object, *patterns: str) -> Path | None:
+    """Find a configured path by its file name, since released paths are stale, or else by glob."""
+    path = PurePosixPath(str(configured or "").replace("\\", "/"))
+    names = [path.name, str(path)] if configured else []
     for name in names:
-        if found := [folder / name for folder in folders if (folder / name).is_file()]:
-            return found[0]
-    for pattern in usual:
-        if len(found := [each for each in folders[0].glob(pattern) if each.is_file()]) == 1:
-            return found[0]
+        for folder in folders:
+            if (folder / name).is_file():
+                return folder / name
+    for pattern in patterns:
+        if len(matches := [file for file in folders[0].glob(pattern) if file.is_file()]) == 1:
+            return matches[0]
     return None
 
 
-def need(folders: Sequence[Path], what: str, named: object, *usual: str) -> Path:
-    if not (found := find(folders, named, *usual)):
-        name = PurePosixPath(str(named or usual[0])).name
+def need(folders: Sequence[Path], what: str, configured: object, *patterns: str) -> Path:
+    if not (path := find(folders, configured, *patterns)):
+        name = PurePosixPath(str(configured or patterns[0])).name
         raise DataError(f"{folders[0]} lacks {name}, {what}. Copy it there.")
-    return found
+    return path
 
 
 def make_tokenizer(
     tokens: Sequence[str], end_id: int, units: Units, pieces: Path | None, where: object
 ) -> Tokenizer:
     names = {"<UNK>": UNKNOWN, END: "<eos>"} | ({"▁": SPACE} if units == "characters" else {})
-    own = [names.get(token, token) for token in tokens]
-    if not 0 < end_id < len(own) or BLANK in own[1:]:
+    renamed = [names.get(token, token) for token in tokens]
+    if not 0 < end_id < len(renamed) or BLANK in renamed[1:]:
         raise DataError(f"{where}: the blank must be the first token, and the end another one.")
-    own[0], own[end_id] = BLANK, END
+    renamed[0], renamed[end_id] = BLANK, END
     try:
-        return Tokenizer(units, own, (pieces.read_bytes() or b"empty") if pieces else None)
+        return Tokenizer(units, renamed, (pieces.read_bytes() or b"empty") if pieces else None)
     except RuntimeError:
         raise DataError(f"{pieces} is no SentencePiece model. Copy it again.") from None
 
 
 def read_statistics(source: Path | Mapping[str, Any], bins: int, where: object) -> Normalising:
-    """From sums, as JSON or as Kaldi's matrix."""
+    """Read CMVN statistics, stored as JSON or as Kaldi's matrix."""
     if isinstance(source, Path):
         where = source
         with files.open_binary(source) as stream:
@@ -73,16 +74,16 @@ def read_statistics(source: Path | Mapping[str, Any], bins: int, where: object) 
             "of one model together."
         ) from None
     mean, square = sums / count
-    return mean, (square - mean**2).clip(min=_LEAST_VARIANCE) ** -0.5
+    return mean, (square - mean**2).clip(min=_MIN_VARIANCE) ** -0.5
 
 
 def inner_normalisation(
-    weights: dict[str, Any], path: Path, bins: int, folders: Sequence[Path], named: object
+    weights: dict[str, Any], path: Path, bins: int, folders: Sequence[Path], configured: object
 ) -> list[Normalising]:
-    """What a checkpoint holds, which is taken out of it; or else the file that is `named`."""
+    """Pop the global CMVN from the weights, or else read it from the `configured` file."""
     names = [f"encoder.global_cmvn.{name}" for name in ("mean", "istd")]
     if not any(name in weights for name in names):
-        source = named and need(folders, "the features' statistics", named, "global_cmvn")
+        source = configured and need(folders, "the features' statistics", configured, "global_cmvn")
         return [read_statistics(source, bins, path)] if isinstance(source, Path) else []
     for name in names:
         if name not in weights or list(weights[name].shape) != [bins]:
@@ -94,8 +95,8 @@ def inner_normalisation(
 
 
 def normalisation_weights(steps: Sequence[Normalising], bins: int) -> dict[str, np.ndarray]:
-    """Several normalisations, one after another, as an encoder's single one."""
+    """Compose successive normalisations into the weights of an encoder's single one."""
     mean, scale = np.zeros(bins), np.ones(bins)
-    for own_mean, own_scale in steps:
-        mean, scale = mean + own_mean / scale, scale * own_scale
+    for step_mean, step_scale in steps:
+        mean, scale = mean + step_mean / scale, scale * step_scale
     return {"encoder.normalisation.mean": mean, "encoder.normalisation.inverse_deviation": scale}

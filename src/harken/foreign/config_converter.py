@@ -1,38 +1,40 @@
-"""Turning another toolkit's keys into ours, with an account of every one."""
+"""Converting another toolkit's configuration to ours, with a report on every key."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from more_itertools import map_reduce
+
 from harken import settings
 from harken.errors import ConfigError
 
-# Why keys of several toolkits are not honoured.
+# Reasons for ignoring keys, which several toolkits share.
 FROM_THE_DATA = "tokens and statistics are made from the training set"
 AS_PLANNED = "each epoch is shuffled, and batched by duration"
 NO_FILTERS = "only what cannot be learnt is skipped"
-MOST_SECONDS = 300  # that `data.max_seconds` may be
+MOST_SECONDS = 300  # the upper bound of `data.max_seconds`
 
 
 class ConfigConverter:
-    """One file's keys, and what has become of each.
+    """Tracks one foreign configuration's keys as they are converted, ignored or refused.
 
     Attributes:
-        ours: our dotted keys.
-        misfits: their keys that call for a network or features which we do not have.
+        theirs, ours: the foreign values and the converted ones, by dotted key.
+        unsupported: messages for the keys that call for a network or features which we lack.
     """
 
     def __init__(self, toolkit: str, values: Mapping[str, Any], where: object) -> None:
         self.toolkit, self.where = toolkit, str(where)
-        self.theirs = {key: each for key, each in settings.flatten(values).items() if each != {}}
+        self.theirs = {key: item for key, item in settings.flatten(values).items() if item != {}}
         self.ours: dict[str, Any] = {}
         self.misfits: dict[str, str] = {}
         self.remarks: list[str] = []
-        self._translated: dict[str, list[str]] = {}
+        self._sources: dict[str, list[str]] = {}
         self._ignored: dict[str, str] = {}
         self._seen: set[str] = set()
 
     def get(self, key: str, default: Any = None, kind: Callable[[Any], Any] | None = None) -> Any:
-        """A key that is read counts as honoured. An empty one has the default."""
+        """Return their value, or `default` if it is empty, and mark the key as honoured."""
         self._seen.add(key)
         if (value := self.theirs.get(key)) in (None, ""):
             return default
@@ -44,7 +46,7 @@ class ConfigConverter:
     def take(
         self, ours: str, key: str, default: Any = None, kind: Callable[[Any], Any] | None = None
     ) -> Any:
-        """Their default is given as it is here. None leaves ours."""
+        """Copy their `key`, or else their `default`, to `ours`. None keeps our default."""
         if (value := self.get(key, default, kind)) is not None:
             self.put(ours, value, key)
         return value
@@ -52,26 +54,29 @@ class ConfigConverter:
     def put(self, ours: str, value: object, *keys: str) -> None:
         self.ours[ours] = value
         self._seen.update(keys)
-        if given := [key for key in keys if key in self.theirs]:
-            self._translated[ours] = given
+        if present := [key for key in keys if key in self.theirs]:
+            self._sources[ours] = present
 
     def need(self, key: str, *allowed: object) -> None:
-        """The network has only these values of the key."""
+        """Record the key as unsupported unless it is absent or has an `allowed` value."""
         if (value := self.get(key, allowed[0])) not in allowed:
             self.misfits[key] = f"{key} is {value!r}, not {' or '.join(map(repr, allowed))}"
 
     def ignore(self, why: str, *keys: str, unless: tuple[object, ...] = ()) -> None:
-        """Keys that are honoured only with the values of `unless`. `name.` is a whole group."""
-        for key, value in self.theirs.items():
-            if key in keys or key.startswith(tuple(each for each in keys if each.endswith("."))):
-                self._seen.add(key)
-                if value not in (None, "", *unless):
-                    self._ignored[key] = why
+        """Report these keys as not honoured, unless they have one of the values in `unless`."""
+        for key in self._matching(keys):
+            self._seen.add(key)
+            if self.theirs[key] not in (None, "", *unless):
+                self._ignored[key] = why
 
     def overlook(self, *keys: str) -> None:
-        """Keys that change nothing here."""
-        groups = tuple(each for each in keys if each.endswith("."))
-        self._seen.update(key for key in self.theirs if key in keys or key.startswith(groups))
+        """Accept keys that have no effect here, without reporting them."""
+        self._seen.update(self._matching(keys))
+
+    def _matching(self, keys: tuple[str, ...]) -> list[str]:
+        """Return those of the keys that are present. `name.` stands for a whole group."""
+        groups = tuple(key for key in keys if key.endswith("."))
+        return [key for key in self.theirs if key in keys or key.startswith(groups)]
 
     def need_nothing_else(self, *groups: str) -> None:
         for key in self.theirs.keys() - self._seen:
@@ -86,23 +91,15 @@ class ConfigConverter:
             )
 
     def account(self) -> tuple[str, str]:
-        """What was translated, and what cannot be honoured; the second may be empty."""
-        done = [
-            f"  {ours}={self.ours[ours]}, from {' and '.join(keys)}"
-            for ours, keys in self._translated.items()
-        ]
-        unknown = [
-            key for key in self.theirs if key not in self._seen and self.get(key) is not None
-        ]
-        reasons: dict[str, list[str]] = {}
-        for key, why in (
-            self._ignored | dict.fromkeys(unknown, "Harken has no such setting")
-        ).items():
-            reasons.setdefault(why, []).append(key)
-        lost = [f"  {', '.join(keys)}: {why}" for why, keys in reasons.items()]
-        return (
-            "\n".join(
-                [f"{self.where} is {self.toolkit}'s, and was translated:", *done, *self.remarks]
-            ),
-            "\n".join(["These keys cannot be honoured:", *lost]) if lost else "",
-        )
+        """Return a report of the converted keys, and one of any that cannot be honoured."""
+        converted = [f"{self.where} is {self.toolkit}'s, and was converted:"]
+        for ours, keys in self._sources.items():
+            converted.append(f"  {ours}={self.ours[ours]}, from {' and '.join(keys)}")
+        reasons = self._ignored.copy()
+        for key in self.theirs:
+            if key not in self._seen and self.get(key) is not None:
+                reasons[key] = "Harken has no such setting"
+        by_reason = map_reduce(reasons, reasons.__getitem__, reducefunc=", ".join)
+        ignored = [f"  {keys}: {why}" for why, keys in by_reason.items()]
+        warning = "\n".join(["These keys cannot be honoured:", *ignored]) if ignored else ""
+        return "\n".join(converted + self.remarks), warning

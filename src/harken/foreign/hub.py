@@ -12,14 +12,14 @@ from harken import files
 from harken.errors import DataError, HarkenError
 
 TOOLKIT, CONFIG, CARD = "hub", "config.json", "README.md"
-SETTINGS = [
-    *(f"{name}_config.json" for name in ("generation", "processor", "preprocessor", "tokenizer")),
-    *("tokenizer.json", "vocab.json", "merges.txt", "added_tokens.json", CARD),
-]
+_CONFIGS = [f"{name}_config.json" for name in ("generation", "processor", "preprocessor")]
+_TOKENIZER_FILES = ["tokenizer_config.json", "tokenizer.json", "vocab.json", "merges.txt"]
+SETTINGS = [*_CONFIGS, *_TOKENIZER_FILES, "added_tokens.json", CARD]
 WEIGHTS = [
-    f"{name}{index}"
-    for name in ("model.safetensors", "pytorch_model.bin")
-    for index in ("", ".index.json")
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
 ]
 
 
@@ -47,38 +47,38 @@ def preprocessing(folder: Path) -> dict[str, Any]:
 
 
 def card(folder: Path) -> dict[str, Any]:
-    """The facts above the text of its README, such as `license` and `language`; if it has any."""
+    """Return the model card's metadata, such as `license` and `language`; empty if it has none."""
     with contextlib.suppress(DataError, yaml.YAMLError, ValueError, TypeError):
-        before, facts, _ = files.read_text(folder / CARD).split("---", 2)
-        # This loader leaves the code of Norwegian, `no`, as it is.
-        return {} if before.strip() else dict(yaml.load(facts, yaml.BaseLoader))
+        before, metadata, _ = files.read_text(folder / CARD).split("---", 2)
+        # BaseLoader does not turn Norwegian's code, `no`, into False.
+        return {} if before.strip() else dict(yaml.load(metadata, yaml.BaseLoader))
     return {}
 
 
-def _find_weights(folder: Path) -> Path | None:
+def _weights_path(folder: Path) -> Path | None:
     return next((folder / name for name in WEIGHTS if (folder / name).is_file()), None)
 
 
 def weights_of(folder: Path) -> Path:
-    """The file of weights, or the index of several."""
-    if not (weights := _find_weights(folder)):
+    """Return the file of weights, or the index of a sharded checkpoint."""
+    if not (weights := _weights_path(folder)):
         raise DataError(f"{folder} lacks model.safetensors or pytorch_model.bin. Copy it there.")
     return weights
 
 
 def weight_files(path: Path) -> list[str]:
-    """The file itself, or those beside it that it is an index of."""
+    """Return the names of the files that an index lists, or the name of a plain file of weights."""
     if path.suffix != ".json":
         return [path.name]
     parts = read_json(path).get("weight_map")
     if not parts or not isinstance(parts, dict):
         raise DataError(f"{path} lists no files of weights. Copy it again.")
-    return sorted({Path(str(each)).name for each in parts.values()})
+    return sorted({Path(str(name)).name for name in parts.values()})
 
 
-def is_whole(folder: Path) -> bool:
-    """Whether a download has ended. The weights come last, unless another program fetched them."""
-    weights = _find_weights(folder)
+def is_complete(folder: Path) -> bool:
+    """Whether a download is complete. Weights come last, unless another program fetched them."""
+    weights = _weights_path(folder)
     has_tokens = any((folder / name).is_file() for name in ("tokenizer.json", "vocab.json"))
     names = weight_files(weights) if weights and has_tokens else []
     return bool(names) and all((folder / name).is_file() for name in names)
@@ -86,7 +86,7 @@ def is_whole(folder: Path) -> bool:
 
 @contextlib.contextmanager
 def naming_gaps(folder: Path) -> Iterator[None]:
-    """For a block that takes what it needs from the JSON files without checking."""
+    """Turn the errors of a block that reads JSON values without checks into a `DataError`."""
     try:
         yield
     except HarkenError:

@@ -15,10 +15,11 @@ from harken.foreign import hub
 
 log = logging.getLogger(__name__)
 
-_ABSENT = 401, 403, 404  # the hub's answer for a repository, a mirror's and the hub's for a file
+# The hub answers 401 for a missing repository and 404 for a missing file; a mirror answers 403.
+_ABSENT = 401, 403, 404
 _ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)", re.ASCII)
-# What people call their own folders and files.
-_OWN_NAME = re.compile(
+# Names that people give to local folders and files.
+_LOCAL_NAME = re.compile(
     r"(my[-_]?)?(exp|experiment|run|model|out|output|result|checkpoint|ckpt|epoch|save|log|work|"
     r"tmp|data|eg|train|final|best|tuned)s?[-_]?\d*|.*\.(pt|pdparams|mdl|onnx|safetensors|bin|ya?ml)",
     re.I,
@@ -26,43 +27,43 @@ _OWN_NAME = re.compile(
 
 
 def is_id(name: str) -> bool:
-    """A mistyped path must not be sent to the hub, so whatever looks like one is no id."""
-    if not (parts := _ID.fullmatch(name)) or any(map(_OWN_NAME.fullmatch, parts.groups())):
+    """Whether `name` is a hub id. What looks like a mistyped path must not be sent to the hub."""
+    if not (parts := _ID.fullmatch(name)) or any(map(_LOCAL_NAME.fullmatch, parts.groups())):
         return False
     owner, model = parts.groups()
-    if Path(owner).exists() or any((above / name).exists() for above in Path.cwd().parents):
+    if Path(owner).exists() or any((parent / name).exists() for parent in Path.cwd().parents):
         return False
-    similar = (each for each in Path().glob("*/") if OSA.distance(each.name, owner) <= 2)
+    similar = (folder for folder in Path().glob("*/") if OSA.distance(folder.name, owner) <= 2)
     return not any((folder / model).exists() for folder in similar)
 
 
 def _status(error: BaseException) -> int | None:
-    """Of the answer that led to the library's error."""
+    """Return the HTTP status of the response that caused the library's error."""
     if (response := getattr(error, "response", None)) is not None:
         return int(response.status_code)
     return _status(error.__cause__) if error.__cause__ else None
 
 
 def download(id: str, check: Callable[[dict[str, Any]], None], shown: str) -> Path:
-    """The model's folder. One that the cache has whole needs no network.
+    """Download a model and return its folder. One that is complete in the cache needs no network.
 
     Args:
         check: is given the model's configuration before its weights are fetched.
-        shown: what to call it if the hub cannot be reached.
+        shown: what the error calls the model if the hub cannot be reached.
     """
     import huggingface_hub as library  # slow to load
 
     try:
         cached = library.try_to_load_from_cache(id, hub.CONFIG)
-        if isinstance(cached, str) and hub.is_whole(Path(cached).parent):
+        if isinstance(cached, str) and hub.is_complete(Path(cached).parent):
             return Path(cached).parent
         # A download would try again for half a minute where there is no network.
         library.get_hf_file_metadata(library.hf_hub_url(id, hub.CONFIG))
-        with _without_bars():
+        with _no_progress_bars():
             folder = Path(library.hf_hub_download(id, hub.CONFIG)).parent  # named by its commit
             check(hub.read_json(folder / hub.CONFIG))
             for name in hub.SETTINGS:
-                _if_there(library.hf_hub_download, id, name, revision=folder.name)
+                _if_found(library.hf_hub_download, id, name, revision=folder.name)
         _download_weights(id, folder)
     except library.errors.GatedRepoError:
         raise DataError(f"{id} is gated. Accept its terms on the hub, and set HF_TOKEN.") from None
@@ -90,7 +91,7 @@ def download(id: str, check: Callable[[dict[str, Any]], None], shown: str) -> Pa
 
 
 @contextlib.contextmanager
-def _without_bars() -> Iterator[None]:
+def _no_progress_bars() -> Iterator[None]:
     from huggingface_hub import utils
 
     had_bars = not utils.are_progress_bars_disabled()
@@ -103,10 +104,10 @@ def _without_bars() -> Iterator[None]:
             utils.enable_progress_bars()
 
 
-def _if_there(ask: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Files are asked for by name, since a mirror may list none."""
+def _if_found(request: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Make a request, or return None if its file is absent. A mirror may not list its files."""
     try:
-        return ask(*arguments, **options)
+        return request(*arguments, **options)
     except Exception as error:
         if _status(error) in _ABSENT:
             return None
@@ -121,16 +122,15 @@ def _download_weights(id: str, folder: Path) -> None:
     def url(name: str) -> str:
         return library.hf_hub_url(id, name, revision=folder.name)
 
-    there = (name for name in hub.WEIGHTS if _if_there(library.get_hf_file_metadata, url(name)))
-    if not (first := next(there, None)):
+    present = (name for name in hub.WEIGHTS if _if_found(library.get_hf_file_metadata, url(name)))
+    if not (first := next(present, None)):
         raise DataError(f"{id} has neither model.safetensors nor pytorch_model.bin. Take another.")
     if first.endswith(".json"):
         library.hf_hub_download(id, first, revision=folder.name)
-    facts = {
-        name: library.get_hf_file_metadata(url(name)) for name in hub.weight_files(folder / first)
-    }
-    size = sum(each.size or 0 for each in facts.values())
-    done = sum(large_files.bytes_there(folder / name) for name in facts)
+    names = hub.weight_files(folder / first)
+    metadata = {name: library.get_hf_file_metadata(url(name)) for name in names}
+    size = sum(file.size or 0 for file in metadata.values())
+    done = sum(large_files.downloaded_bytes(folder / name) for name in metadata)
     log.info(
         "Downloading %s from the Hugging Face hub: %s MB%s, under the licence %s. "
         "This happens once.",
@@ -140,5 +140,5 @@ def _download_weights(id: str, folder: Path) -> None:
         hub.card(folder).get("license", "that its page there names"),
     )
     headers = library.utils.build_hf_headers()
-    for name, own in facts.items():
-        large_files.download(url(name), headers, folder / name, own.size or 0, own.etag or "")
+    for name, file in metadata.items():
+        large_files.download(url(name), headers, folder / name, file.size or 0, file.etag or "")

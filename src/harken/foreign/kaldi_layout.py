@@ -1,8 +1,8 @@
-"""Where Kaldi's recipes, its folders for online decoding, and Vosk's models keep their pieces."""
+"""Finding the files of a Kaldi experiment, a folder for online decoding, or a Vosk model."""
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from harken import files
@@ -16,9 +16,7 @@ _LEVELS_UP = 4  # a recipe's exp/chain/tdnn is three below its conf
 
 
 def is_experiment(path: Path) -> bool:
-    return any((path / name).is_file() for name in _NETWORKS) or (
-        path.suffix == ".mdl" and path.is_file()
-    )
+    return bool(first_file(path, *_NETWORKS)) or (path.suffix == ".mdl" and path.is_file())
 
 
 def first_file(folder: Path, *names: str) -> Path | None:
@@ -26,13 +24,13 @@ def first_file(folder: Path, *names: str) -> Path | None:
 
 
 def need_file(folder: Path, *names: str) -> Path:
-    if found := first_file(folder, *names):
-        return found
+    if path := first_file(folder, *names):
+        return path
     raise DataError(f"{folder} lacks {' or '.join(names)}. Copy it there from the experiment.")
 
 
 def find_network(source: Path) -> tuple[Path, Path]:
-    """The experiment's folder and its network."""
+    """Return the experiment's folder and its network's file."""
     if source.is_file():
         if is_command(source.name):
             raise DataError(f"{source} is named as a command. Rename it.")
@@ -47,85 +45,85 @@ def find_network(source: Path) -> tuple[Path, Path]:
 def _nearest(
     folder: Path, patterns: Sequence[str], fits: Callable[[Path], bool], levels: int = _LEVELS_UP
 ) -> list[Path]:
-    """What the patterns match in the folder, or else in the closest one above it."""
-    for place in (folder, *itertools.islice(folder.resolve().parents, levels)):
-        found = itertools.chain(*(sorted(place.glob(pattern)) for pattern in patterns))
-        if fitting := list({each.resolve(): each for each in found if fits(each)}.values()):
+    """Return the matches that fit in the folder, or else in the closest parent that has any."""
+    for parent in (folder, *itertools.islice(folder.resolve().parents, levels)):
+        matches = itertools.chain(*(sorted(parent.glob(pattern)) for pattern in patterns))
+        if fitting := list({path.resolve(): path for path in matches if fits(path)}.values()):
             return fitting
     return []
 
 
-def _only(found: Sequence[Path], what: str, flag: str) -> Path:
-    if len(found) > 1:
-        names = ", ".join(map(str, found[:6]))
+def _only(candidates: Sequence[Path], what: str, flag: str) -> Path:
+    if len(candidates) > 1:
+        names = ", ".join(map(str, candidates[:6]))
         raise DataError(f"Several {what} fit: {names}. Choose one with `harken import {flag}`.")
-    return found[0]
+    return candidates[0]
 
 
-def find_graph(folder: Path, given: Path | None) -> Path:
-    """`HCLG.fst`, or else the `HCLr.fst` of a graph that is composed as the search goes."""
-    if given and given.is_file() and given.name != "Gr.fst" and not is_command(given.name):
-        return given
-    place = given.parent if given and given.is_file() else given or folder
-    if own := first_file(place, "HCLG.fst", "graph/HCLG.fst", "HCLr.fst", "graph/HCLr.fst"):
-        return own
-    # A chain recipe may keep the graph with the tree, in a folder beside the network's.
-    beside = (
-        each for each in sorted(folder.resolve().parent.glob("*/graph*/HCLG.fst")) if not given
-    )
-    found = sorted(place.glob("graph*/HCLG.fst")) or sorted(place.glob("graph*/HCLr.fst"))
-    found = found or _of_the_same_tree(folder, beside)
-    if not found:
+def find_graph(folder: Path, requested: Path | None) -> Path:
+    """Find `HCLG.fst`, or else the `HCLr.fst` of a graph that is composed during the search."""
+    root = requested or folder
+    if requested and requested.is_file():
+        if requested.name != "Gr.fst" and not is_command(requested.name):
+            return requested
+        root = requested.parent
+    if path := first_file(root, "HCLG.fst", "graph/HCLG.fst", "HCLr.fst", "graph/HCLr.fst"):
+        return path
+    graphs = sorted(root.glob("graph*/HCLG.fst")) or sorted(root.glob("graph*/HCLr.fst"))
+    if not graphs and not requested:
+        graphs = _graphs_with_same_tree(folder)
+    if not graphs:
         raise DataError(
-            f"{place} lacks graph/HCLG.fst. Name its folder with `harken import --graph`."
+            f"{root} lacks graph/HCLG.fst. Name its folder with `harken import --graph`."
         )
-    return _only(found, "graphs", "--graph")
+    return _only(graphs, "graphs", "--graph")
 
 
-def _of_the_same_tree(folder: Path, graphs: Iterable[Path]) -> list[Path]:
-    def tree(place: Path) -> bytes | None:
-        return path.read_bytes() if (path := first_file(place, "tree")) else None
+def _graphs_with_same_tree(folder: Path) -> list[Path]:
+    """A chain recipe may keep the graph with the tree, in a folder beside the network's."""
 
-    own = tree(folder)
-    return [graph for graph in graphs if own and tree(graph.parent.parent) == own]
+    def read_tree(parent: Path) -> bytes | None:
+        return path.read_bytes() if (path := first_file(parent, "tree")) else None
+
+    tree = read_tree(folder)
+    graphs = sorted(folder.resolve().parent.glob("*/graph*/HCLG.fst"))
+    return [graph for graph in graphs if tree and read_tree(graph.parent.parent) == tree]
 
 
 def find_feature_conf(folder: Path, size_of: Callable[[Path], int], size: int) -> Path:
-    """Recipes train their networks on the `hires` features, where they have both kinds."""
-    faults: list[ConfigError] = []
+    """Find the `.conf` of features with `size` values, preferring `hires` as recipes do."""
+    errors: list[ConfigError] = []
 
     def fits(path: Path) -> bool:
         try:
             return size_of(path) == size
         except ConfigError as error:  # perhaps another model's file, in the recipe's own folder
-            faults.append(error)
+            errors.append(error)
             return False
 
-    patterns = [f"{place}{kind}*.conf" for place in ("conf/", "") for kind in ("mfcc", "fbank")]
-    if not (found := _nearest(folder, patterns, fits, 0)) and not faults:
-        found = _nearest(folder, patterns, fits)
-    if not found:
-        raise (
-            faults[0]
-            if faults
-            else DataError(
-                f"{folder} lacks a conf/mfcc.conf or fbank.conf for the {size} values that its "
-                "network takes. Name one with `harken import --features`. Deltas, LDA and fMLLR "
-                "are not supported."
-            )
+    patterns = [f"{prefix}{kind}*.conf" for prefix in ("conf/", "") for kind in ("mfcc", "fbank")]
+    if not (confs := _nearest(folder, patterns, fits, 0)) and not errors:
+        confs = _nearest(folder, patterns, fits)
+    if errors and not confs:
+        raise errors[0]
+    if not confs:
+        raise DataError(
+            f"{folder} lacks a conf/mfcc.conf or fbank.conf for the {size} values that its network "
+            "takes. Name one with `harken import --features`. Deltas, LDA and fMLLR are not "
+            "supported."
         )
-    found = [each for each in found if each.stem.endswith("_hires")] or found
-    return _only(found, "feature settings", "--features")
+    confs = [path for path in confs if path.stem.endswith("_hires")] or confs
+    return _only(confs, "feature settings", "--features")
 
 
 def is_its_extractor(folder: Path, extractor: Path) -> bool:
-    """Recipes record which one a network was trained with: its own id, or else its checksum."""
-    if not (wanted := first_file(folder, "final.ie.id")):
+    """Whether the extractor's id, or else its checksum, is the network's `final.ie.id`."""
+    if not (network_id := first_file(folder, "final.ie.id")):
         return True
-    if own := first_file(extractor, "final.ie.id"):
-        return files.read_text(own).strip() == files.read_text(wanted).strip()
+    if extractor_id := first_file(extractor, "final.ie.id"):
+        return files.read_text(extractor_id).strip() == files.read_text(network_id).strip()
     digest = hashlib.md5(need_file(extractor, "final.ie").read_bytes(), usedforsecurity=False)
-    return files.read_text(wanted).strip() in ("", digest.hexdigest())
+    return files.read_text(network_id).strip() in ("", digest.hexdigest())
 
 
 def find_extractor(folder: Path) -> Path:
@@ -133,12 +131,11 @@ def find_extractor(folder: Path) -> Path:
         return is_its_extractor(folder, path.parent)
 
     inside = [f"{name}/final.ie" for name in ("ivector", "ivector_extractor", "extractor")]
-    found = _nearest(folder, inside, fits, 0) or _nearest(
-        folder, [inside[-1], f"*/{inside[-1]}"], fits, 2
-    )
-    if not found:
+    nearby = ["extractor/final.ie", "*/extractor/final.ie"]
+    paths = _nearest(folder, inside, fits, 0) or _nearest(folder, nearby, fits, 2)
+    if not paths:
         raise DataError(
             f"The network in {folder} takes i-vectors, and no extractor near it is the one that it "
             "was trained with. Name the folder of its final.ie with `harken import --extractor`."
         )
-    return _only([each.parent for each in found], "i-vector extractors", "--extractor")
+    return _only([path.parent for path in paths], "i-vector extractors", "--extractor")

@@ -1,7 +1,4 @@
-"""Downloading weights so that a download which was cut off goes on where it stopped.
-
-The hub's own library starts each file anew.
-"""
+"""Resumable downloads of weights. The hub's own library starts an interrupted file anew."""
 
 import hashlib
 import re
@@ -21,19 +18,19 @@ def _partial(target: Path) -> Path:
     return target.with_name(f".{target.name}.download")
 
 
-def bytes_there(target: Path) -> int:
+def downloaded_bytes(target: Path) -> int:
     return next((path.stat().st_size for path in (target, _partial(target)) if path.exists()), 0)
 
 
 def download(url: str, headers: dict[str, str], target: Path, size: int, etag: str) -> None:
-    """The hub's `etag` of a large file is its SHA-256."""
+    """Download to `target`, resuming any partial file. An `etag` that is a SHA-256 is checked."""
     partial = _partial(target)
     with filelock.FileLock(f"{partial}.lock"):
         if target.exists():  # another process has fetched it
             return
-        if bytes_there(target) > size:
+        if downloaded_bytes(target) > size:
             partial.unlink()
-        start = bytes_there(target)
+        start = downloaded_bytes(target)
         if (free := shutil.disk_usage(target.parent).free) < size - start:
             raise _no_room(target, f"{(size - start - free) / 1e6:,.0f} MB more are needed")
         bar = tqdm(

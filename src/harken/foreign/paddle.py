@@ -11,14 +11,14 @@ from harken.text import Tokenizer
 from harken.text.tokenizer import BLANK
 
 TOOLKIT, CONFIG = paddle_keys.TOOLKIT, "model.yaml"
-_PLACES = "*.pdparams", "checkpoints/*.pdparams", "exp/*/checkpoints/*.pdparams"
+_CHECKPOINT_PATTERNS = "*.pdparams", "checkpoints/*.pdparams", "exp/*/checkpoints/*.pdparams"
 _END = "<eos>"
 
 
 def _checkpoints(path: Path) -> list[Path]:
     if path.suffix == ".pdparams" and path.is_file():
         return [path]
-    return [each for pattern in _PLACES for each in sorted(path.glob(pattern))]
+    return [file for pattern in _CHECKPOINT_PATTERNS for file in sorted(path.glob(pattern))]
 
 
 def is_paddle(path: Path) -> bool:
@@ -26,33 +26,36 @@ def is_paddle(path: Path) -> bool:
 
 
 def find_files(source: Path, config: Path | None = None) -> tuple[Path, Path, list[Path]]:
-    """From the folder or a checkpoint: the checkpoint, the YAML, and where the rest may be."""
-    found = _checkpoints(source)
-    if len(found := [each for each in found if each.name.startswith("avg")] or found) > 1:
-        raise DataError(f"{source} has several checkpoints. Give one, such as {found[-1]}.")
-    checkpoint, above = found[0], found[0].absolute().parents[:4]
-    if not (config := config or companions.find(above, CONFIG)):
+    """From a folder or checkpoint, find the checkpoint, the YAML and the folders to search."""
+    paths = _checkpoints(source)
+    paths = [path for path in paths if path.name.startswith("avg")] or paths
+    if len(paths) > 1:
+        raise DataError(f"{source} has several checkpoints. Give one, such as {paths[-1]}.")
+    checkpoint, parents = paths[0], paths[0].absolute().parents[:4]
+    if not (config := config or companions.find(parents, CONFIG)):
         raise DataError(f"{source} has no {CONFIG}. Name its YAML with `harken import --config`.")
-    return checkpoint, config, [*paddle_keys.search_folders(config), *above]
+    return checkpoint, config, [*paddle_keys.search_folders(config), *parents]
 
 
 def tokenizer(keys: ConfigConverter, folders: list[Path]) -> Tokenizer:
     tokens, where = keys.get("vocab_filepath"), keys.where
     if not isinstance(tokens, list):
-        where = str(path := companions.need(folders, "the list of tokens", tokens, "vocab.txt"))
+        path = companions.need(folders, "the list of tokens", tokens, "vocab.txt")
+        where = str(path)
         tokens = [line.partition(" ")[0] for _, line in files.read_lines(path) if line.strip(" \t")]
-        tokens = [BLANK] * (BLANK not in tokens) + tokens + [_END] * (_END not in tokens)
+        tokens = tokens if BLANK in tokens else [BLANK, *tokens]
+        tokens = tokens if _END in tokens else [*tokens, _END]
     units, pieces = keys.ours["data.units"], None
     if units == "sentencepiece":
-        named = f"{keys.get('spm_model_prefix', 'spm')}.model"
-        pieces = companions.need(folders, "the SentencePiece model", named, "*.model")
+        configured = f"{keys.get('spm_model_prefix', 'spm')}.model"
+        pieces = companions.need(folders, "the SentencePiece model", configured, "*.model")
     return companions.make_tokenizer(list(map(str, tokens)), len(tokens) - 1, units, pieces, where)
 
 
 def outer_normalisation(
     keys: ConfigConverter, folders: list[Path], bins: int
 ) -> list[companions.Normalising]:
-    """That of its preprocessing, whose statistics a released model has in its YAML."""
+    """Read the CMVN step of the preprocessing. A released model has the statistics in its YAML."""
     step = f"{paddle_keys.PROCESS}.cmvn_json"
     if not keys.get(f"{step}.type"):
         return []

@@ -1,4 +1,4 @@
-"""PaddleSpeech's YAML, with the file of its preprocessing."""
+"""Converting PaddleSpeech's YAML configuration, and the file that defines its preprocessing."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,22 +18,28 @@ from harken.foreign.config_converter import (
 TOOLKIT, PROCESS = "PaddleSpeech", "preprocess_config"
 _UNITS = {"char": "characters", "word": "words", "spm": "sentencepiece"}
 SEARCH_NAMES = {"ctc_greedy": "ctc_greedy_search", "ctc_beam_search": "ctc_prefix_beam_search"}
-_SEARCHES = {
+_DECODE_KEYS = {
     "beam_size": "beam",
     "beam-size": "beam",
     "ctc-weight": "ctc_weight",
     "penalty": "word_reward",
     **{name: name for name in ("ctc_weight", "reverse_weight", "word_reward")},
 }
+_OPTIONAL_DECODE_KEYS = {  # unset if 0 or less
+    "maxlenratio": "maxlenratio",
+    "decoding_chunk_size": "chunk",
+    "num_decoding_left_chunks": "left_chunks",
+}
+_STEP_TYPES = "fbank_kaldi", "cmvn_json", "time_warp", "freq_mask", "time_mask"
 
 
 def search_folders(config: Path) -> list[Path]:
-    """A recipe's paths start above its `conf`."""
+    """Return the folders from which paths are tried. A recipe's paths start above its `conf`."""
     return [config.parent, config.resolve().parent.parent, Path()]
 
 
 def begin(values: Mapping[str, Any], path: Path) -> ConfigConverter | None:
-    """None unless the file is PaddleSpeech's. A family adds its own keys, and calls `finish`."""
+    """Return a converter if the file is PaddleSpeech's. A family adds keys and calls `finish`."""
     if {"n_epoch", "unit_type", "rnn_layer_size", "vocab_filepath"}.isdisjoint(values):
         return None
     steps = _preprocessing(values.get(PROCESS), path)
@@ -45,14 +51,14 @@ def takes_stored_features(keys: ConfigConverter) -> bool:
 
 
 def _steps(keys: ConfigConverter) -> list[str]:
-    named = (key.split(".") for key in keys.theirs)
-    return [parts[1] for parts in named if parts[0] == PROCESS and parts[2:] == ["type"]]
+    split_keys = (key.split(".") for key in keys.theirs)
+    return [parts[1] for parts in split_keys if parts[0] == PROCESS and parts[2:] == ["type"]]
 
 
 def finish(keys: ConfigConverter, stored_features: bool = False) -> ConfigConverter:
-    """Convert the keys that all families have. `stored_features` says if this one takes those."""
-    _translate_features(keys, stored_features)
-    _translate_data(keys)
+    """Convert the keys that all families share. `stored_features` allows Kaldi's features."""
+    _convert_features(keys, stored_features)
+    _convert_data(keys)
     keys.take("train.epochs", "n_epoch")
     keys.take("train.keep_best", "checkpoint.kbest_n")
     keys.take("train.seed", "random_seed")
@@ -60,41 +66,38 @@ def finish(keys: ConfigConverter, stored_features: bool = False) -> ConfigConver
     for key in ("global_grad_clip", "optim_conf.global_grad_clip"):
         keys.take("train.clip", key)
     keys.take("decode.method", "decode.decoding_method", kind=lambda n: SEARCH_NAMES.get(n, n))
-    for theirs, ours in _SEARCHES.items():
+    for theirs, ours in _DECODE_KEYS.items():
         keys.take(f"decode.{ours}", f"decode.{theirs}")
-    for theirs, ours in {
-        "maxlenratio": "maxlenratio",
-        "decoding_chunk_size": "chunk",
-        "num_decoding_left_chunks": "left_chunks",
-    }.items():
+    for theirs, ours in _OPTIONAL_DECODE_KEYS.items():
         keys.take(f"decode.{ours}", f"decode.{theirs}", kind=lambda n: n if n > 0 else None)
-    keys.ignore(
-        "give --lm, --alpha and --beta when testing",
-        *(f"decode.{each}" for each in ("lang_model_path", "alpha", "beta", "lm-weight")),
-    )
+    lm_keys = (f"decode.{name}" for name in ("lang_model_path", "alpha", "beta", "lm-weight"))
+    keys.ignore("give --lm, --alpha and --beta when testing", *lm_keys)
     return keys
 
 
-def _preprocessing(named: object, path: Path) -> dict[str, Any]:
-    """Each step's keys, by its type. A released model has them in its own file."""
-    if not named:
+def _preprocessing(configured: object, path: Path) -> dict[str, Any]:
+    """Return each step's keys by its type. A released model has them inline, not in a file."""
+    if not configured:
         return {}
-    if not isinstance(named, dict):
-        path = companions.need(search_folders(path), "its preprocessing", named)
-        named = settings.read_yaml(path)
+    if not isinstance(configured, dict):
+        path = companions.need(search_folders(path), "its preprocessing", configured)
+        configured = settings.read_yaml(path)
     try:
-        return {str(step["type"]): dict(step) for step in named["process"]}
+        return {str(step["type"]): dict(step) for step in configured["process"]}
     except (KeyError, TypeError, ValueError):
         raise ConfigError(f"{path}: expected `process`, a list of steps with a `type`.") from None
 
 
 def _streams_shards(keys: ConfigConverter) -> bool:
-    return any([keys.get("use_stream_data"), keys.get("use_streaming_data")])
+    return any([keys.get("use_stream_data"), keys.get("use_streaming_data")])  # marks both as read
 
 
-def _translate_features(keys: ConfigConverter, stored_features: bool) -> None:
-    def of(step: str, name: str) -> str:
+def _convert_features(keys: ConfigConverter, stored_features: bool) -> None:
+    def key_of(step: str, name: str) -> str:
         return f"{PROCESS}.{step}.{name}"
+
+    def masks(step: str) -> int:
+        return 2 if step in steps else 0
 
     keys.need("spectrum_type", "fbank")
     keys.need("delta_delta", False)
@@ -105,7 +108,7 @@ def _translate_features(keys: ConfigConverter, stored_features: bool) -> None:
             keys.misfits[PROCESS] = f"{PROCESS} has no fbank_kaldi, so it takes stored features"
         keys.take("features.size", "feat_dim")
         keys.put("features.norm_means", False)
-        keys.get("window_ms")
+        keys.overlook("window_ms")
     else:
         keys.take("features.num_mel_bins", "feat_dim", 80)
         keys.take("features.frame_length", "window_ms")
@@ -113,64 +116,51 @@ def _translate_features(keys: ConfigConverter, stored_features: bool) -> None:
         for key in ("resample_rate", "target_sample_rate"):
             keys.take("features.sample_frequency", key)
     if "fbank_kaldi" in steps:
-        rate = keys.take("features.sample_frequency", of("fbank_kaldi", "fs"), 16000, float) or 1
-        keys.take("features.num_mel_bins", of("fbank_kaldi", "n_mels"), 80)
-        keys.take("features.dither", of("fbank_kaldi", "dither"), 0.1)
-        for ours, theirs, usual in (("shift", "n_shift", 160), ("length", "win_length", 400)):
-            key = of("fbank_kaldi", theirs)
-            keys.put(f"features.frame_{ours}", 1000 * keys.get(key, usual, float) / rate, key)
-        keys.get(of("fbank_kaldi", "energy_floor"))  # the energy is not among the features
-    keys.take("augment.time_warp_frames", of("time_warp", "max_time_warp"))
-    keys.take("augment.frequency_masks", of("freq_mask", "n_mask"), 2 * ("freq_mask" in steps))
-    keys.take("augment.frequency_mask_bins", of("freq_mask", "F"))
-    keys.take("augment.time_masks", of("time_mask", "n_mask"), 2 * ("time_mask" in steps))
-    keys.take("augment.time_mask_frames", of("time_mask", "T"))
+        rate_key = key_of("fbank_kaldi", "fs")
+        rate = keys.take("features.sample_frequency", rate_key, 16000, float) or 1
+        keys.take("features.num_mel_bins", key_of("fbank_kaldi", "n_mels"), 80)
+        keys.take("features.dither", key_of("fbank_kaldi", "dither"), 0.1)
+        for ours, theirs, default in (("shift", "n_shift", 160), ("length", "win_length", 400)):
+            key = key_of("fbank_kaldi", theirs)
+            keys.put(f"features.frame_{ours}", 1000 * keys.get(key, default, float) / rate, key)
+        keys.overlook(key_of("fbank_kaldi", "energy_floor"))  # the features have no energy
+    keys.take("augment.time_warp_frames", key_of("time_warp", "max_time_warp"))
+    keys.take("augment.frequency_masks", key_of("freq_mask", "n_mask"), masks("freq_mask"))
+    keys.take("augment.frequency_mask_bins", key_of("freq_mask", "F"))
+    keys.take("augment.time_masks", key_of("time_mask", "n_mask"), masks("time_mask"))
+    keys.take("augment.time_mask_frames", key_of("time_mask", "T"))
     keys.put("augment.speeds", [1.0])
-    keys.need(of("cmvn_json", "norm_means"), True)
-    keys.need(of("cmvn_json", "norm_vars"), True)
-    keys.ignore(FROM_THE_DATA, of("cmvn_json", "cmvn_path"), of("cmvn_json", "cmvn_path."))
+    keys.need(key_of("cmvn_json", "norm_means"), True)
+    keys.need(key_of("cmvn_json", "norm_vars"), True)
+    keys.ignore(FROM_THE_DATA, key_of("cmvn_json", "cmvn_path"), key_of("cmvn_json", "cmvn_path."))
     for step in steps:
-        keys.need(
-            of(step, "type"), "fbank_kaldi", "cmvn_json", "time_warp", "freq_mask", "time_mask"
-        )
-        keys.overlook(of(step, "inplace"))
-        keys.ignore("the warp is linear", of(step, "mode"))
-        keys.ignore(
-            "masks are filled with the mean", of(step, "replace_with_zero"), unless=(False,)
-        )
+        keys.need(key_of(step, "type"), *_STEP_TYPES)
+        keys.overlook(key_of(step, "inplace"))
+        keys.ignore("the warp is linear", key_of(step, "mode"))
+        zero_fill = key_of(step, "replace_with_zero")
+        keys.ignore("masks are filled with the mean", zero_fill, unless=(False,))
 
 
-def _translate_data(keys: ConfigConverter) -> None:
+def _convert_data(keys: ConfigConverter) -> None:
     keys.take("data.units", "unit_type", "characters", _UNITS.__getitem__)
     keys.take("data.workers", "num_workers")
-    made = "vocab_filepath", "spm_model_prefix", "cmvn_file", "mean_std_filepath", "output_dim"
-    keys.ignore(FROM_THE_DATA, *made)
+    derived = "vocab_filepath", "spm_model_prefix", "cmvn_file", "mean_std_filepath", "output_dim"
+    keys.ignore(FROM_THE_DATA, *derived)
     keys.overlook("cmvn_file_type", "input_dim")
     keys.ignore("give --train and --dev", "train_manifest", "dev_manifest", "test_manifest")
-    keys.take(
-        "data.max_seconds", "max_input_len", kind=lambda seconds: min(float(seconds), MOST_SECONDS)
-    )
+    keys.take("data.max_seconds", "max_input_len", kind=lambda n: min(float(n), MOST_SECONDS))
     size = keys.take("data.batch_utterances", "batch_size", 16, int)
     frames = keys.get("maxlen_in", 512, float)
-    if _streams_shards(keys):  # then it is a filter
+    if _streams_shards(keys):  # with shards, maxlen_in is a filter
         keys.put("data.max_seconds", min(frames / 100, MOST_SECONDS), "maxlen_in")
-    # A batch shrinks when its utterances are longer than that. A few recipes give it in seconds.
+    # A batch shrinks when its utterances exceed maxlen_in, which a few recipes give in seconds.
     keys.put("data.batch_seconds", size * (frames if frames < 100 else frames / 100), "maxlen_in")
-    limits = [
-        f"{end}_{name}" for end in ("min", "max") for name in ("output_len", "output_input_ratio")
-    ]
-    limits += "min_input_len", "minlen_in", "minlen_out", "maxlen_out"
+    limits = ["min_output_len", "max_output_len", "min_input_len", "minlen_in", "minlen_out"]
+    limits += ["maxlen_out", "min_output_input_ratio", "max_output_input_ratio"]
     keys.ignore(NO_FILTERS, *limits, unless=(0, float("inf")))
-    batching = [
-        "sortagrad",
-        "minibatches",
-        "batch_count",
-        "batch_bins",
-        "shuffle_size",
-        "sort_size",
-    ]
-    batching += "shuffle_method", *(f"batch_frames_{each}" for each in ("in", "out", "inout"))
-    keys.ignore(AS_PLANNED, *batching, unless=(0, "auto"))
+    batching = ["sortagrad", "minibatches", "shuffle_size", "sort_size", "shuffle_method"]
+    batching += ["batch_count", "batch_bins", "batch_frames_in", "batch_frames_out"]
+    keys.ignore(AS_PLANNED, *batching, "batch_frames_inout", unless=(0, "auto"))
     keys.need("subsampling_factor", 1)
     keys.need("num_encs", 1)
     keys.overlook("dist_sampler", "raw_wav", "keep_transcription_text")

@@ -15,12 +15,13 @@ from harken import files
 from harken.errors import DataError
 
 _REMEDY = "Where you trust it, load it and save its state_dict alone."
-_NUMBERS = {"f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "b1"}
-_PADDLES_NAMES, _PADDLES_PIECES = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
+_NUMERIC_DTYPES = {"f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "b1"}
+_NUMPY_NAMES = {"ndarray", "dtype", "_reconstruct", "_frombuffer"}
+_PADDLE_NAMES_KEY, _PADDLE_SLICES_KEY = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
 
 
 def read_pytorch(path: Path) -> dict[str, Tensor]:
-    """A state_dict from `torch.save`."""
+    """Read a state_dict that `torch.save` wrote."""
     with files.open_binary(path) as stream:
         try:
             if zipfile.is_zipfile(stream) and any(
@@ -43,17 +44,17 @@ def read_pytorch(path: Path) -> dict[str, Tensor]:
 
 
 def read_paddle(path: Path) -> dict[str, Tensor]:
-    """A state_dict from `paddle.save`, which pickles NumPy's arrays."""
+    """Read a state_dict that `paddle.save` wrote, as pickled NumPy arrays."""
     with files.open_binary(path) as stream:
         try:
             stored = _ArrayUnpickler(stream, encoding="latin1").load()
-            stored.pop(_PADDLES_NAMES, None)
-            pieces = stored.pop(_PADDLES_PIECES, {})
+            stored.pop(_PADDLE_NAMES_KEY, None)
+            sliced = stored.pop(_PADDLE_SLICES_KEY, {})
             tensors = {name: _tensor_of(value) for name, value in stored.items()}
-            for name, whole in pieces.items():
-                flat = torch.cat([tensors.pop(each) for each in whole["slices"]])
-                tensors[name] = flat.view(whole["OriginShape"])
-        except _Refused as error:
+            for name, info in sliced.items():
+                flat = torch.cat([tensors.pop(part) for part in info["slices"]])
+                tensors[name] = flat.view(info["OriginShape"])
+        except _UnsafePickle as error:
             raise DataError(f"{path} holds {error}, so it was not run. {_REMEDY}") from None
         except Exception:  # a damaged pickle can raise anything
             raise DataError(
@@ -66,22 +67,19 @@ def _tensors(stored: object, path: Path) -> dict[str, Tensor]:
     if not isinstance(stored, dict):
         raise DataError(f"{path} holds no dictionary of weights. {_REMEDY}")
     for name, value in stored.items():
-        if not (isinstance(name, str) and isinstance(value, Tensor)) or (
-            value.layout != torch.strided
-            or value.is_quantized
-            or value.is_complex()
-            or value.is_meta
-        ):
+        is_dense = isinstance(value, Tensor) and value.layout == torch.strided
+        is_plain = is_dense and not (value.is_quantized or value.is_complex() or value.is_meta)
+        if not (isinstance(name, str) and is_plain):
             raise DataError(f"{path}: {name!r} is no plain tensor. {_REMEDY}")
     return dict(stored)
 
 
-class _Refused(Exception):
+class _UnsafePickle(Exception):
     pass
 
 
-class _Parts:
-    """Stands for a NumPy array or type. NumPy's own classes trust their pickled state."""
+class _NumpyStub:
+    """Stands in for a NumPy array or dtype, because NumPy's classes trust their pickled state."""
 
     state: tuple[Any, ...] = ()
 
@@ -94,10 +92,9 @@ class _Parts:
 
 class _ArrayUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] == "numpy" and name in (
-            *("ndarray", "dtype", "_reconstruct", "_frombuffer"),
-        ):
-            return type(name, (_Parts,), {})  # a new class, since a pickle can alter what it gets
+        if module.partition(".")[0] == "numpy" and name in _NUMPY_NAMES:
+            # A new class each time, since a pickle can alter the class that it gets.
+            return type(name, (_NumpyStub,), {})
         known = {
             ("collections", "OrderedDict"): collections.OrderedDict,
             ("builtins", "tuple"): tuple,
@@ -106,23 +103,23 @@ class _ArrayUnpickler(pickle.Unpickler):
             ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
         }
         if (module, name) not in known:
-            raise _Refused(f"{module}.{name}")
+            raise _UnsafePickle(f"{module}.{name}")
         return known[module, name]
 
 
 def _tensor_of(value: object) -> Any:
     if isinstance(value, tuple) and len(value) == 2:  # a tensor's name, and its array
         value = value[1]
-    if not isinstance(value, _Parts):
+    if not isinstance(value, _NumpyStub):
         return value
     if value.state:
-        _, shape, kind, is_fortran, data = value.state
+        _, shape, dtype_stub, is_fortran, data = value.state
     else:
-        data, kind, shape, order = value.arguments
+        data, dtype_stub, shape, order = value.arguments
         is_fortran = order == "F"
-    if (code := kind.arguments[0]) not in _NUMBERS:
-        raise _Refused(f"an array of {code!r}")
-    dtype = np.dtype(code).newbyteorder(">" if kind.state[1] == ">" else "<")
+    if (code := dtype_stub.arguments[0]) not in _NUMERIC_DTYPES:
+        raise _UnsafePickle(f"an array of {code!r}")
+    dtype = np.dtype(code).newbyteorder(">" if dtype_stub.state[1] == ">" else "<")
     array = np.frombuffer(data, dtype, math.prod(shape))
     array = array.reshape(shape, order="F" if is_fortran else "C").astype(code, order="C")
     # Paddle stores bfloat16 as unsigned integers.

@@ -1,4 +1,4 @@
-"""A network's weights from another toolkit's, which have other names."""
+"""Converting another toolkit's weights to the names and shapes of our network."""
 
 import re
 from collections.abc import Mapping
@@ -13,13 +13,13 @@ from harken.errors import DataError
 from harken.foreign import hub
 from harken.foreign.pickles import read_pytorch
 
-Renames = list[tuple[str, str]]  # from our names to theirs, in order
+Renames = list[tuple[str, str]]  # regex substitutions from our names to theirs, applied in order
 
 _REMEDY = "Use the files of one model together."
 
 
 def read_hub(path: Path) -> dict[str, Tensor]:
-    """From a hub model's file of weights, or its index. Safetensors are mapped, and not copied."""
+    """Read a hub model's file of weights, or all in its index. Safetensors are memory-mapped."""
     stored: dict[str, Tensor] = {}
     for part in (path.parent / name for name in hub.weight_files(path)):
         if part.suffix != ".safetensors":
@@ -45,40 +45,39 @@ def convert(
     unused: str = "^$",
     transposed: bool = False,
 ) -> dict[str, Tensor]:
-    """Every weight of the network. One that is missing, misshapen or left over is an error.
+    """Return the network's state dict. A missing, misshapen or unused weight is an error.
 
     Args:
-        renames: `{qkv}` stands for three tensors, which are one here.
-        given: ours that come from elsewhere.
-        unused: a pattern for those of theirs that may be left over.
+        renames: `{qkv}` stands for three of their tensors, which are concatenated.
+        precomputed: those of our weights that do not come from `theirs`.
+        unused: a pattern for those of their names that may be left over.
         transposed: whether their linear layers are (inputs, outputs).
     """
-    left, weights = dict(theirs), {name: torch.as_tensor(given[name]).float() for name in given}
-    for name, own in network.state_dict().items():
+    remaining = dict(theirs)
+    weights = {name: torch.as_tensor(value).float() for name, value in given.items()}
+    for name, target in network.state_dict().items():
         if name in weights:
             continue
         is_linear = isinstance(network.get_submodule(name.rpartition(".")[0]), nn.Linear)
         names, parts = _their_names(name, renames), []
-        for each in names:
-            if each not in left and name.endswith("num_batches_tracked"):
-                left[each] = torch.tensor(0)
-            if each not in left:
-                raise DataError(
-                    f"{path} lacks {each}, which its configuration calls for. {_REMEDY}"
-                )
-            part, shape = left.pop(each), list(own.shape)
+        for key in names:
+            if key not in remaining and name.endswith("num_batches_tracked"):
+                remaining[key] = torch.tensor(0)
+            if key not in remaining:
+                raise DataError(f"{path} lacks {key}, which its configuration calls for. {_REMEDY}")
+            part, shape = remaining.pop(key), list(target.shape)
             if len(names) > 1:
                 shape[0] //= len(names)
-            is_turned = transposed and is_linear and part.dim() == 2
-            wanted = [size for size in (shape[::-1] if is_turned else shape) if size != 1]
-            if [size for size in part.shape if size != 1] != wanted:
+            needs_transpose = transposed and is_linear and part.dim() == 2
+            expected = [size for size in (shape[::-1] if needs_transpose else shape) if size != 1]
+            if [size for size in part.shape if size != 1] != expected:
                 raise DataError(
-                    f"{path}: {each} is {list(part.shape)}, but its configuration and its list of "
-                    f"tokens call for {wanted}. {_REMEDY}"
+                    f"{path}: {key} is {list(part.shape)}, but its configuration and its list of "
+                    f"tokens call for {expected}. {_REMEDY}"
                 )
-            parts.append((part.T if is_turned else part).reshape(shape))
-        weights[name] = (torch.cat(parts) if len(parts) > 1 else parts[0]).to(own.dtype)
-    if extra := [name for name in left if not re.search(unused, name)]:
+            parts.append((part.T if needs_transpose else part).reshape(shape))
+        weights[name] = (torch.cat(parts) if len(parts) > 1 else parts[0]).to(target.dtype)
+    if extra := [name for name in remaining if not re.search(unused, name)]:
         more = f", and {len(extra) - 1:,} more" if len(extra) > 1 else ""
         raise DataError(f"{path}: its configuration has no place for {extra[0]}{more}. {_REMEDY}")
     return weights
