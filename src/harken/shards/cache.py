@@ -1,7 +1,7 @@
-"""A folder of unpacked shards that processes share: verified, locked and bounded.
+"""A cache of unzipped shards on disk, which processes share. It is verified, locked and bounded.
 
-An entry is named by the hashes of its whole URL and of its content. It appears by a rename, and is
-opened before it does, so neither a half download nor an eviction can reach a reader.
+An entry is named by the hashes of its URL and of its content. It is opened first and then renamed
+into place, so a reader never sees a partial download and never loses its file to an eviction.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import filelock
+from more_itertools import consume
 
 from harken.errors import ShardError
 from harken.shards import storage
@@ -30,14 +31,14 @@ def _key(url: str) -> str:
     return hashlib.sha256(os.fsencode(url)).hexdigest()[:_KEY_DIGITS]
 
 
-def _trim(paths: Iterable[Path], size: float, age: Callable[[Path], float]) -> list[Path]:
-    """Delete the oldest files until the rest fit. Others may be deleting at the same time."""
-    found = []
+def _trim(paths: Iterable[Path], size: float, time_of: Callable[[Path], float]) -> list[Path]:
+    """Delete the oldest files until the rest fit in `size` bytes, and return the deleted ones."""
+    entries, deleted = [], []
     for path in paths:
-        with contextlib.suppress(FileNotFoundError):
-            found.append((age(path), path.stat().st_size, path))
-    total, deleted = sum(length for _, length, _ in found), []
-    for _, length, path in sorted(found):
+        with contextlib.suppress(FileNotFoundError):  # another process may have deleted it
+            entries.append((time_of(path), path.stat().st_size, path))
+    total = sum(length for _, length, _ in entries)
+    for _, length, path in sorted(entries):
         if total <= size:
             break
         # Windows refuses to delete a file that is being read.
@@ -54,7 +55,11 @@ def lru_cleanup(
     keyfn: Callable[[str], float] = os.path.getctime,
     verbose: bool = False,
 ) -> None:
-    """Delete the oldest cached shards below `cache_dir` until they fit. Other files stay."""
+    """Delete the oldest cached shards below `cache_dir` until the rest fit in `cache_size` bytes.
+
+    Other files are left alone. `keyfn` gives the time by which a path's age is judged, and
+    `verbose` prints each deletion.
+    """
     paths = (path for path in Path(cache_dir).rglob(_ENTRIES) if path.is_file())
     for path in _trim(paths, cache_size, lambda path: keyfn(str(path))):
         if verbose:
@@ -62,16 +67,16 @@ def lru_cleanup(
 
 
 class ShardCache:
-    """`size` is in bytes; None is unbounded. The newest entry stays even if it alone is larger."""
+    """Holds up to `size` bytes (None for no limit), but always keeps the newest entry."""
 
     def __init__(self, folder: Location, size: float | None) -> None:
         self.folder, self.size = Path(folder), size
 
     def open(self, url: str, sha256: str | None = None) -> io.BufferedReader:
-        """The shard's tar bytes, fetched if need be.
+        """Open the shard's tar bytes, and download them first if they are not cached.
 
-        With the `sha256` of an index, the caller checks what it reads against that index.
-        Without, a cached copy is checked whole.
+        A cached copy is verified only if no `sha256` is given. A caller that has one from an index
+        verifies each utterance as it reads it.
         """
         key = _key(url)
         if stream := self._open_entry(key, sha256):
@@ -82,8 +87,7 @@ class ShardCache:
             return self._open_entry(key, sha256) or self._fetch(url, key, sha256)
 
     def discard(self, url: str) -> None:
-        key = _key(url)
-        for path in self.folder.glob(f"{key}-*.shard"):
+        for path in self.folder.glob(f"{_key(url)}-*.shard"):
             path.unlink(missing_ok=True)
 
     def _entry(self, key: str, sha256: str) -> Path:
@@ -96,9 +100,8 @@ class ShardCache:
                 stream = path.open("rb")
             except FileNotFoundError:
                 continue
-            if sha256 or path == self._entry(
-                key, hashlib.file_digest(stream, "sha256").hexdigest()
-            ):
+            digest = sha256 or hashlib.file_digest(stream, "sha256").hexdigest()
+            if path == self._entry(key, digest):
                 stream.seek(0)
                 return stream
             stream.close()
@@ -110,13 +113,13 @@ class ShardCache:
         try:
             with contextlib.closing(storage.open_shard(url, hashed=True)) as source:
                 with partial.open("wb") as source.copy:
-                    # With a limit of 0, the walk checks every header and holds no member.
-                    for _ in read_members(source, 0):
-                        pass
-                found = source.sha256()
-            if sha256 not in (None, found):
+                    # With a limit of 0, every header is checked and no member is held in memory.
+                    consume(read_members(source, 0))
+                digest = source.sha256()
+            if sha256 not in (None, digest):
                 raise ShardError(f"{url} differs from its index. Copy or prepare it again.")
-            entry, stream = self._entry(key, found), partial.open("rb")
+            entry = self._entry(key, digest)
+            stream = partial.open("rb")
             partial.replace(entry)
         finally:
             partial.unlink(missing_ok=True)

@@ -20,29 +20,30 @@ from requests.adapters import HTTPAdapter
 from harken import settings
 from harken.errors import DeniedError, MissingError, ShardError, UnreachableError
 
-_BACKOFF_SECONDS, _LONGEST_PAUSE_SECONDS, _LONGEST_RETRY_AFTER_SECONDS = 0.25, 30, 600
-_WORTH_REPEATING = {408, 425, 429, 500, 502, 503, 504}
+_BACKOFF_SECONDS, _MAX_BACKOFF_SECONDS, _MAX_RETRY_AFTER_SECONDS = 0.25, 30, 600
+_RETRIED_STATUSES = {408, 425, 429, 500, 502, 503, 504}
+_CONTENT_RANGE = re.compile(r"bytes (?:(\d+)-\d+|\*)/(\d+)?\*?")  # first byte, total size
 _BLOCK = 2**23
 
 
-def _without_query(record: logging.LogRecord) -> bool:
+def _remove_query(record: logging.LogRecord) -> bool:
     record.msg, record.args = re.sub(r"\?\S+", "", record.getMessage()), ()
     return True
 
 
-# They log each try with the URL's path and query.
+# These loggers print the URL of each retry, whose query may hold a signature.
 for _name in ("urllib3.connectionpool", "urllib3.util.retry"):
-    logging.getLogger(_name).addFilter(_without_query)
+    logging.getLogger(_name).addFilter(_remove_query)
 
 
 def _new_retry() -> urllib3.Retry:
     return urllib3.Retry(
         int(settings.number_from_environment("HARKEN_RETRIES", 5)),
-        status_forcelist=_WORTH_REPEATING,
+        status_forcelist=_RETRIED_STATUSES,
         raise_on_status=False,
         backoff_factor=_BACKOFF_SECONDS,
-        backoff_max=_LONGEST_PAUSE_SECONDS,
-        retry_after_max=_LONGEST_RETRY_AFTER_SECONDS,
+        backoff_max=_MAX_BACKOFF_SECONDS,
+        retry_after_max=_MAX_RETRY_AFTER_SECONDS,
     )
 
 
@@ -69,9 +70,9 @@ def _request(
                 headers={"Accept-Encoding": "identity", **headers},
                 stream=True,
                 timeout=settings.number_from_environment("HARKEN_TIMEOUT", 20) or None,
-                verify=ssl.get_default_verify_paths().cafile or True,  # the system's authorities
+                verify=ssl.get_default_verify_paths().cafile or True,  # the system's certificates
             )
-        except ValueError:  # whose message would quote the URL in pieces
+        except ValueError:  # its message quotes parts of the URL, which could not be redacted
             raise ShardError(f"{url} is not a valid URL. Correct it.") from None
         except requests.RequestException as error:
             raise _unreachable(url, getattr(error.args[0], "reason", error)) from None
@@ -83,18 +84,18 @@ def _check_status(url: str, response: requests.Response) -> None:
     status = f"{response.status_code} {response.reason}"
     if response.status_code in (404, 410):
         raise MissingError(f"{url} does not exist ({status}). Check the URL.")
-    if response.status_code in _WORTH_REPEATING:
+    if response.status_code in _RETRIED_STATUSES:
         raise _unreachable(url, status)
     if response.status_code >= 300:
         raise DeniedError.of(url, status)
 
 
 class HttpStream(io.RawIOBase):
-    """Goes on at the byte where a connection broke. Each byte starts the count of tries anew."""
+    """A download that resumes where its connection broke. Any progress resets the retry count."""
 
     def __init__(self, url: str, headers: dict[str, str] | None = None, start: int = 0) -> None:
         self._url, self._headers, self._retry = url, headers or {}, _new_retry()
-        self._open = contextlib.ExitStack()
+        self._connection = contextlib.ExitStack()
         self._body: Any = None
         self._size: int | None = None
         self._version: str | None = None
@@ -127,32 +128,31 @@ class HttpStream(io.RawIOBase):
         return data
 
     def _connect(self) -> None:
-        wanted = self._headers | ({"Range": f"bytes={self._received}-"} if self._received else {})
-        response = self._open.enter_context(_request("GET", self._url, self._retry, wanted))
-        headers = response.headers
-        span = re.fullmatch(r"bytes (?:(\d+)-\d+|\*)/(\d+)?\*?", headers.get("Content-Range", ""))
-        if response.status_code == 416 and span and span[2] == str(self._received):
-            self._body = io.BytesIO()  # only the mark that ends the chunks was lost
+        headers = self._headers | ({"Range": f"bytes={self._received}-"} if self._received else {})
+        response = self._connection.enter_context(_request("GET", self._url, self._retry, headers))
+        byte_range = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+        if response.status_code == 416 and byte_range and byte_range[2] == str(self._received):
+            self._body = io.BytesIO()  # all the data came, and only the closing chunk was lost
             return
         _check_status(self._url, response)
         self._retry = response.raw.retries
-        # A server that knows no ranges starts again at 0.
-        first, size = 0, response.raw.length_remaining
-        if response.status_code == 206 and span:
-            first, size = int(span[1] or 0), span[2] and int(span[2])
-        version = headers.get("ETag") or headers.get("Last-Modified")
+        # A server that ignores the Range header starts again at byte 0.
+        position, size = 0, response.raw.length_remaining
+        if response.status_code == 206 and byte_range:
+            position, size = int(byte_range[1] or 0), byte_range[2] and int(byte_range[2])
+        version = response.headers.get("ETag") or response.headers.get("Last-Modified")
         pairs = (self._size, size), (self._version, version)
-        if first > self._received or any(old and new and old != new for old, new in pairs):
+        if position > self._received or any(old and new and old != new for old, new in pairs):
             raise ShardError(f"{self._url} changed while it was being read. Start again.")
         self._size, self._version = size or self._size, version or self._version
-        while first < self._received:
-            if not (data := response.raw.read1(min(self._received - first, _BLOCK))):
+        while position < self._received:
+            if not (data := response.raw.read1(min(self._received - position, _BLOCK))):
                 raise urllib3.exceptions.ProtocolError("it stops early, and knows no ranges")
-            first += len(data)
+            position += len(data)
         self._body = response.raw
 
     def _disconnect(self) -> None:
-        self._open.close()
+        self._connection.close()
         self._body = None
 
     def close(self) -> None:

@@ -18,16 +18,16 @@ from harken.shards import storage, urls
 
 FORMAT = 1
 INDEX_FILE = "index.json"
-# Marks a folder as ours until its index is written, so that a second try may clear it.
+# Marks a folder as ours until its index is written, so that a second run may clear it.
 UNFINISHED_FILE = ".unfinished"
-PACKING = b"packing"  # its content, if the shards beside it are only a part of their corpus
+PACKING = b"packing"  # the marker's content while shards are written, and some are still missing
 BINS_PER_DOUBLING = 8
 
 
 class Entry(NamedTuple):
-    """A row of a shard's table. `offset`, `size` and `xxh3` are those of the audio's bytes.
+    """A row of a shard's table. `offset`, `size` and `xxh3` describe the audio's bytes.
 
-    With a `feature_size`, those bytes are stored features, and `sample_rate` counts frames.
+    If `feature_size` is set, the bytes are stored features and `sample_rate` is their frame rate.
     """
 
     id: str
@@ -42,14 +42,12 @@ class Entry(NamedTuple):
     feature_size: int = 0
 
     def as_row(self) -> dict[str, Any]:
-        values = self._asdict()
-        return {
-            key: values[key] for key in values if values[key] or key not in self._field_defaults
-        }
+        optional = self._field_defaults
+        return {key: value for key, value in self._asdict().items() if value or key not in optional}
 
 
 class ShardFile(NamedTuple):
-    """`size` and `sha256` are those of the tar bytes, after any unzipping."""
+    """A shard's tar file. `size` and `sha256` describe its bytes after any unzipping."""
 
     url: str
     size: int
@@ -58,7 +56,7 @@ class ShardFile(NamedTuple):
 
 
 def checksum(audio: bytes) -> str:
-    """XXH3 is checked on every read, and costs a tenth of a CRC."""
+    """The XXH3 hash, which is checked on every read because it costs a tenth of a CRC."""
     return xxhash.xxh3_64_hexdigest(audio)
 
 
@@ -97,8 +95,8 @@ class Shard:
         try:
             rows = (Entry(**row) for row in json.loads(b"[%b]" % b",".join(lines)))
             entries = [entry for entry in rows if entry.id not in self.excluded]
-            found = self.summarise(self.file, self.table, entries)
-            if (found.first_bin, found.bin_counts) == (self.first_bin, self.bin_counts):
+            summary = self.summarise(self.file, self.table, entries)
+            if (summary.first_bin, summary.bin_counts) == (self.first_bin, self.bin_counts):
                 return entries
         except (ValueError, TypeError):
             pass
@@ -123,12 +121,14 @@ def is_prepared(folder: urls.Location) -> bool:
 
 
 def _relative(url: str, folder: str) -> str:
-    """A name that stays right when the folder and the shards are moved together."""
+    """The name to store for `url`, which stays valid if it is moved together with `folder`."""
     path, base = urls.local_path(url), urls.local_path(folder)
     if path and base:
         return os.path.relpath(path.parent.resolve() / path.name, base.resolve())
     name = redacted(url).rpartition("/")[2]
-    return name if urls.join(folder, name) == url else str(path.resolve()) if path else url
+    if urls.join(folder, name) == url:
+        return name
+    return str(urls.resolved(url))
 
 
 def write_index(folder: str, shards: Iterable[Shard]) -> None:
@@ -155,11 +155,10 @@ def read_index(location: urls.Location) -> list[Shard]:
     url = urls.join(folder, INDEX_FILE)
 
     def shard(summary: dict[str, Any]) -> Shard:
-        name, table = (urls.listed(folder, summary[key]) for key in ("name", "table"))
+        name, table = (urls.join_escaped(folder, summary[key]) for key in ("name", "table"))
         file = ShardFile(name, summary["size"], summary["sha256"], summary["gzipped"])
-        return Shard(
-            file, table, summary["seconds"], summary["first_bin"], tuple(summary["bin_counts"])
-        )
+        bin_counts = tuple(summary["bin_counts"])
+        return Shard(file, table, summary["seconds"], summary["first_bin"], bin_counts)
 
     if folder.startswith(urls.PIPE) or urls.is_tar(folder):
         raise DataError(f"{folder} is a shard, and has no index. Make one with `harken prepare`.")

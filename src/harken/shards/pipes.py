@@ -27,27 +27,27 @@ def _commands(url: str) -> list[list[str]]:
 
 
 class PipeStream(io.RawIOBase):
-    """Reaching the end raises if any of the programs failed."""
+    """The output of a pipeline. At its end, `ShardError` is raised if any program failed."""
 
     def __init__(self, url: str) -> None:
         self._url = url
         self._processes: list[subprocess.Popen[bytes]] = []
-        self._messages = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `close`)
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `close`)
         self._output: Any = None
         try:
             for command in _commands(url):
-                earlier: Any = self._output
+                previous_output: Any = self._output
                 process = subprocess.Popen(
                     command,
                     bufsize=0,
-                    stdin=earlier or subprocess.DEVNULL,
+                    stdin=previous_output or subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
-                    stderr=self._messages,
+                    stderr=self._stderr,
                 )
                 self._processes.append(process)
                 self._output = process.stdout
-                if earlier:
-                    earlier.close()
+                if previous_output:
+                    previous_output.close()
         except (OSError, ValueError) as error:
             self.close()
             raise ShardError(f"{url}: {error}. Correct the command.") from None
@@ -60,9 +60,9 @@ class PipeStream(io.RawIOBase):
             return int(count)
         for process in reversed(self._processes):
             if status := process.wait():
-                self._messages.seek(0)
-                said = " ".join(self._messages.read().decode(errors="replace").split())[-300:]
-                raise ShardError(f"{self._url} ended with status {status}: {said}. Try it alone.")
+                self._stderr.seek(0)
+                stderr = " ".join(self._stderr.read().decode(errors="replace").split())[-300:]
+                raise ShardError(f"{self._url} ended with status {status}: {stderr}. Try it alone.")
         return 0
 
     def close(self) -> None:
@@ -71,5 +71,5 @@ class PipeStream(io.RawIOBase):
             process.wait()
         if self._output:
             self._output.close()
-        self._messages.close()
+        self._stderr.close()
         super().close()

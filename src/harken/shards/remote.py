@@ -1,4 +1,4 @@
-"""Files on a server: by HTTP, or through fsspec, whose file systems try again by themselves."""
+"""Reading and writing remote files, by HTTP or through fsspec. Both retry by themselves."""
 
 import contextlib
 import io
@@ -33,7 +33,7 @@ def _filesystem(url: str) -> tuple[Any, str]:
 
 
 @contextlib.contextmanager
-def _naming_faults(url: str) -> Iterator[None]:
+def _translating_errors(url: str) -> Iterator[None]:
     try:
         yield
     except HarkenError:
@@ -48,40 +48,40 @@ def _naming_faults(url: str) -> Iterator[None]:
 
 
 class RemoteStream(io.RawIOBase):
-    """Reads forwards, and connects when it is first read."""
+    """A remote file that is read sequentially. It connects at the first read."""
 
     def __init__(self, url: str) -> None:
         self._url = url
         self._file: Any = None
-        self._ahead = io.BytesIO()
-        self._fault: ShardError | None = None
+        self._prefetched = io.BytesIO()
+        self._error: ShardError | None = None
 
     def readable(self) -> bool:
         return True
 
     def read_ahead(self) -> None:
-        """Connect and take in the first megabytes, before anything has been read."""
-        early = bytearray()
+        """Connect and buffer the first megabytes. Call this before any read."""
+        start = bytearray()
         with contextlib.suppress(ShardError):  # raised again when the reader gets that far
-            while len(early) < _BLOCK and (data := self._receive(min(2**16, _BLOCK - len(early)))):
-                early += data
-        self._ahead = io.BytesIO(early)
+            while len(start) < _BLOCK and (data := self._receive(min(2**16, _BLOCK - len(start)))):
+                start += data
+        self._prefetched = io.BytesIO(start)
 
     def readinto(self, buffer: Any) -> int:
-        data = self._ahead.read(len(buffer)) or self._receive(len(buffer))
+        data = self._prefetched.read(len(buffer)) or self._receive(len(buffer))
         buffer[: len(data)] = data
         return len(data)
 
     def _receive(self, count: int) -> bytes:
-        if self._fault:
-            raise self._fault
+        if self._error:
+            raise self._error
         try:
-            with _naming_faults(self._url):
+            with _translating_errors(self._url):
                 if self._file is None:
                     self._file = _open(self._url)
                 return self._file.read(count)
         except ShardError as error:
-            self._fault = error
+            self._error = error
             raise
 
     def close(self) -> None:
@@ -100,14 +100,14 @@ def _open(url: str) -> Any:
 
 
 def upload(file: IO[bytes], url: str) -> None:
-    """Store all of a seekable file, by PUT over HTTP. A failed try leaves nothing behind."""
+    """Upload the whole of a seekable file; over HTTP, by PUT. A failure leaves nothing behind."""
     if is_http(url):
         from harken.shards.http_client import put
 
         put(file, url)
         return
     file.seek(0)
-    with _naming_faults(url):
+    with _translating_errors(url):
         filesystem, path = _filesystem(url)
         with filesystem.transaction, filesystem.open(path, "wb") as target:
             shutil.copyfileobj(file, target, _BLOCK)

@@ -1,4 +1,4 @@
-"""Reading and writing a file wherever it is: here, on a server, or behind a command."""
+"""Reading and writing a file that is local, on a server, or the output of a command."""
 
 import contextlib
 import gzip
@@ -14,18 +14,17 @@ from harken.errors import ConfigError, DeniedError, MissingError, ShardError
 from harken.shards import remote, urls
 from harken.shards.pipes import PipeStream
 
-_GZIP_MARK = b"\x1f\x8b"
 _BUFFER = 2**16
 
 
 def open_stream(url: str, read_ahead: bool = False) -> io.BufferedReader:
-    """The file's bytes, forwards. Faults raise `ShardError`."""
+    """Open a file for sequential reading. A failure raises `ShardError`."""
     if path := urls.local_path(url):
         try:
             return io.BufferedReader(io.FileIO(path), _BUFFER)
         except OSError as error:
-            fault = MissingError if isinstance(error, FileNotFoundError) else ShardError
-            raise fault(f"{path}: {error.strerror}. Check the path.") from None
+            error_type = MissingError if isinstance(error, FileNotFoundError) else ShardError
+            raise error_type(f"{path}: {error.strerror}. Check the path.") from None
     if url.startswith(urls.PIPE):
         return io.BufferedReader(PipeStream(url), _BUFFER)
     stream = remote.RemoteStream(url)
@@ -40,7 +39,7 @@ def read_bytes(url: str) -> bytes:
 
 
 def exists(url: str) -> bool:
-    """S3 refuses, in place of "not found", whoever may not list the bucket. That counts as no."""
+    """A refusal counts as absence: S3 answers so if the user may not list the bucket."""
     if path := urls.local_path(url):
         return path.is_file()
     try:
@@ -52,11 +51,11 @@ def exists(url: str) -> bool:
 
 
 class Unpacked:
-    """A shard's tar bytes, whether or not it is gzipped. Closing it closes the stream.
+    """A shard's tar bytes, unzipped if need be. Closing it closes the underlying stream.
 
     Attributes:
-        position: the bytes read so far.
-        copy: a file that is given them too, if set.
+        position: the number of bytes read so far.
+        copy: if set, a file to which those bytes are also written.
     """
 
     def __init__(self, stream: io.BufferedReader, url: str, hashed: bool = False) -> None:
@@ -68,11 +67,11 @@ class Unpacked:
         self._source: Any = None
 
     def read(self, count: int) -> bytes:
-        """Fewer bytes than `count` only at the end."""
+        """Read `count` bytes, or fewer only at the end of the stream."""
         try:
             if self._source is None:
-                # A pipe may hand over a single byte, and no tar file starts with that one.
-                self.gzipped = self._stream.peek(1)[:1] == _GZIP_MARK[:1]
+                # A pipe may offer only one byte. That will do: no tar file starts like gzip.
+                self.gzipped = self._stream.peek(1)[:1] == files.GZIP_MARK[:1]
                 self._source = gzip.GzipFile(fileobj=self._stream) if self.gzipped else self._stream
             data: bytes = self._source.read(count)
         except (OSError, EOFError, zlib.error) as error:
@@ -85,7 +84,7 @@ class Unpacked:
         return data
 
     def sha256(self) -> str:
-        """Of the bytes read so far, if `hashed`."""
+        """The hash of the bytes read so far. The stream must have been opened with `hashed`."""
         return self._digest.hexdigest()
 
     def close(self) -> None:
@@ -98,7 +97,7 @@ def open_shard(url: str, hashed: bool = False, read_ahead: bool = False) -> Unpa
 
 @contextlib.contextmanager
 def atomic_write(url: str) -> Iterator[BinaryIO]:
-    """A file that appears at `url` only when the block ends well."""
+    """Open a file that appears at `url` only if the block ends without an exception."""
     if path := urls.local_path(url):
         with files.atomic_write(path) as stream:
             yield stream

@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from typing import IO
 from urllib.parse import quote
 
-# Members of this group have a `member_key` for a name, which a reader turns back into the id.
+# A member that this Unix group owns is named by `member_key`, which a reader must undo.
 ESCAPED_GROUP = "harken"
-# Where dots leave it open where a key ends, a comment that other readers ignore says so.
+# If dots make a key ambiguous, a PAX comment with this prefix states it. Other readers ignore that.
 KEY_NOTE = "key="
 
 
 def member_key(id: str) -> str:
-    """An id as a member's name. WebDataset ends the key at a dot and hides `__names__`."""
-    return re.sub(r"\.|^_", lambda found: f"%{ord(found[0]):02X}", quote(id, safe=""))
+    """Escape an id for a member's name: WebDataset ends a key at a dot and hides `__names__`."""
+    return re.sub(r"\.|^_", lambda match: f"%{ord(match[0]):02X}", quote(id, safe=""))
 
 
 class SampleWriter:
@@ -26,8 +26,9 @@ class SampleWriter:
     ) -> None:
         self._stream, self._user, self._group, self._mode = stream, user, group, mode
         self._digest = hashlib.sha256()
-        self.size, self._blank = 0, self._described("", 0, {})
-        self._blank_sum = int(self._blank[-tarfile.BLOCKSIZE :][148:154], 8)
+        self.size = 0
+        self._template = self._tarfile_header("", 0, {})
+        self._template_sum = int(self._template[-tarfile.BLOCKSIZE :][148:154], 8)
 
     def write(self, key: str, fields: Mapping[str, bytes]) -> dict[str, int]:
         """Store each field as `key.field`, and return where each one's bytes start."""
@@ -40,19 +41,21 @@ class SampleWriter:
         return offsets
 
     def _header(self, key: str, field: str, size: int) -> bytes:
-        """`tarfile` takes longer over a header than all else, so a plain one is filled in here."""
-        name, is_dotted = f"{key}.{field}", "." in key or "." in field
+        """Fill in the template where possible, since `tarfile` would take most of the time."""
+        name, template = f"{key}.{field}", self._template
+        is_dotted = "." in key or "." in field
         fits = name.isascii() and len(name) <= 100 and size < 8**11
-        if is_dotted or not fits or len(self._blank) != tarfile.BLOCKSIZE:
-            return self._described(name, size, {"comment": KEY_NOTE + key} if is_dotted else {})
-        own = name.encode().ljust(100, b"\0"), b"%011o" % size
-        checksum = b"%06o" % (self._blank_sum + sum(name.encode()) + sum(own[1]) - 11 * ord("0"))
-        blank = self._blank
-        return b"".join((own[0], blank[100:124], own[1], blank[135:148], checksum, blank[154:]))
+        if is_dotted or not fits or len(template) != tarfile.BLOCKSIZE:
+            notes = {"comment": KEY_NOTE + key} if is_dotted else {}
+            return self._tarfile_header(name, size, notes)
+        name_bytes, digits = name.encode(), b"%011o" % size
+        checksum = self._template_sum + sum(name_bytes) + sum(digits) - 11 * ord("0")
+        start = name_bytes.ljust(100, b"\0") + template[100:124] + digits
+        return start + template[135:148] + b"%06o" % checksum + template[154:]
 
-    def _described(self, name: str, size: int, notes: dict[str, str]) -> bytes:
+    def _tarfile_header(self, name: str, size: int, pax_headers: dict[str, str]) -> bytes:
         member = tarfile.TarInfo(name)
-        member.size, member.mode, member.pax_headers = size, self._mode, notes
+        member.size, member.mode, member.pax_headers = size, self._mode, pax_headers
         member.uname, member.gname = self._user, self._group
         return member.tobuf(tarfile.PAX_FORMAT)
 

@@ -1,6 +1,6 @@
-"""Reading tar members forwards: ustar, GNU and PAX.
+"""Reading tar members sequentially, in the ustar, GNU and PAX formats.
 
-`tarfile` takes a cut or a bad header for the archive's end, and is many times slower.
+`tarfile` takes a truncation or a bad header for the archive's end, and is many times slower.
 """
 
 from collections.abc import Iterator
@@ -13,8 +13,8 @@ MAX_MEMBER_BYTES = 2**30
 _MAX_EXTENSION_BYTES = 2**20
 _BLOCK, _CHUNK = 512, 2**20
 _ZEROS = bytes(_BLOCK)
-_FILES, _FOLDER, _PAX, _LONG_NAME = b"07\0", ord("5"), ord("x"), ord("L")
-_EXTENSIONS = b"xgLKV"
+_FILE_TYPES, _FOLDER, _PAX, _LONG_NAME = b"07\0", ord("5"), ord("x"), ord("L")
+_EXTENSION_TYPES = b"xgLKV"
 
 
 class Member(NamedTuple):
@@ -34,8 +34,8 @@ def _number(field: bytes) -> int:
     return int(field.partition(b"\0")[0].strip() or b"0", 8)
 
 
-def _is_sound(header: bytes) -> bool:
-    """The checksum counts its own field as spaces."""
+def _has_valid_checksum(header: bytes) -> bool:
+    """A header's checksum is the sum of its bytes, with its own field counted as spaces."""
     stated = header[148:156]
     return _number(stated) == sum(header) - sum(stated) + 8 * ord(" ")
 
@@ -59,7 +59,7 @@ def _pax_records(data: bytes) -> dict[bytes, bytes]:
     return records
 
 
-def _take(source: Unpacked, count: int) -> bytes:
+def _read_exactly(source: Unpacked, count: int) -> bytes:
     data = source.read(count)
     if len(data) < count:
         raise ShardError(f"{source.url} is cut short at byte {source.position:,}. Copy it again.")
@@ -71,18 +71,18 @@ def _damaged(source: Unpacked, what: str) -> ShardError:
 
 
 def read_members(source: Unpacked, max_bytes: int = MAX_MEMBER_BYTES) -> Iterator[Member]:
-    """The files, to the very end of the stream. One over `max_bytes` is never held in memory."""
+    """Yield the files, and check the stream to its end. One over `max_bytes` has no `data`."""
     extended: dict[bytes, bytes] = {}
-    while (header := _take(source, _BLOCK)) != _ZEROS:
+    while (header := _read_exactly(source, _BLOCK)) != _ZEROS:
         kind = header[156]
         try:
             size = int(extended.get(b"size") or _number(header[124:136]))
-            if size < 0 or not _is_sound(header):
+            if size < 0 or not _has_valid_checksum(header):
                 raise ValueError
-            if kind in _EXTENSIONS:
+            if kind in _EXTENSION_TYPES:
                 if size > _MAX_EXTENSION_BYTES:
                     raise ValueError
-                extension = _take(source, size + -size % _BLOCK)[:size]
+                extension = _read_exactly(source, size + -size % _BLOCK)[:size]
                 if kind == _PAX:
                     extended |= _pax_records(extension)
                 elif kind == _LONG_NAME:
@@ -95,30 +95,28 @@ def read_members(source: Unpacked, max_bytes: int = MAX_MEMBER_BYTES) -> Iterato
             raise _damaged(source, what) from None
         name = (extended.get(b"path") or _name(header)).decode(errors="backslashreplace")
         sparse = extended and any(key.startswith(b"GNU.sparse") for key in extended)
-        is_file, offset, group = kind in _FILES and not sparse, source.position, header[297:329]
-        comment, extended = extended.get(b"comment", b""), {}
+        is_file = kind in _FILE_TYPES and not sparse
+        offset, group, comment = source.position, header[297:329], extended.get(b"comment", b"")
+        extended = {}
         if is_file and size <= max_bytes:
-            data = _take(source, size)
-            _take(source, -size % _BLOCK)
+            data = _read_exactly(source, size)
+            _read_exactly(source, -size % _BLOCK)
             yield Member(name, offset, data, group, comment)
         elif kind != _FOLDER:
-            fault = (
-                f"has {size:,} bytes; the limit is {max_bytes:,}"
-                if is_file
-                else "is a link or a special file"
-            )
+            too_large = f"has {size:,} bytes; the limit is {max_bytes:,}"
+            fault = too_large if is_file else "is a link or a special file"
             yield Member(name, offset, None, group, comment, fault)
             padded = size + -size % _BLOCK
             for start in range(0, padded, _CHUNK):
-                _take(source, min(_CHUNK, padded - start))
+                _read_exactly(source, min(_CHUNK, padded - start))
     _check_end(source, bool(extended))
 
 
 def _check_end(source: Unpacked, header_expected: bool) -> None:
     """Two zero blocks end an archive. A header that was wiped looks like the first of them."""
-    rest = _take(source, _BLOCK)
+    rest = _read_exactly(source, _BLOCK)
     while rest:
         if header_expected or rest.count(0) < len(rest):
             raise _damaged(source, "a wiped header, or data after its end,")
         rest = source.read(_CHUNK)
-    _take(source, -source.position % _BLOCK)
+    _read_exactly(source, -source.position % _BLOCK)

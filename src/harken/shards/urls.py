@@ -32,7 +32,7 @@ def local_path(url: str) -> Path | None:
 
 
 def resolved(url: str) -> Path | str:
-    """The same for every spelling of a local file. Anything else is returned as it is."""
+    """The real path of a local file, however it is spelt. Any other URL is returned as it is."""
     return path.resolve() if (path := local_path(url)) else url
 
 
@@ -49,8 +49,8 @@ def join(folder: str, name: str) -> str:
     return f"{base.rstrip('/')}/{name}{mark}{query}"
 
 
-def listed(folder: str, name: str) -> str:
-    """Where the file is that an index in `folder` names. Escapes that it has already are kept."""
+def join_escaped(folder: str, name: str) -> str:
+    """The URL of a file that the index in `folder` names. Existing %-escapes are kept."""
     if is_http(folder) and not _SCHEME.match(name):
         name = re.sub("%25([0-9A-Fa-f]{2})", r"%\1", quote(os.fsencode(name)))
     return join(folder, name)
@@ -75,7 +75,7 @@ def expand(patterns: Location | Iterable[Location]) -> list[str]:
 
 
 def refuse_commands(urls: Iterable[str], where: object) -> None:
-    """For names that come from a file: data must not run programs."""
+    """Raise `DataError` at a `pipe:` URL. A data file, `where`, must not run programs."""
     for url in urls:
         if url.startswith(PIPE):
             raise DataError(
@@ -85,6 +85,6 @@ def refuse_commands(urls: Iterable[str], where: object) -> None:
 
 
 def pipe_cleaner(spec: str) -> str:
-    """The URL inside a `pipe:` command. Anything else is returned as it is."""
-    found = re.search(_SCHEME.pattern + r"""[^\s'"]+""", spec) if spec.startswith(PIPE) else None
-    return found[0] if found else spec
+    """Return the URL inside a `pipe:` command, or `spec` itself if there is none."""
+    match = re.search(_SCHEME.pattern + r"""[^\s'"]+""", spec) if spec.startswith(PIPE) else None
+    return match[0] if match else spec
