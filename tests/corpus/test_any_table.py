@@ -1,4 +1,5 @@
 import csv
+import datetime
 import io
 import random
 import unicodedata
@@ -9,7 +10,7 @@ import xlsxwriter
 
 from harken import corpus
 from harken.errors import DataError, HarkenError
-from tests.corpus.test_layouts import reasons
+from tests.corpus.test_layouts import RAMP, reasons
 from tests.corpus.test_published_layouts import lay_out, listed, write
 
 ROWS = [
@@ -192,29 +193,56 @@ def test_a_lost_letter_costs_only_its_utterance(folder):
     ]
 
 
-@pytest.mark.parametrize("name", ["t.csv", "t.xlsx", "clips/b.srt", "clips/b.TextGrid"])
-def test_random_damage_gives_utterances_or_our_error(name, folder):
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        (
+            "t.csv",
+            'file,start,end,text\nb.wav,0,1,"a ""b"""\nc.wav,1,2,d\n',
+            [('a "b"', 0, 1), ("d", 1, 1)],
+        ),
+        ("t.xlsx", ["b.wav", "a"], [("a", None, len(RAMP) / 8000)]),
+        (
+            "clips/b.srt",
+            "1\n00:00:00,500 --> 00:00:01,250\n<i>a</i>\n\n2\n0:1.5 --> 0:2\nb\n",
+            [("a", 0.5, 0.75), ("b", 1.5, 0.5)],
+        ),
+        (
+            "clips/b.TextGrid",
+            '"ooTextFile" "TextGrid" 0 3 <exists> 1 "IntervalTier" "a" 0 3 1 0 1.5 "b"',
+            [("b", 0, 1.5)],
+        ),
+    ],
+    ids=["csv", "xlsx", "srt", "TextGrid"],
+)
+def test_random_damage_gives_utterances_or_our_error(name, content, expected, folder):
     path, draw = folder / name, random.Random(0)
-    texts = {
-        ".csv": 'file,start,end,text\nb.wav,0,1,"a ""b"""\nc.wav,1,2,d\n',
-        ".srt": "1\n00:00:00,500 --> 00:00:01,250\n<i>a</i>\n\n2\n0:1.5 --> 0:2\nb\n",
-        ".TextGrid": '"ooTextFile" "TextGrid" 0 3 <exists> 1 "IntervalTier" "a" 0 3 1 0 1.5 "b"',
-    }
     if path.suffix == ".xlsx":
         with xlsxwriter.Workbook(path) as book:
-            book.add_worksheet().write_row(0, 0, ["b.wav", "a"])
-    good = path.read_bytes() if path.exists() else texts[path.suffix].encode()
+            book.set_properties({"created": datetime.datetime(2020, 1, 1)})  # for fixed bytes
+            book.add_worksheet().write_row(0, 0, content)
+    else:
+        path.write_text(content)
+    assert listed(path, "text", "start", "duration") == expected
+    intact, usable = path.read_bytes(), []
     for _ in range(150):
-        data = bytearray(good)
+        data = bytearray(intact)
         for _ in range(draw.randint(1, 3)):
-            at = draw.randrange(len(data))
-            data[at : at + draw.randint(0, 2)] = bytes([draw.choice(b'",;\n.-e9:<|\t ')])
+            start = draw.randrange(len(data))
+            # A change of length would ruin nearly every zip file.
+            length = 1 if path.suffix == ".xlsx" else draw.randint(0, 2)
+            data[start : start + length] = bytes([draw.choice(b'",;\n.-e9:<|\t ')])
         path.write_bytes(data)
         try:
-            facts = corpus.inspect(path, jobs=1)
+            summary = corpus.inspect(path, jobs=1)
         except HarkenError:
+            usable.append(0)
             continue
-        assert facts["read"] == facts["utterances"] + len(facts["problems"]) > 0
+        assert summary["read"] == summary["utterances"] + len(summary["problems"]) > 0
+        usable.append(summary["utterances"])
+    refused = usable.count(0)
+    assert refused >= 15
+    assert 150 - refused >= (8 if path.suffix == ".xlsx" else 25)  # a zip file has checksums
 
 
 def test_a_workbook_that_unpacks_without_end_is_refused(folder):

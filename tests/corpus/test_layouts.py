@@ -7,7 +7,7 @@ import soundfile
 
 from harken import corpus
 from harken.corpus.clips import ClipLoader
-from harken.corpus.kaldi_commands import understand
+from harken.corpus.kaldi_commands import parse_conversion
 from harken.errors import DataError, UtteranceError
 from tests.tones import read_manifest, say, write_corpus, write_manifest
 
@@ -137,7 +137,7 @@ def test_commands_run_only_when_allowed(tmp_path):
     ],
 )
 def test_only_plain_conversions_are_understood(line, expected):
-    assert understand(line) == expected
+    assert parse_conversion(line) == expected
 
 
 def test_a_folder_pairs_files_and_names_the_unpaired(tmp_path):

@@ -27,7 +27,8 @@ def test_a_json_array_is_the_manifest_of_its_items(indent, tmp_path):
 def test_a_quoted_cell_may_have_any_number_of_lines(tmp_path):
     soundfile.write(tmp_path / "a.wav", np.zeros(8000 * 4000, np.int16), 8000)
     soundfile.write(tmp_path / "b.wav", say("do"), 8000)
-    lines = [f"line {number}, of a talk that goes on and on" * 2 for number in range(2000)]
+    # Longer than `csv` allows by default. Each distinct line is looked for on disk, so few are.
+    lines = [f"line {number % 20}, of a talk that goes on and on" * 2 for number in range(2000)]
     with (tmp_path / "table.csv").open("w", newline="") as stream:
         csv.writer(stream).writerows(
             [("file", "text"), ("a.wav", "\n".join(lines)), ("b.wav", "do")]
@@ -35,13 +36,59 @@ def test_a_quoted_cell_may_have_any_number_of_lines(tmp_path):
     assert [each.text for each in corpus.read(tmp_path / "table.csv")] == [" ".join(lines), "do"]
 
 
-def test_a_textgrid_may_start_before_its_sound(tmp_path):
+SHORT_TEXTGRID = """"ooTextFile" "TextGrid" -0.2 0.5 <exists> 1
+"IntervalTier" "text" -0.2 0.5 3 -0.2 -0.1 "" -0.1 0.3 "do" 0.3 0.5 "re"
+""".replace(" ", "\n")
+LONG_TEXTGRID = """File type = "ooTextFile"
+Object class = "TextGrid"
+
+xmin = -0.2
+xmax = 0.5
+tiers? <exists>
+size = 1
+item []:
+    item [1]:
+        class = "IntervalTier"
+        name = "text"
+        xmin = -0.2
+        xmax = 0.5
+        intervals: size = 2
+        intervals [1]:
+            xmin = -0.2
+            xmax = 0.3
+            text = "do"
+        intervals [2]:
+            xmin = 0.3
+            xmax = 0.5
+            text = "re"
+"""
+
+
+@pytest.mark.parametrize("grid", [SHORT_TEXTGRID, LONG_TEXTGRID], ids=["short", "long"])
+def test_a_textgrid_that_starts_before_its_sound_is_read_from_0(grid, tmp_path):
     soundfile.write(tmp_path / "a.wav", say("do re"), 8000)
-    tier = '"IntervalTier" "text" -0.2 0.5 3 -0.2 -0.1 "" -0.1 0.3 "do" 0.3 0.5 "re"'
-    grid = f'"ooTextFile" "TextGrid" -0.2 0.5 <exists> 1 {tier}'
-    (tmp_path / "a.TextGrid").write_text(grid.replace(" ", "\n"))
-    found = [(each.text, each.start, each.duration) for each in corpus.read(tmp_path)]
-    assert found == [("do", 0, 0.3), ("re", 0.3, 0.2)]
+    (tmp_path / "a.TextGrid").write_text(grid)
+    segments = [(each.text, each.start, each.duration) for each in corpus.read(tmp_path)]
+    assert segments == [("do", 0, 0.3), ("re", 0.3, 0.2)]
+
+
+def test_an_id_on_the_same_line_of_two_lists_is_a_duplicate(tmp_path):
+    soundfile.write(tmp_path / "1-2-3.wav", say("do"), 8000)
+    (tmp_path / "1-2.trans.txt").write_text("1-2-3 DO\n")
+    (tmp_path / "copy.trans.txt").write_text("1-2-3 RE\n")
+    problems = []
+    assert [each.text for each in corpus.read(tmp_path, on_problem=problems.append)] == ["DO"]
+    assert [each.reason for each in problems] == ["duplicate id"]
+
+
+def test_shards_of_one_channel_do_not_pass_for_those_of_the_mix(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.stack([say("do"), say("do") / 2], 1), 8000)
+    (tmp_path / "text").write_text("a do\n")
+    (tmp_path / "wav.scp").write_text("a sox a.wav -t wav - |\n")
+    corpus.prepare(tmp_path, tmp_path / "out", jobs=1)
+    (tmp_path / "wav.scp").write_text("a sox a.wav -c 1 -t wav - |\n")
+    with pytest.raises(DataError, match="prepared already"):
+        corpus.prepare(tmp_path, tmp_path / "out", jobs=1)
 
 
 def test_a_common_voice_folder_holds_out_its_dev_and_test_sets(tmp_path):
@@ -65,8 +112,9 @@ def test_a_kaldi_folder_takes_the_first_channel_unless_its_command_mixes(tmp_pat
     )
     (tmp_path / "wav.scp").write_text("".join(f"u{n} {line}\n" for n, line in enumerate(lines)))
     (tmp_path / "text").write_text("".join(f"u{number} do\n" for number in range(4)))
-    heard = [ClipLoader().load(each).samples.tolist() for each in corpus.read(tmp_path)]
-    assert heard == [own.tolist() for own in (stereo[:, :1], stereo[:, :1], stereo[:, 1:], stereo)]
+    loaded = [ClipLoader().load(each).samples.tolist() for each in corpus.read(tmp_path)]
+    expected = stereo[:, :1], stereo[:, :1], stereo[:, 1:], stereo
+    assert loaded == [samples.tolist() for samples in expected]
 
 
 CONFS = {

@@ -41,9 +41,9 @@ def cluster():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(
         [sys.executable, "-c", CLUSTER], env=os.environ | LOOPBACK, **pipes
-    ) as own:
-        own.address = own.stdout.readline().strip()
-        yield own
+    ) as process:
+        process.address = process.stdout.readline().strip()
+        yield process
 
 
 def start(cluster, folder, *arguments):
@@ -59,6 +59,7 @@ def finish(process, status=0):
     return messages
 
 
+@pytest.mark.full
 def test_a_worker_is_killed_and_the_bytes_are_those_of_the_local_pool(
     cluster, harken_cli, tmp_path
 ):
@@ -101,10 +102,11 @@ def test_features_and_transcripts_are_those_of_the_local_pool(
     )
     harken_cli("transcribe", trained_run, manifest, "--format", "json", "--out", tmp_path / "near")
     assert contents(tmp_path / "far") == contents(tmp_path / "near")
-    said = [each["text"] for each in read_manifest(tmp_path / "far/hyp.jsonl")]
-    assert sum(a == b["text"] for a, b in zip(said, read_manifest(manifest), strict=True)) > 230
+    texts = [each["text"] for each in read_manifest(tmp_path / "far/hyp.jsonl")]
+    assert sum(a == b["text"] for a, b in zip(texts, read_manifest(manifest), strict=True)) > 230
 
 
+@pytest.mark.full
 def test_a_workers_fault_is_one_message(cluster, tmp_path):
     (tmp_path / "cut.tar").write_bytes(b"x" * 700)
     assert "error: cut.tar" in finish(start(cluster, tmp_path, "prepare", "cut.tar", "out"), 1)

@@ -1,4 +1,4 @@
-"""Loading an utterance's own samples, and checking them against what its corpus says."""
+"""Loading an utterance's samples, and checking them against what its corpus lists."""
 
 import io
 from collections.abc import Iterable, Iterator
@@ -27,20 +27,20 @@ from harken.errors import UtteranceError
 from harken.kaldi import Error, streams, waves
 from harken.shards import access
 
-# How far listed times may be from the audio's. Kaldi allows segments the same.
+# How far a listed time may be from the audio's. Kaldi allows a segment the same overshoot.
 TOLERANCE_SECONDS = 0.5
 # Twice what the fastest speakers reach. The slack is for single words, trimmed tightly.
-_MOST_CHARACTERS_PER_SECOND, _SLACK_CHARACTERS = 50, 10
+_MAX_CHARACTERS_PER_SECOND, _SLACK_CHARACTERS = 50, 10
 
 
 class Clip(NamedTuple):
-    """An utterance's audio.
+    """An utterance's audio, or its stored features.
 
     Attributes:
-        samples: (frames, channels), int16 or float32.
-        file: the suffix and bytes of a common kind of file that holds exactly these samples.
-        cmvn: only for stored features: their speaker's statistics, which may be empty. Then
-            `samples` is (frames, values), and `rate` counts frames.
+        samples: (frames, channels), int16 or float32; for features, (frames, values).
+        rate: samples, or feature frames, a second.
+        file: the suffix and bytes of a file in a common format that holds exactly these samples.
+        cmvn: the speaker's statistics for stored features, perhaps empty; None for audio.
     """
 
     samples: np.ndarray
@@ -60,8 +60,9 @@ class Clip(NamedTuple):
         """The original file where there is one, else mono FLAC."""
         if self.file:
             return self.file
-        exact = self.samples.dtype.kind == "i" and self.samples.shape[1] == 1
-        samples, subtype = (self.samples, "PCM_16") if exact else (to_mono(self.samples), "PCM_24")
+        is_mono_pcm16 = self.samples.dtype.kind == "i" and self.samples.shape[1] == 1
+        samples = self.samples if is_mono_pcm16 else to_mono(self.samples)
+        subtype = "PCM_16" if is_mono_pcm16 else "PCM_24"
         stream = io.BytesIO()
         soundfile.write(stream, samples, self.rate, subtype, format="FLAC")
         return "flac", stream.getvalue()
@@ -72,20 +73,21 @@ class ClipLoader:
 
     def __init__(self) -> None:
         self._source: Source | None = None
-        self._whole = Clip(np.empty((0, 1)), 1)
+        self._recording = Clip(np.empty((0, 1)), 1)
 
     @property
     def is_kaldi_wav(self) -> bool:
         """Whether the last recording is a 16-bit WAV file, the one kind that Kaldi reads."""
-        layout = self._whole.file and wav_layout(self._whole.file[1], "the recording")
+        layout = self._recording.file and wav_layout(self._recording.file[1], "the recording")
         return bool(layout and layout.is_pcm16)
 
     def load(self, utterance: Utterance) -> Clip | Problem:
         name = name_of(utterance.source)
         try:
             if utterance.source != self._source:
-                self._whole, self._source = _open(utterance.source, name), utterance.source
-            clip = _cut(self._whole, utterance, name)
+                self._recording = _open(utterance.source, name)
+                self._source = utterance.source
+            clip = _cut(self._recording, utterance, name)
             _check(clip, utterance, name)
         except UtteranceError as error:
             return Problem(utterance.id, error.reason, utterance.located(error.detail))
@@ -103,7 +105,7 @@ class ClipLoader:
 
 
 def by_recording(items: Iterable[Utterance | Problem]) -> list[Utterance | Problem]:
-    """Segments of one recording next to each other, so that it is decoded once."""
+    """Reorder the items so that a recording's segments are adjacent, and it is decoded once."""
     groups: dict[object, list[Utterance | Problem]] = {}
     for item in items:
         groups.setdefault(item.source if isinstance(item, Utterance) else item, []).append(item)
@@ -122,9 +124,9 @@ def name_of(source: Source) -> str:
 
 def _open(source: Source, name: str) -> Clip:
     if isinstance(source, Stored):
-        return _features(stored_features.fetch(source), source.frame_rate)
+        return _feature_clip(stored_features.fetch(source), source.frame_rate)
     if isinstance(source, Packed) and source.entry.feature_size:
-        return _features(access.read_audio(*source), source.entry.sample_rate)
+        return _feature_clip(access.read_audio(*source), source.entry.sample_rate)
     if isinstance(source, Command):
         data = kaldi_commands.run(source)
     elif isinstance(source, Archived):
@@ -144,31 +146,31 @@ def _open(source: Source, name: str) -> Clip:
     if data[:4] == b"fLaC":
         from harken.audio.flac_kernel import decode_checked_flac  # loads Numba
 
-        found = decode_checked_flac(data)
-        if found and decoding.LOWEST_RATE <= found[1] <= decoding.HIGHEST_RATE:
-            return Clip(found[0][:, None], found[1], ("flac", data))
+        decoded = decode_checked_flac(data)
+        if decoded and decoding.LOWEST_RATE <= decoded[1] <= decoding.HIGHEST_RATE:
+            return Clip(decoded[0][:, None], decoded[1], ("flac", data))
     samples, rate, suffix = decoding.decode(data, name)
     return Clip(samples, rate, (suffix, data) if suffix else None)
 
 
-def _features(data: bytes, frame_rate: int) -> Clip:
+def _feature_clip(data: bytes, frame_rate: int) -> Clip:
     frames, statistics = stored_features.unpack(data)
     return Clip(frames, frame_rate, (stored_features.SUFFIX, data), statistics)
 
 
-def _cut(whole: Clip, utterance: Utterance, name: str) -> Clip:
-    samples = pick_channel(whole.samples, utterance.heard_channel, name)
+def _cut(recording: Clip, utterance: Utterance, name: str) -> Clip:
+    samples = pick_channel(recording.samples, utterance.heard_channel, name)
     if utterance.start is not None:
         start, duration = utterance.start, utterance.duration
-        end = whole.duration if duration is None else start + duration
-        if start >= whole.duration or end > whole.duration + TOLERANCE_SECONDS:
+        end = recording.duration if duration is None else start + duration
+        if start >= recording.duration or end > recording.duration + TOLERANCE_SECONDS:
             raise UtteranceError(
                 "segment outside its recording",
                 f"it runs from {start:.2f} to {end:.2f} s, but {name} ends at "
-                f"{whole.duration:.2f} s. Correct the times.",
+                f"{recording.duration:.2f} s. Correct the times.",
             )
-        samples = samples[round(start * whole.rate) : round(end * whole.rate)]
-    return whole if samples.shape == whole.samples.shape else Clip(samples, whole.rate)
+        samples = samples[round(start * recording.rate) : round(end * recording.rate)]
+    return recording if samples.shape == recording.samples.shape else Clip(samples, recording.rate)
 
 
 def _check(clip: Clip, utterance: Utterance, name: str) -> None:
@@ -181,7 +183,7 @@ def _check(clip: Clip, utterance: Utterance, name: str) -> None:
             f"{name} lasts {clip.duration:.2f} s, not the {listed:.2f} s listed. If it is whole, "
             "correct or remove the duration; for a part of it, give an offset.",
         )
-    if len(utterance.text) > _MOST_CHARACTERS_PER_SECOND * clip.duration + _SLACK_CHARACTERS:
+    if len(utterance.text) > _MAX_CHARACTERS_PER_SECOND * clip.duration + _SLACK_CHARACTERS:
         raise UtteranceError(
             "transcript too long",
             f"nobody says {len(utterance.text):,} characters in the {clip.duration:.2f} s of "

@@ -15,22 +15,22 @@ _CONNECT_SECONDS, _RETRIES = 10, 5
 
 
 class Cluster(Executor):
-    """Ray runs a unit again if its worker or its machine dies.
+    """An executor on Ray, which runs a unit of work again if its worker or its machine dies.
 
     Args:
-        shared: folders that every machine must see under the same names, as the working one.
-        on_gpus: each unit gets a GPU of its own, and sees no other.
+        shared: folders that every machine must mount at the same paths, like the working folder.
+        on_gpus: give each unit a GPU of its own, and hide the others from it.
     """
 
     def __init__(self, address: str, shared: Sequence[Path], on_gpus: bool = False) -> None:
         self._ray = ray = import_extra("ray", "ray", "--ray")
-        self._is_ours = not ray.is_initialized()
-        if self._is_ours:
+        self._owns_connection = not ray.is_initialized()
+        if self._owns_connection:
             _connect(ray, address)
         self._folders = [Path.cwd(), *shared]
         # Without max_calls, Ray would end a GPU's worker after each unit, and its model with it.
-        needs = {"num_gpus": 1, "max_calls": 0} if on_gpus else {}
-        self._task = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD", **needs)(_run)
+        options = {"num_gpus": 1, "max_calls": 0} if on_gpus else {}
+        self._task = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD", **options)(_run)
         self.size = round(ray.cluster_resources().get("GPU" if on_gpus else "CPU", 0))
         if on_gpus and not self.size:
             self.shutdown()
@@ -52,15 +52,15 @@ class Cluster(Executor):
         return result
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        if self._is_ours:
+        if self._owns_connection:
             self._ray.shutdown()
 
 
 def _connect(ray: Any, address: str) -> None:
     try:
         if address != "auto":  # Ray itself would try for many minutes
-            place = urlsplit(address if "://" in address else f"//{address}")
-            socket.create_connection((place.hostname, place.port or 0), _CONNECT_SECONDS).close()
+            parts = urlsplit(address if "://" in address else f"//{address}")
+            socket.create_connection((parts.hostname, parts.port or 0), _CONNECT_SECONDS).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise ConfigError(
@@ -70,8 +70,8 @@ def _connect(ray: Any, address: str) -> None:
 
 
 def _run(folders: list[Path], work: Callable[..., Any], *arguments: Any) -> Any:
-    """A machine without the files would count them all as missing."""
-    if lacking := [folder for folder in folders if not folder.exists()]:
-        raise HarkenError(f"{socket.gethostname()} has no {lacking[0]}. Mount it on every machine.")
+    """Check the mounts first: a machine without them would count every recording as missing."""
+    if missing := [folder for folder in folders if not folder.exists()]:
+        raise HarkenError(f"{socket.gethostname()} has no {missing[0]}. Mount it on every machine.")
     os.chdir(folders[0])
     return work(*arguments)

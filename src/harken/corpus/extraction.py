@@ -18,11 +18,10 @@ from harken.errors import ConfigError, DataError, UtteranceError
 from harken.features import analysis, spectral
 from harken.kaldi import read_conf
 
-_KALDI_RATE = 16000  # what a configuration means when it gives none
+_KALDI_RATE = 16000  # Kaldi's default, for a configuration file that gives no rate
 _FRAME_OPTIONS = ("frame_length", "frame_shift", "snip_edges")
 
-
-# Its number, its items, and the VTLN warp of each that has one.
+# A unit of work: its number, its items, and their VTLN warp factors by id.
 Unit = tuple[int, list[Utterance | Problem], Mapping[str, float]]
 
 
@@ -35,11 +34,11 @@ class Extracted(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Extractor:
-    """Which features to compute.
+    """Computes one kind of features.
 
     Attributes:
-        options: Kaldi's. Without `sample_frequency`, that of the recording at hand.
-        channel: of a recording with several, unless the corpus names one.
+        options: Kaldi's options. Without `sample_frequency`, the recording's own rate is used.
+        channel: the channel to take from a recording, unless the corpus names one.
     """
 
     kind: str
@@ -53,8 +52,8 @@ class Extractor:
     ) -> Self:
         name = config.name.lower() if config else ""
         kind = kind or next((each for each in (*analysis.KINDS, "pitch") if each in name), "fbank")
-        stored = {"sample_frequency": _KALDI_RATE, **read_conf(config)} if config else {}
-        options = stored | dict(options)
+        from_file = {"sample_frequency": _KALDI_RATE, **read_conf(config)} if config else {}
+        options = from_file | dict(options)
         if not isinstance(channel := options.pop("channel", 0), int):
             raise ConfigError(f"channel is {channel!r}. Give a number, counted from 0.")
         if options.get("output_format") == "kaldi":
@@ -76,25 +75,27 @@ class Extractor:
 
     def describe(self) -> str:
         settings = self.settings()
-        size = getattr(settings, "size", 2) + 3 * self.add_pitch
-        kind = f"{self.kind} and pitch" if self.add_pitch else self.kind
+        kind, size = self.kind, getattr(settings, "size", 2)  # raw pitch has two values
+        if self.add_pitch:
+            kind, size = f"{kind} and pitch", size + 3
         return f"{kind}: {size} values a frame, at {settings.sample_frequency:g} Hz"
 
     def extract_all(self, journal: Journal, unit: Unit) -> list[Extracted | Problem]:
-        """In the order given."""
+        """The features of each item of the unit, or its problem, in the unit's order."""
         number, items, warps = unit
 
         def work() -> list[Any]:
             loader = ClipLoader()
-            found = {id(each): self._outcome(loader, each, warps) for each in by_recording(items)}
-            return [found[id(each)] for each in items]
+            by_id = {id(item): self._outcome(loader, item, warps) for item in by_recording(items)}
+            return [by_id[id(item)] for item in items]
 
         outcomes = journal.once(number, key_of(items, self, warps), work)
+        # The journal returns both kinds as lists. A problem's starts with its id, a string.
         return [
-            Extracted(item, *own)
-            if isinstance(item, Utterance) and not isinstance(own[0], str)
-            else Problem(*own)
-            for item, own in zip(items, outcomes, strict=True)
+            Extracted(item, *outcome)
+            if isinstance(item, Utterance) and not isinstance(outcome[0], str)
+            else Problem(*outcome)
+            for item, outcome in zip(items, outcomes, strict=True)
         ]
 
     def _outcome(
@@ -114,20 +115,19 @@ class Extractor:
 
     def _extract(self, clip: Clip, id: str, warp: float | None) -> np.ndarray:
         if clip.feature_size:
-            raise UtteranceError(
-                "missing audio", "the corpus has only its features. Add a wav.scp."
-            )
+            detail = "the corpus has only its features. Add a wav.scp."
+            raise UtteranceError("missing audio", detail)
         samples = clip.samples[:, 0] if clip.samples.dtype.kind == "i" else to_mono(clip.samples)
-        options = dict(self.options) | (
-            {"vtln_warp": warp} if warp and self.kind in ("fbank", "mfcc") else {}
-        )
-        wanted = options.get("sample_frequency", clip.rate)
-        switch = "allow_downsample" if clip.rate > wanted else "allow_upsample"
-        if clip.rate != wanted and not options.get(switch):
+        options = dict(self.options)
+        if warp and self.kind in ("fbank", "mfcc"):
+            options["vtln_warp"] = warp
+        target_rate = options.get("sample_frequency", clip.rate)
+        option = "allow_downsample" if clip.rate > target_rate else "allow_upsample"
+        if clip.rate != target_rate and not options.get(option):
             raise UtteranceError(
                 "wrong sample rate",
-                f"it is at {clip.rate} Hz, and the features are for {wanted:g} Hz. Set "
-                f"{switch}=true, or sample_frequency.",
+                f"it is at {clip.rate} Hz, and the features are for {target_rate:g} Hz. Set "
+                f"{option}=true, or sample_frequency.",
             )
         try:
             if self.kind == "pitch":

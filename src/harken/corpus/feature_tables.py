@@ -1,4 +1,4 @@
-"""A corpus to a Kaldi table of features."""
+"""Writing the features of a corpus as a Kaldi table or data directory."""
 
 import contextlib
 import functools
@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from more_itertools import chunked
+
 from harken import files
 from harken.corpus.clips import ClipLoader
-from harken.corpus.extraction import Extracted, Extractor
+from harken.corpus.extraction import Extractor
 from harken.corpus.journal import journal_in
 from harken.corpus.kaldi_output import FolderWriter, as_key
 from harken.corpus.layouts import Corpus, scan
-from harken.corpus.pool import in_groups, map_in_order
+from harken.corpus.pool import map_in_order
 from harken.corpus.tally import MAX_SKIPPED, Problem, Tally
 from harken.corpus.utterance import Utterance
 from harken.errors import ConfigError, DataError
@@ -42,41 +44,43 @@ def write_features(
     allow_commands: bool = False,
     on_progress: Callable[[int], object] | None = None,
 ) -> Tally:
-    """Compute every utterance's features. The bytes written do not depend on `jobs` or `ray`.
+    """Compute Kaldi's features for each utterance of `corpus`, and write them to `out`.
 
-    The same call goes on where one that was cut off has stopped, unless it writes to a pipe.
+    The bytes written do not depend on `jobs` or `ray`. If a call is interrupted, the same call
+    resumes it, unless it writes to a pipe. The arguments not listed here are those of `prepare`.
 
     Args:
-        out: a wspecifier; or a folder, which becomes a data directory with `feats.scp` and
-            `cmvn.scp`. It is new, or the corpus itself.
-        kind: fbank, mfcc, spectrogram or pitch. None: the one in the name of `config`, or fbank.
-        config: a Kaldi `.conf` file. `options` go over it.
+        out: a wspecifier, or a folder that becomes a data directory with `feats.scp` and
+            `cmvn.scp`. The folder must be new, or be the corpus itself.
+        kind: fbank, mfcc, spectrogram or pitch; by default the one in `config`'s name, or fbank.
+        config: a Kaldi `.conf` file.
+        options: Kaldi's options, such as `{"num_mel_bins": 80}`. They override `config`.
+        add_pitch: append three pitch features to each frame.
+        compress: store Kaldi's compressed matrices, of about a byte for each value.
         overwrite: whether a wspecifier's files may replace those that an earlier call wrote.
-        on_progress: is given the number of utterances read so far.
     """
-    out, method = os.fspath(out), _AUTOMATIC_COMPRESSION if compress else None
-    if not specifiers.is_specifier(out) and (
-        out.endswith((".ark", ".scp", ".gz")) or "=" in Path(out).name
-    ):
+    out = os.fspath(out)
+    is_table = specifiers.is_specifier(out)
+    if not is_table and (out.endswith((".ark", ".scp", ".gz")) or "=" in Path(out).name):
         raise ConfigError(
             f"{out} is neither a wspecifier nor a likely folder. After the corpus, write one such "
             "as ark,scp:feats.ark,feats.scp or data/train."
         )
-    extractor = Extractor.configure(
-        kind, Path(config) if config else None, options or {}, add_pitch
-    )
-    is_table, is_folder = specifiers.is_specifier(out), Path(corpus, "wav.scp").is_file()
+    config_path = Path(config) if config else None
+    extractor = Extractor.configure(kind, config_path, options or {}, add_pitch)
+    method = _AUTOMATIC_COMPRESSION if compress else None
+    is_data_folder = Path(corpus, "wav.scp").is_file()
     tally, keys = Tally(), set()
-    with files.Outputs("features", [corpus, config], overwrite or not is_table) as stack:
+    with files.Outputs("features", [corpus, config], overwrite or not is_table) as outputs:
         if is_table:
-            work = _claim_table(out, stack)
+            work = _claim_table(out, outputs)
         else:
-            original = DataFolder.read(corpus, strict=False) if is_folder else None
-            folder = FolderWriter(Path(out), original, extractor.kind, stack)
+            original = DataFolder.read(corpus, strict=False) if is_data_folder else None
+            folder = FolderWriter(Path(out), original, extractor.kind, outputs)
             work = folder.work
         rate, items = _first_rate(scan(corpus, allow_commands, need_text=False))
         extractor = extractor.at_rate(rate)
-        warps = _warps(Path(corpus)) if is_folder else {}
+        warps = _warps(Path(corpus)) if is_data_folder else {}
         if warps and "vtln_warp" in extractor.options:
             raise ConfigError(
                 f"{corpus} has its own spk2warp or utt2warp. Remove that, or vtln_warp."
@@ -84,31 +88,28 @@ def write_features(
         _log.info("Computing %s", extractor.describe())
         units = (
             (number, group, {item.id: warps[item.id] for item in group if item.id in warps})
-            for number, group in enumerate(in_groups(items, _UNIT_UTTERANCES))
+            for number, group in enumerate(chunked(items, _UNIT_UTTERANCES))
         )
-        journal = stack.enter_context(journal_in(work))
+        journal = outputs.enter_context(journal_in(work))
         if is_table:
             table = TableWriter(out, compression_method=method, allow_commands=allow_commands)
-            writer: TableWriter | FolderWriter = stack.enter_context(table)
+            writer: TableWriter | FolderWriter = outputs.enter_context(table)
         else:
-            writer = stack.enter_context(folder.writing(extractor, method))
-        results = map_in_order(
-            functools.partial(extractor.extract_all, journal),
-            units,
-            jobs,
-            ray,
-            shared=[corpus, journal.folder or "."],
-        )
-        for result in itertools.chain.from_iterable(
-            stack.enter_context(contextlib.closing(results))
-        ):
+            writer = outputs.enter_context(folder.writing(extractor, method))
+        extract = functools.partial(extractor.extract_all, journal)
+        results = map_in_order(extract, units, jobs, ray, shared=[corpus, journal.folder or "."])
+        outputs.enter_context(contextlib.closing(results))
+        for result in itertools.chain.from_iterable(results):
             if isinstance(result, Problem):
                 tally.problems.append(result)
             elif (key := as_key(result.utterance.id)) in keys:
                 detail = f"without its spaces it is {key!r}, like another. Rename one."
                 tally.problems.append(Problem(result.utterance.id, "duplicate id", detail))
             else:
-                _write(writer, key, result)
+                if isinstance(writer, TableWriter):
+                    writer.write(key, result.features)
+                else:
+                    writer.write(key, result)
                 keys.add(key)
                 tally.used += 1
             if on_progress:
@@ -118,13 +119,14 @@ def write_features(
 
 
 def _claim_table(wspecifier: str, outputs: files.Outputs) -> Path | None:
-    """Gives a work folder, unless the table goes to a pipe."""
+    """Claim the table's files. Returns a work folder, or None if the table goes to a pipe."""
     archive, script, *_ = specifiers.parse(wspecifier, writing=True)
     if archive is not None:
-        works = [outputs.file(Path(name)) for name in (archive, script) if _is_path(name) and name]
-        return next(filter(None, works), None)
-    # A script alone is read: it names a file for each utterance.
-    if not (_is_path(script) and script and Path(script).is_file()):
+        paths = [Path(name) for name in (archive, script) if name and _is_path(name)]
+        work_folders = [outputs.file(path) for path in paths]
+        return next(filter(None, work_folders), None)
+    # Without an archive, the script is an input that names a target file for each utterance.
+    if not (script and _is_path(script) and Path(script).is_file()):
         raise ConfigError(f"{wspecifier} needs a file that lists the targets. Or write to ark,scp.")
     work = outputs.lock(Path(script), is_folder=False)
     for _, _, target in files.read_keyed_lines(Path(script)):
@@ -133,29 +135,22 @@ def _claim_table(wspecifier: str, outputs: files.Outputs) -> Path | None:
     return work
 
 
-def _is_path(name: str | None) -> bool:
-    return name not in (None, "", "-") and not str(name).startswith("|")
-
-
-def _write(writer: TableWriter | FolderWriter, key: str, extracted: Extracted) -> None:
-    if isinstance(writer, TableWriter):
-        writer.write(key, extracted.features)
-    else:
-        writer.write(key, extracted)
+def _is_path(name: str) -> bool:
+    return name not in ("", "-") and not name.startswith("|")
 
 
 def _first_rate(items: Iterator[Utterance | Problem]) -> tuple[int, Iterator[Utterance | Problem]]:
-    """That of the first readable recording, and all the items again."""
-    seen = []
+    """The sample rate of the first readable recording, and an iterator over all the items."""
+    consumed = []
     for item in items:
-        seen.append(item)
+        consumed.append(item)
         if isinstance(item, Utterance) and not isinstance(clip := ClipLoader().load(item), Problem):
-            return clip.rate, itertools.chain(seen, items)
-    return 16000, iter(seen)  # nothing will be computed, and the tally says why
+            return clip.rate, itertools.chain(consumed, items)
+    return 16000, iter(consumed)  # nothing will be computed, and the tally says why
 
 
 def _warps(folder: Path) -> dict[str, float]:
-    """Each utterance's VTLN factor, which Kaldi's scripts take from these tables unasked."""
+    """Each utterance's VTLN warp factor. Kaldi's scripts also use these tables if they exist."""
     if not any((folder / name).exists() for name in ("spk2warp", "utt2warp")):
         return {}
     data = DataFolder.read(folder, strict=False)

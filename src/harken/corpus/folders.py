@@ -30,15 +30,16 @@ def walk(root: Path) -> Iterator[list[Path]]:
 
     visited = set()
     for name, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
-        if (place := (folder := Path(name)).resolve()) in visited:
+        folder = Path(name)
+        if (real_path := folder.resolve()) in visited:
             subfolders.clear()
             continue
-        visited.add(place)
+        visited.add(real_path)
         subfolders[:] = sorted(filter(_is_visible, subfolders))
         yield [folder / each for each in sorted(filter(_is_visible, names))]
 
 
-def files_of(folder: Path) -> list[Path]:
+def visible_files(folder: Path) -> list[Path]:
     return next(walk(folder)) if folder.is_dir() else []
 
 
@@ -47,6 +48,6 @@ def recordings(root: Path) -> Iterator[Path]:
 
 
 def id_of(path: Path) -> str:
-    """Without its ending, and with its accents composed, however the disk keeps them."""
+    """The path without its suffix, in Unicode NFC however the file system stores accents."""
     name = os.fsencode(path.with_suffix("").as_posix())
     return unicodedata.normalize("NFC", name.decode(errors="backslashreplace"))

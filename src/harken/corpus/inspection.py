@@ -1,26 +1,27 @@
-"""What a corpus holds, and everything that is wrong with it."""
+"""Reporting what a corpus holds, and everything that is wrong with it."""
 
 import contextlib
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from more_itertools import chunked, side_effect
 
 from harken import files
 from harken.audio.samples import to_mono
 from harken.corpus.clips import ClipLoader, by_recording
 from harken.corpus.layouts import Corpus, scan
-from harken.corpus.pool import in_groups, map_in_order
-from harken.corpus.survey import Measures, Survey, measure
-from harken.corpus.tally import Problem
+from harken.corpus.pool import map_in_order
+from harken.corpus.stats import CorpusStats, Measures, measure
+from harken.corpus.tally import Problem, by_reason
 from harken.corpus.utterance import Utterance
 from harken.errors import ShardError
 from harken.redaction import redacted
 from harken.shards import index, storage
 
-_UNIT_UTTERANCES, _SHOWN = 250, 20
+_UNIT_UTTERANCES, _MAX_SHOWN = 250, 20
 
 
 def inspect(
@@ -33,93 +34,83 @@ def inspect(
     allow_commands: bool = False,
     on_progress: Callable[[int], object] | None = None,
 ) -> dict[str, Any]:
-    """Decode every recording. The figures are those of the usable utterances.
+    """Decode every recording of `corpus`, and return its statistics, problems and warnings.
+
+    The result is what `harken inspect --json` prints. Its figures count only the usable
+    utterances. The arguments not listed here are those of `prepare`.
 
     Args:
-        html: a file for a page with the same, and with charts and samples.
-        overwrite: whether that may replace a page that an earlier call wrote.
-        columns: of a table, as for `read`.
-        on_progress: is given the number of utterances read so far.
+        html: a file in which to write the same as a page, with charts and audio samples.
+        overwrite: whether `html` may replace a page that an earlier call wrote.
     """
     with files.Outputs("inspect", [corpus], overwrite) as outputs:
         if html:
             outputs.file(Path(html))
         items = scan(corpus, allow_commands, lenient=True, columns=columns)
-        survey, read = _survey(items, jobs, on_progress)
+        stats = _collect_stats(items, jobs, on_progress)
         if index.is_prepared(corpus):
             shard_files = [shard.file for shard in index.read_index(corpus)]
-            survey.problems += filter(None, map_in_order(_verify, shard_files, jobs))
-        facts = survey.facts(read)
+            stats.problems += filter(None, map_in_order(_verify, shard_files, jobs))
+        summary = stats.summary()
         if html:
-            _write_page(Path(html), redacted(corpus), survey, facts)
-    return facts
+            _write_page(Path(html), redacted(corpus), stats, summary)
+    return summary
 
 
-def _survey(
+def _collect_stats(
     items: Iterable[Utterance | Problem],
     jobs: int | None,
     on_progress: Callable[[int], object] | None,
-) -> tuple[Survey, int]:
-    """With the number of utterances read."""
-    survey, read = Survey(), 0
-    waiting = deque[list[Utterance | Problem]]()
-
-    def sent(unit: list[Utterance | Problem]) -> list[Utterance | Problem]:
-        waiting.append(unit)
-        return unit
-
-    for results in map_in_order(_measure, map(sent, in_groups(items, _UNIT_UTTERANCES)), jobs):
-        for item, result in zip(waiting.popleft(), results, strict=True):
+) -> CorpusStats:
+    stats = CorpusStats()
+    pending = deque[list[Utterance | Problem]]()  # the units whose results have not come yet
+    units = side_effect(pending.append, chunked(items, _UNIT_UTTERANCES))
+    for results in map_in_order(_measure, units, jobs):
+        for item, result in zip(pending.popleft(), results, strict=True):
             if isinstance(result, Problem):
-                survey.problems.append(result)
+                stats.problems.append(result)
             elif isinstance(item, Utterance):
-                survey.add(item, result)
-        read += len(results)
+                stats.add(item, result)
+        stats.read += len(results)
         if on_progress:
-            on_progress(read)
-    return survey, read
+            on_progress(stats.read)
+    return stats
 
 
 def _measure(items: list[Utterance | Problem]) -> list[Measures | Problem]:
-    loader, found = ClipLoader(), dict[int, Measures | Problem]()
+    loader, by_id = ClipLoader(), dict[int, Measures | Problem]()
     for item in by_recording(items):
         clip = item if isinstance(item, Problem) else loader.load(item)
-        found[id(item)] = clip if isinstance(clip, Problem) else measure(clip)
-    return [found[id(item)] for item in items]
+        by_id[id(item)] = clip if isinstance(clip, Problem) else measure(clip)
+    return [by_id[id(item)] for item in items]
 
 
-def _write_page(path: Path, corpus: str, survey: Survey, facts: dict[str, Any]) -> None:
+def _write_page(path: Path, corpus: str, stats: CorpusStats, summary: dict[str, Any]) -> None:
     from harken.pages import charts, media, write_page  # loads the features' kernels
 
-    def grouped(found: list[Problem]) -> list[tuple[str, int, list[Problem]]]:
-        return [
-            (reason, count, [each for each in found if each.reason == reason][:_SHOWN])
-            for reason, count in Counter(each.reason for each in found).most_common()
-        ]
+    def grouped(problems: list[Problem]) -> list[tuple[str, int, list[Problem]]]:
+        groups = by_reason(problems).items()
+        return [(reason, len(group), group[:_MAX_SHOWN]) for reason, group in groups]
 
     loader, samples = ClipLoader(), []
-    for utterance, why in survey.samples().items():
+    for utterance, label in stats.examples().items():
         if not isinstance(clip := loader.load(utterance), Problem) and not clip.feature_size:
-            heard = to_mono(clip.samples), clip.rate
-            samples.append(
-                (why, utterance, clip.duration, media.sound(*heard), media.spectrogram(*heard))
-            )
-    plotted = {
-        "seconds": ("Duration", survey.durations),
-        "characters a second": ("Speaking rate", survey.paces),
-    }
+            mono = to_mono(clip.samples)
+            sound, picture = media.sound(mono, clip.rate), media.spectrogram(mono, clip.rate)
+            samples.append((label, utterance, clip.duration, sound, picture))
+    histograms = {}
+    if stats.durations:
+        rates = np.array(stats.speaking_rates)
+        histograms["seconds"] = charts.histogram("Duration", np.array(stats.durations))
+        histograms["characters a second"] = charts.histogram("Speaking rate", rates)
     write_page(
         path,
         "corpus.html",
         corpus=corpus,
-        facts=facts,
-        charts={
-            label: charts.histogram(title, np.array(own))
-            for label, (title, own) in plotted.items()
-            if own
-        },
-        problems=grouped(survey.problems),
-        warnings=grouped(survey.warnings),
+        facts=summary,
+        charts=histograms,
+        problems=grouped(stats.problems),
+        warnings=grouped(stats.warnings),
         samples=samples,
         most_seconds=media.MOST_SECONDS,
     )

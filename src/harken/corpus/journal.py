@@ -1,7 +1,8 @@
-"""The results of finished units of work, so that a job that was cut off does not redo them."""
+"""Storing the results of finished units of work, so that an interrupted job can resume."""
 
 import contextlib
 import json
+import operator
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -19,10 +20,13 @@ from harken.errors import DataError, UnreachableError
 from harken.kaldi import locations, streams
 
 _CHECKSUM_BYTES = 8
+_listed_fields = operator.attrgetter(
+    "id", "text", "speaker", "translation", "start", "duration", "channel", "default_channel"
+)
 
 
 def stamp(path: str | Path) -> tuple[str, int, int] | str:
-    """Changes when the file does."""
+    """A file's path, size and modification time; only the path if it cannot be found."""
     try:
         status = os.stat(path)  # noqa: PTH116 (quicker)
     except (OSError, ValueError):
@@ -43,50 +47,42 @@ def _stamp_of(source: Source) -> object:
 
 
 def key_of(items: Iterable[Utterance | Problem], *settings: object) -> str:
-    """Changes with anything that the result of working on these rests on."""
-    facts = [
-        (
-            each.id,
-            each.text,
-            each.speaker,
-            each.translation,
-            each.start,
-            each.duration,
-            each.channel,
-            _stamp_of(each.source),
-        )
-        if isinstance(each, Utterance)
-        else (each.id.rpartition("/")[2], each.reason)  # however the corpus's path is spelt
-        for each in items
-    ]
-    return xxhash.xxh3_128_hexdigest(ascii((harken.__version__, settings, facts)).encode())
+    """A hash of the items, their files' stamps and the settings: all that a result depends on."""
+    inputs: list[object] = []
+    for item in items:
+        if isinstance(item, Utterance):
+            inputs.append((_listed_fields(item), _stamp_of(item.source)))
+        else:  # its id may hold the corpus's path, whose spelling must not matter
+            inputs.append((item.id.rpartition("/")[2], item.reason))
+    return xxhash.xxh3_128_hexdigest(ascii((harken.__version__, settings, inputs)).encode())
 
 
 class Journal(NamedTuple):
-    """Without a folder, it keeps nothing; nor if one that `is_optional` cannot be written."""
+    """Keeps results in `folder`, if there is one. If `is_optional`, write errors are ignored."""
 
     folder: Path | None
     is_optional: bool = False
 
     def once(
-        self, number: int, key: str, work: Callable[[], Any], is_whole: Callable[[Any], bool] = bool
+        self, number: int, key: str, work: Callable[[], Any], is_valid: Callable[[Any], bool] = bool
     ) -> Any:
-        """The stored result, or else that of `work`: what JSON takes, and float32 arrays.
+        """Return the result stored under `number` and `key`, or else run `work` and store that.
 
-        Stored tuples come back as lists. `is_whole` may check a file that the work wrote.
+        A result is JSON data, perhaps with float32 arrays; its tuples come back as lists.
+        `is_valid` may reject a stored result, as when a file that the work wrote is gone.
         """
         if not self.folder:
             return work()
         path = self.folder / f"{number:07}"
         with contextlib.suppress(OSError, ValueError):
-            if is_whole(result := _decode(path.read_bytes(), key)):
+            if is_valid(result := _decode(path.read_bytes(), key)):
                 return result
-        forgiven = [OSError] * self.is_optional
-        with contextlib.suppress(*forgiven):
+        ignored = [OSError] if self.is_optional else []
+        with contextlib.suppress(*ignored):
             self.folder.mkdir(0o700, parents=self.is_optional, exist_ok=True)
             path.unlink(missing_ok=True)
         result = work()
-        with contextlib.suppress(*forgiven):
+        with contextlib.suppress(*ignored):
             # The checksum shows a torn write, so there is no need to wait for the disk.
             path.write_bytes(_encode(result, key))
         return result
@@ -94,20 +90,21 @@ class Journal(NamedTuple):
 
 @contextlib.contextmanager
 def journal_in(work: Path | None) -> Iterator[Journal]:
-    """A journal in an output's work folder.
+    """Open a journal in an output's work folder.
 
-    It stays if the block is cut off, but not if it ends, or if a first try finds bad input.
+    It is kept if the block is interrupted, and removed on success or if a first run has bad input.
     """
     if not work:
         yield Journal(None)
         return
-    (folder := work / "units").mkdir(exist_ok=True)
-    is_first = files.is_empty(folder)
+    folder = work / "units"
+    folder.mkdir(exist_ok=True)
+    is_first_run = files.is_empty(folder)
     try:
         yield Journal(folder)
     except BaseException as error:
         is_bad_input = isinstance(error, DataError) and not isinstance(error, UnreachableError)
-        if files.is_empty(folder) or (is_first and is_bad_input):
+        if files.is_empty(folder) or (is_first_run and is_bad_input):
             shutil.rmtree(folder, ignore_errors=True)
         raise
     shutil.rmtree(folder, ignore_errors=True)
@@ -130,12 +127,12 @@ def _decode(data: bytes, key: str) -> Any:
     text, _, rest = body.partition(b"\n")
     values = np.frombuffer(rest, "<f4")
 
-    def restore(found: dict[str, Any]) -> Any:
+    def restore(mapping: dict[str, Any]) -> Any:
         nonlocal values
-        if "$array" not in found:
-            return found
-        own, values = np.split(values, [np.prod(found["$array"])])
-        return own.reshape(found["$array"])
+        if "$array" not in mapping:
+            return mapping
+        array, values = np.split(values, [np.prod(mapping["$array"])])
+        return array.reshape(mapping["$array"])
 
     return json.loads(text, object_hook=restore)
 

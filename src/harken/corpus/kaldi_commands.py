@@ -1,4 +1,4 @@
-"""The commands in `wav.scp`: plain conversions are understood, others run only on request."""
+"""The commands in `wav.scp`. Plain conversions are parsed, and others run only on request."""
 
 import re
 import subprocess
@@ -28,40 +28,40 @@ _CONVERSIONS = [
 ]
 
 
-def understand(line: str) -> tuple[str, int | None] | None:
+def parse_conversion(line: str) -> tuple[str, int | None] | None:
     """The file and channel that a command merely converts, or None if it does more."""
     words = re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", line)
     for conversion in _CONVERSIONS:
-        if found := conversion.fullmatch(" ".join(words)):
-            channel = found.groupdict().get("channel")
-            return found["file"].strip("\"'"), int(channel) - 1 if channel else None
+        if match := conversion.fullmatch(" ".join(words)):
+            channel = match.groupdict().get("channel")
+            return match["file"].strip("\"'"), int(channel) - 1 if channel else None
     return None
 
 
-def mixes(line: str) -> bool:
+def mixes_channels(line: str) -> bool:
     """Whether a line of `wav.scp` asks sox or ffmpeg for mono."""
     return bool(re.search(r"\b(sox\s.*\s(-c|channels)|ffmpeg\s.*\s-ac)\s+1\b.*\|", line))
 
 
 def run(command: Command) -> bytes:
-    done = subprocess.run(command.line, shell=True, capture_output=True, stdin=subprocess.DEVNULL)
-    if done.returncode:
-        message = " ".join(done.stderr.decode(errors="replace").split())[-300:]
+    result = subprocess.run(command.line, shell=True, capture_output=True, stdin=subprocess.DEVNULL)
+    if result.returncode:
+        stderr = " ".join(result.stderr.decode(errors="replace").split())[-300:]
         raise UtteranceError(
             "command failed",
-            f"`{command.line}` ended with status {done.returncode}: {message}. Try it in a shell.",
+            f"`{command.line}` ended with status {result.returncode}: {stderr}. Try it in a shell.",
         )
-    return done.stdout
+    return result.stdout
 
 
 def source_of(
     line: str, find: Callable[[str], Path], allow_commands: bool, where: str
 ) -> tuple[Path | Command, int | None]:
-    """The command if it may run; or else the file that it converts, and the channel."""
+    """A command's source and channel: itself if it may run, or else the file that it converts."""
     if allow_commands:
         return Command(line), None
-    if understood := understand(line):
-        return find(understood[0]), understood[1]
+    if parsed := parse_conversion(line):
+        return find(parsed[0]), parsed[1]
     raise UtteranceError(
         "command not allowed",
         f"{where} is the command `{line}`. If you trust it, pass --allow-commands.",

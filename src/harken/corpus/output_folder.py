@@ -1,4 +1,4 @@
-"""The folder that `prepare` writes to. Nothing in it is replaced but our own unfinished try."""
+"""The folder that `prepare` writes to. Only the files of an unfinished run are ever replaced."""
 
 import contextlib
 import shutil
@@ -18,89 +18,87 @@ _JOURNAL, _SOURCE = ".units", ".source"
 
 
 class OutputFolder:
-    """A path or a URL. The journal of a URL is kept in this machine's cache.
+    """An output path or URL. The journal for a URL is kept in this machine's cache.
 
     Args:
         inputs: the shards that are being read.
         packing: shards will be written, and not only an index. A local folder must then be empty.
 
     Attributes:
-        source: once it is claimed, and if it is finished: the key of what it was made from.
+        source_key: if `claimed` finds the folder finished, the key of what it was made from.
     """
 
     def __init__(self, location: str, inputs: Sequence[str], packing: bool) -> None:
-        self.location, self.packing, self.source = location, packing, ""
+        self.location, self.packing, self.source_key = location, packing, ""
         self._path = urls.local_path(location)
         self._inputs = {urls.resolved(url) for url in inputs}
         self._marker = urls.join(location, index.UNFINISHED_FILE)
-        self._tried_before = False
+        self._is_resumed = False
 
-    def table(self, number: int) -> str:
+    def table_url(self, number: int) -> str:
         return urls.join(self.location, f"shard-{number:06}.harken.jsonl")
 
-    def shard(self, number: int) -> str:
-        """A name that may be written to. A server cannot be asked for a list, so each is tried."""
+    def shard_url(self, number: int) -> str:
+        """The URL of a new shard. A server gives no listing, so each name is checked here."""
         url = urls.join(self.location, f"shard-{number:06}.tar")
-        if (
-            not self._path
-            and storage.exists(url)
-            and not (self._tried_before and self._is_ours(url))
-        ):
-            raise self._taken()
+        is_remote_file = not self._path and storage.exists(url)
+        if is_remote_file and not (self._is_resumed and self._is_ours(url)):
+            raise self._not_empty()
         return url
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[Journal]:
-        """If a first try finds bad input, a local folder is left as it was. Else its work stays."""
+        """Lock the folder and yield its journal. Only bad input on a first run undoes the work."""
         path = self._path
         if path and path.is_dir() and not index.is_prepared(self.location):
-            self._check_free()  # before the lock's file is made
+            self._check_free()  # before the lock file is created in it
         with files.locked(path) if path else contextlib.nullcontext():
             if index.is_prepared(self.location):
                 if not (path and (path / _SOURCE).exists()):
                     raise self.prepared_already()
-                self.source = files.read_text(path / _SOURCE)
-                self._tidy(path)
+                self.source_key = files.read_text(path / _SOURCE)
+                self._remove_temporary_files(path)
                 yield Journal(None)
                 return
             self._check_free()
             storage.write_bytes(self._marker, index.PACKING if self.packing else b"")
             if not path:
-                # Without the right to read, every name would seem to be free.
+                # Check for the right to read, without which every name would seem to be free.
                 storage.read_bytes(self._marker)
                 name = xxhash.xxh3_64_hexdigest(self._marker.partition("?")[0].encode())
-                yield Journal(folder := files.cache_folder("units") / name, is_optional=True)
+                folder = files.cache_folder("units") / name
+                yield Journal(folder, is_optional=True)
                 shutil.rmtree(folder, ignore_errors=True)
                 return
             (path / _JOURNAL).mkdir(exist_ok=True)
             try:
                 yield Journal(path.absolute() / _JOURNAL)
             except DataError as error:
-                if not (self._tried_before or isinstance(error, UnreachableError)):
+                if not (self._is_resumed or isinstance(error, UnreachableError)):
                     self._remove_all_but(path, ())
-                    self._tidy(path)
+                    self._remove_temporary_files(path)
                 raise
-            self._tidy(path)
+            self._remove_temporary_files(path)
 
-    def finish(self, shards: Sequence[index.Shard], source: str) -> None:
+    def finish(self, shards: Sequence[index.Shard], source_key: str) -> None:
         if path := self._path:
-            names = (Path(url).name for each in shards for url in (each.file.url, each.table))
+            names = (Path(url).name for shard in shards for url in (shard.file.url, shard.table))
             self._remove_all_but(path, {*names, SKIPPED_FILE})
-            files.write_text(path / _SOURCE, source)
+            files.write_text(path / _SOURCE, source_key)
         index.write_index(self.location, shards)
 
     def _check_free(self) -> None:
-        self._tried_before = storage.exists(self._marker)
-        if not self._tried_before and storage.exists(urls.join(self.location, SKIPPED_FILE)):
-            raise self._taken()
+        self._is_resumed = storage.exists(self._marker)
+        if not self._is_resumed and storage.exists(urls.join(self.location, SKIPPED_FILE)):
+            raise self._not_empty()
         if (path := self._path) and self.packing:
-            ours = {each.name for each in self._written(path)} if self._tried_before else ()
-            if not files.is_empty(path, ours):
-                raise self._taken()
+            own_names = {each.name for each in self._own_files(path)} if self._is_resumed else ()
+            if not files.is_empty(path, own_names):
+                raise self._not_empty()
         elif self.packing:
-            self.shard(0)  # before the mark, which would make it ours
+            self.shard_url(0)  # checked before the marker is written, which would claim the shard
 
-    def _written(self, path: Path) -> list[Path]:
+    def _own_files(self, path: Path) -> list[Path]:
         shards = path.glob("shard-??????.tar") if self.packing else ()
         return [
             *(shard for shard in shards if self._is_ours(str(shard))),
@@ -109,11 +107,11 @@ class OutputFolder:
         ]
 
     def _remove_all_but(self, path: Path, kept: Collection[str]) -> None:
-        for each in self._written(path):
-            if each.name not in kept:
-                each.unlink(missing_ok=True)
+        for file in self._own_files(path):
+            if file.name not in kept:
+                file.unlink(missing_ok=True)
 
-    def _tidy(self, path: Path) -> None:
+    def _remove_temporary_files(self, path: Path) -> None:
         shutil.rmtree(path / _JOURNAL, ignore_errors=True)
         files.remove_partial(path)
         (path / index.UNFINISHED_FILE).unlink(missing_ok=True)
@@ -126,5 +124,5 @@ class OutputFolder:
     def prepared_already(self) -> DataError:
         return DataError(f"{self.location} is prepared already. Choose another folder.")
 
-    def _taken(self) -> DataError:
+    def _not_empty(self) -> DataError:
         return DataError(f"{self.location} is not empty. Choose another folder.")

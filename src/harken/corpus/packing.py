@@ -15,11 +15,11 @@ from harken.shards import storage, urls
 from harken.shards.index import Entry, ShardFile, checksum
 from harken.shards.tar import ESCAPED_GROUP, SampleWriter, member_key
 
-_Done = tuple[ShardFile, list[Entry], list[Problem]]
+_Outcome = tuple[ShardFile, list[Entry], list[Problem]]
 
 
-class Contents(NamedTuple):
-    """What came of one unit of work. No file is written for a shard without entries."""
+class UnitResult(NamedTuple):
+    """The result of one unit of work. No file is written for a shard without entries."""
 
     key: str
     file: ShardFile
@@ -28,7 +28,7 @@ class Contents(NamedTuple):
 
 
 class Unit(NamedTuple):
-    """The items to pack into the shard at `url`; or none, if that is only to be indexed."""
+    """The items to pack into the shard at `url`, or None if that shard is only to be indexed."""
 
     number: int
     url: str
@@ -39,18 +39,18 @@ class Unit(NamedTuple):
 
 
 class _NothingToPack(Exception):
-    pass
+    """Leaves the `atomic_write` block without creating the file."""
 
 
 def _entry(utterance: Utterance, clip: Clip, offset: int, audio: bytes) -> Entry:
-    about = utterance.id, utterance.text, utterance.speaker
-    place = offset, len(audio), checksum(audio)
-    return Entry(*about, clip.duration, clip.rate, *place, utterance.translation, clip.feature_size)
+    fields = utterance.id, utterance.text, utterance.speaker, clip.duration, clip.rate
+    location = offset, len(audio), checksum(audio)
+    return Entry(*fields, *location, utterance.translation, clip.feature_size)
 
 
-def work_on(journal: Journal, unit: Unit) -> Contents:
-    def is_whole(done: list[Any]) -> bool:
-        (_, size, sha256, *_), entries, _ = done
+def process_unit(journal: Journal, unit: Unit) -> UnitResult:
+    def is_shard_intact(stored: list[Any]) -> bool:
+        (_, size, sha256, *_), entries, _ = stored
         if not (unit.items and entries):
             return True
         if path := urls.local_path(unit.url):
@@ -60,22 +60,16 @@ def work_on(journal: Journal, unit: Unit) -> Contents:
         with storage.open_stream(unit.url) as stream:  # a server's file may have been replaced
             return bool(hashlib.file_digest(stream, "sha256").hexdigest() == sha256)
 
+    def work() -> _Outcome:
+        return _pack(unit.url, unit.items) if unit.items else _index(unit.url)
+
     key = unit.key()
-    (_, *file), entries, problems = journal.once(
-        unit.number,
-        key,
-        lambda: _pack(unit.url, unit.items) if unit.items else _index(unit.url),
-        is_whole,
-    )
-    return Contents(
-        key,
-        ShardFile(unit.url, *file),
-        [*map(Entry._make, entries)],
-        [*map(Problem._make, problems)],
-    )
+    file, entries, problems = journal.once(unit.number, key, work, is_shard_intact)
+    file = ShardFile(unit.url, *file[1:])  # the stored URL may be spelt or signed differently
+    return UnitResult(key, file, [*map(Entry._make, entries)], [*map(Problem._make, problems)])
 
 
-def _pack(url: str, items: list[Utterance | Problem]) -> _Done:
+def _pack(url: str, items: list[Utterance | Problem]) -> _Outcome:
     entries, problems = [], []
     with contextlib.suppress(_NothingToPack), storage.atomic_write(url) as stream:
         writer = SampleWriter(stream, group=ESCAPED_GROUP)
@@ -85,12 +79,13 @@ def _pack(url: str, items: list[Utterance | Problem]) -> _Done:
                 continue
             utterance, clip = loaded
             suffix, audio = clip.as_file()
-            about = {"id": utterance.id, "speaker": utterance.speaker, "duration": clip.duration}
-            about |= {"translation": utterance.translation} if utterance.translation else {}
+            metadata = {"id": utterance.id, "speaker": utterance.speaker, "duration": clip.duration}
+            if utterance.translation:
+                metadata["translation"] = utterance.translation
             fields = {
                 suffix: audio,
                 "txt": utterance.text.encode(),
-                "json": json.dumps(about).encode(),
+                "json": json.dumps(metadata).encode(),
             }
             offsets = writer.write(member_key(utterance.id), fields)
             entries.append(_entry(utterance, clip, offsets[suffix], audio))
@@ -100,13 +95,13 @@ def _pack(url: str, items: list[Utterance | Problem]) -> _Done:
     return ShardFile(url, writer.size, sha256), entries, problems
 
 
-def _index(url: str) -> _Done:
+def _index(url: str) -> _Outcome:
     source = storage.open_shard(url, hashed=True)
     entries, problems = [], []
     for loaded in ClipLoader().load_all(checked(read_shard(source), url)):
         if isinstance(loaded, Problem):
             problems.append(loaded)
         else:
-            _, offset, audio = cast(Streamed, loaded[0].source)
-            entries.append(_entry(*loaded, offset, audio))
+            member = cast(Streamed, loaded[0].source)
+            entries.append(_entry(*loaded, member.offset, member.data))
     return ShardFile(url, source.position, source.sha256(), source.gzipped), entries, problems

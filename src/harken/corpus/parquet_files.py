@@ -12,7 +12,7 @@ from harken.errors import UtteranceError, import_extra
 
 @contextlib.contextmanager
 def opened(path: Path, group: int | None = None) -> Iterator[Any]:
-    """A `ParquetFile`. Any damage that shows in the block is blamed on this row group."""
+    """Open a `ParquetFile`. Damage found inside the block is reported against row `group`."""
     pyarrow = import_extra("pyarrow", "parquet", "Reading Parquet")
     parquet = import_extra("pyarrow.parquet", "parquet", "Reading Parquet")
     try:
@@ -35,6 +35,6 @@ def fetch(source: InParquet) -> bytes:
 
 
 @functools.lru_cache(1)
-def _recordings(path: Path, column: str, group: int, _stamp: int) -> Any:
+def _recordings(path: Path, column: str, group: int, _modified_at: int) -> Any:
     with opened(path, group) as file:
         return read_column(file, group, column)

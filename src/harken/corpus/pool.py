@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 
 def default_start_method() -> str:
-    """Python's own, but for a fork server, whose workers miss later changes to the environment."""
+    """Python's default, except a fork server, whose workers miss changes to the environment."""
     method = multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
     return "spawn" if method == "forkserver" else method
 
@@ -32,7 +32,7 @@ def in_groups(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 
 def follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
+    """Make this worker ignore Ctrl-C and exit with its parent, even if that is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
@@ -59,33 +59,33 @@ def map_in_order(
     start_method: str | None = None,
     on_gpus: bool = False,
 ) -> Generator[Result, None, None]:
-    """Like `map`, and never far ahead of the caller.
+    """A parallel `map` that keeps the order, and works only a few units ahead of the caller.
 
     Args:
-        jobs: units at a time; None is one for each core.
-        ray: the address of a cluster to run them on.
-        shared: places that the work uses. Those that exist here must exist on its machines.
-        on_gpus: whether each unit needs one of its GPUs.
+        jobs: how many units run at a time; None means one for each core.
+        ray: the address of a Ray cluster to run them on.
+        shared: paths that the work uses. Each that exists here must exist on every machine.
+        on_gpus: whether each unit needs one of the cluster's GPUs.
     """
     pool: Executor
     units = iter(units)
     if ray:
         paths = filter(None, (urls.local_path(os.fspath(each)) for each in shared))
         pool = Cluster(ray, [each.absolute() for each in paths if each.exists()], on_gpus)
-        count = jobs or pool.size
+        workers = jobs or pool.size
     else:
         first = list(itertools.islice(units, jobs or usable_cores()))
-        count, units = len(first), itertools.chain(first, units)
-        if count <= 1:
+        workers, units = len(first), itertools.chain(first, units)
+        if workers <= 1:
             yield from map(work, units)
             return
         context = multiprocessing.get_context(start_method or default_start_method())
-        pool = ProcessPoolExecutor(count, context, _start_worker)
+        pool = ProcessPoolExecutor(workers, context, _start_worker)
     pending: deque[Future[Result]] = deque()
     try:
         for unit in units:
             pending.append(pool.submit(work, unit))
-            if len(pending) > 2 * count:
+            if len(pending) > 2 * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

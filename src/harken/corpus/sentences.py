@@ -1,4 +1,4 @@
-"""Text for a language model."""
+"""Reading the text that a language model is estimated from."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +10,7 @@ from harken.errors import DataError
 from harken.text.normalisation import clean
 
 _CORPUS_ENDINGS = (".jsonl", ".json", ".tar", ".tgz", ".parquet", ".xlsx")
+_KALDI_FILES = ("utt2spk", "wav.scp")
 
 
 def read_sentences(source: Corpus, allow_commands: bool = False) -> Iterator[str]:
@@ -23,9 +24,7 @@ def read_sentences(source: Corpus, allow_commands: bool = False) -> Iterator[str
     )
     if not is_text:
         texts = (each.text for each in scan(source, allow_commands) if isinstance(each, Utterance))
-    elif path.name == "text" and any(
-        path.with_name(name).exists() for name in ("utt2spk", "wav.scp")
-    ):
+    elif path.name == "text" and any(path.with_name(name).exists() for name in _KALDI_FILES):
         texts = (words for *_, words in files.read_keyed_lines(path))
     else:
         texts = (line for _, line in files.read_lines(path))

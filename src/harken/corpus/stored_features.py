@@ -1,4 +1,4 @@
-"""Kaldi data directories by their `feats.scp`, and one utterance's features as bytes."""
+"""Reading a Kaldi data directory by its `feats.scp`, and an utterance's features as bytes."""
 
 import functools
 import io
@@ -17,14 +17,13 @@ from harken.kaldi.encoding import encode
 from harken.kaldi.tokens import Reader
 
 SUFFIX = "mat"
-_USUAL_FRAME_RATE = 100
+DEFAULT_FRAME_RATE = 100
 
 
 def read_feature_folder(folder: Path, allow_commands: bool) -> Iterator[Utterance | Problem]:
     features, texts = KeyedFile(folder / "feats.scp"), KeyedFile(folder / "text")
-    speakers, statistics = (
-        KeyedFile(folder / name, may_be_absent=True) for name in ("utt2spk", "cmvn.scp")
-    )
+    speakers = KeyedFile(folder / "utt2spk", may_be_absent=True)
+    statistics = KeyedFile(folder / "cmvn.scp", may_be_absent=True)
     folders, rate = locations.search_folders(folder), _frame_rate(folder / "frame_shift")
     find = functools.cache(lambda path: files.locate(path, folders))
 
@@ -38,9 +37,8 @@ def read_feature_folder(folder: Path, allow_commands: bool) -> Iterator[Utteranc
     for id in features.rows | texts.rows:
         try:
             speaker = speakers.value(id) if id in speakers.rows else None
-            cmvn = (
-                location(statistics, speaker or id) if (speaker or id) in statistics.rows else None
-            )
+            cmvn_key = speaker or id
+            cmvn = location(statistics, cmvn_key) if cmvn_key in statistics.rows else None
             source = Stored(location(features, id), cmvn, rate)
             text = texts.value(id, "missing transcript")
             yield Utterance(id=id, text=text, source=source, speaker=speaker or None)
@@ -50,7 +48,7 @@ def read_feature_folder(folder: Path, allow_commands: bool) -> Iterator[Utteranc
 
 def _frame_rate(path: Path) -> int:
     if not path.exists():
-        return _USUAL_FRAME_RATE
+        return DEFAULT_FRAME_RATE
     try:
         if 0.001 < (shift := float(files.read_text(path))) <= 1:
             return round(1 / shift)

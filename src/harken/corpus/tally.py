@@ -23,7 +23,13 @@ class _Problem(NamedTuple):
 
 
 class Problem(_Problem):
-    """Why an utterance is skipped: `reason` is a fixed phrase, `detail` gives cause and remedy."""
+    """An utterance that was skipped, and why.
+
+    Attributes:
+        id: the utterance's id, or its file and line if it has none.
+        reason: a short fixed phrase by which problems are counted, such as "missing audio".
+        detail: the place, the cause and the remedy.
+    """
 
     __slots__ = ()
 
@@ -35,20 +41,27 @@ class Problem(_Problem):
         return cls(id or error.id or "", error.reason, error.detail)
 
 
-def describe_problems(problems: Sequence[Problem], most: int = _NAMED_PER_REASON) -> str:
-    """Indented lines that count each reason and name its first `most` utterances."""
+def by_reason(problems: Sequence[Problem]) -> dict[str, list[Problem]]:
+    """Group the problems by their reason, the most frequent first."""
+    counts = Counter(problem.reason for problem in problems).most_common()
+    return {reason: [each for each in problems if each.reason == reason] for reason, _ in counts}
+
+
+def describe_problems(problems: Sequence[Problem], max_named: int = _NAMED_PER_REASON) -> str:
+    """Indented lines that count each reason and name its first `max_named` utterances."""
     lines = []
-    for reason, count in Counter(problem.reason for problem in problems).most_common():
-        named = [problem for problem in problems if problem.reason == reason]
-        lines.append(f"  {reason}: {count:,}")
-        lines += [f"    {id}: {detail}" for id, _, detail in named[:most]]
-        if count > most:
-            lines.append(f"    and {count - most:,} more")
+    for reason, group in by_reason(problems).items():
+        lines.append(f"  {reason}: {len(group):,}")
+        lines += [f"    {id}: {detail}" for id, _, detail in group[:max_named]]
+        if len(group) > max_named:
+            lines.append(f"    and {len(group) - max_named:,} more")
     return "\n".join(lines)
 
 
 @dataclass
 class Tally:
+    """Accounts for a corpus: `used` counts the good utterances, and `problems` lists the rest."""
+
     used: int = 0
     problems: list[Problem] = field(default_factory=list)
 
@@ -61,32 +74,33 @@ class Tally:
         self.problems += other.problems
 
     def skip(self, error: Exception) -> bool:
-        """A handler for the stages of `harken.streamdata`: count the fault, and go on."""
-        self.problems.append(
-            Problem.of(error)
-            if isinstance(error, UtteranceError)
-            else Problem("", type(error).__name__, str(error))
-        )
+        """Record `error` as a problem and return True, as a `handler` for `harken.streamdata`."""
+        if isinstance(error, UtteranceError):
+            self.problems.append(Problem.of(error))
+        else:
+            self.problems.append(Problem("", type(error).__name__, str(error)))
         return True
 
     def counts(self) -> str:
         return f"{self.read:,} read = {self.used:,} used + {len(self.problems):,} skipped"
 
     def describe(self) -> str:
+        """Return the counts as text, with the first five problems of each reason."""
         return f"{self.counts()}\n{describe_problems(self.problems)}".rstrip()
 
-    def check(self, where: object, max_skipped: float, switch: str) -> None:
-        """Stop if nothing is left, or more than that share was skipped. `switch` sets the share."""
+    def check(self, where: object, max_skipped: float, flag: str) -> None:
+        """Raise if nothing is usable or over `max_skipped` is bad. `flag` names that limit."""
         if not self.used:
             raise DataError(f"{where}: no utterance is usable. {self.describe()}")
         if len(self.problems) > max_skipped * self.read:
             share = f"more than {max_skipped:.0%}" if max_skipped else "some utterances"
             raise DataError(
                 f"{where}: {share} would be skipped. Mend those utterances, "
-                f"or raise {switch}; `harken inspect` lists them. {self.describe()}"
+                f"or raise {flag}; `harken inspect` lists them. {self.describe()}"
             )
 
     def write(self, path: Path | str) -> None:
+        """Write the problems to a path or a URL, as one JSON object on each line."""
         lines = (json.dumps(problem._asdict()) + "\n" for problem in self.problems)
         storage.write_bytes(str(path), "".join(lines).encode())
 

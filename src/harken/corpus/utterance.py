@@ -20,7 +20,7 @@ class Archived(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """Features in place of a recording: their location in Kaldi's terms, and their speaker's."""
+    """Stored features in place of a recording: Kaldi locations of them and of their CMVN stats."""
 
     features: str
     cmvn: str | None
@@ -56,14 +56,16 @@ Source = Path | Command | Archived | Stored | Packed | Streamed | InParquet
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Utterance:
-    """A transcript and where its speech is.
+    """A transcript, and where to find its audio.
 
     Attributes:
+        source: the recording: a `Path`, or a reference into a shard, an archive or the like.
         duration: in seconds, as the corpus lists it. For a segment, None means to the end.
-        start: the second of the recording at which a segment starts; None for all of it.
-        channel: counted from 0. None mixes all, unless there is a `default_channel`.
-        default_channel: the layout's rule for a recording whose channel is not named.
-        place: the file and the line that list it, for messages.
+        start: where a segment starts in its recording, in seconds; None for a whole recording.
+        channel: counted from 0. None means `default_channel`, or else all channels mixed.
+        translation: the target text for speech translation, if the corpus has one.
+        default_channel: the channel that the layout takes when none is named, as Kaldi takes 0.
+        place: the file and the line that list the utterance, for messages.
     """
 
     id: str

@@ -1,4 +1,4 @@
-"""A reader for each layout. `read(path, request)` gives None if the path is of another."""
+"""A reader for each layout. Its `read(path, options)` returns None for any other layout."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -9,13 +9,13 @@ from harken.corpus.utterance import Utterance
 Items = Iterator[Utterance | Problem]
 
 
-class Request(NamedTuple):
-    """How to read.
+class ReadOptions(NamedTuple):
+    """What the caller asks of a reader.
 
     Attributes:
-        need_text: if not, a missing transcript is an empty one, and no problem.
-        as_written: a transcript may be missing, but not its recording, and not be blank.
+        need_text: if false, a missing transcript counts as empty and is no problem.
         columns: for roles such as `text`, the name or the number of a table's column.
+        as_written: a transcript may be missing, but one that exists needs words and a recording.
     """
 
     need_text: bool = True

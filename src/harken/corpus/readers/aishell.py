@@ -4,19 +4,19 @@ from pathlib import Path
 
 from harken import files
 from harken.corpus.folders import recordings
-from harken.corpus.readers import Items, Request
+from harken.corpus.readers import Items, ReadOptions
 from harken.corpus.readers.pairing import paired
 from harken.errors import DataError
 from harken.text.scripts import join_words
 
 
-def read(path: Path, request: Request) -> Items | None:
-    """All of it, or a part such as `wav/train`. The spaces between its words are dropped."""
-    here = path.resolve()
-    for root in (here, here / "data_aishell", *here.parents[:3]) if path.is_dir() else ():
+def read(path: Path, options: ReadOptions) -> Items | None:
+    """Read the corpus, or a part such as `wav/train`. The spaces between words are dropped."""
+    folder = path.resolve()
+    for root in (folder, folder / "data_aishell", *folder.parents[:3]) if path.is_dir() else ():
         transcript = max(root.glob("transcript/aishell_transcript_v*.txt"), default=None)
-        is_whole = root.is_relative_to(here)
-        if transcript and (is_whole or here.is_relative_to(root / "wav")):
+        is_whole = root.is_relative_to(folder)
+        if transcript and (is_whole or folder.is_relative_to(root / "wav")):
             audio = root / "wav" if is_whole else path
             if not any(recordings(audio)):
                 raise DataError(f"{audio} has no recordings. Unpack the archives in it first.")
@@ -24,7 +24,7 @@ def read(path: Path, request: Request) -> Items | None:
                 (transcript, number, id, join_words(words.split()))
                 for number, id, words in files.read_keyed_lines(transcript)
             )
-            return paired(recordings(audio), lines, request, _speaker, is_whole)
+            return paired(recordings(audio), lines, options, _speaker, is_whole)
     return None
 
 

@@ -1,9 +1,9 @@
-"""The lines of WeNet's, PaddleSpeech's and Hugging Face's lists, in the keys of our own."""
+"""Translating the records of WeNet, PaddleSpeech and Hugging Face into our manifest's keys."""
 
 from collections.abc import Mapping
 from typing import Any
 
-_KEYS = {"audio": "audio_filepath", "start": "offset"}
+_ROLE_KEYS = {"audio": "audio_filepath", "start": "offset"}
 _HUB_KEYS = {
     "file_name": "audio_filepath",
     "speaker_id": "speaker",
@@ -12,15 +12,14 @@ _HUB_KEYS = {
 
 
 def translate(values: dict[str, Any], columns: Mapping[str, str]) -> dict[str, Any]:
-    """A line of another kind is left as it is. A malformed one may raise.
+    """Any other record is returned as it is, and a malformed one may raise an exception.
 
-    `columns` gives the keys of roles such as `audio` and `text`.
+    `columns` gives the user's keys for roles such as `audio` and `text`.
     """
-    values = values | {_KEYS.get(role, role): values.get(key) for role, key in columns.items()}
+    values = values | {_ROLE_KEYS.get(role, role): values.get(key) for role, key in columns.items()}
     if "file_name" in values:
-        return {
-            _HUB_KEYS[key]: values[key] for key in reversed(_HUB_KEYS) if key in values
-        } | values
+        renamed = {_HUB_KEYS[key]: values[key] for key in reversed(_HUB_KEYS) if key in values}
+        return renamed | values
     if "audio_filepath" in values:
         return values
     if "wav" in values:
@@ -39,13 +38,13 @@ def _from_wenet(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_paddle(values: dict[str, Any]) -> dict[str, Any]:
-    """With two texts, the translation comes first. Its tokens and shapes are made again here."""
+    """Of two texts, the first is the translation. Stored tokens and shapes are ignored."""
     record = {"id": values["utt"], "audio_filepath": values.get("input", [values])[0]["feat"]}
     if values.get("utt2spk") != "global":
         record["speaker"] = values.get("utt2spk")
-    texts = (
-        [each["text"] for each in values["output"]] if "output" in values else values.get("text")
-    )
+    texts = values.get("text")
+    if "output" in values:
+        texts = [output["text"] for output in values["output"]]
     if isinstance(texts, list) and len(texts) == 2:
         return record | {"translation": texts[0], "text": texts[1]}
     if isinstance(texts, list) and len(texts) == 1:

@@ -15,7 +15,7 @@ def is_array(path: Path) -> bool:
 
 
 def records(path: Path) -> Iterator[tuple[str, str]]:
-    """Each one's place, and its JSON."""
+    """Yield each record's place in the file, for messages, and its JSON text."""
     if not is_array(path):
         for number, line in files.read_lines(path):
             if line.strip():

@@ -8,90 +8,89 @@ from typing import Any
 
 from harken import files
 from harken.corpus import kaldi_commands
-from harken.corpus.readers import Items, Request, json_records
+from harken.corpus.readers import Items, ReadOptions, json_records
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Command, Utterance
 from harken.errors import DataError, UtteranceError
 from harken.kaldi import locations
 
-_FAULTS = ValueError, LookupError, TypeError, AttributeError, RecursionError
-_SAME_SECONDS = 0.002
+_PARSE_ERRORS = ValueError, LookupError, TypeError, AttributeError, RecursionError
+_TOLERANCE_SECONDS = 0.002
 
 
-def read(path: Path, request: Request) -> Items | None:
+def read(path: Path, options: ReadOptions) -> Items | None:
     try:
         keys = next(_records(path))[1].keys() if path.is_file() else set()
-    except (*_FAULTS, StopIteration):
+    except (*_PARSE_ERRORS, StopIteration):
         return None
     if keys & {"supervisions", "tracks"}:
-        return _read(path, None, request)
+        return _read(path, None, options)
     if {"sources", "sampling_rate"} <= keys and "audio_filepath" not in keys:
-        return _read(_twin(path, "recordings", "supervisions"), path, request)
+        return _read(_sibling(path, "recordings", "supervisions"), path, options)
     if {"recording_id", "start"} <= keys and not keys & {"audio_filepath", "wav", "file_name"}:
-        return _read(path, _twin(path, "supervisions", "recordings"), request)
+        return _read(path, _sibling(path, "supervisions", "recordings"), options)
     return None
 
 
-def _twin(path: Path, own: str, other: str) -> Path:
-    if own not in path.name or not (twin := path.with_name(path.name.replace(own, other))).exists():
-        raise DataError(f"{path} lists Lhotse's {own}. Put its {other} beside it, named alike.")
-    return twin
+def _sibling(path: Path, kind: str, other: str) -> Path:
+    sibling = path.with_name(path.name.replace(kind, other))
+    if kind not in path.name or not sibling.exists():
+        raise DataError(f"{path} lists Lhotse's {kind}. Put its {other} beside it, named alike.")
+    return sibling
 
 
 def _records(path: Path) -> Iterator[tuple[str, Any]]:
-    """None for a line that is not JSON."""
+    """Yield each line's place and its record, which is None if the line is not JSON."""
     for where, line in json_records.records(path):
         try:
             yield where, json.loads(line)
-        except _FAULTS:
+        except _PARSE_ERRORS:
             yield where, None
 
 
-def _read(path: Path, recordings: Path | None, request: Request) -> Items:
+def _read(path: Path, recordings: Path | None, options: ReadOptions) -> Items:
     listed = (each for _, each in _records(recordings)) if recordings else ()
     by_id = {str(each.get("id")): each for each in listed if isinstance(each, dict)}
-    bases = locations.search_folders(path.parent)
-    find = functools.lru_cache(1024)(lambda name: files.locate(name, bases))
+    folders = locations.search_folders(path.parent)
+    find = functools.lru_cache(1024)(lambda name: files.locate(name, folders))
     for where, record in _records(path):
         try:
+            cut = record
             if recordings:
-                cut: Any = {
-                    "recording": by_id.get(record["recording_id"]),
-                    "supervisions": [record],
-                }
-            elif not (cut := record).get("supervisions"):
-                if "tracks" in cut or request.need_text:
+                cut = {"recording": by_id.get(record["recording_id"]), "supervisions": [record]}
+            elif not cut.get("supervisions"):
+                if "tracks" in cut or options.need_text:
                     detail = f"{where} is mixed, or has no supervision. Give the plain cuts."
                     yield Problem(cut["id"], "missing transcript", detail)
                     continue
                 cut["supervisions"] = [cut | {"start": 0}]
             for segment in cut["supervisions"]:
                 try:
-                    yield _utterance(segment, cut, find, request, where)
+                    yield _utterance(segment, cut, find, options, where)
                 except UtteranceError as error:
                     yield Problem.of(error, str(segment["id"]))
-        except _FAULTS:
+        except _PARSE_ERRORS:
             yield Problem(where, "malformed line", "it is not as Lhotse writes it. Correct it.")
 
 
 def _utterance(
-    segment: dict[str, Any], cut: dict[str, Any], find: Any, request: Request, where: str
+    segment: dict[str, Any], cut: dict[str, Any], find: Any, options: ReadOptions, where: str
 ) -> Utterance:
     if not (recording := cut.get("recording")):
         raise UtteranceError("missing audio", f"{where} has no recording. Add it.")
-    if changes := {each["name"] for each in recording.get("transforms") or ()} - {"Resample"}:
-        detail = f"{where} is changed by {min(changes)}. Give the cuts from before that."
+    if transforms := {each["name"] for each in recording.get("transforms") or ()} - {"Resample"}:
+        detail = f"{where} is changed by {min(transforms)}. Give the cuts from before that."
         raise UtteranceError("unreadable audio", detail)
     wanted = segment.get("channel", 0)
     wanted = wanted if isinstance(wanted, list) else [wanted]
-    if not (own := [each for each in recording["sources"] if wanted[0] in each["channels"]]):
+    if not (sources := [each for each in recording["sources"] if wanted[0] in each["channels"]]):
         raise UtteranceError("no such channel", f"{where}: no source has {wanted}. Correct it.")
-    kind, name, channels = (own[0][key] for key in ("type", "source", "channels"))
+    kind, name, channels = (sources[0][key] for key in ("type", "source", "channels"))
     channel = channels.index(wanted[0]) if len(channels) > 1 and len(wanted) == 1 else None
     source: Path | Command
     if kind == "command":
-        source, picked = kaldi_commands.source_of(name, find, request.allow_commands, where)
-        channel = channel if picked is None else picked
+        source, selected = kaldi_commands.source_of(name, find, options.allow_commands, where)
+        channel = channel if selected is None else selected
     elif kind == "file":
         source = find(name)
     else:
@@ -100,7 +99,7 @@ def _utterance(
     start, duration = round(cut.get("start", 0) + segment["start"], 6), float(segment["duration"])
     if not (0 <= start < 1e7 and 0 < duration < 1e7):
         raise ValueError
-    is_whole = not start and abs(duration - recording["duration"]) < _SAME_SECONDS
+    is_whole = not start and abs(duration - recording["duration"]) < _TOLERANCE_SECONDS
     return Utterance(
         id=str(segment["id"]),
         text=str(segment.get("text") or ""),

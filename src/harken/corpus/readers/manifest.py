@@ -9,27 +9,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import (
-    AliasChoices,
-    BaseModel,
-    ConfigDict,
-    Field,
-    StrictInt,
-    StrictStr,
-    ValidationError,
-)
+import pydantic
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, StrictInt, StrictStr
 
 from harken import files
 from harken.corpus.folders import is_audio
-from harken.corpus.readers import Items, Request, foreign_records, json_records
+from harken.corpus.readers import Items, ReadOptions, foreign_records, json_records
 from harken.corpus.readers.rows import is_workbook
+from harken.corpus.stored_features import DEFAULT_FRAME_RATE
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import Source, Stored, Utterance
 from harken.errors import DataError
 from harken.kaldi import locations
 
 _EXAMPLE = '{"audio_filepath": "a.wav", "text": "hello"}'
-_IN_ARCHIVE, _USUAL_FRAME_RATE = re.compile(r"\.ark:\d+$"), 100  # features, in PaddleSpeech's
+_IN_ARCHIVE = re.compile(r"\.ark:\d+$")  # how PaddleSpeech's manifests point to stored features
 _Seconds = Annotated[float, Field(ge=0, le=1e7, allow_inf_nan=False)]
 
 
@@ -52,7 +46,7 @@ class _Transcribed(_Recording):
     text: StrictStr | StrictInt | None
 
 
-def read(path: Path, request: Request) -> Items | None:
+def read(path: Path, options: ReadOptions) -> Items | None:
     if path.is_dir() or is_workbook(path):
         return None
     first = next((line.strip() for _, line in json_records.records(path)), "{}")
@@ -60,27 +54,29 @@ def read(path: Path, request: Request) -> Items | None:
         raise DataError(f"{path}: not a manifest. Write one object a line, as in {_EXAMPLE}.")
     if not first.startswith("{"):
         return None
-    if lacking := [key for key in request.columns.values() if f'"{key}"' not in first]:
-        raise DataError(f"{path} has no key {lacking[0]!r} in its first line. Check --column.")
-    return _read(path, request)
+    if missing := [key for key in options.columns.values() if f'"{key}"' not in first]:
+        raise DataError(f"{path} has no key {missing[0]!r} in its first line. Check --column.")
+    return _read(path, options)
 
 
 def default_id(name: str, start: float | None, channel: int | None) -> str:
-    """The file's name without its ending, with the part of it that is meant."""
+    """The file's name without its suffix, followed by any start time and channel."""
     stem = name.rpartition(".")[0] if is_audio(name) else name
-    whole = unicodedata.normalize("NFC", posixpath.normpath(stem.replace("\\", "/")))
-    return whole + (f"-{start:.3f}" if start else "") + f"-channel{channel}" * (channel is not None)
+    id = unicodedata.normalize("NFC", posixpath.normpath(stem.replace("\\", "/")))
+    if start:
+        id += f"-{start:.3f}"
+    return id if channel is None else f"{id}-channel{channel}"
 
 
-def _read(path: Path, request: Request) -> Items:
-    folders, kind = [path.parent, Path()], _Transcribed if request.need_text else _Recording
-    find = functools.lru_cache(1024)(lambda name: files.locate(name, folders))
+def _read(path: Path, options: ReadOptions) -> Items:
+    schema = _Transcribed if options.need_text else _Recording
+    find = functools.lru_cache(1024)(lambda name: files.locate(name, [path.parent, Path()]))
     for where, line in json_records.records(path):
-        if request.columns or '"audio_filepath"' not in line:
-            line = _translated(line, request.columns)
+        if options.columns or '"audio_filepath"' not in line:
+            line = _translated(line, options.columns)
         try:
-            record = kind.model_validate_json(line)
-        except ValidationError as error:
+            record = schema.model_validate_json(line)
+        except pydantic.ValidationError as error:
             yield _explain(line, where, error)
             continue
         if record.end is not None:
@@ -92,7 +88,7 @@ def _read(path: Path, request: Request) -> Items:
                 continue
         source: Source = find(record.audio_filepath)
         if _IN_ARCHIVE.search(name := record.audio_filepath):
-            source = Stored(locations.anchor(name, find), None, _USUAL_FRAME_RATE)
+            source = Stored(locations.anchor(name, find), None, DEFAULT_FRAME_RATE)
         yield Utterance(
             id=record.id or default_id(name, record.offset, record.channel),
             text="" if record.text is None else str(record.text),
@@ -108,14 +104,14 @@ def _read(path: Path, request: Request) -> Items:
 
 
 def _translated(line: str, columns: Mapping[str, str]) -> str:
-    """What cannot be translated is left for `_explain`."""
+    """A line that cannot be translated is returned as it is, so that validation reports it."""
     try:
         return json.dumps(foreign_records.translate(json.loads(line), columns))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return line
 
 
-def _explain(line: str, where: str, error: ValidationError) -> Problem:
+def _explain(line: str, where: str, error: pydantic.ValidationError) -> Problem:
     fault = error.errors()[0]
     if not fault["loc"]:
         cause = fault["msg"].replace("line 1 ", "")

@@ -4,7 +4,6 @@ import functools
 import glob
 import math
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,16 +11,17 @@ from typing import Any
 
 from harken import files
 from harken.corpus import parquet_files
-from harken.corpus.readers import Items, Request
-from harken.corpus.readers.columns import check_roles, named
+from harken.corpus.readers import Items, ReadOptions
+from harken.corpus.readers.columns import check_roles, named_for
 from harken.corpus.readers.manifest import default_id
 from harken.corpus.tally import Problem
 from harken.corpus.utterance import InParquet, Source, Utterance
 from harken.errors import DataError, UtteranceError
 
 _SPLIT = re.compile(r"(?<![a-z])(train(?:ing)?|dev|val(?:id|idation)?|eval|test(?:ing)?)(?![a-z])")
-_SPARE_SPLIT = re.compile(r"(?<![a-z])(other|(?:in)?validated)(?![a-z])")  # Common Voice's
-_USUAL_TEXTS = "text", "sentence", "transcription", "transcript"
+_OTHER_SPLIT = re.compile(r"(?<![a-z])(other|(?:in)?validated)(?![a-z])")  # Common Voice's
+_AUDIO_TYPE = re.compile(r"^struct<.*\b(bytes|path):|binary$")
+_TEXT_NAMES = "text", "sentence", "transcription", "transcript"
 
 
 def find(path: Path) -> list[Path]:
@@ -30,39 +30,38 @@ def find(path: Path) -> list[Path]:
         return [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
     if path.is_file() or not (path.is_dir() or _split_of(path.name) == path.name.lower()):
         return []
-    folder, splits = path if path.is_dir() else path.parent, defaultdict[str, list[Path]](list)
+    folder = path if path.is_dir() else path.parent
+    splits: dict[str, list[Path]] = {}
     for pattern in ("[!.]*", "[!.]*/[!.]*", "[!.]*/[!.]*/[!.]*"):
-        for each in sorted(folder.glob(f"{pattern}.parquet")):
-            splits[_split_of(each.relative_to(folder).as_posix())] += [each] * (
-                each.name != "metadata.parquet"
-            )
-    splits = defaultdict(list, {name: own for name, own in splits.items() if own})
+        for file in sorted(folder.glob(f"{pattern}.parquet")):
+            if file.name != "metadata.parquet":
+                splits.setdefault(_split_of(file.relative_to(folder).as_posix()), []).append(file)
     if not splits or (folder == path and len(splits) == 1):
         return next(iter(splits.values()), [])
     if folder != path and path.name.lower() in splits:
         return splits[path.name.lower()]
-    # All at once would train on the test set.
-    names = ", ".join(str(folder / name if name else own[0]) for name, own in splits.items())
+    # Reading all the splits together could put the test set into training.
+    names = ", ".join(str(folder / name if name else paths[0]) for name, paths in splits.items())
     raise DataError(f"{folder} has Parquet files of these splits. Name one: {names}.")
 
 
 def _split_of(name: str) -> str:
-    found = _SPLIT.findall(name.lower()) or _SPARE_SPLIT.findall(name.lower())
-    return str(found[-1]) if found else ""
+    words = _SPLIT.findall(name.lower()) or _OTHER_SPLIT.findall(name.lower())
+    return str(words[-1]) if words else ""
 
 
-def read(path: Path, request: Request) -> Items | None:
-    return _read(paths, request) if (paths := find(path)) else None
+def read(path: Path, options: ReadOptions) -> Items | None:
+    return _read(paths, options) if (paths := find(path)) else None
 
 
-def _read(paths: Sequence[Path], request: Request) -> Items:
+def _read(paths: Sequence[Path], options: ReadOptions) -> Items:
     root, seen = paths[0].parent, set[str]()
     while not all(each.is_relative_to(root) for each in paths):
         root = root.parent
     for path in paths:
         try:
             with parquet_files.opened(path) as file:
-                columns = _columns(file.schema_arrow, request, path)
+                columns = _columns(file.schema_arrow, options, path)
                 sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
         except UtteranceError as error:
             yield Problem.of(error, str(path))
@@ -71,8 +70,9 @@ def _read(paths: Sequence[Path], request: Request) -> Items:
         for group, size in enumerate(sizes):
             ids = [f"{stem}-{number}" for number in range(first, first + size)]
             try:
-                for id, item in zip(ids, _of_group(path, group, columns, ids), strict=True):
-                    if isinstance(item, Utterance) and item.id in seen:  # FLEURS's are of sentences
+                for id, item in zip(ids, _read_row_group(path, group, columns, ids), strict=True):
+                    # In FLEURS, all the recordings of a sentence have the same id.
+                    if isinstance(item, Utterance) and item.id in seen:
                         item = replace(item, id=f"{item.id}-{id}")
                     seen.add(item.id)
                     yield item
@@ -81,73 +81,74 @@ def _read(paths: Sequence[Path], request: Request) -> Items:
             first += size
 
 
-def _columns(schema: Any, request: Request, path: Path) -> dict[str, str]:
-    """For each role, its column or its field in one. Audio has `bytes`, a `path`, or both."""
-    check_roles(request.columns)
-    names, kinds = list(schema.names), {each.name: str(each.type) for each in schema}
-    found = {}
-    for role, name in request.columns.items():
+def _columns(schema: Any, options: ReadOptions, path: Path) -> dict[str, str]:
+    """Map each role to its column or nested field. Audio becomes `bytes`, `path` or both."""
+    check_roles(options.columns)
+    names, types = list(schema.names), {each.name: str(each.type) for each in schema}
+    columns = {}
+    for role, name in options.columns.items():
         known = {files.loosely(each): each for each in names}
         known = {str(number): each for number, each in enumerate(names, 1)} | known
         if files.loosely(name) not in known:
             raise DataError(
                 f"{path} has no column {name!r} for the {role}. Choose from: {', '.join(names)}."
             )
-        found[role] = known[files.loosely(name)]
+        columns[role] = known[files.loosely(name)]
 
     def with_name(role: str) -> list[str]:
-        return [names[at] for at in named(role, names)]
+        return [names[index] for index in named_for(role, names)]
 
-    def choose(role: str, *choices: list[str]) -> None:
-        own = next(filter(None, choices), [])
-        if role not in found and len(own) != 1:
-            fault = f"has several columns that may be the {role}" if own else f"has no {role}"
+    def choose(role: str, *candidates: list[str]) -> None:
+        if role in columns:
+            return
+        matches = next(filter(None, candidates), [])
+        if len(matches) != 1:
+            fault = f"has several columns that may be the {role}" if matches else f"has no {role}"
             raise UtteranceError(
                 f"no column of {role}",
                 f"{path} {fault}. Its columns are {', '.join(names)[:300]}. If one is the {role}, "
                 f"name it with --column {role}=NAME.",
             )
-        found.setdefault(role, own[0] if own else "")
+        columns[role] = matches[0]
 
-    stored = [
-        name for name in names if re.search(r"^struct<.*\b(bytes|path):|binary$", kinds[name])
-    ]
-    paths = [name for name in with_name("audio") if kinds[name].endswith("string")]
-    choose("audio", [name for name in stored if name in with_name("audio")], stored, paths)
-    usual = [name for each in _USUAL_TEXTS for name in names if files.loosely(name) == each]
-    if request.need_text or usual or len(with_name("text")) == 1:
-        choose("text", usual[:1], with_name("text"))
-    kind = kinds[audio := found.pop("audio")]
+    embedded = [name for name in names if _AUDIO_TYPE.search(types[name])]
+    paths = [name for name in with_name("audio") if types[name].endswith("string")]
+    choose("audio", [name for name in embedded if name in with_name("audio")], embedded, paths)
+    text_names = [name for each in _TEXT_NAMES for name in names if files.loosely(name) == each]
+    if options.need_text or text_names or len(with_name("text")) == 1:
+        choose("text", text_names[:1], with_name("text"))
+    audio = columns.pop("audio")
+    kind = types[audio]
     if "array:" in kind or "list<" in kind:
         detail = f"{path} has samples in {audio!r}. Save it with that column cast to Audio."
         raise UtteranceError("no column of audio", detail)
     if kind.startswith("struct"):
-        found |= {part: f"{audio}.{part}" for part in ("bytes", "path") if f"{part}:" in kind}
+        columns |= {part: f"{audio}.{part}" for part in ("bytes", "path") if f"{part}:" in kind}
     else:
-        found["bytes" if kind.endswith("binary") else "path"] = audio
-    # Beside a clip's own bytes, times say where it was cut from.
-    times = () if "bytes" in found else ("start", "end", "duration", "channel")
+        columns["bytes" if kind.endswith("binary") else "path"] = audio
+    # An embedded clip is already cut, so any times refer to the recording that it came from.
+    times = () if "bytes" in columns else ("start", "end", "duration", "channel")
     for role in ("id", "speaker", "translation", *times):
-        if own := with_name(role):
-            found.setdefault(role, own[0])
-    return found
+        if matches := with_name(role):
+            columns.setdefault(role, matches[0])
+    return columns
 
 
-def _of_group(path: Path, group: int, columns: dict[str, str], ids: list[str]) -> Items:
+def _read_row_group(path: Path, group: int, columns: dict[str, str], ids: list[str]) -> Items:
     with parquet_files.opened(path, group) as file:
         read = functools.partial(parquet_files.read_column, file, group)
         values = {role: read(name).to_pylist() for role, name in columns.items() if role != "bytes"}
-        is_inside = [False] * len(ids)
-        if "bytes" in columns:
-            is_whole = _has_no_nulls(file.metadata.row_group(group), columns["bytes"])
-            is_inside = (
-                [True] * len(ids) if is_whole else read(columns["bytes"]).is_valid().to_pylist()
-            )
+        if "bytes" not in columns:
+            is_embedded = [False] * len(ids)
+        elif _has_no_nulls(file.metadata.row_group(group), columns["bytes"]):
+            is_embedded = [True] * len(ids)
+        else:
+            is_embedded = read(columns["bytes"]).is_valid().to_pylist()
     locate = functools.partial(files.locate, folders=[path.parent, path.parent.parent, Path()])
     for row, id in enumerate(ids):
-        cells = {role: own[row] for role, own in values.items() if own[row] is not None}
+        cells = {role: column[row] for role, column in values.items() if column[row] is not None}
         where = f"{path}, row {id.rpartition('-')[2]}"
-        if is_inside[row]:
+        if is_embedded[row]:
             yield _utterance(id, InParquet(path, columns["bytes"], group, row), cells, where)
         elif name := str(cells.get("path", "")):
             id = default_id(name, None, None) if "start" not in cells else id
@@ -157,14 +158,13 @@ def _of_group(path: Path, group: int, columns: dict[str, str], ids: list[str]) -
 
 
 def _has_no_nulls(group: Any, name: str) -> bool:
-    """By the file's statistics, so that listing a corpus need not read its audio."""
-    chunks = (group.column(at) for at in range(group.num_columns))
+    """Ask the file's statistics, so that listing a corpus need not read its audio."""
+    chunks = (group.column(index) for index in range(group.num_columns))
     statistics = next((each.statistics for each in chunks if each.path_in_schema == name), None)
     return bool(statistics and statistics.has_null_count and not statistics.null_count)
 
 
 def _utterance(id: str, source: Source, cells: dict[str, Any], where: str) -> Utterance | Problem:
-    words = {role: str(cells[role]) for role in ("speaker", "translation") if role in cells}
     id, text = str(cells.get("id", id)), cells.get("text", "")
     try:
         start, end, duration, channel = (
@@ -186,6 +186,6 @@ def _utterance(id: str, source: Source, cells: dict[str, Any], where: str) -> Ut
         start=start,
         duration=duration or None,
         channel=None if channel is None else int(channel),
-        speaker=words.get("speaker") or None,
-        translation=words.get("translation"),
+        speaker=str(cells.get("speaker", "")) or None,
+        translation=str(cells["translation"]) if "translation" in cells else None,
     )

@@ -35,15 +35,13 @@ def find_shards(corpus: urls.Location, allow_commands: bool) -> list[str] | None
         return shards or None
     if name.startswith(urls.PIPE) or urls.is_tar(name):
         return [name] if path and path.exists() else urls.expand(name)
-    return (
-        _read_list(path, allow_commands)
-        if path and path.is_file() and not is_workbook(path) and path.suffix.lower() != ".parquet"
-        else None
-    )
+    if path and path.is_file() and not is_workbook(path) and path.suffix.lower() != ".parquet":
+        return _read_list(path, allow_commands)
+    return None
 
 
 def _read_list(path: Path, allow_commands: bool) -> list[str] | None:
-    if is_array(path):  # whose one line may be very long
+    if is_array(path):  # a JSON array may be one line that is too long to read
         return None
     lines = (line.strip() for _, line in files.read_lines(path) if line.strip())
     first = next(lines, "")
@@ -52,46 +50,43 @@ def _read_list(path: Path, allow_commands: bool) -> list[str] | None:
     names = urls.expand([first, *lines])
     if not allow_commands:
         urls.refuse_commands(names, path)
-    bases = [path.parent, Path()]
+    folders = [path.parent, Path()]
     return [
-        str(files.locate(str(file), bases)) if (file := urls.local_path(name)) else name
+        str(files.locate(str(file), folders)) if (file := urls.local_path(name)) else name
         for name in names
     ]
 
 
 def read_shard(source: Unpacked, need_text: bool = True) -> Iterator[Utterance | Problem]:
-    """The shard's samples, and then it is closed. Damage to the archive raises `ShardError`."""
+    """Yield the shard's samples, and close it. Damage to the archive raises `ShardError`."""
     with contextlib.closing(source):
         for item in read_samples(source):
-            yield (
-                Problem.of(item)
-                if isinstance(item, UtteranceError)
-                else _utterance(item, source.url, need_text)
-            )
+            if isinstance(item, UtteranceError):
+                yield Problem.of(item)
+            else:
+                yield _utterance(item, source.url, need_text)
 
 
 def _utterance(sample: RawSample, url: str, need_text: bool) -> Utterance | Problem:
     id = sample.key
     fields = {name: member.data or b"" for name, member in sample.fields.items()}
-    sounds = sample.audio_fields()
-    if len(sounds) != 1:
-        reason = "several recordings" if sounds else "missing audio"
+    audio_fields = sample.audio_fields()
+    if len(audio_fields) != 1:
+        reason = "several recordings" if audio_fields else "missing audio"
         return Problem(id, reason, f"{url} has {list(fields)} for it. Pack one recording.")
-    about = {}
+    metadata = {}
     with contextlib.suppress(ValueError, TypeError):
-        about = dict(json.loads(fields.get("json", b"{}")))
+        metadata = dict(json.loads(fields.get("json", b"{}")))
+    text = metadata.get("text", None if need_text else "")
     try:
-        text = (
-            fields["txt"].decode()
-            if "txt" in fields
-            else about.get("text", None if need_text else "")
-        )
+        if "txt" in fields:
+            text = fields["txt"].decode()
     except UnicodeDecodeError:
         return Problem(id, "unreadable transcript", f"{url}: it is not UTF-8. Pack it again.")
     if not isinstance(text, str):
         return Problem(id, "missing transcript", f"{url} has only {list(fields)}. Add a txt.")
-    source = Streamed(url, sample.fields[sounds[0]].offset, fields[sounds[0]])
-    speaker, translation = about.get("speaker"), about.get("translation")
+    source = Streamed(url, sample.fields[audio_fields[0]].offset, fields[audio_fields[0]])
+    speaker, translation = metadata.get("speaker"), metadata.get("translation")
     return Utterance(
         id=id,
         text=text,

@@ -1,4 +1,4 @@
-"""The figures of a corpus, and what in it looks wrong though it can be used."""
+"""The statistics of a corpus, and warnings about utterances that are usable but suspect."""
 
 import functools
 import re
@@ -18,8 +18,8 @@ from harken.text.scripts import split_words
 _PERCENTILES = {"min": 0, "p10": 10, "median": 50, "p90": 90, "max": 100}
 _FULL_SCALE, _CLIPPED_SHARE, _SILENT_PEAK = 0.999, 0.001, 0.001  # the last is -60 dB
 _RARE_COUNT, _RARE_SHARE = 5, 0.001
-_RANDOM_SAMPLES, _RARE_SCRIPT_SHARE = 8, 0.25
-# Not `<unk>` and `<noise>`, which corpora mean as words.
+_RANDOM_EXAMPLES, _RARE_SCRIPT_SHARE = 8, 0.25
+# HTML tags and entities, but not `<unk>` or `<noise>`, which corpora use as words.
 _MARKUP = re.compile(r"</\w+>|<(p|br|b|i|u|div|span|font|a)\b[^<>]*>|&(\w{2,6}|#\d+);", re.I)
 
 
@@ -45,7 +45,7 @@ def measure(clip: Clip) -> Measures:
 
 
 def _script_of(text: str) -> str:
-    """Of most of its letters."""
+    """The script of most of the text's letters, such as Latin."""
     scripts = Counter(filter(None, map(_script_of_letter, text)))
     return scripts.most_common(1)[0][0] if scripts else ""
 
@@ -56,77 +56,71 @@ def _script_of_letter(character: str) -> str:
     return "Chinese or Japanese" if name in ("Cjk", "Hiragana", "Katakana") else name
 
 
-class Survey:
-    """Takes the usable utterances one by one.
-
-    Attributes:
-        paces: each utterance's characters a second.
-    """
+class CorpusStats:
+    """Accumulates the usable utterances. `speaking_rates` are in characters a second."""
 
     def __init__(self) -> None:
+        self.read = 0
         self.problems: list[Problem] = []
-        self._of_sounds, self._of_texts = list[Problem](), list[Problem]()
-        self._by_script = defaultdict[str, list[str]](list)
-        self.durations, self.paces = array("d"), array("d")
-        self._speakers, self._rates = set[str | None](), Counter[int]()
+        self._audio_warnings, self._text_warnings = list[Problem](), list[Problem]()
+        self._ids_by_script = defaultdict[str, list[str]](list)
+        self.durations, self.speaking_rates = array("d"), array("d")
+        self._speakers, self._sample_rates = set[str | None](), Counter[int]()
         self._words = Counter[str]()
         self._first_with_character, self._first_with_digest = dict[str, str](), dict[int, str]()
-        self._notable: dict[str, tuple[float, Utterance]] = {}
+        self._examples: dict[str, tuple[float, Utterance]] = {}  # the top score for each label
 
     def add(self, utterance: Utterance, measures: Measures) -> None:
         id, text, duration = utterance.id, utterance.text, measures.duration
         self.durations.append(duration)
-        self.paces.append(pace := len(text) / duration)
+        rate = len(text) / duration
+        self.speaking_rates.append(rate)
         self._speakers.add(utterance.speaker)
-        self._rates[measures.rate] += 1
+        self._sample_rates[measures.rate] += 1
         self._words.update(split_words(text))
-        self._by_script[_script_of(text)].append(id)
+        self._ids_by_script[_script_of(text)].append(id)
         if markup := _MARKUP.search(text):
             detail = f"it has {markup[0][:40]}, which a model would learn to write. Remove it."
-            self._of_texts.append(Problem(id, "markup in the transcript", detail))
+            self._text_warnings.append(Problem(id, "markup in the transcript", detail))
         for character in set(text).difference(self._first_with_character):
             self._first_with_character[character] = id
-        ranks = {
+        scores = {
             "the longest": duration,
             "the shortest": -duration,
-            "the fastest": pace,
-            "the slowest": -pace,
+            "the fastest": rate,
+            "the slowest": -rate,
+            f"at random {measures.digest % _RANDOM_EXAMPLES}": measures.digest,
         }
-        ranks[f"at random {measures.digest % _RANDOM_SAMPLES}"] = measures.digest
-        twin = self._first_with_digest.setdefault(measures.digest, id)
-        duplicate = ("duplicate audio", f"it has the samples of {twin!r}.") if twin != id else None
-        if warning := measures.warning or duplicate:
-            self._of_sounds.append(Problem(id, *warning))
-            ranks[warning[0]] = 0
-        for why, rank in ranks.items():
-            if why not in self._notable or rank > self._notable[why][0]:
-                self._notable[why] = rank, utterance
+        warning = measures.warning
+        first_id = self._first_with_digest.setdefault(measures.digest, id)
+        if not warning and first_id != id:
+            warning = "duplicate audio", f"it has the samples of {first_id!r}."
+        if warning:
+            self._audio_warnings.append(Problem(id, *warning))
+            scores[warning[0]] = 0
+        for label, score in scores.items():
+            if label not in self._examples or score > self._examples[label][0]:
+                self._examples[label] = score, utterance
 
     @property
     def warnings(self) -> list[Problem]:
-        counts = {script: len(ids) for script, ids in self._by_script.items() if script}
-        usual = max(counts, key=counts.__getitem__, default="")
-        strangers = [
-            Problem(
-                id,
-                "another script",
-                f"it is in {script} letters, and most are in {usual}. Check its language.",
-            )
-            for script, count in counts.items()
-            if count < _RARE_SCRIPT_SHARE * counts[usual]
-            for id in self._by_script[script]
-        ]
-        return self._of_sounds + self._of_texts + strangers
+        groups = {script: ids for script, ids in self._ids_by_script.items() if script}
+        usual = max(groups, key=lambda script: len(groups[script]), default="")
+        warnings = self._audio_warnings + self._text_warnings
+        for script, ids in groups.items():
+            if len(ids) < _RARE_SCRIPT_SHARE * len(groups[usual]):
+                detail = f"it is in {script} letters, and most are in {usual}. Check its language."
+                warnings += [Problem(id, "another script", detail) for id in ids]
+        return warnings
 
-    def samples(self) -> dict[Utterance, str]:
-        """Some to listen to, each with the reason for it."""
-        order = sorted(self._notable, key=lambda why: (why.startswith("at"), why))
-        found: dict[Utterance, str] = {}
-        for why in order:
-            found.setdefault(self._notable[why][1], why.rstrip(" 0123456789"))
-        return found
+    def examples(self) -> dict[Utterance, str]:
+        """Some utterances to listen to, each with a label that says why. Random ones come last."""
+        examples: dict[Utterance, str] = {}
+        for label in sorted(self._examples, key=lambda label: (label.startswith("at"), label)):
+            examples.setdefault(self._examples[label][1], label.rstrip(" 0123456789"))
+        return examples
 
-    def facts(self, read: int) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
         seconds = np.percentile(self.durations or [0], list(_PERCENTILES.values())).tolist()
         characters = Counter[str]()
         for word, count in self._words.items():
@@ -134,12 +128,12 @@ class Survey:
                 characters[character] += count
         rare = min(_RARE_COUNT, _RARE_SHARE * characters.total())
         return {
-            "read": read,
+            "read": self.read,
             "utterances": len(self.durations),
             "hours": sum(self.durations) / 3600,
             "speakers": len(self._speakers - {None}),
             "durations": dict(zip(_PERCENTILES, seconds, strict=True)),
-            "sample_rates": dict(self._rates.most_common()),
+            "sample_rates": dict(self._sample_rates.most_common()),
             "words": self._words.total(),
             "distinct_words": len(self._words),
             "characters": "".join(sorted(characters)),
