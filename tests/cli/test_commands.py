@@ -9,22 +9,13 @@ from html.parser import HTMLParser
 import jiwer
 import pytest
 import soundfile
+import typer
 
-from harken import audio
+from harken import audio, cli
 from harken.models.u2.description import U2Description
 from tests.tones import TINY, read_manifest, say, write_corpus, write_manifest
 
-COMMANDS = [
-    "demo",
-    "inspect",
-    "prepare",
-    "train",
-    "test",
-    "transcribe",
-    "score",
-    "features",
-    "export",
-]
+COMMANDS = typer.main.get_command(cli.app).commands
 
 
 @pytest.mark.parametrize("method", sorted({*U2Description.searches} - {"graph_search"}))
@@ -166,12 +157,15 @@ def test_a_fault_is_one_message_and_a_status(
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_help_has_an_example(harken_cli, command):
+def test_help_has_an_example_and_explains_every_parameter(harken_cli, command):
     assert f"Example: harken {command}" in harken_cli(command, "--help").out
+    for parameter in COMMANDS[command].params:
+        assert re.fullmatch(r"[A-Z].*\.( \[default: .*\])?", parameter.help), parameter.name
 
 
 def test_help_loads_no_heavy_library():
     command = [sys.executable, "-X", "importtime", "-m", "harken", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert all(name in done.stdout for name in COMMANDS)
+    assert "...\n" not in done.stdout.partition("Commands:")[2]  # no summary is cut short
     assert not re.search(r"\| +(torch|numba|numpy|pydantic)$", done.stderr, re.MULTILINE)

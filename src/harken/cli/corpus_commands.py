@@ -1,21 +1,15 @@
-"""`prepare` and `features`."""
+"""The commands that make files from a corpus without a model: `prepare`, `features` and `lm`."""
 
-import enum
+import itertools
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
+from harken import files
 from harken.cli import flags
 from harken.cli.output import note, progress, result
 from harken.redaction import redacted
-
-
-class Kind(enum.StrEnum):
-    fbank = "fbank"
-    mfcc = "mfcc"
-    spectrogram = "spectrogram"
-    pitch = "pitch"
 
 
 def prepare(
@@ -27,23 +21,25 @@ def prepare(
         str | None,
         Option(
             metavar="TRAIN,DEV,TEST",
-            help="Shares such as 90,5,5, for three sets with no speaker in common.",
+            help="Split the corpus in these shares, such as 90,5,5, with no speaker in two sets.",
         ),
     ] = None,
     column: flags.Columns = None,
     shard_size: Annotated[
-        int | None, Option(min=1, help="The most utterances in a shard. [default: 500]")
+        int | None, Option(min=1, help="The most utterances in one shard. [default: 500]")
     ] = None,
     repack: Annotated[
         bool, Option("--repack", help="Copy tar shards instead of indexing them where they are.")
     ] = False,
     features: Annotated[
-        bool, Option("--features", help="Pack a data directory's feats.scp, for u2_kaldi.")
+        bool, Option("--features", help="Pack a Kaldi directory's feats.scp instead of its audio.")
     ] = False,
     max_skipped: flags.MaxSkipped = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
     """Check a corpus and pack it into tar shards with an index.
+
+    `harken train` does this itself. Do it beforehand to share the shards between several runs.
 
     Example: harken prepare train.jsonl shards/train
     """
@@ -54,27 +50,22 @@ def prepare(
         shares = [float(each) for each in split.split(",")] if split else None
     except ValueError:
         raise BadParameter("--split is three numbers, as in 90,5,5.") from None
-    options = flags.given(
-        jobs=jobs,
-        ray=ray,
-        split=shares,
-        shard_size=shard_size,
-        max_skipped=max_skipped,
-        repack=repack,
-    )
+    options = flags.specified(jobs=jobs, ray=ray, shard_size=shard_size, max_skipped=max_skipped)
     with progress("Packing") as advance:
         tally = preparation.prepare(
             corpus,
             out,
+            split=shares,
+            repack=repack,
             features=features,
-            columns=flags.columns_of(column),
+            columns=flags.parse_columns(column),
             allow_commands=allow_commands,
             on_progress=advance,
             **options,
         )
     result(f"{redacted(out)}: {tally.counts()}")
-    place = f"{redacted(out)}/{'*/' * bool(split)}{SKIPPED_FILE}"
     if tally.problems:
+        place = f"{redacted(out)}/{'*/' if split else ''}{SKIPPED_FILE}"
         note(f"{describe_problems(tally.problems)}\nAll of them are listed in {place}.")
 
 
@@ -84,22 +75,28 @@ def features(
         str,
         Argument(
             metavar="WSPECIFIER|FOLDER",
-            help="Such as ark,scp:feats.ark,feats.scp or ark,t:-. A folder becomes a Kaldi data "
-            "directory with feats.scp and cmvn.scp; it is new, or the corpus itself.",
+            help="Where to write: a Kaldi table such as ark,scp:feats.ark,feats.scp, or a folder, "
+            "which becomes a Kaldi data directory. The folder must be new, or the corpus itself.",
         ),
     ],
     settings: Annotated[
-        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as num_mel_bins=80.")
+        list[str] | None,
+        Argument(
+            metavar="[KEY=VALUE]...", help="Kaldi's feature options, such as num_mel_bins=80."
+        ),
     ] = None,
     kind: Annotated[
-        Kind | None, Option(help="[default: the one in the configuration's name, or fbank]")
+        Literal["fbank", "mfcc", "spectrogram", "pitch"] | None,
+        Option(help="The kind of features. [default: from the name of --config, or fbank]"),
     ] = None,
-    config: Annotated[Path | None, Option(help="A Kaldi file such as conf/mfcc.conf.")] = None,
+    config: Annotated[
+        Path | None, Option(help="A file of Kaldi's options, such as mfcc.conf.")
+    ] = None,
     add_pitch: Annotated[
         bool, Option("--add-pitch", help="Append three pitch features, as make_mfcc_pitch.sh does.")
     ] = False,
     compress: Annotated[
-        bool, Option("--compress", help="Store a byte for each value, as Kaldi's recipes do.")
+        bool, Option("--compress", help="Store one byte for each value, as Kaldi's recipes do.")
     ] = False,
     overwrite: flags.Overwrite = False,
     jobs: flags.Jobs = None,
@@ -108,7 +105,9 @@ def features(
     column: flags.Columns = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
-    """Compute Kaldi's features of a corpus, which needs no transcripts, and write ark and scp.
+    """Compute Kaldi's features of a corpus.
+
+    The corpus needs no transcripts. The features are written as ark and scp files.
 
     Example: harken features data/train ark,scp:feats.ark,feats.scp --config conf/mfcc.conf
     """
@@ -120,7 +119,7 @@ def features(
         tally = write_features(
             corpus,
             out,
-            kind and kind.value,
+            kind,
             config=config,
             options=parse_flat_overrides(settings or []),
             add_pitch=add_pitch,
@@ -128,8 +127,53 @@ def features(
             overwrite=overwrite,
             allow_commands=allow_commands,
             on_progress=advance,
-            **flags.given(jobs=jobs, ray=ray, max_skipped=max_skipped),
+            **flags.specified(jobs=jobs, ray=ray, max_skipped=max_skipped),
         )
     note(f"{out}: {tally.counts()}")
     if tally.problems:
         note(describe_problems(tally.problems, len(tally.problems)))
+
+
+def lm(
+    text: Annotated[
+        str,
+        Argument(help="A file with a sentence on each line, a corpus, or an ARPA file to prune."),
+    ],
+    out: Annotated[Path, Argument(help="The ARPA file to write; gzipped if it ends in .gz.")],
+    order: Annotated[
+        int, Option(min=1, max=10, help="The number of words in the longest n-grams.")
+    ] = 3,
+    characters: Annotated[
+        bool, Option("--characters", help="Take each character as a word, as for Chinese.")
+    ] = False,
+    prune: Annotated[
+        int | None,
+        Option(min=1, metavar="COUNT", help="Keep only this many n-grams, the most useful ones."),
+    ] = None,
+    overwrite: flags.Overwrite = False,
+    column: flags.Columns = None,
+    allow_commands: flags.AllowCommands = False,
+) -> None:
+    """Estimate an n-gram language model from text.
+
+    Give the resulting file to `--lm` of any command that decodes.
+
+    Example: harken lm sentences.txt lm.arpa
+    """
+    from harken.corpus.sentences import read_sentences
+    from harken.text import estimate_ngrams, read_arpa, write_arpa
+    from harken.text.arpa import is_arpa
+    from harken.text.pruning import prune_ngrams
+
+    with flags.using_columns(column, text), files.Outputs("lm", [text], overwrite) as outputs:
+        outputs.file(out)
+        if is_arpa(Path(text)):
+            model = read_arpa(text)
+        else:
+            sentences = read_sentences(text, allow_commands)
+            model = estimate_ngrams(map(" ".join, sentences) if characters else sentences, order)
+        if prune:
+            model = prune_ngrams(model, prune)
+        write_arpa(model, out)
+    ranges = enumerate(itertools.pairwise(model.ends), 1)
+    result(f"{out}: " + ", ".join(f"{end - start:,} {n}-grams" for n, (start, end) in ranges))

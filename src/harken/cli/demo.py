@@ -16,7 +16,7 @@ from harken.cli.output import describe_score, note, result
 from harken.cli.train_command import run_training
 
 _EXAMPLES = 5
-_NEXT = """
+_NEXT_STEPS = """
 Look at the errors: {report}
 
 Now with your own data, such as a folder in which each clip.wav has its words in clip.txt:
@@ -27,10 +27,14 @@ Now with your own data, such as a folder in which each clip.wav has its words in
 
 
 def demo(
-    out: Annotated[Path, Option(help="The run folder.")] = Path("harken-demo"),
+    out: Annotated[Path, Option(help="The folder for the model and its report.")] = Path(
+        "harken-demo"
+    ),
     device: flags.Device = None,
 ) -> None:
-    """Train on a little synthetic speech, and test on voices that the model has not heard.
+    """Train and test a small model on synthetic speech.
+
+    The speech comes with Harken, and the test uses voices that were not in training.
 
     Example: harken demo --out my-first-run
     """
@@ -51,9 +55,9 @@ def demo(
     for utterance, hypothesis in pairs[:: len(pairs) // _EXAMPLES][:_EXAMPLES]:
         result(f"  said:  {utterance.text}\n  heard: {hypothesis}\n")
     result(describe_score(evaluation.summary()))
-    result(_NEXT.format(report=out / "test" / "report.html", harken=_command()))
+    result(_NEXT_STEPS.format(report=out / "test" / "report.html", harken=_command()))
 
 
 def _command() -> str:
-    """What starts Harken here: after `make demo`, its environment is not on the path."""
+    """The command that starts Harken here. After `make demo`, `harken` is not on the PATH."""
     return "harken" if shutil.which("harken") else f"{shlex.quote(sys.executable)} -m harken"

@@ -10,99 +10,105 @@ from typer import Argument, BadParameter, Option
 Corpus = Annotated[
     str,
     Argument(
-        help="A folder of recordings and transcripts, a manifest, a table, a Kaldi data directory, "
-        "or shards."
+        help="The corpus: a folder of recordings and transcripts, a manifest, a table, a Kaldi "
+        "data directory, or shards."
     ),
 ]
 # Not a Path, which would drop the ./ that tells a folder from a hub id.
 Model = Annotated[
     str,
     Argument(
-        help="A model folder, a finished run, a hub id, or a Kaldi, WeNet or PaddleSpeech model."
+        help="The model: a model folder, a finished run, a Hugging Face hub id, or a model of "
+        "Kaldi, WeNet or PaddleSpeech."
     ),
 ]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Jobs = Annotated[int | None, Option(min=1, help="Processes. [default: one for each core]")]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+Jobs = Annotated[
+    int | None, Option(min=1, help="The number of processes. [default: one for each core]")
+]
 ModelJobs = Annotated[
-    int | None, Option(min=1, help="Processes, which share a large model's weights. [default: 1]")
+    int | None, Option(min=1, help="The number of processes that run the model. [default: 1]")
 ]
 Ray = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT, or auto.")
+    str | None, Option(metavar="ADDRESS", help="Run on the Ray cluster at this HOST:PORT, or auto.")
 ]
 Columns = Annotated[
     list[str] | None,
     Option(
         "--column",
         metavar="ROLE=NAME",
-        help="Of a table or a Parquet file, by name or number; as in text=Satz or audio=2.",
+        help="Say which column of a table has a role, by name or by number from 1, as in "
+        "text=Sentence or audio=2. Repeat it for several roles.",
     ),
 ]
 Overwrite = Annotated[
-    bool, Option("--overwrite", help="Replace what this command wrote before, and nothing else.")
+    bool, Option("--overwrite", help="Replace this command's earlier output, and no other file.")
 ]
 SpeakerModel = Annotated[
-    Path | None, Option(help="The folder of the model of voices. [default: downloaded]")
+    Path | None,
+    Option(help="A folder with the model that tells speakers apart. [default: downloaded]"),
 ]
 Audio = Annotated[
-    str,
-    Option(metavar="N|all", help="Put the sound of the N worst utterances into the page itself."),
+    str, Option(metavar="N|all", help="Embed the audio of the N worst utterances in the report.")
 ]
-Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. [default: CUDA if there is one]")]
+Device = Annotated[
+    str | None, Option(help="Run on cpu, cuda or cuda:N. [default: CUDA if there is a GPU]")
+]
 AllowCommands = Annotated[
     bool,
     Option(
         "--allow-commands",
-        help="Run the commands in a wav.scp or shard list, and import a model's own family.",
+        help="Run the commands in a wav.scp or a list of shards, and any code that a model folder "
+        "names. Use it only for files that you trust.",
     ),
 ]
 Normalize = Annotated[
     Literal["auto", "none", "case", "punctuation", "both", "english"],
     Option(
-        help="What to ignore. auto: case and punctuation that only one side has. english: also "
-        "spellings and how numbers are written, as the Open ASR Leaderboard does.",
+        help="The differences that scoring ignores. auto ignores case or punctuation if only one "
+        "side has it. english also ignores spelling variants and how numbers are written, as the "
+        "Open ASR Leaderboard does."
     ),
 ]
 Replace = Annotated[
     Path | None,
-    Option(metavar="FILE", help="Phrases that count as others, one a line, as in `okay = OK`."),
+    Option(metavar="FILE", help="A file of phrases to score as equal, in lines such as okay = OK."),
 ]
 MaxSkipped = Annotated[
     float | None,
-    Option(min=0, max=1, help="Stop if a larger share of the utterances is bad. [default: 0.2]"),
+    Option(min=0, max=1, help="Stop if over this share of utterances is unusable. [default: 0.2]"),
 ]
 MaxSkippedInTests = Annotated[
     float | None,
-    Option(min=0, max=1, help="The share of bad utterances that may be left out. [default: 0]"),
+    Option(min=0, max=1, help="Stop if over this share of utterances is unusable. [default: 0]"),
 ]
 
 
-def given(**flags: object) -> dict[str, Any]:
-    """The flags that the user gave, so that the library's defaults hold for the rest."""
+def specified(**flags: object) -> dict[str, Any]:
+    """Only the flags that the user gave, so that the library's defaults hold for the rest."""
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def audio_of(given: str) -> int | Literal["all"]:
-    if given.isdecimal():
-        return int(given)
-    if given.lower() != "all":
+def parse_audio(text: str) -> int | Literal["all"]:
+    if text.isdecimal():
+        return int(text)
+    if text.lower() != "all":
         raise BadParameter("--audio is a number of utterances, or all.")
     return "all"
 
 
-def columns_of(given: list[str] | None) -> dict[str, str]:
-    if not all("=" in each for each in given or ()):
+def parse_columns(choices: list[str] | None) -> dict[str, str]:
+    parts = [choice.partition("=") for choice in choices or ()]
+    if not all(equals for _, equals, _ in parts):
         raise BadParameter("--column is ROLE=NAME, as in text=Satz.")
-    return {
-        role.strip().lower(): name.strip()
-        for role, _, name in (each.partition("=") for each in given or ())
-    }
+    return {role.strip().lower(): name.strip() for role, _, name in parts}
 
 
 @contextlib.contextmanager
-def using_columns(given: list[str] | None, *corpora: str | None) -> Iterator[None]:
+def using_columns(choices: list[str] | None, *corpora: str | None) -> Iterator[None]:
     from harken.corpus.layouts import chosen_columns
 
-    token = chosen_columns.set(dict.fromkeys(filter(None, corpora), columns_of(given)))
+    token = chosen_columns.set(dict.fromkeys(filter(None, corpora), parse_columns(choices)))
     try:
         yield
     finally:

@@ -1,14 +1,15 @@
-"""`inspect`."""
+"""`inspect`, and the text that it prints for a corpus or a model."""
 
+from json import dumps
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 from harken.cli import flags
-from harken.cli.output import progress, result, result_json
+from harken.cli.output import progress, result
 
-_SHOWN_CHARACTERS, _SHOWN_PROBLEMS = 120, 20
+_MAX_CHARACTERS, _MAX_PROBLEMS = 120, 20
 
 
 def inspect(
@@ -18,14 +19,18 @@ def inspect(
     json: flags.Json = False,
     html: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Write a page on the corpus, with charts and samples."),
+        Option(
+            metavar="FILE", help="Write a web page about the corpus, with charts and audio samples."
+        ),
     ] = None,
     overwrite: flags.Overwrite = False,
     column: flags.Columns = None,
     jobs: flags.Jobs = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
-    """List a corpus's hours, speakers, durations and problems, or describe a model.
+    """Describe a corpus and list its problems, or describe a model.
+
+    For a corpus, it decodes every recording and prints the hours, speakers and durations.
 
     Example: harken inspect train.jsonl --html train.html
     """
@@ -34,87 +39,85 @@ def inspect(
     from harken.models.folder import describe_model, is_model
     from harken.models.opening import open_model, toolkit_of
 
-    is_folder = is_model(Path(path)) or (Path(path).suffix != ".mdl" and toolkit_of(Path(path)))
-    if html and (is_folder or is_nnet(Path(path))):
+    local = Path(path)
+    is_model_folder = is_model(local) or (local.suffix != ".mdl" and toolkit_of(local))
+    if html and (is_model_folder or is_nnet(local)):
         raise BadParameter("--html is for a corpus, and this is a model.")
-    if is_folder:
-        facts = describe_model(open_model(path, allow_commands))
-        shown = {
-            name: ", ".join(value) if isinstance(value, list) else value
-            for name, value in facts.items()
+    if is_model_folder:
+        summary = describe_model(open_model(path, allow_commands))
+        rows = {
+            name.replace("_", " "): ", ".join(value) if isinstance(value, list) else value
+            for name, value in summary.items()
+            if value
         }
-        text = _table({name.replace("_", " "): value for name, value in shown.items() if value})
-    elif is_nnet(Path(path)):
+        text = _format_rows(rows)
+    elif is_nnet(local):
         from harken.kaldi.nnet.summary import describe_nnet
 
-        facts = describe_nnet(path)
-        text = _describe_nnet(facts)
+        summary = describe_nnet(path)
+        text = _describe_nnet(summary)
     else:
         with progress("Reading") as advance:
-            facts = corpus.inspect(
+            summary = corpus.inspect(
                 path,
                 html=html,
                 overwrite=overwrite,
-                columns=flags.columns_of(column),
+                columns=flags.parse_columns(column),
                 jobs=jobs,
                 allow_commands=allow_commands,
                 on_progress=advance,
             )
-        text = _describe_corpus(facts)
-    if json:
-        result_json(facts)
-    else:
-        result(text)
+        text = _describe_corpus(summary)
+    result(dumps(summary) if json else text)
 
 
-def _table(rows: dict[str, Any]) -> str:
+def _format_rows(rows: dict[str, Any]) -> str:
     return "\n".join(f"{name:14}{value}" for name, value in rows.items())
 
 
-def _describe_corpus(facts: dict[str, Any]) -> str:
+def _describe_corpus(summary: dict[str, Any]) -> str:
     from harken.corpus.tally import Problem, describe_problems
 
-    problems, characters = [Problem(**each) for each in facts["problems"]], facts["characters"]
+    problems = [Problem(**each) for each in summary["problems"]]
+    characters = summary["characters"]
+    rare = [each["character"] for each in summary["rare_characters"]]
+    rates = [f"{rate} Hz ({count:,})" for rate, count in summary["sample_rates"].items()]
     rows = {
-        "utterances": f"{facts['utterances']:,} usable of {facts['read']:,}",
-        "hours": f"{facts['hours']:.2f} ({60 * facts['hours']:,.1f} minutes)",
-        "speakers": facts["speakers"] or "not given",
-        "seconds": ", ".join(f"{name} {value:.2f}" for name, value in facts["durations"].items()),
-        "sample rates": ", ".join(
-            f"{rate} Hz ({n:,})" for rate, n in facts["sample_rates"].items()
-        ),
-        "words": f"{facts['words']:,}, of which {facts['distinct_words']:,} differ",
-        "characters": f"{len(characters):,}: {characters[:_SHOWN_CHARACTERS]}",
-        "rare": " ".join(each["character"] for each in facts["rare_characters"][:_SHOWN_CHARACTERS])
-        or "none",
+        "utterances": f"{summary['utterances']:,} usable of {summary['read']:,}",
+        "hours": f"{summary['hours']:.2f} ({60 * summary['hours']:,.1f} minutes)",
+        "speakers": summary["speakers"] or "not given",
+        "seconds": ", ".join(f"{key} {value:.2f}" for key, value in summary["durations"].items()),
+        "sample rates": ", ".join(rates),
+        "words": f"{summary['words']:,}, of which {summary['distinct_words']:,} differ",
+        "characters": f"{len(characters):,}: {characters[:_MAX_CHARACTERS]}",
+        "rare": " ".join(rare[:_MAX_CHARACTERS]) or "none",
         "problems": len(problems) or "none",
     }
-    parts = [_table(rows), describe_problems(problems, _SHOWN_PROBLEMS)]
-    if warnings := [Problem(**each) for each in facts["warnings"]]:
-        parts += [
-            _table({"warnings": f"{len(warnings):,}, which are kept"}),
-            describe_problems(warnings),
-        ]
-    parts += ["--json lists them all."] * (len(problems) > _SHOWN_PROBLEMS)
+    parts = [_format_rows(rows), describe_problems(problems, _MAX_PROBLEMS)]
+    if warnings := [Problem(**each) for each in summary["warnings"]]:
+        parts.append(_format_rows({"warnings": f"{len(warnings):,}, which are kept"}))
+        parts.append(describe_problems(warnings))
+    if len(problems) > _MAX_PROBLEMS:
+        parts.append("--json lists them all.")
     return "\n".join(filter(None, parts))
 
 
-def _describe_nnet(facts: dict[str, Any]) -> str:
+def _describe_nnet(summary: dict[str, Any]) -> str:
     def dims(nodes: dict[str, int]) -> str:
         return ", ".join(f"{name} {dim}" for name, dim in nodes.items())
 
+    priors = "with priors" if summary.get("priors") else "without priors"
     rows = {
-        "format": facts["format"] + (", recurrent" if facts["recurrent"] else ""),
-        "inputs": dims(facts["inputs"]),
-        "outputs": dims(facts["outputs"]),
-        "context": "{left_context} frames left, {right_context} right".format(**facts),
-        "size": f"{facts['parameters']:,} parameters, {facts['bytes'] / 1e6:,.2f} MB",
-        "pdfs": f"{facts['pdfs']:,}, with{'' if facts['priors'] else 'out'} priors"
-        if facts["pdfs"]
-        else "no transition model",
+        "format": summary["format"] + (", recurrent" if summary["recurrent"] else ""),
+        "inputs": dims(summary["inputs"]),
+        "outputs": dims(summary["outputs"]),
+        "context": "{left_context} frames left, {right_context} right".format(**summary),
+        "size": f"{summary['parameters']:,} parameters, {summary['bytes'] / 1e6:,.2f} MB",
+        "pdfs": f"{summary['pdfs']:,}, {priors}" if summary["pdfs"] else "no transition model",
     }
     heading = {"name": "node", "type": "type", "dim": "dim", "parameters": "parameters"}
-    layers = [heading | {"input": "input"}, *facts["layers"]]
-    name, kind = (max(len(layer[key]) for layer in layers) for key in ("name", "type"))
-    line = f"{{name:{name}}}  {{type:{kind}}}  {{dim:>5}}  {{parameters:>10}}  {{input}}"
-    return "\n".join([_table(rows), "", *(line.format(**layer) for layer in layers)])
+    layers = [heading | {"input": "input"}, *summary["layers"]]
+    widths = {key: max(len(layer[key]) for layer in layers) for key in ("name", "type")}
+    line = "{name:{widths[name]}}  {type:{widths[type]}}  {dim:>5}  {parameters:>10}  {input}"
+    lines = [line.format(**layer, widths=widths) for layer in layers]
+    return "\n".join([_format_rows(rows), "", *lines])

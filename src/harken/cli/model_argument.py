@@ -6,7 +6,7 @@ from harken.errors import DataError
 
 
 def split_off_model(arguments: list[str]) -> tuple[str | None, list[str]]:
-    """The model, or None for the default one, and the audio. A lone argument is audio."""
+    """Split the arguments into a model (None for the default) and audio. A lone one is audio."""
     from harken.corpus.folders import is_audio, recordings
     from harken.corpus.layouts import is_listed
     from harken.corpus.readers import parquet
@@ -26,20 +26,19 @@ def split_off_model(arguments: list[str]) -> tuple[str | None, list[str]]:
         model, audio = None, arguments
 
     def is_missing(name: str) -> bool:
-        own = local_path(name)
-        return bool(
-            own and name != "-" and not is_tar(name) and not own.exists() and not parquet.find(own)
-        )
+        file = local_path(name)
+        if not file or name == "-" or is_tar(name):
+            return False
+        return not (file.exists() or parquet.find(file))
 
-    # Before a model is fetched. A later file that is missing is named, and stops no other.
+    # Fail before a model is downloaded. A later missing file is reported, and stops no other.
     if is_missing(audio[0]) and (model is None or all(map(is_missing, audio))):
-        what = (
-            "recording, folder or model" if len(arguments) > 1 and not model else "file or folder"
-        )
-        hint = " If it is a model, name a recording after it." * _is_hub_model(audio[0])
+        may_be_model = len(arguments) > 1 and not model
+        what = "recording, folder or model" if may_be_model else "file or folder"
+        hint = " If it is a model, name a recording after it." if _is_hub_model(audio[0]) else ""
         raise DataError(f"{audio[0]} does not exist. Check the name of that {what}.{hint}")
-    if model is None and (id := next(filter(_is_hub_model, audio), None)):
-        raise DataError(f"{id} does not exist. If it is a model, put it before the recordings.")
+    if model is None and (name := next(filter(_is_hub_model, audio), None)):
+        raise DataError(f"{name} does not exist. If it is a model, put it before the recordings.")
     return model, audio
 
 

@@ -1,9 +1,9 @@
-"""Results go to standard output; progress and messages go to standard error."""
+"""A command's terminal: results on standard output, messages on standard error, and signals."""
 
 import contextlib
-import json
 import logging
 import re
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -12,22 +12,18 @@ from typing import Any, TextIO
 
 from harken.redaction import redacted
 
-PARTIAL = "no path reached the graph's end. The best partial one is given; try a wider --beam."
+PARTIAL_PATH = "no path reached the graph's end. The best partial one is given; try a wider --beam."
 
 
 def _write(text: str, stream: TextIO) -> None:
-    """Users' text must neither steer the terminal nor fail on its encoding."""
-    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
+    """Escape control characters, and any that the stream's encoding cannot hold."""
+    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
     encoding = getattr(stream, "encoding", None) or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 def result(text: str) -> None:
     _write(text, sys.stdout)
-
-
-def result_json(values: Mapping[str, Any]) -> None:
-    result(json.dumps(values))
 
 
 def note(text: str) -> None:
@@ -41,7 +37,7 @@ class LogHandler(logging.Handler):
 
 @contextlib.contextmanager
 def progress(title: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
-    """Give a function that takes how much is done. Without a total, utterances are counted."""
+    """Show a bar, and yield a function that sets the amount done: by default, utterances."""
     from rich import progress as bars
 
     if total is None:
@@ -55,7 +51,7 @@ def progress(title: str, total: float | None = None) -> Iterator[Callable[[float
 
 @contextlib.contextmanager
 def audio_progress(total: float | None) -> Iterator[Callable[[float], None]]:
-    """Give a function that takes the further seconds of audio that are done."""
+    """Show a bar, and yield a function that adds seconds of audio to the amount done."""
     from rich import progress as bars
 
     start, done = time.monotonic(), 0.0
@@ -74,22 +70,21 @@ def describe_pace(done: float, total: float | None, elapsed: float) -> str:
     def clock(seconds: float) -> timedelta:
         return timedelta(seconds=round(max(0, seconds)))
 
-    parts = [f"{clock(done)} of {f'{clock(total)}' if total else 'audio'}"]
+    parts = [f"{clock(done)} of {clock(total) if total else 'audio'}"]
     if done > 0 and elapsed:
         parts.append(f"{done / elapsed:.1f} times real time")
-        parts += [f"{clock((total - done) * elapsed / done)} left"] if total else []
+        if total:
+            parts.append(f"{clock((total - done) * elapsed / done)} left")
     return ", ".join(parts)
 
 
 def _bar(*columns: Any) -> Any:
-    from rich import console
     from rich import progress as bars
+    from rich.console import Console
 
     return bars.Progress(
         *columns,
-        console=console.Console(
-            stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True
-        ),
+        console=Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True),
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
         refresh_per_second=2,
@@ -101,12 +96,10 @@ def _bar(*columns: Any) -> Any:
 def describe_score(summary: Mapping[str, Any]) -> str:
     from harken.text.normalisation import describe_rule
 
-    lines = [
-        "{} {:.2f} % (95 % interval {:.1f} to {:.1f})".format(
-            key.upper(), summary[key], *summary[f"{key}_interval"]
-        )
-        for key in ("wer", "cer")
-    ]
+    lines = []
+    for key in ("wer", "cer"):
+        low, high = summary[f"{key}_interval"]
+        lines.append(f"{key.upper()} {summary[key]:.2f} % (95 % interval {low:.1f} to {high:.1f})")
     for key, name in (("chrf", "chrF"), ("bleu", "BLEU")):
         if key in summary:
             lines.insert(0, f"{name} {summary[key]:.1f} ({summary[f'{key}_signature']})")
@@ -116,21 +109,20 @@ def describe_score(summary: Mapping[str, Any]) -> str:
     )
     lines.append(counts.format(**summary))
     lines.append(describe_rule(summary["normalize"], summary["replace"]))
-    if (lenient := summary.get("normalized_wer", summary["wer"])) < 0.9 * summary["wer"]:
-        lines[-1] += f"; with --normalize both, WER is {lenient:.2f} %"
+    if (normalized := summary.get("normalized_wer", summary["wer"])) < 0.9 * summary["wer"]:
+        lines[-1] += f"; with --normalize both, WER is {normalized:.2f} %"
     return "\n".join(lines)
 
 
 def describe_turns(summary: Mapping[str, Any]) -> str:
-    shares = (
+    missed, false_alarms, confused = (
         100 * summary[key] / summary["speech"] for key in ("missed", "false_alarm", "confusion")
     )
     return (
         f"DER {summary['der']:.2f} % of {summary['speech']:,.1f} s of speech, with "
         f"{summary['collar']:g} s forgiven on either side of a boundary\n"
-        + "{:.2f} % missed, {:.2f} % false alarms, {:.2f} % given to the wrong speaker".format(
-            *shares
-        )
+        f"{missed:.2f} % missed, {false_alarms:.2f} % false alarms, "
+        f"{confused:.2f} % given to the wrong speaker"
     )
 
 
@@ -141,7 +133,13 @@ def describe_comparison(first: str, second: str, summary: Mapping[str, Any]) -> 
     gap = "{:+.2f} points (95 % interval {:+.1f} to {:+.1f}, p = {:.3f})".format(
         other["difference"], *other["difference_interval"], other["p_value"]
     )
-    parts = (
-        f"{name}\n{describe_score(own)}\n" for name, own in ((first, summary), (second, other))
-    )
-    return "\n".join([*parts, f"The first WER less the second is {gap}: {verdict}."])
+    scores = f"{first}\n{describe_score(summary)}\n\n{second}\n{describe_score(other)}"
+    return f"{scores}\n\nThe first WER less the second is {gap}: {verdict}."
+
+
+@contextlib.contextmanager
+def handling_signals(handler: Any, *numbers: int) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for number in numbers:
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield

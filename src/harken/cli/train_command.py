@@ -1,12 +1,11 @@
-"""`train`."""
+"""`train`, and the steps of it that `demo` shares."""
 
 import os
 import shlex
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from harken.cli import flags
 from harken.cli.output import progress, result
@@ -17,33 +16,43 @@ def train(
         str,
         Argument(
             metavar="PRESET|FILE.yaml",
-            help="finetune; -small, -medium or -base after u2, ds2, transducer or lfmmi; -small or "
-            "-base after u2_st, u2_kaldi or lm; or a YAML file of ours, WeNet's or PaddleSpeech's.",
+            help="The recipe: a preset, or a YAML file of Harken, WeNet or PaddleSpeech. The "
+            "presets are finetune; u2, ds2, transducer or lfmmi followed by -small, -medium or "
+            "-base; and u2_st, u2_kaldi or lm followed by -small or -base.",
         ),
     ],
     train: Annotated[list[str], Option(help="A corpus to train on. Repeat it for several.")],
-    out: Annotated[Path, Option(help="The run folder. Give it again to resume.")],
+    out: Annotated[Path, Option(help="The folder for the checkpoints and the model.")],
     overrides: Annotated[
-        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=20.")
+        list[str] | None,
+        Argument(
+            metavar="[KEY=VALUE]...",
+            help="Changes to the recipe's settings, such as train.epochs=20.",
+        ),
     ] = None,
     dev: Annotated[
         str | None, Option(help="The corpus to validate on. [default: 5 % of --train]")
     ] = None,
     init: Annotated[
         str | None,
-        Option(help="A model or a hub id to start from: all of it, or another family's encoder."),
+        Option(
+            help="A model folder or a hub id to start from. Of a model of another family, only the "
+            "encoder is taken."
+        ),
     ] = None,
     device: flags.Device = None,
     column: flags.Columns = None,
     allow_commands: flags.AllowCommands = False,
 ) -> None:
-    """Train a recogniser, or resume training one.
+    """Train a recogniser or a language model.
+
+    Repeat the command with the same `--out` to resume an interrupted run.
 
     Example: harken train u2-small --train train.jsonl --dev dev.jsonl --out run
     """
     for word in overrides or ():
         if "=" not in word:
-            raise typer.BadParameter(f"{word!r} is not KEY=VALUE, and no --train is before it.")
+            raise BadParameter(f"{word!r} is not KEY=VALUE, and no --train is before it.")
     with flags.using_columns(column, *train, dev):
         is_recogniser = run_training(
             recipe, overrides or [], out, train, dev, device, allow_commands, init
@@ -74,7 +83,7 @@ def run_training(
     allow_commands: bool = False,
     init: str | None = None,
 ) -> bool:
-    """Gives whether the result is a recogniser."""
+    """Train, and return whether the result is a recogniser rather than a language model."""
     from harken.training.config import Recipe
 
     # Before PyTorch loads, so that a typo fails at once.
