@@ -49,20 +49,20 @@ def test_it_does_what_its_row_says(family, setting, row, tones, harken_cli, tmp_
     )
     if family == "u2_kaldi":
         harken_cli("features", corpus, corpus := tmp_path / "data", "num_mel_bins=80")
-        (said,) = recognizer.transcribe_features([np.ones((99, 80), np.float32)], timed=True)
+        (transcript,) = recognizer.transcribe_features([np.ones((99, 80), np.float32)], timed=True)
     else:
-        said = recognizer.transcribe(samples, 8000)
-        assert len(said.segments) > 1 or family == "lfmmi"
+        transcript = recognizer.transcribe(samples, 8000)
+        assert len(transcript.segments) > 1 or family == "lfmmi"
     # `tests/export` runs the exporter itself, which is slow.
     monkeypatch.setattr(
         onnx_files, "write_checked", lambda module, path, example, *_: module(**example)
     )
-    found = [
-        said.words is not None,
+    abilities = [
+        transcript.words is not None,
         recognizer.spec.streams,
         can(lambda: harken.evaluation.align_corpus(recognizer, corpus, tmp_path / "aligned")),
         can(lambda: harken.export.export_model(folder, tmp_path / "onnx")),
     ]
     assert can(lambda: recognizer.stream(8000).accept(samples)) == (family != "u2_kaldi")
-    assert found == [cell == "yes" for cell in re.findall(r"\w+", row)]
-    assert recognizer.has_word_times == found[0]
+    assert abilities == [cell == "yes" for cell in re.findall(r"\w+", row)]
+    assert recognizer.has_word_times == abilities[0]

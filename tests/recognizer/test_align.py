@@ -38,9 +38,8 @@ def test_wrong_transcripts_score_worst_and_each_format_has_the_same_times(
     assert [text for *_, text in words] == records[2]["text"].split() and stored["score"] > -0.1
     grid = textgrid.openTextgrid(tmp_path / "all/%2E.%2Fa b.TextGrid", False)
     assert list(map(tuple, grid.getTier("words").entries)) == words
-    assert [each.label for each in grid.getTier("tokens").entries] == records[2][
-        "text"
-    ].lower().strip('"!').split()
+    labels = [entry.label for entry in grid.getTier("tokens").entries]
+    assert labels == records[2]["text"].lower().strip('"!').split()
     ctm = [line.split() for line in (out / "words.ctm").read_text().splitlines() if "%20" in line]
     assert [(float(each[2]), each[4]) for each in ctm] == [
         (start, text) for start, _, text in words
@@ -52,16 +51,12 @@ def test_wrong_transcripts_score_worst_and_each_format_has_the_same_times(
 
 def test_letters_make_words_and_one_that_cannot_be_spelt_takes_what_is_there():
     tokenizer = make_tokenizer(["ab ba"], "characters")
-    heard = [0, *tokenizer.encode("ab bab a"), 0]
-    scores = np.where(np.eye(len(tokenizer))[heard], 0, -20).astype(np.float32)
-    found = align_scores("AB, 7 — a", tokenizer, [(scores, np.arange(10.0), 10)], 1)
-    assert [word[:3] for word in found.words] == [("AB,", 1, 3), ("7—", 4, 7), ("a", 8, 9)]
-    assert found.unspelt == ("7—",) and [each.text for each in found.tokens] == [
-        "a",
-        "b",
-        "7—",
-        "a",
-    ]
+    path = [0, *tokenizer.encode("ab bab a"), 0]
+    scores = np.where(np.eye(len(tokenizer))[path], 0, -20).astype(np.float32)
+    result = align_scores("AB, 7 — a", tokenizer, [(scores, np.arange(10.0), 10)], 1)
+    assert [word[:3] for word in result.words] == [("AB,", 1, 3), ("7—", 4, 7), ("a", 8, 9)]
+    assert result.unspelt == ("7—",)
+    assert [token.text for token in result.tokens] == ["a", "b", "7—", "a"]
 
 
 def test_spaces_that_the_model_adds_cost_nothing():
@@ -74,9 +69,9 @@ def test_spaces_that_the_model_adds_cost_nothing():
 @pytest.mark.parametrize("units", ["characters", "words", "sentencepiece"])
 def test_tokens_of_any_units_are_grouped_into_the_words_of_the_text(units):
     tokenizer = make_tokenizer([text := "hello low hello world"], units)
-    places = np.arange(len(tokens := tokenizer.encode(text)))
+    frames = np.arange(len(tokens := tokenizer.encode(text)))
     words = timed_words(
-        tokens, TokenAlignment(places, places + 1, 1 / (1 + places), 0), tokenizer, 1
+        tokens, TokenAlignment(frames, frames + 1, 1 / (1 + frames), 0), tokenizer, 1
     )
     assert [word.text for word in words] == text.split()
     assert words[-1][2:] == (len(tokens), pytest.approx(1 / len(tokens)))
@@ -84,6 +79,6 @@ def test_tokens_of_any_units_are_grouped_into_the_words_of_the_text(units):
 
 def test_a_stray_token_does_not_stretch_its_word_but_a_number_may_be_slow():
     tokenizer = Tokenizer("characters", ["<blank>", "<unk>", "<sos/eos>", "a", "1"])
-    placed = TokenAlignment(np.array([0, 50, 52]), np.array([1, 51, 53]), np.ones(3), 0)
-    assert timed_words([3, 3, 3], placed, tokenizer, 0.1)[0][1:3] == (5, 5.3)
-    assert timed_words([4, 4, 4], placed, tokenizer, 0.1)[0][1:3] == (0, 5.3)
+    alignment = TokenAlignment(np.array([0, 50, 52]), np.array([1, 51, 53]), np.ones(3), 0)
+    assert timed_words([3, 3, 3], alignment, tokenizer, 0.1)[0][1:3] == (5, 5.3)
+    assert timed_words([4, 4, 4], alignment, tokenizer, 0.1)[0][1:3] == (0, 5.3)

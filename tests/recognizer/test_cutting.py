@@ -26,8 +26,8 @@ def prose(random, count):
     return [word + random.choice(["", ",", "."], p=[0.8, 0.1, 0.1]) for word in words]
 
 
-def cuts_of(written, heard):
-    return cut_recording(words_of([(written, None)]), spoken(heard), "en")
+def cuts_of(written, hypothesis):
+    return cut_recording(words_of([(written, None)]), spoken(hypothesis), "en")
 
 
 def test_a_dialogue_keeps_its_own_writing_and_speakers():
@@ -35,11 +35,11 @@ def test_a_dialogue_keeps_its_own_writing_and_speakers():
 
     Ann: Dr. Nguyen paid $42 (in cash) today. (laughs) That was well-known to all.
     Bob: I never said any of this at all. We met in 1984 [door slams] at Smyth's house."""
-    heard = (
+    hypothesis = (
         "Doctor Nguyen paid forty two dollars in cash today. That was um well known to all. "
         "We met in nineteen eighty four at Smith's house. This is not written down."
     )
-    cuts = cuts_of(written, heard)
+    cuts = cuts_of(written, hypothesis)
     assert [(cut.speaker, cut.text) for cut in cuts if not cut.reason] == [
         ("Ann", "Dr. Nguyen paid $42 (in cash) today."),
         ("Ann", "That was well-known to all."),
@@ -55,22 +55,23 @@ def test_a_dialogue_keeps_its_own_writing_and_speakers():
 @pytest.mark.parametrize("seed", range(10))
 def test_an_utterance_has_exactly_the_words_of_its_time_and_no_word_is_lost(seed):
     random = np.random.default_rng(seed)
-    said, written = [], []
+    speech, written = [], []
     for _ in range(8):
         both, added, cut = (
-            prose(random, random.integers(*own)) for own in [(60, 200), (40,), (40,)]
+            prose(random, random.integers(*bounds)) for bounds in [(60, 200), (40,), (40,)]
         )
-        said, written = said + both + cut * (seed % 3 > 0), written + both + added * (seed % 3 < 2)
-    cuts, words = cuts_of(" ".join(written), " ".join(said)), spoken(" ".join(said)).words
+        speech += both + cut * (seed % 3 > 0)
+        written += both + added * (seed % 3 < 2)
+    cuts, words = cuts_of(" ".join(written), " ".join(speech)), spoken(" ".join(speech)).words
     assert " ".join(cut.text for cut in cuts).split() == written
-    assert " ".join(cut.heard for cut in cuts).split() == said
+    assert " ".join(cut.heard for cut in cuts).split() == speech
     kept = [cut for cut in cuts if not cut.reason]
     for cut in kept:
         assert cut.text.split() == [
             w.text for w in words if w.end > cut.start and w.start < cut.end
         ]
         assert 0.5 <= cut.end - cut.start <= 30
-    assert sum(len(cut.text.split()) for cut in kept) > 0.85 * len(set(said) & set(written))
+    assert sum(len(cut.text.split()) for cut in kept) > 0.85 * len(set(speech) & set(written))
 
 
 def test_speech_without_any_pause_is_cut_all_the_same():
@@ -92,42 +93,42 @@ def test_without_a_transcript_the_models_confident_words_serve():
     assert {cut.reason for cut in cut_recording([], spoken(text, 0.5), "en")} == {"low score"}
 
 
-def by_ctc(written, said):
+def by_ctc(written, speech):
     """Each letter has a frame and then a blank one, of 20 ms."""
     tokenizer = make_tokenizer(["abcdefghijklmnopqrstuvwxyz '"], "characters")
-    scores = np.full((2 * len(said), len(tokenizer)), -9, np.float32)
-    scores[np.arange(0, len(scores), 2), tokenizer.encode(said)], scores[1::2, 0] = 0, 0
+    scores = np.full((2 * len(speech), len(tokenizer)), -9, np.float32)
+    scores[np.arange(0, len(scores), 2), tokenizer.encode(speech)], scores[1::2, 0] = 0, 0
     piece = scores, 0.02 * np.arange(len(scores)), 0.02 * len(scores)
     return align_scores(written, tokenizer, [piece], 0.02)
 
 
 @pytest.mark.parametrize(
-    ("number", "said"),
+    ("number", "speech"),
     [
         ("$1,204", "one thousand two hundred and four dollars"),
         ("911", "nine one one"),
         ("Mr.", "mister"),
     ],
 )
-def test_a_number_covers_the_time_in_which_it_is_said(number, said):
-    found = by_ctc(f"pay {number} now", f"pay {said} now")
-    assert found.words[1][:3] == pytest.approx((number, 0.16, 0.14 + 0.04 * len(said)))
-    assert (found.score, found.unspelt) == (0, ())
+def test_a_number_covers_the_time_in_which_it_is_said(number, speech):
+    result = by_ctc(f"pay {number} now", f"pay {speech} now")
+    assert result.words[1][:3] == pytest.approx((number, 0.16, 0.14 + 0.04 * len(speech)))
+    assert (result.score, result.unspelt) == (0, ())
 
 
 def test_no_gap_makes_an_alignment_lose_its_way():
     random = np.random.default_rng(0)
     a, added, b, cut, c = ([w[:6] for w in prose(random, n)] for n in (300, 900, 40, 900, 300))
-    written, said = " ".join(a + added + b + c), a + b + cut + c
-    tokenizer, heard = make_tokenizer([written]), spoken(" ".join(said))
-    for found, seconds, first in (
-        (by_ctc(written, " ".join(said)), 0.28, 0),
-        (align_words(written, heard.words, heard.duration, tokenizer), 0.3, 1),
+    written, speech = " ".join(a + added + b + c), a + b + cut + c
+    tokenizer, hypothesis = make_tokenizer([written]), spoken(" ".join(speech))
+    for result, seconds, first in (
+        (by_ctc(written, " ".join(speech)), 0.28, 0),
+        (align_words(written, hypothesis.words, hypothesis.duration, tokenizer), 0.3, 1),
     ):
-        truth = {word: first + at * seconds for at, word in enumerate(said)}
-        errors = [abs(word.start - truth[word.text]) for word in found.words if word.text in truth]
+        truth = {word: first + index * seconds for index, word in enumerate(speech)}
+        errors = [abs(word.start - truth[word.text]) for word in result.words if word.text in truth]
         assert len(errors) == 640 and sum(each > 0.05 for each in errors) <= 6
-        assert (np.diff([word.start for word in found.words]) >= 0).all()
+        assert (np.diff([word.start for word in result.words]) >= 0).all()
 
 
 SENTENCES = "We went down to the river.", "The water was far too cold.", "So nobody swam that day."
@@ -162,6 +163,6 @@ def test_notes_and_fillers_leave_the_text_whole_and_another_number_does_not_pass
     written = (
         "We went um down there (laughs). It was (for Smyth) too cold. We took 1.5 grams of it."
     )
-    heard = "We went down there. It was for Smith too cold. We took 15 grams of it."
-    kept = " ".join(cut.text for cut in cuts_of(written, heard) if not cut.reason)
+    hypothesis = "We went down there. It was for Smith too cold. We took 15 grams of it."
+    kept = " ".join(cut.text for cut in cuts_of(written, hypothesis) if not cut.reason)
     assert kept == "We went um down there. It was (for Smyth) too cold."

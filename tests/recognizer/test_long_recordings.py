@@ -29,10 +29,11 @@ def talk(count, gap, rate=8000):
     """Utterances with `gap` seconds between them; their words; and where each word's clip is."""
     random, parts, words, spans = np.random.default_rng(0), [], [], []
     for seed in range(count):
-        own = random.choice(list(PITCHES), random.integers(1, 5)).tolist()
+        phrase = random.choice(list(PITCHES), random.integers(1, 5)).tolist()
         start = sum(map(len, parts)) / rate
-        parts += [say(" ".join(own), rate, seed), random.normal(0, 0.003, int(gap * rate))]
-        words, spans = words + own, spans + [(start, start + len(parts[-2]) / rate)] * len(own)
+        parts += [say(" ".join(phrase), rate, seed), random.normal(0, 0.003, int(gap * rate))]
+        words += phrase
+        spans += [(start, start + len(parts[-2]) / rate)] * len(phrase)
     return np.concatenate(parts).astype(np.float32), words, spans
 
 
@@ -47,12 +48,12 @@ def test_no_word_is_lost_or_doubled_with_pauses_or_without(gap, recognizer, hark
     soundfile.write(path := tmp_path / "talk.flac", samples, 16000)
     pieces = [piece for piece, _ in recognizer.pieces([samples], 16000)]
     assert len(pieces) > 20 and any(piece.cut < piece.end for piece in pieces) == (not gap)
-    said = recognizer.transcribe(path)
-    assert harken.text.score([" ".join(words)], [said.text]).wer < 3
-    assert [word.text for word in said.words] == said.text.split()
-    assert all(a.start < a.end <= b.end for a, b in itertools.pairwise(said.words))
+    transcript = recognizer.transcribe(path)
+    assert harken.text.score([" ".join(words)], [transcript.text]).wer < 3
+    assert [word.text for word in transcript.words] == transcript.text.split()
+    assert all(a.start < a.end <= b.end for a, b in itertools.pairwise(transcript.words))
     corpus = write_manifest(
-        tmp_path / "talk.jsonl", [{"audio_filepath": path.name, "text": said.text}]
+        tmp_path / "talk.jsonl", [{"audio_filepath": path.name, "text": transcript.text}]
     )
     assert json.loads(harken_cli("test", recognizer.spec.folder, corpus, "--json").out)["wer"] == 0
     aligned = recognizer.align(path, " ".join(words)).words
@@ -78,15 +79,15 @@ def test_pieces_cover_a_recording_whatever_its_blocks(seed):
 
 @pytest.mark.parametrize("jitter", [-0.12, 0.12])
 def test_a_word_on_the_cut_comes_once_though_the_pieces_time_it_differently(jitter):
-    def heard(start, **times):
+    def transcript_of(start, **times):
         return Transcript(
             " ".join(times),
             tuple(Word(w, t - start, t - start + 0.04, 1) for w, t in times.items()),
         )
 
     pieces = [
-        (Piece(None, 0, 5, 6), heard(0, a=4.1, b=5 - jitter, scrap=5.9)),
-        (Piece(None, 4, 9, 9), heard(4, bit=4.0, b=5 + jitter, c=5.8)),
+        (Piece(None, 0, 5, 6), transcript_of(0, a=4.1, b=5 - jitter, scrap=5.9)),
+        (Piece(None, 4, 9, 9), transcript_of(4, bit=4.0, b=5 + jitter, c=5.8)),
     ]
     assert joined(stitch(pieces)).text == "a b c"
 
@@ -185,5 +186,5 @@ def test_any_open_file_will_do(recognizer, tmp_path):
 def test_standard_input(trained_run):
     soundfile.write(stream := io.BytesIO(), say("re mi"), 8000, format="FLAC")
     command = [sys.executable, "-m", "harken", "transcribe", trained_run, "-", "--format", "json"]
-    said = json.loads(subprocess.check_output(command, input=stream.getvalue()))
-    assert [word["text"] for word in said["words"]] == ["re", "mi"]
+    transcript = json.loads(subprocess.check_output(command, input=stream.getvalue()))
+    assert [word["text"] for word in transcript["words"]] == ["re", "mi"]

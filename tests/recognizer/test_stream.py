@@ -39,11 +39,8 @@ def assert_same(streamed, whole, tolerance=2e-3):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_random_pieces_give_the_words_of_the_same_chunks_offline(name, tmp_path):
-    folder, random, heard = (
-        write_untrained(tmp_path, *MODELS[name]),
-        np.random.default_rng(0),
-        set(),
-    )
+    folder, random = write_untrained(tmp_path, *MODELS[name]), np.random.default_rng(0)
+    results = set()
     for (chunk, left), rate in zip(
         [(1, 0), (4, 2), (5, None), (16, 1)], itertools.cycle([8000, 22050])
     ):
@@ -56,8 +53,8 @@ def test_random_pieces_give_the_words_of_the_same_chunks_offline(name, tmp_path)
             *partials, last = streamed(recognizer, samples, rate, random)
             assert_same(last, recognizer.transcribe(samples, rate))
             assert last.is_final and not any(each.is_final for each in partials)
-            heard.add(last.words)
-    assert len(heard) > 2
+            results.add(last.words)
+    assert len(results) > 2
 
 
 @pytest.mark.parametrize("kind", ["lfmmi", "kaldi", "i-vectors"])
@@ -66,10 +63,8 @@ def test_graph_models_give_their_offline_words_and_partial_ones(kind, tmp_path):
         folder = write_untrained(tmp_path, kind)
     else:
         folder = experiment.write(tmp_path, {}, "ivector" * (kind != "kaldi"))
-    recognizer, samples = (
-        harken.load(folder, options=RAW),
-        np.pad(say("do re mi fa"), (0, 4000), "wrap"),
-    )
+    recognizer = harken.load(folder, options=RAW)
+    samples = np.pad(say("do re mi fa"), (0, 4000), "wrap")
     *partials, last = streamed(recognizer, samples, 8000, np.random.default_rng(0))
     assert_same(last, recognizer.transcribe(samples, 8000))
     assert partials[-1].text.split()[:2] == last.text.split()[:2] != []
@@ -88,12 +83,12 @@ def test_endpointing_hands_each_utterance_over_once(kind, trained_run, tmp_path)
             for each in streamed(recognizer, samples, 8000, random, True, pieces)
             if each.is_final
         ]
-        found = [word for each in finals for word in each.words]
-        assert [word.text for word in found] == words
+        timed = [word for each in finals for word in each.words]
+        assert [word.text for word in timed] == words
         assert sum(len(each.segments) for each in finals) == 8 and len(finals) == (
             8 if pieces else 2
         )
-        assert all(a - 0.1 <= word.start < b for word, (a, b) in zip(found, spans, strict=True))
+        assert all(a - 0.1 <= word.start < b for word, (a, b) in zip(timed, spans, strict=True))
     *_, partial, last = streamed(recognizer, samples, 8000, random)
     assert last.text.split() == words and partial.text.split()[:10] == words[:10]
 

@@ -9,7 +9,7 @@ from harken.recognizer import Segment, SubtitleLimits, Transcript, Turn, Word, f
 from harken.recognizer.subtitles import cues_of
 
 
-def said(text, pace=0.3):
+def transcript_of(text, pace=0.3):
     """A `|` stands for a pause of half a second."""
     words, time = [], 0
     for each in text.split():
@@ -39,13 +39,13 @@ def test_cues_keep_every_word_and_every_limit(seed):
     assert cues[-1].end <= time + 0.3
     remaining = iter(words)
     for before, cue in zip([None, *cues], cues, strict=False):
-        own = list(itertools.islice(remaining, len(cue.text.split())))
+        cue_words = list(itertools.islice(remaining, len(cue.text.split())))
         assert len(cue.lines) <= limits.lines and max(map(len, cue.lines)) <= limits.line_width
         assert 0 < cue.end - cue.start <= limits.cue_seconds + 1e-3
-        assert -1e-3 < cue.start - own[0].start < 0.41
-        if before and cue.start < min(own[0].start + 0.39, time - 1.01):
+        assert -1e-3 < cue.start - cue_words[0].start < 0.41
+        if before and cue.start < min(cue_words[0].start + 0.39, time - 1.01):
             assert before.end - before.start > 0.99
-        assert all(b.start - a.end < 1 for a, b in itertools.pairwise(own))
+        assert all(b.start - a.end < 1 for a, b in itertools.pairwise(cue_words))
 
 
 def test_a_sentences_end_is_the_best_break_then_a_clauses_then_a_pause():
@@ -55,14 +55,14 @@ def test_a_sentences_end_is_the_best_break_then_a_clauses_then_a_pause():
         ((" |", ",", ""), "we went down to the river,"),
         (("", "", " |"), "we went down to the river and there"),
     ]:
-        assert lines_of(said(text.format(*marks)), lines=1)[0] == [first]
+        assert lines_of(transcript_of(text.format(*marks)), lines=1)[0] == [first]
 
 
 def test_lines_are_balanced_and_no_word_is_left_over():
-    assert lines_of(said("Mr. Smith walked slowly towards the station yesterday.")) == [
+    assert lines_of(transcript_of("Mr. Smith walked slowly towards the station yesterday.")) == [
         ["Mr. Smith walked slowly", "towards the station yesterday."]
     ]
-    assert min(len(" ".join(own).split()) for own in lines_of(said("word " * 17))) > 5
+    assert min(len(" ".join(cue).split()) for cue in lines_of(transcript_of("word " * 17))) > 5
 
 
 def test_scripts_without_spaces_and_from_the_right():
@@ -74,13 +74,12 @@ def test_scripts_without_spaces_and_from_the_right():
     ]
     assert "".join(lines) == chinese and max(map(cell_len, lines)) <= 24
     assert all(line[-1] in "，。？" for line in lines)
-    assert formats.as_srt(said("שלום עולם.")).splitlines()[2] == "\u200fשלום עולם.\u200f"
+    assert formats.as_srt(transcript_of("שלום עולם.")).splitlines()[2] == "\u200fשלום עולם.\u200f"
 
 
 def test_each_cue_has_one_speaker_even_where_two_speak_at_once():
-    words = sorted(
-        [*said("I will read it to you now.").words, Word("Yes.", 0.7, 1, 1)], key=lambda w: w.start
-    )
+    words = [*transcript_of("I will read it to you now.").words, Word("Yes.", 0.7, 1, 1)]
+    words.sort(key=lambda word: word.start)
     speakers = tuple("B <i>" if word.text == "Yes." else "A" for word in words)
     turns = Turn("A", 0, 2.1, "I will read it to you now."), Turn("B <i>", 0.7, 1, "Yes.")
     dialogue = Transcript("", tuple(words), turns=turns, word_speakers=speakers)
@@ -94,8 +93,8 @@ def test_each_cue_has_one_speaker_even_where_two_speak_at_once():
 
 @pytest.mark.parametrize(("start", "count"), [(4, 3), (6.1, 8), (2, 30)])
 def test_cues_of_people_who_speak_at_once_are_named_and_on_time(start, count):
-    words = [Word(f"A{at}", 0.4 * at, 0.4 * at + 0.4, 1) for at in range(40)]
-    words += [Word(f"B{at}", start + 0.4 * at, start + 0.4 * at + 0.4, 1) for at in range(count)]
+    words = [Word(f"A{n}", 0.4 * n, 0.4 * n + 0.4, 1) for n in range(40)]
+    words += [Word(f"B{n}", start + 0.4 * n, start + 0.4 * n + 0.4, 1) for n in range(count)]
     words.sort(key=lambda word: word.start)
     speakers, times = tuple(word.text[0] for word in words), {w.text: w.start for w in words}
     name, shown = None, []

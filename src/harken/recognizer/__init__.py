@@ -1,4 +1,4 @@
-"""Using a model, whatever its family and whatever runs it."""
+"""Transcribing, streaming and aligning with a model of any family, on any back end."""
 
 from harken.recognizer.aligning import Alignment
 from harken.recognizer.recognizer import Recognizer, load

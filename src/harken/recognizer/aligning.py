@@ -1,12 +1,12 @@
-"""Finding where a given transcript was said."""
+"""Forced alignment of a transcript to a model's CTC scores."""
 
 import functools
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from more_itertools import unique_justseen
 
 from harken.errors import UtteranceError
 from harken.recognizer.transcript import Word
@@ -18,24 +18,26 @@ from harken.text.scripts import is_unspaced, split_words
 from harken.text.spoken import plain, readings
 from harken.text.tokenizer import SPACE
 
-_ANY = -1  # stands for a word that the model cannot spell, and takes any token
-_COST_OF_ANY = 2.0  # for each of its frames, and twice that where the model hears nothing
-_LONG_SECONDS, _MOST_TOKENS_BETWEEN = 60, 100
-_ANCHOR_TOKENS = {"characters": 12, "words": 3}
+_WILDCARD = -1  # the label of a word that the model cannot spell; it matches any token
+_WILDCARD_COST = 2.0  # per frame, and twice that where the model predicts the blank
+_LONG_SECONDS = 60  # a longer recording is aligned between anchors
+_ANCHOR_TOKENS, _MAX_ANCHOR_SPACING = {"characters": 12, "words": 3}, 100
 
-_Spelt = tuple[str, bool, list[list[int]]]  # a word, whether a space is before it, and its labels
+# A word, whether a space precedes it, and the token ids of each way to spell it.
+_SpeltWord = tuple[str, bool, list[list[int]]]
 
 
 @dataclass(frozen=True)
 class Alignment:
-    """A transcript's words and tokens with their times.
+    """The times of a given transcript's words and tokens, as `Recognizer.align` finds them.
 
     Attributes:
-        score: the log-probability for a token, less that of the model's own best path. It is 0
-            if the model hears exactly this, and lower the less it agrees. Without a CTC head,
-            it is minus the share of the letters that the model hears differently.
+        score: the log-probability per token, relative to the model's own best path. It is 0 if
+            the model recognises exactly this text, and lower the less it agrees. Without a CTC
+            head, it is minus the share of the letters that the model recognises differently.
+        duration: the length of the recording in seconds.
         unspelt: the words that the model's tokens cannot spell. Their times are rough.
-        heard: what the model hears when it is not given the transcript.
+        heard: the text that the model recognises when it is not given the transcript.
     """
 
     words: tuple[Word, ...]
@@ -46,10 +48,10 @@ class Alignment:
     heard: str = ""
 
     def as_dict(self) -> dict[str, Any]:
-        lists = {
-            key: [each._asdict() for each in getattr(self, key)] for key in ("words", "tokens")
-        }
-        return {"score": self.score, "duration": self.duration, "unspelt": self.unspelt, **lists}
+        """Return every field but `heard` as plain data, ready for JSON."""
+        summary = {"score": self.score, "duration": self.duration, "unspelt": self.unspelt}
+        words = [word._asdict() for word in self.words]
+        return {**summary, "words": words, "tokens": [token._asdict() for token in self.tokens]}
 
 
 def align_scores(
@@ -59,134 +61,121 @@ def align_scores(
     frame_seconds: float,
     language: str = "en",
 ) -> Alignment:
-    """From each piece's (time, tokens) CTC scores, its frames' (time,) seconds, and its end.
-
-    Only the transcript's own columns are kept.
-    """
+    """Align `text`, given each piece's (time, tokens) CTC scores, (time,) frame times and end."""
     spelt = list(_spellings(text, tokenizer, language))
-    known = {label for _, _, own in spelt for labels in own for label in labels}
-    used = np.unique([0, tokenizer.ids.get(SPACE, 0), *(known - {_ANY})])
-    kept, starts = [np.empty((0, len(used) + 1), np.float32)], [np.empty(0)]
-    duration, likeliest = 0.0, [np.zeros(1, np.int64)]
+    spelt_ids = {id for _, _, spellings in spelt for ids in spellings for id in ids}
+    # Some models put any number of spaces around words, so a space also counts as a blank.
+    blank_ids = [0, tokenizer.ids.get(SPACE, 0)]
+    # To save memory, only these tokens' columns are kept, and then one for the wildcard.
+    used = np.unique([*blank_ids, *(spelt_ids - {_WILDCARD})])
+    score_blocks, time_blocks = [np.empty((0, len(used) + 1), np.float32)], [np.empty(0)]
+    best_path = [np.zeros(1, np.int64)]
+    duration = 0.0
     for log_probs, times, end in pieces:
+        best, best_non_blank = log_probs.max(1), log_probs[:, 1:].max(1)
+        wildcard = np.maximum(best_non_blank, best - _WILDCARD_COST) - _WILDCARD_COST
+        block = np.column_stack([log_probs[:, used], wildcard])
+        block[:, 0] = log_probs[:, blank_ids].max(1)
+        score_blocks.append(block - best[:, None])
+        time_blocks.append(times)
+        best_path.append(log_probs.argmax(1))
         duration = round(end, 4)
-        best = log_probs.max(1, keepdims=True)
-        anything = (
-            np.maximum(log_probs[:, 1:].max(1, keepdims=True), best - _COST_OF_ANY) - _COST_OF_ANY
-        )
-        kept.append(np.hstack([log_probs[:, used], anything]) - best)
-        # Some models put spaces before, after and between words, as many as they like.
-        kept[-1][:, :1] = (
-            log_probs[:, [0, tokenizer.ids.get(SPACE, 0)]].max(1, keepdims=True) - best
-        )
-        starts.append(times)
-        likeliest.append(log_probs.argmax(1))
-    scores, times = np.concatenate(kept), np.concatenate(starts)
-    heard, heard_frames = greedy_path(scores[:, :-1])
-    heard_ids = used[heard].tolist()
-    words, labels, owners = _labels(spelt, heard_ids, tokenizer)
-    columns = np.where(np.array(labels, int) == _ANY, len(used), np.searchsorted(used, labels))
+    scores, times = np.concatenate(score_blocks), np.concatenate(time_blocks)
+    greedy_columns, greedy_frames = greedy_path(scores[:, :-1])
+    greedy_ids = used[greedy_columns].tolist()
+    words, labels, word_indices = _labels(spelt, greedy_ids, tokenizer)
     if not labels:
         raise UtteranceError("empty transcript", "its transcript has no words. Add them.")
-    points = (
-        _anchor_points(labels, heard_ids, heard_frames, tokenizer)
-        if duration > _LONG_SECONDS
-        else []
-    )
-    if not (found := align_between(scores, columns.tolist(), points)):
+    columns = np.where(np.array(labels) == _WILDCARD, len(used), np.searchsorted(used, labels))
+    is_long = duration > _LONG_SECONDS
+    points = _anchor_points(labels, greedy_ids, greedy_frames, tokenizer) if is_long else []
+    if not (path := align_between(scores, columns.tolist(), points)):
         detail = f"its {len(labels):,} tokens do not fit its {len(scores):,} frames."
         raise UtteranceError("transcript too long", f"{detail} Check that they belong together.")
-    firsts = times[found.starts].round(4)
-    lasts = np.minimum(
-        times[found.ends - 1] + frame_seconds, np.append(firsts[1:], duration)
-    ).round(4)
-    tokens: list[list[Word]] = [[] for _ in words]
-    for at, (label, owner) in enumerate(zip(labels, owners, strict=True)):
-        if owner is not None:
-            name = (
-                words[owner]
-                if label == _ANY
-                else tokenizer.spellings[label].strip() or tokenizer.tokens[label]
-            )
-            sure = 0.0 if label == _ANY else float(found.probabilities[at])
-            tokens[owner].append(
-                Word(name, float(firsts[at]), float(max(firsts[at], lasts[at])), sure)
-            )
-    return Alignment(
-        tuple(
-            Word(word, own[0].start, own[-1].end, min(each.confidence for each in own))
-            for word, own in zip(words, tokens, strict=True)
-        ),
-        tuple(token for own in tokens for token in own),
-        found.score / len(labels),
-        duration,
-        tuple(
-            words[owner]
-            for label, owner in zip(labels, owners, strict=True)
-            if label == _ANY and owner is not None
-        ),
-        tokenizer.decode(token for token, _ in itertools.groupby(np.concatenate(likeliest))),
+    starts = times[path.starts].round(4)
+    ends = np.minimum(times[path.ends - 1] + frame_seconds, np.append(starts[1:], duration))
+    ends = np.maximum(starts, ends.round(4))
+    word_tokens: list[list[Word]] = [[] for _ in words]
+    unspelt = []
+    for index, (label, word_index) in enumerate(zip(labels, word_indices, strict=True)):
+        if word_index is None:
+            continue
+        if label == _WILDCARD:
+            name, confidence = words[word_index], 0.0
+            unspelt.append(name)
+        else:
+            name = tokenizer.spellings[label].strip() or tokenizer.tokens[label]
+            confidence = float(path.probabilities[index])
+        token = Word(name, float(starts[index]), float(ends[index]), confidence)
+        word_tokens[word_index].append(token)
+    timed_words = tuple(
+        Word(word, tokens[0].start, tokens[-1].end, min(token.confidence for token in tokens))
+        for word, tokens in zip(words, word_tokens, strict=True)
     )
+    timed_tokens = tuple(token for tokens in word_tokens for token in tokens)
+    hypothesis = tokenizer.decode(unique_justseen(np.concatenate(best_path)))
+    score = path.score / len(labels)
+    return Alignment(timed_words, timed_tokens, score, duration, tuple(unspelt), hypothesis)
 
 
-def _spellings(text: str, tokenizer: Tokenizer, language: str) -> Iterator[_Spelt]:
-    """Digits are spelt as they are said, too, since a model may give either."""
+def _spellings(text: str, tokenizer: Tokenizer, language: str) -> Iterator[_SpeltWord]:
+    """Spell each word in its spoken forms and as written, since a model may give any of them."""
     spaced = clean(text).split()
-    for before, whole, after in zip(["", *spaced], spaced, [*spaced[1:], ""], strict=False):
-        for number, word in enumerate(
-            [whole] if tokenizer.units == "words" else split_words(whole)
-        ):
-            said = [
-                each
-                for each in readings(word, language, before, after)
-                if each != normalized(word, "both")
-            ]
-            ways = [each for each in map(tokenizer.spelling_of, [*said, word]) if each is not None]
-            is_apart = not number and not is_unspaced(word[0])
-            yield word, is_apart, [tokenizer.encode(each) for each in ways] or [[_ANY]]
+    for before, chunk, after in zip(["", *spaced], spaced, [*spaced[1:], ""], strict=False):
+        for index, word in enumerate([chunk] if tokenizer.units == "words" else split_words(chunk)):
+            bare = normalized(word, "both")
+            spoken = [form for form in readings(word, language, before, after) if form != bare]
+            forms = map(tokenizer.spelling_of, [*spoken, word])
+            spellings = [tokenizer.encode(form) for form in forms if form is not None]
+            follows_space = index == 0 and not is_unspaced(word[0])
+            yield word, follows_space, spellings or [[_WILDCARD]]
 
 
 def _labels(
-    spelt: Iterable[_Spelt], heard: Sequence[int], tokenizer: Tokenizer
+    spelt: Iterable[_SpeltWord], greedy_ids: Sequence[int], tokenizer: Tokenizer
 ) -> tuple[list[str], list[int], list[int | None]]:
-    """The words, the labels, and each label's word. A lone sign joins the word before it."""
+    """Choose spellings. Return the words, the labels, and each label's word (None for a space)."""
     words: list[str] = []
     labels: list[int] = []
-    owners: list[int | None] = []
+    word_indices: list[int | None] = []
     space = tokenizer.ids.get(SPACE)
 
-    def letters(own: Sequence[int]) -> str:
-        return plain(tokenizer.decode(own))
+    def letters(ids: Sequence[int]) -> str:
+        return plain(tokenizer.decode(ids))
 
-    all_heard = letters(heard)
-    is_heard = functools.cache(all_heard.__contains__)
-    for word, is_apart, ways in spelt:
-        # "Mr" is in "mister"'s place only if that is not there, so the longest that is heard wins.
-        found = [own for own in ways if len(ways) > 1 and is_heard(letters(own))]
-        if not (own := max(found, key=lambda each: len(letters(each)), default=ways[0])):
-            words[-1:] = [earlier + word for earlier in words[-1:]]
-            continue
-        if space and labels and is_apart:
-            labels.append(space)
-            owners.append(None)
-        labels += own
-        owners += [None if label == space else len(words) for label in own]
-        words.append(word)
-    return words, labels, owners
+    is_recognized = functools.cache(letters(greedy_ids).__contains__)
+    for word, follows_space, spellings in spelt:
+        # A short spelling such as "mr" may occur by chance, so the longest that occurs wins.
+        matches = [ids for ids in spellings if len(spellings) > 1 and is_recognized(letters(ids))]
+        chosen = max(matches, key=lambda ids: len(letters(ids)), default=spellings[0])
+        if chosen:
+            if space and labels and follows_space:
+                labels.append(space)
+                word_indices.append(None)
+            labels += chosen
+            word_indices += [None if label == space else len(words) for label in chosen]
+            words.append(word)
+        elif words:  # punctuation that stands alone joins the word before it
+            words[-1] += word
+    return words, labels, word_indices
 
 
 def _anchor_points(
-    labels: Sequence[int], heard: Sequence[int], frames: np.ndarray, tokenizer: Tokenizer
+    labels: Sequence[int], greedy_ids: Sequence[int], frames: np.ndarray, tokenizer: Tokenizer
 ) -> list[tuple[int, int]]:
-    """Labels with their frames: near each end of a phrase that the model has heard, and within."""
-    places = [at for at, label in enumerate(labels) if label != tokenizer.ids.get(SPACE)]
+    """Return (label index, frame) pairs near the ends of recognised phrases, and inside them."""
+    non_spaces = [index for index, label in enumerate(labels) if label != tokenizer.ids.get(SPACE)]
     size = _ANCHOR_TOKENS.get(tokenizer.units, 5)
-    found = anchors([labels[at] for at in places], heard, size)
-    has, points = set(found), [(0, 0)]
-    for at, other in found:
-        is_first, is_last = ((at + step, other + step) not in has for step in (-1, 1))
-        for step in [1] * (is_first or at % _MOST_TOKENS_BETWEEN == 0) + [size - 1] * is_last:
-            point = places[at + step], int(frames[other + step])
+    matches = anchors([labels[index] for index in non_spaces], greedy_ids, size)
+    matched, points = set(matches), [(0, 0)]
+    for index, greedy_index in matches:
+        offsets = []
+        if (index - 1, greedy_index - 1) not in matched or index % _MAX_ANCHOR_SPACING == 0:
+            offsets.append(1)
+        if (index + 1, greedy_index + 1) not in matched:
+            offsets.append(size - 1)
+        for offset in offsets:
+            point = non_spaces[index + offset], int(frames[greedy_index + offset])
             if point[0] > points[-1][0] and point[1] > points[-1][1]:
                 points.append(point)
     return points[1:]

@@ -1,4 +1,4 @@
-"""What a recogniser is given to hear: a file in any form, or an array."""
+"""A recogniser's input: a file in any form, or an array."""
 
 import contextlib
 import io
@@ -21,7 +21,7 @@ Audio = Source | BinaryIO | ArrayLike
 
 @dataclass(frozen=True)
 class AudioInput:
-    """The arguments are those of `Recognizer.transcribe`."""
+    """The audio arguments of `Recognizer.transcribe`."""
 
     audio: Audio
     sample_rate: int | None = None
@@ -33,13 +33,13 @@ class AudioInput:
         return isinstance(self.audio, str | bytes | os.PathLike) or hasattr(self.audio, "read")
 
     def recording(self) -> contextlib.AbstractContextManager[Blocks]:
-        """Of a file, with all its channels."""
+        """Open the file with all its channels."""
         source = self.audio.getvalue() if isinstance(self.audio, io.BytesIO) else self.audio
         return blocks.opened(cast(Source, source), track=self.track)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[tuple[Iterable[np.ndarray], int]]:
-        """Its (samples,) blocks, and their rate."""
+        """Open the audio as mono (samples,) blocks, with their sample rate."""
         if self.is_file:
             with self.recording() as recording:
                 yield blocks.mono(recording, self.channel), recording.rate

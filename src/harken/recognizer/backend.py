@@ -1,4 +1,4 @@
-"""What a recogniser asks of whatever runs its network."""
+"""The interface through which a recogniser runs its network."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
@@ -10,12 +10,12 @@ from harken.search.interfaces import Encoded
 
 
 class Backend(Protocol):
-    """A `harken.models.network.Network`, or the same in ONNX Runtime.
+    """A `harken.models.network.Network`, or its export in ONNX Runtime.
 
     Attributes:
-        batch_seconds: of the audio in a batch, with its padding.
-        pads: whether its encoder works on that padding.
-        cores: how many its batches may share out among them.
+        batch_seconds: the most audio that a batch should hold, padding included.
+        pads: whether the encoder spends work on padding.
+        cores: the number of cores that concurrent batches may share.
     """
 
     batch_seconds: float
@@ -24,7 +24,7 @@ class Backend(Protocol):
     precision: str
 
     def use_cores(self, count: int) -> None:
-        """From now on, in the calling thread."""
+        """Set the number of cores that the calling thread uses."""
 
     @property
     def device(self) -> Any: ...
@@ -34,7 +34,7 @@ class Backend(Protocol):
     def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> Encoded: ...
 
     def step(
-        self, features: np.ndarray, real: np.ndarray, offset: int, state: Sequence[Any]
+        self, features: np.ndarray, mask: np.ndarray, offset: int, state: Sequence[Any]
     ) -> tuple[np.ndarray, list[Any]]: ...
 
     def encoded(self, frames: np.ndarray) -> Encoded: ...

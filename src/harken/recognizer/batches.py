@@ -4,26 +4,27 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from more_itertools import constrained_batches
 
 from harken.recognizer.decoder import Decoder
 from harken.search.interfaces import History
 from harken.segment.pauses import Piece
 
 _BATCH_PIECES, _WINDOW_PIECES = 64, 512
-_WINDOW_SECONDS = 240  # at the least
-_MOST_PADDING_SECONDS = 10  # more costs more than another batch would
+_WINDOW_SECONDS = 240  # or the length of one batch, if that is more
+_MAX_PADDING_SECONDS = 10  # beyond this, padding costs more than another batch
 
-PieceFeatures = tuple[Piece, np.ndarray]  # a piece, without its samples, and its (frames, size)
+PieceFeatures = tuple[Piece, np.ndarray]  # a piece without samples, and (frames, size) features
 
 
 class Job(NamedTuple):
     """One piece to decode.
 
     Attributes:
-        speaker: a model that adapts does so over each run of jobs with the same one.
-        timed: whether its words need their times.
-        owner: for the caller.
-        histories: by each decoder. A recording's pieces share them.
+        speaker: a model that adapts does so over consecutive jobs with the same speaker.
+        timed: whether word times are needed.
+        owner: any value of the caller's, which comes back with the transcripts.
+        histories: each decoder's history, which all pieces of a recording share.
     """
 
     features: np.ndarray
@@ -34,7 +35,7 @@ class Job(NamedTuple):
 
 
 def jobs_of(pieces: Iterable[PieceFeatures], speaker: Hashable, timed: bool) -> Iterator[Job]:
-    """Of one recording, each owned by its piece. Pieces that overlap are joined by their times."""
+    """Make a recording's jobs, each owned by its piece. Overlaps need word times to be joined."""
     follows_overlap, histories = False, dict[Decoder, History]()
     for piece, features in pieces:
         overlaps = piece.cut < piece.end
@@ -43,31 +44,26 @@ def jobs_of(pieces: Iterable[PieceFeatures], speaker: Hashable, timed: bool) -> 
 
 
 def windows(jobs: Iterable[Job], frame_seconds: float, batch_seconds: float) -> Iterator[list[Job]]:
-    """What is read ahead, to be sorted by length."""
-    window, seconds = list[Job](), 0.0
-    for job in jobs:
-        seconds += (own := len(job.features) * frame_seconds)
-        is_full = seconds > max(_WINDOW_SECONDS, batch_seconds) or len(window) >= _WINDOW_PIECES
-        if window and is_full:
-            yield window
-            window, seconds = [], own
-        window.append(job)
-    if window:
-        yield window
+    """Group the jobs into windows, each of which is read ahead and sorted by length."""
+    max_frames = round(max(_WINDOW_SECONDS, batch_seconds) / frame_seconds)
+    groups = constrained_batches(
+        jobs, max_frames, _WINDOW_PIECES, lambda job: len(job.features), strict=False
+    )
+    return map(list, groups)
 
 
 def batches(
-    places: Iterable[int], seconds: Sequence[float], most: float, pads: bool
+    indices: Iterable[int], seconds: Sequence[float], max_seconds: float, pads: bool
 ) -> Iterator[list[int]]:
-    """Runs of these places in `seconds`, which with any padding last at `most` so long."""
-    batch = list[int]()
-    for place in places:
-        own = [seconds[each] for each in (*batch, place)]
-        padded = len(own) * max(own) if pads else sum(own)
-        is_full = len(batch) >= _BATCH_PIECES or padded > most
-        if batch and (is_full or padded - sum(own) > _MOST_PADDING_SECONDS):
+    """Split `indices` into batches whose `seconds`, with any padding, are within the limit."""
+    batch: list[int] = []
+    for index in indices:
+        lengths = [seconds[each] for each in (*batch, index)]
+        padded = len(lengths) * max(lengths) if pads else sum(lengths)
+        is_full = len(batch) >= _BATCH_PIECES or padded > max_seconds
+        if batch and (is_full or padded - sum(lengths) > _MAX_PADDING_SECONDS):
             yield batch
             batch = []
-        batch.append(place)
+        batch.append(index)
     if batch:
         yield batch

@@ -1,4 +1,4 @@
-"""From an encoded batch to transcripts: a search, with its language model, graph and hotwords."""
+"""Turning an encoded batch into transcripts, with a language model, graph and hotwords."""
 
 import copy
 import functools
@@ -34,20 +34,19 @@ from harken.text.scripts import split_words
 log = logging.getLogger(__name__)
 
 _ALPHA, _BETA = 0.5, 1
-_IN_THE_CONTEXT = {"alpha", "beta", "task", "prompt", "previous_text"}
-_WHEN_FORCED = {"beam": 100, "max_active": 20_000, "lattice_beam": 0, "nbest": 1}
-_LONG = 10**7  # frames
+_CONTEXT_OPTIONS = {"alpha", "beta", "task", "prompt", "previous_text"}  # they shape the context
+_FORCED_OPTIONS = {"beam": 100, "max_active": 20_000, "lattice_beam": 0, "nbest": 1}
+_MANY_FRAMES = 10**7
 
 
 class Decoder:
-    """All that it needs is read and checked when it is made.
+    """A search with its resources, all of which are read and checked when it is made.
 
-    Args:
-        given: what they leave out is as tuned for this language model, or else as the model says.
+    Options that `chosen` leaves unset are as tuned for the language model, or else the model's.
     """
 
-    def __init__(self, spec: ModelSpec, given: DecodeOptions | None, device: Any = None) -> None:
-        options = given.over(spec.decode) if given else spec.decode
+    def __init__(self, spec: ModelSpec, chosen: DecodeOptions | None, device: Any = None) -> None:
+        options = chosen.over(spec.decode) if chosen else spec.decode
         method, self._search = spec.description.search(options)
         language = find_language(options.language, spec.description.language_codes)
         self.spec, self.options = spec, options.changed({"method": method, "language": language})
@@ -60,28 +59,30 @@ class Decoder:
         elif options.lm:
             self._lm = _open_lm(Path(options.lm), spec, device)
         if self.has_lm and spec.folder and (tuned := TunedWeights(spec.folder).get(self.options)):
-            asked = given.model_dump(exclude_unset=True, exclude_none=True) if given else {}
-            self.options = self.options.changed({key: asked.get(key, tuned[key]) for key in tuned})
-            if taken := [f"{key} {tuned[key]:g}" for key in tuned if key not in asked]:
-                log.info("As tuned: %s", ", ".join(taken))
-        if given and not self.has_lm and (given.alpha or given.beta is not None):
+            explicit = chosen.model_dump(exclude_unset=True, exclude_none=True) if chosen else {}
+            self.options = self.options.changed(
+                {key: explicit.get(key, tuned[key]) for key in tuned}
+            )
+            if applied := [f"{key} {tuned[key]:g}" for key in tuned if key not in explicit]:
+                log.info("As tuned: %s", ", ".join(applied))
+        if chosen and not self.has_lm and (chosen.alpha or chosen.beta is not None):
             raise ConfigError("--alpha and --beta weigh a language model. Give one with --lm.")
-        self._phrases = self._read(options.hotwords) if options.hotwords else {}
+        self._phrases = self._read_hotwords(options.hotwords) if options.hotwords else {}
         self.context = self._context_for(self.options)
         frames = spec.description.output_frames
-        self.subsampling = round(_LONG / (frames(2 * _LONG) - frames(_LONG)))
+        self.subsampling = round(_MANY_FRAMES / (frames(2 * _MANY_FRAMES) - frames(_MANY_FRAMES)))
         repeats = self.graph.repeats if self.graph else 1
         self.frame_seconds = self.subsampling // repeats * spec.features.frame_shift / 1000
 
     @property
     def piece_limits(self) -> PieceLimits:
         options, description = self.options, self.spec.description
-        most = self.spec.features.most_seconds
-        # Readings are listed for one piece alone.
+        max_seconds = self.spec.features.most_seconds
+        # An n-best list needs a single piece, so pauses must not cut the recording.
         usual_pause = description.pause_seconds if options.nbest == 1 else math.inf
         return PieceLimits(
-            longest=min(options.piece_seconds, most),
-            whole=min(2 * options.piece_seconds, most),
+            longest=min(options.piece_seconds, max_seconds),
+            whole=min(2 * options.piece_seconds, max_seconds),
             may_overlap=description.has_word_times,
             pause=options.pause_seconds or usual_pause,
             noise=description.noise,
@@ -89,7 +90,7 @@ class Decoder:
 
     @property
     def gap_seconds(self) -> float | None:
-        """Sound that has no words for so long is decoded again."""
+        """The length of sound without any word that is decoded a second time, if any is."""
         return self.spec.description.gap_seconds(self.options) if self.options.guards else None
 
     @property
@@ -106,39 +107,37 @@ class Decoder:
         known, can_add = self._graphs.graph.ids, self._graphs.can_add
         return all(word in known or can_add(word) for word in phrase.split())
 
-    def _read(self, hotwords: Hotwords) -> dict[str, float]:
+    def _read_hotwords(self, hotwords: Hotwords) -> dict[str, float]:
         return read_hotwords(hotwords, self.can_say, self.options.hotword_weight)
 
     def forced(self, words: Sequence[str]) -> Self:
-        """For a graph: it can give only these words, and so finds their times."""
+        """Return a graph decoder that can give only these words, and so finds their times."""
         assert self._graphs
-        other = copy.copy(self)
-        other.options = self.options.changed(_WHEN_FORCED)
-        other.context = DecodingContext(graph=self._graphs.of_sentence(words))
-        return other
+        decoder = copy.copy(self)
+        decoder.options = self.options.changed(_FORCED_OPTIONS)
+        decoder.context = DecodingContext(graph=self._graphs.of_sentence(words))
+        return decoder
 
     def changed(self, changes: Mapping[str, Any], hotwords: Hotwords | None = None) -> Self:
-        """With these options, and with these hotwords besides its own. Nothing is read again."""
-        other = copy.copy(self)
+        """Return a copy with other options and extra hotwords. No file is read again."""
+        decoder = copy.copy(self)
         options, codes = self.options.changed(changes), self.spec.description.language_codes
-        other.options = options.changed({"language": find_language(options.language, codes)})
-        if hotwords is not None or not _IN_THE_CONTEXT.isdisjoint(changes):
-            other.context = self._context_for(other.options, hotwords)
-        return other
+        decoder.options = options.changed({"language": find_language(options.language, codes)})
+        if hotwords is not None or not _CONTEXT_OPTIONS.isdisjoint(changes):
+            decoder.context = self._context_for(decoder.options, hotwords)
+        return decoder
 
     def _context_for(
         self, options: DecodeOptions, hotwords: Hotwords | None = None
     ) -> DecodingContext:
-        phrases = self._phrases | (self._read(hotwords) if hotwords is not None else {})
+        phrases = self._phrases | (self._read_hotwords(hotwords) if hotwords is not None else {})
         bonuses = {phrase: weight * len(split_words(phrase)) for phrase, weight in phrases.items()}
         favoured = [phrase for phrase in phrases if phrases[phrase] > 0]
         request = self.spec.description.request(self.spec, options, favoured)
         if self._graphs:
-            known = self._graphs.graph.ids
-            new = tuple(
-                sorted({word for phrase in favoured for word in phrase.split()} - known.keys())
-            )
-            graph = self._with_words(new) if new else self._graphs.graph
+            words = {word for phrase in favoured for word in phrase.split()}
+            new_words = tuple(sorted(words - self._graphs.graph.ids.keys()))
+            graph = self._with_words(new_words) if new_words else self._graphs.graph
             by_ids = {
                 tuple(graph.ids[word] for word in phrase.split()): bonus
                 for phrase, bonus in bonuses.items()
@@ -148,14 +147,13 @@ class Decoder:
         scorers = []
         if self._lm:
             scorers.append(lm := self._lm.weighted(*options.weights(_ALPHA, _BETA)))
-            # A listed word is no misspelling, even if the language model lacks it.
-            bonuses = {
-                key: bonus + lm.spelling_cost(key) * (bonus > 0) for key, bonus in bonuses.items()
-            }
+            for phrase, bonus in bonuses.items():
+                if bonus > 0:  # a hotword is no misspelling, even if the language model lacks it
+                    bonuses[phrase] += lm.spelling_cost(phrase)
         if bonuses:
             scorers.append(HotwordScorer(bonuses, self.spec.tokenizer))
-        text = Summed(scorers) if len(scorers) > 1 else next(iter(scorers), None)
-        return DecodingContext(text, request=request)
+        scorer = Summed(scorers) if len(scorers) > 1 else next(iter(scorers), None)
+        return DecodingContext(scorer, request=request)
 
     def decode(
         self,
@@ -164,77 +162,77 @@ class Decoder:
         pieces: Sequence[PieceFacts] = (),
         turn: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> list[Transcript]:
-        """Each utterance's words get their times if it is `timed`. A graph's always do."""
-        has_times = self.spec.description.has_word_times
+        """Search the batch. Utterances that are `timed`, and all of a graph's, get word times."""
         context = self.context._replace(pieces=pieces, turn=turn)
+        hypotheses = self._search(encoded, self.options, context)
+        if self.graph:
+            return [self._graph_result(best) for best in hypotheses]
+        has_times, finds_gaps = self.spec.description.has_word_times, bool(self.gap_seconds)
         return [
-            self._read_path(best)
-            if self.graph
-            else self._spell(
-                best, encoded, item, has_times and (timed[item] or bool(self.gap_seconds))
-            )
-            for item, best in enumerate(self._search(encoded, self.options, context))
+            self._detokenize(best, encoded, item, has_times and (timed[item] or finds_gaps))
+            for item, best in enumerate(hypotheses)
         ]
 
-    def language_of(self, said: Transcript | None = None) -> str:
-        """In which numbers are spelt out. A model that cannot tell is taken to be English."""
+    def known_language(self, detected: str | None = None) -> str | None:
+        """Return the language that was detected, or was asked for, or is the model's only one."""
         codes = self.spec.description.language_codes
-        told = (said and said.language) or self.options.language
-        return told or (codes[0] if len(codes) == 1 else "en")
+        return detected or self.options.language or (codes[0] if len(codes) == 1 else None)
 
-    def nothing(self) -> Transcript:
-        """For a recording that is too short to give a frame."""
+    def spoken_form_language(self, detected: str | None = None) -> str:
+        """Return the language in which to spell out numbers, which is English if none is known."""
+        return self.known_language(detected) or "en"
+
+    def empty_transcript(self) -> Transcript:
+        """Return the transcript of a recording that is too short to give a frame."""
         words = () if self.spec.description.has_word_times else None
         return Transcript("", words, () if self.graph else None)
 
     def text_of(self, tokens: Sequence[int]) -> str:
-        """A graph's tokens are its words."""
+        """Join token ids into text. A graph's tokens are word ids."""
         if self.graph:
             return " ".join(self.graph.words[id] for id in tokens)
         return self.spec.tokenizer.decode(tokens)
 
     def _seconds(self, frames: int) -> float:
-        return round(frames * self.frame_seconds, 4)
+        return round(int(frames) * self.frame_seconds, 4)
 
-    def _spell(self, best: Hypothesis, encoded: Encoded, item: int, timed: bool) -> Transcript:
+    def _detokenize(self, best: Hypothesis, encoded: Encoded, item: int, timed: bool) -> Transcript:
         tokens, text = best.tokens, self.text_of(best.tokens)
         if not text:
             return Transcript(text, () if timed else None)
-        found, words = best.alignment or (encoded.align(item, tokens) if timed else None), None
-        scores = best.scores or _scores_of(text, found)
+        alignment = best.alignment or (encoded.align(item, tokens) if timed else None)
+        scores = best.scores or _scores_of(text, alignment)
+        words = None
         if timed:
-            edges = np.linspace(0, encoded.lengths[item], len(tokens) + 1)
-            # Where there are more tokens than frames, those are shared out.
-            found = found or TokenAlignment(edges[:-1], edges[1:], np.zeros(len(tokens)), 0)
-            words = timed_words(tokens, found, self.spec.tokenizer, self.frame_seconds)
-        return Transcript(text, words, language=self._language(best), segment_scores=(scores,))
+            if not alignment:  # there are more tokens than frames, so they share those evenly
+                edges = np.linspace(0, encoded.lengths[item], len(tokens) + 1)
+                alignment = TokenAlignment(edges[:-1], edges[1:], np.zeros(len(tokens)), 0)
+            words = timed_words(tokens, alignment, self.spec.tokenizer, self.frame_seconds)
+        language = self.known_language(best.language)
+        return Transcript(text, words, language=language, segment_scores=(scores,))
 
-    def _language(self, best: Hypothesis) -> str | None:
-        codes = self.spec.description.language_codes
-        return best.language or self.options.language or (codes[0] if len(codes) == 1 else None)
-
-    def _read_path(self, best: Hypothesis) -> Transcript:
+    def _graph_result(self, best: Hypothesis) -> Transcript:
         assert self.graph and best.alignment
-        names, (starts, ends, confidences, _) = self.graph.words, best.alignment
+        starts, ends, confidences, _ = best.alignment
         words = tuple(
-            Word(names[id], self._seconds(int(start)), self._seconds(int(end)), float(confidence))
+            Word(self.graph.words[id], self._seconds(start), self._seconds(end), float(confidence))
             for id, start, end, confidence in zip(
                 best.tokens, starts, ends, confidences, strict=True
             )
         )
-        ranking = (Alternative(self.text_of(each.tokens), each.score) for each in best.alternatives)
+        nbest = (Alternative(self.text_of(each.tokens), each.score) for each in best.alternatives)
         text = self.text_of(best.tokens)
         scores = (_scores_of(text, best.alignment),) if text else ()
-        return Transcript(text, words, tuple(ranking), best.is_complete, segment_scores=scores)
+        return Transcript(text, words, tuple(nbest), best.is_complete, segment_scores=scores)
 
 
-def _scores_of(text: str, found: TokenAlignment | None) -> SegmentScores:
-    mean = float(np.log(np.maximum(found.probabilities, 1e-9)).mean()) if found else None
+def _scores_of(text: str, alignment: TokenAlignment | None) -> SegmentScores:
+    mean = float(np.log(np.maximum(alignment.probabilities, 1e-9)).mean()) if alignment else None
     return SegmentScores(mean, None, compression_ratio(text), None)
 
 
 def _open_lm(path: Path, spec: ModelSpec, device: Any) -> Any:
-    """A `TextScorer` that also has `weighted` and `spelling_cost`."""
+    """Open a language model as a `TextScorer` that also has `weighted` and `spelling_cost`."""
     if path.is_dir():
         lm = load_spec(find_model(path))
         return lm.description.text_scorer(lm, spec.tokenizer, device)

@@ -1,4 +1,4 @@
-"""Giving each word of a transcript its speaker."""
+"""Assigning a speaker to each word of a transcript."""
 
 import bisect
 import itertools
@@ -16,7 +16,7 @@ from harken.segment.speakers import find_voices, likeliest_speakers, windows_of
 from harken.segment.timeline import Span
 from harken.text.scripts import ends_clause, ends_sentence, join_words
 
-# In cosines times seconds: of a change of speaker inside a segment, by what comes before it.
+# What a change of speaker costs mid-clause, after a clause and after a sentence, in cosine-seconds.
 _CHANGE_COST, _CLAUSE_COST, _SENTENCE_COST = 0.2, 0.1, 0.03
 _PAUSE_SECONDS, _BLUR_SECONDS = 0.25, 0.25
 
@@ -28,18 +28,18 @@ class Part(NamedTuple):
 
 
 def by_channels(channels: Sequence[Transcript], levels: Levels) -> Transcript:
-    """One dialogue from the transcripts of a recording's channels, without their echoes."""
-    spoken = [list(_segments(each)) for each in channels]
-    spans = [[Span(*word[1:3]) for part in own for word in part.words] for own in spoken]
+    """Merge the transcripts of a recording's channels into one dialogue, without echoes."""
+    by_channel = [list(_segments(transcript)) for transcript in channels]
+    spans = [[Span(*word[1:3]) for part in each for word in part.words] for each in by_channel]
     parts: list[Part] = []
-    for number, (own, echoes) in enumerate(zip(spoken, levels.echoes(spans), strict=True)):
-        for part in own:
+    for channel, echoes in enumerate(levels.echoes(spans)):
+        for part in by_channel[channel]:
             is_echo, echoes = np.split(echoes, [len(part.words)])
-            # One word alone is not trusted, whether it seems an echo or not.
+            # The verdicts are smoothed, since one on a single word is unreliable.
             scores = np.stack([~is_echo, is_echo], 1).astype(float)
             path = likeliest_speakers(scores, [5 * cost for cost in _change_costs(part.words)])
-            parts += _turns(part, [None if each else number for each in path])
-    is_complete = all(each.is_complete for each in channels)
+            parts += _turns(part, [None if echoed else channel for echoed in path])
+    is_complete = all(transcript.is_complete for transcript in channels)
     whole = replace(channels[0], is_complete=is_complete, language=commonest_language(channels))
     return _dialogue(whole, parts)
 
@@ -47,20 +47,22 @@ def by_channels(channels: Sequence[Transcript], levels: Levels) -> Transcript:
 def by_voices(
     transcript: Transcript, embed: Callable[[list[Span]], np.ndarray], count: int | None
 ) -> Transcript:
-    """`embed` gives (windows, size) of the recording. Speakers are numbered as they first speak."""
-    if not (spoken := list(_segments(transcript))):
+    """Number the speakers as they first speak. `embed` gives (windows, size) embeddings."""
+    if not (segments := list(_segments(transcript))):
         return _dialogue(transcript, [])
-    by_segment = [windows_of(Span(part.turn.start, part.turn.end)) for part in spoken]
+    by_segment = [windows_of(Span(part.turn.start, part.turn.end)) for part in segments]
     windows = list(itertools.chain(*by_segment))
-    most = min(len(windows), sum(len(part.words) for part in spoken))
+    max_count = min(len(windows), sum(len(part.words) for part in segments))
     embeddings = embed(windows)
-    cosines = embeddings @ find_voices(embeddings, windows, count and min(count, most)).T
+    cosines = embeddings @ find_voices(embeddings, windows, count and min(count, max_count)).T
     numbers: dict[int, int] = {}
     parts: list[Part] = []
-    for part, own in zip(spoken, by_segment, strict=True):
-        scores, cosines = np.split(cosines, [len(own)])
-        path = likeliest_speakers(_word_scores(part.words, own, scores), _change_costs(part.words))
-        parts += _turns(part, [numbers.setdefault(each, len(numbers)) for each in path])
+    for part, spans in zip(segments, by_segment, strict=True):
+        scores, cosines = np.split(cosines, [len(spans)])
+        path = likeliest_speakers(
+            _word_scores(part.words, spans, scores), _change_costs(part.words)
+        )
+        parts += _turns(part, [numbers.setdefault(voice, len(numbers)) for voice in path])
     if count and count > len(parts):
         raise DataError(
             f"{count} speakers were asked for, but it has only {len(parts)} "
@@ -70,7 +72,7 @@ def by_voices(
 
 
 def _segments(transcript: Transcript) -> Iterator[Part]:
-    """As yet without speakers. Where those have no times, a segment is one word."""
+    """Yield the segments without speakers. Without word times, each counts as one word."""
     words = transcript.words or [Word(*each, 1) for each in transcript.segments]
     starts = [word.start for word in words]
     firsts = [bisect.bisect_left(starts, each.start) for each in transcript.segments[1:]]
@@ -82,7 +84,7 @@ def _segments(transcript: Transcript) -> Iterator[Part]:
 
 
 def _word_scores(words: Sequence[Word], windows: list[Span], cosines: np.ndarray) -> np.ndarray:
-    """(windows, speakers) to (words, speakers): mostly by the nearest window, times the length."""
+    """Turn (windows, speakers) cosines into (words, speakers) scores, by nearness and length."""
     times = np.array([word[1:3] for word in words])
     distances = np.abs(times.mean(1)[:, None] - np.mean(windows, 1))
     weights = np.exp(-(distances - distances.min(1, keepdims=True)) / _BLUR_SECONDS)
@@ -91,42 +93,38 @@ def _word_scores(words: Sequence[Word], windows: list[Span], cosines: np.ndarray
 
 
 def _change_costs(words: Sequence[Word]) -> list[float]:
-    return [
-        _SENTENCE_COST
-        if ends_sentence(word.text)
-        else _CLAUSE_COST
-        if ends_clause(word.text) or after.start - word.end >= _PAUSE_SECONDS
-        else _CHANGE_COST
-        for word, after in itertools.pairwise(words)
-    ]
+    def cost(word: Word, after: Word) -> float:
+        if ends_sentence(word.text):
+            return _SENTENCE_COST
+        is_break = ends_clause(word.text) or after.start - word.end >= _PAUSE_SECONDS
+        return _CLAUSE_COST if is_break else _CHANGE_COST
+
+    return [cost(word, after) for word, after in itertools.pairwise(words)]
 
 
 def _turns(part: Part, speakers: Sequence[int | None]) -> Iterator[Part]:
-    """Words without a speaker are left out."""
-    whole, words, scores = part
-    for speaker, run in itertools.groupby(range(len(words)), speakers.__getitem__):
-        places = list(run)
-        own = words[places[0] : places[-1] + 1]
-        start = own[0].start if places[0] else whole.start
-        end = own[-1].end if places[-1] < len(words) - 1 else whole.end
+    """Split a segment at each change of speaker, and leave out the words without one."""
+    for speaker, run in itertools.groupby(range(len(part.words)), speakers.__getitem__):
+        indices = list(run)
+        words = part.words[indices[0] : indices[-1] + 1]
+        start = words[0].start if indices[0] else part.turn.start
+        end = words[-1].end if indices[-1] < len(part.words) - 1 else part.turn.end
         if speaker is not None:
-            text = join_words(word.text for word in own)
-            yield Part(Turn(f"Speaker {speaker + 1}", start, end, text), own, scores)
+            text = join_words(word.text for word in words)
+            yield Part(Turn(f"Speaker {speaker + 1}", start, end, text), words, part.scores)
 
 
 def _dialogue(whole: Transcript, parts: list[Part]) -> Transcript:
     parts = sorted(parts, key=lambda part: part.turn.start)
     turns = [part.turn for part in parts]
-    said = sorted(
-        ((word, turn.speaker) for turn, words, _ in parts for word in words),
-        key=lambda pair: pair[0].start,
-    )
+    labelled = [(word, part.turn.speaker) for part in parts for word in part.words]
+    labelled.sort(key=lambda pair: pair[0].start)
     has_times = whole.words is not None
     return replace(
         whole,
         text=join_words(turn.text for turn in turns),
-        words=tuple(word for word, _ in said) if has_times else None,
-        word_speakers=tuple(speaker for _, speaker in said) if has_times else None,
+        words=tuple(word for word, _ in labelled) if has_times else None,
+        word_speakers=tuple(speaker for _, speaker in labelled) if has_times else None,
         segments=tuple(Segment(turn.text, turn.start, turn.end) for turn in turns),
         segment_scores=tuple(part.scores for part in parts),
         turns=tuple(turns),

@@ -14,19 +14,19 @@ __all__ = ["as_srt", "as_text", "as_vtt"]
 
 
 def as_text(transcript: Transcript) -> str:
-    """One line; or, if it has speakers, a line for each change of speaker."""
+    """Format a transcript as one line, or with speakers as a named line for each change."""
     runs = itertools.groupby(transcript.turns or (), lambda turn: turn.speaker)
-    lines = [f"{speaker}: {join_words(turn.text for turn in own)}" for speaker, own in runs]
+    lines = [f"{speaker}: {join_words(turn.text for turn in turns)}" for speaker, turns in runs]
     return "\n".join(lines or [transcript.text]) + "\n"
 
 
 def as_field(id: str) -> str:
-    """Percent-encoded where it would split a line's first field, or make the line a comment."""
-    return re.sub(r"[\s\x00-\x1f\x7f]|%(?=[0-9A-F]{2})|^;(?=;)", lambda found: quote(found[0]), id)
+    """Percent-encode what would split a line's first field, or make the line a comment."""
+    return re.sub(r"[\s\x00-\x1f\x7f]|%(?=[0-9A-F]{2})|^;(?=;)", lambda match: quote(match[0]), id)
 
 
 def as_ctm(words: Sequence[Word], name: str, channel: int = 0) -> str:
-    """For each word: the recording, the channel from 1, start, length, word and confidence."""
+    """Format each word as its recording, channel from 1, start, length, text and confidence."""
     head = f"{as_field(name)} {channel + 1}"
     return "".join(
         f"{head} {start:.2f} {end - start:.2f} {text} {confidence:.2f}\n"
@@ -42,28 +42,32 @@ def as_rttm(turns: Sequence[Turn], name: str) -> str:
     )
 
 
+# pysubs2 is not used for SRT and WebVTT, because it reads a backslash in the user's text (`\n`,
+# `\h`) as markup, and its times stop at 100 hours.
 def as_srt(transcript: Transcript, limits: SubtitleLimits | None = None) -> str:
-    """SRT has no escapes, so a word joiner keeps players from taking text for tags or times."""
-    apart = {"<": "<\u2060", "{": "{\u2060", "-->": "--\u2060>"}
+    """Format a transcript as SRT subtitles. Each new speaker's name begins their text."""
+    # SRT has no escapes, so a word joiner keeps players from taking text for tags or times.
+    escapes = {"<": "<\u2060", "{": "{\u2060", "-->": "--\u2060>"}
     blocks = []
     for number, cue in enumerate(cues_of(transcript, limits, with_names=True), 1):
-        lines = "\n".join(map(_in_its_direction, cue.lines))
-        for sign, harmless in apart.items():
-            lines = lines.replace(sign, harmless)
+        lines = "\n".join(map(_with_direction_marks, cue.lines))
+        for sign, escaped in escapes.items():
+            lines = lines.replace(sign, escaped)
         blocks.append(f"{number}\n{_times(cue, ',')}\n{lines}\n\n")
     return "".join(blocks)
 
 
 def as_vtt(transcript: Transcript, limits: SubtitleLimits | None = None) -> str:
+    """Format a transcript as WebVTT subtitles. Speakers are named in voice tags."""
     blocks = ["WEBVTT\n\n"]
     for cue in cues_of(transcript, limits):
         voice = f"<v {html.escape(cue.speaker, False)}>" if cue.speaker else ""
-        lines = html.escape("\n".join(map(_in_its_direction, cue.lines)), False)
+        lines = html.escape("\n".join(map(_with_direction_marks, cue.lines)), False)
         blocks.append(f"{_times(cue, '.')}\n{voice}{lines}\n\n")
     return "".join(blocks)
 
 
-def _in_its_direction(line: str) -> str:
+def _with_direction_marks(line: str) -> str:
     """Without the marks, many players put the full stop of Arabic or Hebrew at the wrong end."""
     return f"\u200f{line}\u200f" if is_right_to_left(line) else line
 

@@ -1,6 +1,6 @@
 """Decoding several batches at once, in threads that share the cores and one copy of the model.
 
-A network's products alone would use every core, but much of decoding is between them.
+The matrix products alone would use every core, but much of the time is spent between them.
 """
 
 import contextlib
@@ -16,42 +16,42 @@ from harken.stopping import stop_if_asked, stop_signal
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MOST_LANES = 4  # more would wait for Python's lock, and each holds a batch in memory
+MAX_WORKERS = 4  # more would wait for the GIL, and each holds a batch in memory
 
 
 class Turn:
-    """Lets one part of each batch's work be done in the batches' order."""
+    """A critical section that batches enter in order: each waits for the turns `before` it."""
 
     def __init__(self, *before: "Turn") -> None:
-        self.over: threading.Event = threading.Event()
-        self._before = [each.over for each in before]
+        self.finished: threading.Event = threading.Event()
+        self._before = [turn.finished for turn in before]
 
     @contextlib.contextmanager
     def taken(self) -> Iterator[None]:
-        for over in self._before:
-            over.wait()
+        for finished in self._before:
+            finished.wait()
         yield
-        self.over.set()  # not after a fault, for the work may be tried again
+        self.finished.set()  # not after an exception, because the work may be tried again
 
 
-def in_lanes(
+def map_in_threads(
     work: Callable[[Item, Turn], Result],
     items: Iterable[Item],
     cores: int,
     use_cores: Callable[[int], None],
 ) -> Iterator[Result]:
-    """Like `map`. `use_cores` tells the network how many the calling thread may use."""
+    """Map `work` over the items in order. `use_cores` gives each thread its share of cores."""
     items = iter(items)
-    first = deque(itertools.islice(items, min(cores, MOST_LANES)))
-    lanes, items = len(first), itertools.chain((first.popleft() for _ in range(len(first))), items)
-    if lanes <= 1:
+    head = deque(itertools.islice(items, min(cores, MAX_WORKERS)))
+    workers = len(head)
+    items = itertools.chain((head.popleft() for _ in range(workers)), items)  # frees each one
+    if workers <= 1:
         yield from (work(item, Turn()) for item in items)
         return
-
-    is_unwanted = threading.Event()
+    cancelled = threading.Event()
 
     def work_in_turn(item: Item, turn: Turn) -> Result:
-        stop_signal.set(is_unwanted)
+        stop_signal.set(cancelled)
         try:
             stop_if_asked()
             return work(item, turn)
@@ -59,16 +59,17 @@ def in_lanes(
             with turn.taken():  # in case the work has not taken it
                 pass
 
-    pool = ThreadPoolExecutor(lanes, "decode", use_cores, (cores // lanes,))
+    pool = ThreadPoolExecutor(workers, "decode", use_cores, (cores // workers,))
     pending, turn = deque[Future[Result]](), None
     try:
         for item in items:
-            pending.append(pool.submit(work_in_turn, item, turn := Turn(turn) if turn else Turn()))
-            while len(pending) > 2 * lanes or (pending and pending[0].done()):
+            turn = Turn(turn) if turn else Turn()
+            pending.append(pool.submit(work_in_turn, item, turn))
+            while len(pending) > 2 * workers or (pending and pending[0].done()):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
-        is_unwanted.set()
+        cancelled.set()
         pool.shutdown(wait=False)
         use_cores(cores)

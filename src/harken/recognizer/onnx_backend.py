@@ -1,4 +1,4 @@
-"""An exported model's network in ONNX Runtime, as the searches see it. PyTorch is not loaded."""
+"""The back end that runs an exported model in ONNX Runtime, without loading PyTorch."""
 
 import functools
 import itertools
@@ -34,44 +34,38 @@ from harken.search.cache import CachedDecoder, CachedScorer
 from harken.search.interfaces import BLANK_ID, Candidates, Scorer
 
 
-def _best(scores: np.ndarray, count: int) -> Candidates:
-    from harken.search.pruning import best_tokens  # loads Numba
-
-    return best_tokens(scores, count)
-
-
 def _padded(arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """(time, size) arrays as (batch, time, size), and their lengths."""
-    lengths = np.array([len(each) for each in arrays], np.int64)
+    """Pad (time, size) arrays to (batch, time, size), and return their lengths too."""
+    lengths = np.array([len(array) for array in arrays], np.int64)
     padded = np.zeros((len(arrays), lengths.max(), arrays[0].shape[1]), np.float32)
-    for row, each in zip(padded, arrays, strict=True):
-        row[: len(each)] = each
+    for row, array in zip(padded, arrays, strict=True):
+        row[: len(array)] = array
     return padded, lengths
 
 
 class OnnxNetwork:
     """A `Backend`. Each file is opened when it is first needed."""
 
-    device, cores, batch_seconds, pads = "cpu", 1, 120.0, True
-    precision = "as exported"
+    device, precision = "cpu", "as exported"
+    cores, batch_seconds, pads = 1, 120.0, True
 
     def __init__(self, spec: ModelSpec, device: str | None, precision: str = "auto") -> None:
         if precision != "auto":
             raise ConfigError("An export has its own precision. Leave --precision out.")
         if device not in (None, "auto", "cpu"):
             raise ConfigError("An exported model runs on the CPU. Leave --device out.")
-        self._library = import_extra("onnxruntime", "onnx", "An exported model")
-        self.spec, self._folder, self._sessions = spec, spec.folder or Path(), dict[str, Any]()
-        self.end_id = spec.tokenizer.end_id
+        self._runtime = import_extra("onnxruntime", "onnx", "An exported model")
+        self.spec, self._folder = spec, spec.folder or Path()
+        self._sessions: dict[str, Any] = {}
         bins = self.session(ENCODER).get_inputs()[0].shape[-1]
-        by_token = [self.session(name) for name in (DECODER, HEAD) if self.has(name)][:1]
-        sizes = {each.get_outputs()[0].shape[-1] for each in by_token}
+        token_outputs = [self.session(name) for name in (DECODER, HEAD) if self.has(name)][:1]
+        sizes = {each.get_outputs()[0].shape[-1] for each in token_outputs}
         has_other_tokens = spec.description.learns_tokens and sizes - {len(spec.tokenizer)}
         if bins != spec.features.size or has_other_tokens:
             raise DataError(f"{self._folder}: its files do not fit each other. Export it again.")
 
     def use_cores(self, count: int) -> None:
-        """ONNX Runtime shares them out by itself."""
+        """Do nothing, since ONNX Runtime manages its own threads."""
 
     def has(self, name: str) -> bool:
         return name in self.spec.description.parts
@@ -82,19 +76,18 @@ class OnnxNetwork:
 
     def session(self, name: str) -> Any:
         if name not in self._sessions:
-            settings, path = self._library.SessionOptions(), self._folder / f"{name}.onnx"
+            settings, path = self._runtime.SessionOptions(), self._folder / f"{name}.onnx"
             settings.log_severity_level = 4
             threads = os.environ.get("OMP_NUM_THREADS", "")
             settings.intra_op_num_threads = int(threads) if threads.isdecimal() else usable_cores()
-            # The files take turns, so one's waiting threads would take the cores from the next.
+            # Sessions run in turn, so one's spinning threads would take cores from the next.
             settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
             try:
-                # From bytes, so that the file cannot name others to read.
+                # Loaded from bytes, a model cannot name other files to be read.
                 with naming_shortage("load the model"):
-                    self._sessions[name] = self._library.InferenceSession(
-                        data := path.read_bytes(), settings, ["CPUExecutionProvider"]
-                    )
-                if b"DynamicQuantize" in data:  # a whole batch would share one scale
+                    data, providers = path.read_bytes(), ["CPUExecutionProvider"]
+                    self._sessions[name] = self._runtime.InferenceSession(data, settings, providers)
+                if b"DynamicQuantize" in data:  # no batching: the items would share one scale
                     self.batch_seconds = 0
             except HarkenError:
                 raise
@@ -115,7 +108,7 @@ class OnnxNetwork:
         limits = [NO_LIMIT if each is None else min(each, NO_LIMIT) for each in sizes]
         if self.session(ENCODER).get_inputs()[0].shape[0] == 1:  # it cannot take padding
             alone = [self.run(ENCODER, each[None], [len(each)], *limits) for each in features]
-            frames, lengths = _padded([own[0] for own, _ in alone])
+            frames, lengths = _padded([output[0] for output, _ in alone])
         else:
             frames, lengths = self.run(ENCODER, *_padded(features), *limits)
         for name in itertools.takewhile(self._has_encoder, map(later_encoder, itertools.count(2))):
@@ -123,9 +116,9 @@ class OnnxNetwork:
         return OnnxEncoded(self, frames, lengths)
 
     def step(
-        self, features: np.ndarray, real: np.ndarray, offset: int, state: Sequence[Any]
+        self, features: np.ndarray, mask: np.ndarray, offset: int, state: Sequence[Any]
     ) -> tuple[np.ndarray, list[Any]]:
-        frames, *state = self.run(STEP, features[None], real[None], offset, *state)
+        frames, *state = self.run(STEP, features[None], mask[None], offset, *state)
         return frames[0], list(state)
 
     @property
@@ -165,18 +158,18 @@ class OnnxEncoded:
         name = REVERSE_DECODER if reverse else DECODER
         if not self.network.has(name):
             return None
-        return CachedScorer(self.cached_decoder(name), self.network.end_id)
+        return CachedScorer(self.cached_decoder(name), self.network.spec.tokenizer.end_id)
 
     def cached_decoder(self, name: str = DECODER) -> CachedDecoder:
         kind = OnnxDecoder if self.network.spec.format == EXPORT_FORMAT else DecoderWithoutCache
-        return kind(self.network, name, self.frames, self.lengths)
+        return kind(self.network.run, name, self.frames, self.lengths)
 
     def joiner(self) -> "_Joiner | None":
         return _Joiner(self.network, self.frames) if self.network.has(JOINER) else None
 
 
 class _Joiner:
-    """A state is the predictor's output and state."""
+    """A `JointNetwork`. Its state is the predictor's output, then the predictor's own state."""
 
     def __init__(self, network: OnnxNetwork, frames: np.ndarray) -> None:
         self._network, self._frames = network, frames
@@ -195,16 +188,17 @@ class _Joiner:
     def step(
         self, state: Any, utterances: np.ndarray, times: np.ndarray, is_full: np.ndarray, count: int
     ) -> Candidates:
+        from harken.search.pruning import best_tokens  # loads Numba
+
         log_probs = self.log_probs(state, utterances, times)
         log_probs[is_full, BLANK_ID + 1 :] = -np.inf
-        return _best(log_probs, count)
+        return best_tokens(log_probs, count)
 
     def advance(self, state: Any, rows: np.ndarray, tokens: np.ndarray) -> list[np.ndarray]:
-        state, spoken = [each[rows] for each in state], tokens != BLANK_ID
-        if spoken.any():
-            news = self._network.run(
-                PREDICTOR, tokens[spoken], *(each[spoken] for each in state[1:])
-            )
-            for whole, part in zip(state, news, strict=True):
-                whole[spoken] = part
+        state, emitted = [tensor[rows] for tensor in state], tokens != BLANK_ID
+        if emitted.any():
+            inputs = [tensor[emitted] for tensor in state[1:]]
+            outputs = self._network.run(PREDICTOR, tokens[emitted], *inputs)
+            for tensor, output in zip(state, outputs, strict=True):
+                tensor[emitted] = output
         return list(state)

@@ -1,49 +1,45 @@
 """An export's attention decoders, each as a `CachedDecoder`."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import numpy as np
 
 from harken.models.part_names import memory_of
 from harken.search.cache import Cache, Prediction
 
-if TYPE_CHECKING:
-    from harken.recognizer.onnx_backend import OnnxNetwork
+Run = Callable[..., list[np.ndarray]]  # runs the export's part of this name on the inputs
 
 
 class OnnxDecoder:
-    def __init__(
-        self, network: "OnnxNetwork", name: str, frames: np.ndarray, lengths: np.ndarray
-    ) -> None:
-        self._network, self._name = network, name
-        self.cache = Cache(network.run(memory_of(name), frames, lengths))
+    def __init__(self, run: Run, name: str, frames: np.ndarray, lengths: np.ndarray) -> None:
+        self._run, self._name = run, name
+        self.cache = Cache(run(memory_of(name), frames, lengths))
 
     def predict(
         self, tokens: np.ndarray, cache: Cache, first: int, attends: bool = False
     ) -> Prediction:
-        rows, halves = (-1, cache.rows_each), cache.source[1:]
-        past = cache.past or [each[:, :, :0].repeat(cache.rows_each, 0) for each in halves]
-        tokens = tokens.reshape(*rows, tokens.shape[1])
+        memory = cache.source[1:]  # its keys and values give an empty past its shapes
+        past = cache.past or [each[:, :, :0].repeat(cache.rows_each, 0) for each in memory]
+        tokens = tokens.reshape(-1, cache.rows_each, tokens.shape[1])
         past = [each.reshape(*tokens.shape[:2], *each.shape[1:]) for each in past]
-        places = np.arange(first, tokens.shape[2])
-        found = self._network.run(self._name, tokens, places, *cache.source, *past)
-        logits, *attention = found[: -len(past)]
-        return Prediction(logits, cache._replace(past=found[-len(past) :]), *attention)
+        positions = np.arange(first, tokens.shape[2])
+        outputs = self._run(self._name, tokens, positions, *cache.source, *past)
+        logits, *attention = outputs[: -len(past)]
+        return Prediction(logits, cache._replace(past=outputs[-len(past) :]), *attention)
 
 
 class DecoderWithoutCache:
-    """Of an export of format 1. Its past is the tokens themselves, which it reads again."""
+    """The decoder of a format 1 export. Its past is the tokens, which each step reads again."""
 
-    def __init__(
-        self, network: "OnnxNetwork", name: str, frames: np.ndarray, lengths: np.ndarray
-    ) -> None:
-        self._network, self._name, self.cache = network, name, Cache([frames, lengths])
+    def __init__(self, run: Run, name: str, frames: np.ndarray, lengths: np.ndarray) -> None:
+        self._run, self._name = run, name
+        self.cache = Cache([frames, lengths])
 
     def predict(
         self, tokens: np.ndarray, cache: Cache, first: int, attends: bool = False
     ) -> Prediction:
-        whole = np.concatenate([*cache.past, tokens], 1)
-        places = np.arange(first - tokens.shape[1], 0) + whole.shape[1]
-        inputs = whole.reshape(-1, cache.rows_each, whole.shape[1])
-        (log_probs,) = self._network.run(self._name, inputs, *cache.source, places)
-        return Prediction(log_probs, cache._replace(past=[whole]))
+        prefix = np.concatenate([*cache.past, tokens], 1)
+        positions = np.arange(first - tokens.shape[1], 0) + prefix.shape[1]
+        inputs = prefix.reshape(-1, cache.rows_each, prefix.shape[1])
+        (log_probs,) = self._run(self._name, inputs, *cache.source, positions)
+        return Prediction(log_probs, cache._replace(past=[prefix]))

@@ -1,4 +1,4 @@
-"""From audio to a transcript."""
+"""The `Recognizer`, which turns audio into transcripts, and `load`, which makes one."""
 
 import copy
 import functools
@@ -37,15 +37,14 @@ from harken.text.phrases import Hotwords
 if TYPE_CHECKING:
     from harken.segment.speaker_model import SpeakerModel
 
-# Attention over a whole utterance costs the square of its length.
-MAX_SECONDS = 300
+_MAX_SECONDS = 300  # attention over a whole utterance costs the square of its length
 
 Speakers = Literal["channels", "auto"] | int
 MakeRunner = Callable[[ModelSpec, Backend, Sequence[Decoder]], BatchRunner]
 
 
 class Recognizer:
-    """A model and a way to decode with it. `harken.load` makes one."""
+    """A model with its decoding options, ready to transcribe and align. `harken.load` makes one."""
 
     def __init__(
         self,
@@ -61,12 +60,11 @@ class Recognizer:
 
     @property
     def options(self) -> DecodeOptions:
-        """Those in use."""
         return self.decoder.options
 
     @property
     def sample_rate(self) -> int:
-        """The model's own rate. Audio at any other is resampled."""
+        """The model's sample rate. Audio at any other is resampled."""
         return self.spec.sample_rate
 
     @property
@@ -78,40 +76,34 @@ class Recognizer:
         return self._backend
 
     @property
-    def cores(self) -> int:
-        """Among which it shares out its batches."""
-        return self._backend.cores
-
-    @property
     def has_word_times(self) -> bool:
         return self.spec.description.has_word_times
 
     @functools.cached_property
     def speaker_model(self) -> "SpeakerModel":
-        """It is loaded, and perhaps downloaded, on first use."""
+        """The speaker embedding model, which is loaded, and perhaps downloaded, on first use."""
         from harken.segment.speaker_model import SpeakerModel  # loads PyTorch
 
         return SpeakerModel(self._speaker_model)
 
     def in_language(self, language: str) -> "Recognizer":
-        """The same model, for another `language` option. Nothing is loaded again."""
         return self.changed(language=language)
 
     def changed(self, **options: Any) -> "Recognizer":
-        """Likewise for any options but the precision, and those that name a file or a search."""
-        other = copy.copy(self)
-        other.decoder = self.decoder.changed(options)
-        return other
+        """Return a copy with other options, except the precision, the search or any file."""
+        recognizer = copy.copy(self)
+        recognizer.decoder = self.decoder.changed(options)
+        return recognizer
 
     def runner(self, decoders: Sequence[Decoder] = ()) -> BatchRunner:
-        """For many recordings at once; with its own decoder, unless others are given."""
+        """Make a runner for many recordings, with these decoders or else its own."""
         return self._make_runner(self.spec, self._backend, decoders or [self.decoder])
 
     def run_by(self, make_runner: MakeRunner) -> "Recognizer":
-        """The same, with another kind of runner, such as a server's."""
-        other = copy.copy(self)
-        other._make_runner = make_runner
-        return other
+        """Return a copy that uses another kind of runner, such as the server's."""
+        recognizer = copy.copy(self)
+        recognizer._make_runner = make_runner
+        return recognizer
 
     def _runner_with(self, hotwords: Hotwords | None) -> BatchRunner:
         return self.runner([] if hotwords is None else [self.decoder.changed({}, hotwords)])
@@ -128,29 +120,28 @@ class Recognizer:
     ) -> Transcript:
         """Transcribe a path, a file's bytes, an open file, or an array at `sample_rate`.
 
-        It may be of any length. An array holds floats in [-1, 1] or 16-bit integers.
+        The audio may be of any length. An array holds floats in [-1, 1] or 16-bit integers.
 
         Args:
-            channel: of a file, counted from 0; None mixes all.
-            track: of a video's audio tracks, counted from 0; None takes the one that plays.
-            hotwords: for this call, besides those of the options: phrases, phrases with weights,
-                or a file.
-            speakers: gives the transcript its `turns`. `channels` is for a file with a speaker on
-                each; `auto`, or their number, tells them apart by their voices.
+            channel: the file's channel, counted from 0. None mixes all channels.
+            track: a video's audio track, counted from 0. None takes the one that plays.
+            hotwords: extra hotwords for this call: phrases, phrases with weights, or a file.
+            speakers: gives the transcript its `turns`. `channels` is for a file with one speaker
+                on each channel; `auto`, or the number of speakers, tells them apart by voice.
         """
-        given = AudioInput(audio, sample_rate, channel, track)
+        source = AudioInput(audio, sample_rate, channel, track)
         if speakers is None:
-            return self._transcribe(given, hotwords)
-        with given.rereadable() as source:
-            said = [self._transcribe(each, hotwords) for each in self._sides_of(source, speakers)]
-            return self.with_speakers(said, source, speakers)
+            return self._transcribe(source, hotwords)
+        with source.rereadable() as source:
+            results = [self._transcribe(each, hotwords) for each in self._inputs(source, speakers)]
+            return self.with_speakers(results, source, speakers)
 
     def _transcribe(self, audio: AudioInput, hotwords: Hotwords | None) -> Transcript:
         with audio.opened() as (samples, rate):
             return joined(self.transcribe_blocks(samples, rate, hotwords=hotwords))
 
-    def _sides_of(self, audio: AudioInput, speakers: Speakers) -> list[AudioInput]:
-        """What must be transcribed. Any fault shows here, before that work."""
+    def _inputs(self, audio: AudioInput, speakers: Speakers) -> list[AudioInput]:
+        """Return the inputs to transcribe. A wrong argument raises here, before that work."""
         if speakers == "channels":
             if audio.channel is not None or not audio.is_file:
                 raise ConfigError("speakers='channels' takes a file, and all of its channels.")
@@ -162,35 +153,38 @@ class Recognizer:
         return [audio]
 
     def with_speakers(
-        self, said: Sequence[Transcript], audio: AudioInput, speakers: Speakers
+        self, transcripts: Sequence[Transcript], audio: AudioInput, speakers: Speakers
     ) -> Transcript:
-        """From its transcript, or each channel's. The audio is read again, so none need be held."""
+        """Add speakers to the audio's transcript, or its channels'. It reads the audio again."""
         from harken.recognizer import dialogue  # loads SciPy
 
         if speakers == "channels":
             with audio.recording() as recording:
-                return dialogue.by_channels(said, Levels(recording.blocks, recording.rate))
+                return dialogue.by_channels(transcripts, Levels(recording.blocks, recording.rate))
 
         def embed(windows: list[Span]) -> np.ndarray:
             with audio.opened() as (blocks, rate):
                 return self.speaker_model.embed(blocks, rate, windows)
 
-        return dialogue.by_voices(said[0], embed, None if isinstance(speakers, str) else speakers)
+        return dialogue.by_voices(transcripts[0], embed, None if speakers == "auto" else speakers)
 
     def transcribe_blocks(
         self, blocks: Iterable[np.ndarray], sample_rate: int, *, hotwords: Hotwords | None = None
     ) -> Iterator[Transcript]:
-        """From a recording's (samples,) float32 blocks, each piece's transcript as it is ready."""
+        """Yield each piece's transcript when ready, given (samples,) float32 blocks of audio."""
         runner = self._runner_with(hotwords)
         jobs = jobs_of(self.pieces(blocks, sample_rate), "one speaker", timed=True)
-        return stitch((piece, said) for piece, (said,) in runner.decode(jobs))
+        return stitch((piece, transcript) for piece, (transcript,) in runner.decode(jobs))
 
     def stream(self, sample_rate: int, endpointing: bool = False) -> Stream:
-        """For samples that arrive in pieces. `endpointing` hands over each finished utterance."""
+        """Start a `Stream` for audio that arrives a little at a time.
+
+        With `endpointing`, it returns each utterance as a final transcript as soon as that ends.
+        """
         return Stream(self.decoder, self._backend, self.runner(), sample_rate, endpointing)
 
     def align(self, audio: Audio, text: str, sample_rate: int | None = None) -> Alignment:
-        """Find when each word and token of `text` is said, in what `transcribe` takes."""
+        """Find the times of the words and tokens of `text`. `audio` is as for `transcribe`."""
         self.spec.description.check_aligns()
         with AudioInput(audio, sample_rate).opened() as (samples, rate):
             return self.align_pieces(functools.partial(self.pieces, samples, rate), text)
@@ -198,50 +192,52 @@ class Recognizer:
     def align_pieces(
         self, pieces: Callable[[bool], Iterable[PieceFeatures]], text: str
     ) -> Alignment:
-        """`pieces` is told whether to trim. A CTC head can find the text in any sound."""
+        """Align `text` to `pieces(trim)`. A CTC head can search all the audio, untrimmed."""
         if self.decoder.graph and not self.spec.description.has_ctc:
             return align_through_lexicon(text, list(pieces(True)), self.decoder, self.runner)
         if not self.spec.description.has_ctc:
             (result,) = self.runner().transcribe([Recording(None, pieces(True))], timed=True)
             if result.error:
                 raise result.error
-            heard = result.transcripts[0].words or ()
-            return align_words(text, heard, result.seconds, self.spec.tokenizer)
+            recognized = result.transcripts[0].words or ()
+            return align_words(text, recognized, result.seconds, self.spec.tokenizer)
         step = self.decoder.frame_seconds
 
         def scores() -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
-            first = 0.0
+            previous_cut = 0.0
             for piece, features in pieces(False):
                 log_probs = self.ctc_log_probs(features)
                 times = piece.start + step * np.arange(len(log_probs))
-                is_own, first = (times >= first) & (times < piece.cut), piece.cut
-                yield log_probs[is_own], times[is_own], piece.cut
+                is_kept = (times >= previous_cut) & (times < piece.cut)
+                previous_cut = piece.cut
+                yield log_probs[is_kept], times[is_kept], piece.cut
 
-        return align_scores(text, self.spec.tokenizer, scores(), step, self.decoder.language_of())
+        language = self.decoder.spoken_form_language()
+        return align_scores(text, self.spec.tokenizer, scores(), step, language)
 
     def pieces(
         self, blocks: Iterable[np.ndarray], sample_rate: int, trim: bool = True
     ) -> Iterator[PieceFeatures]:
-        """Of its speech; or of all of it, without `trim` or the option `vad`."""
+        """Cut audio into pieces with features. With `trim` and `vad`, only speech is kept."""
         rate, limits = self.sample_rate, self.decoder.piece_limits
         blocks = Resampler(sample_rate, rate).through(blocks)
-        for piece in (
-            speech_pieces(blocks, rate, limits)
-            if trim and self.options.vad
-            else cut_at_pauses(blocks, rate, *limits[:3])
-        ):
+        if trim and self.options.vad:
+            pieces = speech_pieces(blocks, rate, limits)
+        else:
+            pieces = cut_at_pauses(blocks, rate, *limits[:3])
+        for piece in pieces:
             yield piece._replace(samples=np.empty(0)), self.spec.features.compute(piece.samples)
 
     def features(self, audio: Audio, sample_rate: int | None = None) -> np.ndarray:
-        """The model's (frames, bins) features of what `transcribe` takes, up to five minutes."""
+        """Compute the model's (frames, bins) features of up to five minutes of audio."""
         with AudioInput(audio, sample_rate).opened() as (blocks, rate):
-            held, room = [], MAX_SECONDS * self.sample_rate
+            resampled, room = [], _MAX_SECONDS * self.sample_rate
             for block in Resampler(rate, self.sample_rate).through(blocks):
-                held.append(block)
+                resampled.append(block)
                 if (room := room - len(block)) < 0:
-                    detail = f"it lasts over {MAX_SECONDS} s, which is the limit. Cut it at pauses."
-                    raise UtteranceError("too long", detail)
-        return np.asarray(self.spec.features.compute(np.concatenate(held)))
+                    detail = f"it lasts over {_MAX_SECONDS} s, which is the limit."
+                    raise UtteranceError("too long", f"{detail} Cut it at pauses.")
+        return np.asarray(self.spec.features.compute(np.concatenate(resampled)))
 
     def transcribe_features(
         self,
@@ -253,19 +249,19 @@ class Recognizer:
     ) -> list[Transcript]:
         """Transcribe (frames, bins) arrays in batches. One with too few frames gives no words.
 
-        A model that adapts to a speaker takes each one's utterances together. Word times
-        cost a little, and are sure to be there only if `timed`.
+        A model that adapts to speakers takes each speaker's utterances together. Word times
+        cost a little, and are guaranteed only with `timed`.
         """
         by_speaker: dict[object, list[Job]] = {}
         pairs = zip(features, speakers or [None] * len(features), strict=True)
-        for place, (frames, speaker) in enumerate(pairs):
-            job = Job(frames, speaker or place, timed, place)
+        for index, (frames, speaker) in enumerate(pairs):
+            job = Job(frames, speaker or index, timed, index)
             by_speaker.setdefault(job.speaker, []).append(job)
-        found = dict(self._runner_with(hotwords).decode(itertools.chain(*by_speaker.values())))
-        return [found[place][0] for place in range(len(features))]
+        results = dict(self._runner_with(hotwords).decode(itertools.chain(*by_speaker.values())))
+        return [results[index][0] for index in range(len(features))]
 
     def ctc_log_probs(self, features: ArrayLike) -> np.ndarray:
-        """(frames, bins) features before normalisation to (frames', tokens)."""
+        """Return (encoder frames, tokens) CTC log-probabilities for the output of `features`."""
         return self.runner().ctc_log_probs(np.asarray(features, np.float32))
 
 
@@ -279,20 +275,20 @@ def load(
     allow_commands: bool = False,
     speaker_model: str | os.PathLike[str] | None = None,
 ) -> Recognizer:
-    """Open a model folder, a run's final model, a hub id, or a Kaldi, WeNet or PaddleSpeech model.
+    """Load a model folder, a run's final model, a hub id, or a Kaldi, WeNet or PaddleSpeech model.
 
     Args:
         model: None takes the default model, which is downloaded on first use.
-        device: `cpu`, `cuda` or `cuda:N`; None takes CUDA if there is one.
-        options: how to decode; what they leave out is taken from the model.
-        precision: `auto`, `float32`, `bfloat16` or `int8`; short for that option.
+        device: `cpu`, `cuda` or `cuda:N`. None takes CUDA if it is available.
+        options: how to decode. Options that are left unset come from the model.
+        precision: `auto`, `float32`, `bfloat16` or `int8`; a shorthand for that option.
         family: the `module:Class` of a family from outside the package, which the model may then
             import. `allow_commands` lets it import any.
-        speaker_model: the folder of the model that tells voices apart; None downloads it.
+        speaker_model: the folder of the model that tells voices apart. None downloads it.
     """
     if precision:
-        given = options.model_dump(exclude_unset=True) if options else {}
-        options = DecodeOptions.parse(given | {"precision": precision}, "harken.load")
+        explicit = options.model_dump(exclude_unset=True) if options else {}
+        options = DecodeOptions.parse(explicit | {"precision": precision}, "harken.load")
     spec = open_to_decode(model, options, allow_commands, family)
     return from_spec(spec, device, options, speaker_model)
 

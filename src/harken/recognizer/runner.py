@@ -1,4 +1,4 @@
-"""The one way from features to transcripts: pieces of any recordings, decoded in shared batches."""
+"""Decoding the pieces of any recordings in shared batches. Every command goes through here."""
 
 import itertools
 import math
@@ -14,24 +14,25 @@ from harken.models.memory import is_shortage, naming_shortage
 from harken.recognizer.backend import Backend
 from harken.recognizer.batches import Job, PieceFeatures, batches, jobs_of, windows
 from harken.recognizer.decoder import Decoder
-from harken.recognizer.gaps import gaps_between, is_trusted, second_try, with_fill
-from harken.recognizer.lanes import MOST_LANES, Turn, in_lanes
+from harken.recognizer.gaps import gaps_between, is_trusted, retry_ranges, with_gap_words
+from harken.recognizer.lanes import MAX_WORKERS, Turn, map_in_threads
+from harken.recognizer.placing import recording_time
 from harken.recognizer.stitching import stitch
 from harken.recognizer.transcript import Transcript, joined
 from harken.search.interfaces import History, PieceFacts
 
 
 class Recording(NamedTuple):
-    """`pieces` may raise a `DataError`, which then costs only this recording."""
+    """A recording to transcribe. A `DataError` from `pieces` fails only this recording."""
 
     key: Any
     pieces: Iterable[PieceFeatures]
     speaker: Hashable | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Result:
-    """Of a `Recording`: a transcript by each decoder, or else the error."""
+    """A recording's transcript from each decoder, or else its error."""
 
     key: Any
     seconds: float = 0
@@ -41,12 +42,12 @@ class Result:
 
 class _Task(NamedTuple):
     window: list[Job]
-    places: list[int]  # of one batch in it
+    batch: list[int]  # indices into the window
     ends_window: bool
 
 
 class BatchRunner:
-    """Several decoders share the encoder's work, so they must agree on its options."""
+    """Decodes jobs in batches. The decoders share the encoder, and must agree on its options."""
 
     def __init__(self, spec: ModelSpec, backend: Backend, decoders: Sequence[Decoder]) -> None:
         self._spec, self._backend, self._decoders = spec, backend, decoders
@@ -57,153 +58,141 @@ class BatchRunner:
         timed: bool,
         on_progress: Callable[[Any, float], None] | None = None,
     ) -> Iterator[Result]:
-        """In the order given. Words are sure to have times only if `timed`.
+        """Yield the recordings' results in order. Word times are guaranteed only with `timed`.
 
-        `on_progress` takes a recording's key, and the further seconds of it that are done.
+        `on_progress` takes a recording's key, and the seconds of it done since the last call.
         """
 
         def jobs() -> Iterator[Job]:
             for key, pieces, speaker in recordings:
-                result, own = Result(key), speaker or object()
+                result, speaker = Result(key), speaker or object()
                 try:
-                    for job in jobs_of(pieces, own, timed):
+                    for job in jobs_of(pieces, speaker, timed):
                         yield job._replace(owner=(result, job.owner))
                 except UnreachableError:
                     raise
                 except DataError as error:
                     result.error = error
-                    yield Job(np.empty((0, self._spec.features.size)), own, False, (result, None))
+                    no_features = np.empty((0, self._spec.features.size))
+                    yield Job(no_features, speaker, False, (result, None))
 
-        def decoded() -> Iterator[tuple[Any, list[Transcript]]]:
-            for (result, piece), found in self.decode(jobs()):
+        for result, outputs in itertools.groupby(self.decode(jobs()), lambda pair: pair[0][0]):
+            by_piece = []
+            for (_, piece), transcripts in outputs:
                 if piece:
-                    end = piece.timeline.in_recording(piece.end) if piece.timeline else piece.end
+                    by_piece.append([(piece, transcript) for transcript in transcripts])
+                    end = recording_time(piece, piece.end)
                     if on_progress:
                         on_progress(result.key, end - result.seconds)
                     result.seconds = end
-                yield (result, piece), found
-
-        for _, run in itertools.groupby(decoded(), lambda pair: id(pair[0][0])):
-            owners, found = zip(*run, strict=True)
-            result, pieces = owners[0][0], [piece for _, piece in owners]
             if not result.error:
-                result.transcripts = [
-                    joined(stitch(zip(pieces, own, strict=True)))
-                    for own in zip(*found, strict=True)
-                ]
+                result.transcripts = [joined(stitch(each)) for each in zip(*by_piece, strict=True)]
             yield result
 
     def decode(self, jobs: Iterable[Job]) -> Iterator[tuple[Any, list[Transcript]]]:
-        """Each job's owner with a transcript by each decoder, in order."""
-        backend, step = self._backend, self._spec.features.frame_shift / 1000
+        """Yield each job's owner with a transcript from each decoder, in order."""
         # Several decoders would each need a turn, and a language model may hold state.
-        is_plain = len(self._decoders) == 1 and not self._decoders[0].has_lm
-        cores = backend.cores if is_plain else 1
+        is_thread_safe = len(self._decoders) == 1 and not self._decoders[0].has_lm
+        backend = self._backend
+        cores = backend.cores if is_thread_safe else 1
 
         def tasks() -> Iterator[_Task]:
-            for window in windows(self._adapted(jobs), step, backend.batch_seconds):
-                own = list(self._batches(window, min(cores, MOST_LANES))) or [[]]
-                yield from (_Task(window, batch, batch is own[-1]) for batch in own)
+            for window in windows(self._adapted(jobs), self._seconds(1), backend.batch_seconds):
+                groups = list(self._batches(window, min(cores, MAX_WORKERS))) or [[]]
+                yield from (_Task(window, batch, batch is groups[-1]) for batch in groups)
 
         def work(task: _Task, turn: Turn) -> tuple[_Task, list[list[Transcript]]]:
-            return task, self.decode_batch([task.window[place] for place in task.places], turn)
+            return task, self.decode_batch([task.window[index] for index in task.batch], turn)
 
-        found = dict[int, list[Transcript]]()
-        for task, readings in in_lanes(work, tasks(), cores, backend.use_cores):
-            found |= {place: own for place, *own in zip(task.places, *readings, strict=True)}
+        decoded: dict[int, list[Transcript]] = {}
+        for task, by_decoder in map_in_threads(work, tasks(), cores, backend.use_cores):
+            decoded |= {index: each for index, *each in zip(task.batch, *by_decoder, strict=True)}
             if task.ends_window:
-                nothing = [decoder.nothing() for decoder in self._decoders]
-                yield from (
-                    (job.owner, found.pop(at, nothing)) for at, job in enumerate(task.window)
-                )
+                empty = [decoder.empty_transcript() for decoder in self._decoders]
+                for index, job in enumerate(task.window):
+                    yield job.owner, decoded.pop(index, empty)
 
     def decode_batch(self, jobs: Sequence[Job], turn: Turn) -> list[list[Transcript]]:
-        """By each decoder, a transcript of each job."""
-        readings = zip(self._read(jobs, self._decoders, turn), self._decoders, strict=True)
-        return [self._with_gaps_filled(jobs, *each) for each in readings]
+        """Return a list of the jobs' transcripts for each decoder."""
+        pairs = zip(self._search(jobs, self._decoders, turn), self._decoders, strict=True)
+        return [self._fill_gaps(jobs, transcripts, decoder) for transcripts, decoder in pairs]
 
-    def _batches(self, jobs: Sequence[Job], lanes: int = 1) -> Iterator[list[int]]:
-        """The places of the jobs that give a frame: the longest first, unless order matters."""
-        seconds = [len(job.features) * self._spec.features.frame_shift / 1000 for job in jobs]
-        usable = [place for place, job in enumerate(jobs) if self._gives_frames(job.features)]
+    def decoding_order(self, jobs: Sequence[Job]) -> list[int]:
+        """Return the indices of the jobs that give a frame, longest first unless order matters."""
+        indices = [index for index, job in enumerate(jobs) if self._gives_frames(job.features)]
         if not self._spec.description.has_history:
-            usable.sort(key=lambda place: -seconds[place])
-        most = self._backend.batch_seconds
-        if (
-            lanes > 1 and not self._backend.pads
-        ):  # an even share for each, so that they end together
-            most = min(most, sum(seconds) / lanes + max(seconds) / 2)
-        return batches(usable, seconds, most, self._backend.pads)
+            indices.sort(key=lambda index: -len(jobs[index].features))
+        return indices
 
-    def _read(
+    def _seconds(self, frames: int) -> float:
+        return frames * self._spec.features.frame_shift / 1000
+
+    def _batches(self, jobs: Sequence[Job], workers: int = 1) -> Iterator[list[int]]:
+        seconds = [self._seconds(len(job.features)) for job in jobs]
+        max_seconds = self._backend.batch_seconds
+        if workers > 1 and not self._backend.pads:  # even shares let the workers finish together
+            max_seconds = min(max_seconds, sum(seconds) / workers + max(seconds) / 2)
+        return batches(self.decoding_order(jobs), seconds, max_seconds, self._backend.pads)
+
+    def _search(
         self, batch: Sequence[Job], decoders: Sequence[Decoder], turn: Turn
     ) -> list[list[Transcript]]:
-        """By each decoder, a transcript of each job. Without memory for all, half go first."""
+        """Encode a batch and run each decoder on it. If memory runs out, do it in halves."""
         if not batch:
             return [[] for _ in decoders]
         timed = [job.timed for job in batch]
         with naming_shortage("transcribe"):
             try:
                 encoded = self._backend.encode([job.features for job in batch], decoders[0].options)
-                return [
-                    each.decode(
-                        encoded, timed, [self._facts(job, each) for job in batch], turn.taken
-                    )
-                    for each in decoders
-                ]
+                facts = {each: [self._facts(job, each) for job in batch] for each in decoders}
+                return [each.decode(encoded, timed, facts[each], turn.taken) for each in decoders]
             except Exception as error:
                 if len(batch) == 1 or not is_shortage(error):
                     raise
-        encoded, half = None, len(batch) // 2  # type: ignore[assignment]
-        longest = max(len(job.features) for job in batch) * self._spec.features.frame_shift / 1000
+        encoded = None  # type: ignore[assignment]  # frees its memory
+        half, longest = len(batch) // 2, self._seconds(max(len(job.features) for job in batch))
         self._backend.batch_seconds = min(self._backend.batch_seconds, half * longest)
         with turn.taken():
-            halves = [self._read(own, decoders, Turn()) for own in (batch[:half], batch[half:])]
+            halves = [self._search(part, decoders, Turn()) for part in (batch[:half], batch[half:])]
         return [first + second for first, second in zip(*halves, strict=True)]
 
     def _facts(self, job: Job, decoder: Decoder) -> PieceFacts:
         frames = len(self._spec.features.without_padding(job.features))
-        history = (
-            History() if job.histories is None else job.histories.setdefault(decoder, History())
-        )
-        return PieceFacts(frames, frames * self._spec.features.frame_shift / 1000, history)
+        histories = {} if job.histories is None else job.histories
+        return PieceFacts(frames, self._seconds(frames), histories.setdefault(decoder, History()))
 
-    def _with_gaps_filled(
-        self, jobs: Sequence[Job], found: list[Transcript], decoder: Decoder
+    def _fill_gaps(
+        self, jobs: Sequence[Job], transcripts: list[Transcript], decoder: Decoder
     ) -> list[Transcript]:
-        front_end, step = self._spec.features, self._spec.features.frame_shift / 1000
-
-        def after(said: Transcript) -> dict[Decoder, History]:
-            return {decoder: History({said.language: math.inf} if said.language else {})}
-
-        def gaps(job: Job, said: Transcript) -> Iterable[range]:
-            if not (shortest := decoder.gap_seconds):
-                return ()
+        """Decode the sound between the words again, and add what is found to the transcripts."""
+        if not (min_seconds := decoder.gap_seconds):
+            return transcripts
+        front_end, step = self._spec.features, self._seconds(1)
+        gap_jobs = []
+        for index, (job, transcript) in enumerate(zip(jobs, transcripts, strict=True)):
             features = front_end.without_padding(job.features)
-            if said.words:
-                return gaps_between(said.words, features, step, shortest)
-            # Without the detector, there may well be no speech.
-            is_suspect = self._spec.description.may_skip_all and decoder.options.vad
-            return second_try(features, step, shortest) if is_suspect else ()
-
-        again = [
-            Job(front_end.part(job.features, frames), None, True, (index, frames), after(said))
-            for index, (job, said) in enumerate(zip(jobs, found, strict=True))
-            for frames in gaps(job, said)
-        ]
-        for batch in self._batches(again):
-            own = [again[place] for place in batch]
-            (heard,) = self._read(own, [decoder], Turn())
-            trusted = [fill if is_trusted(fill) else decoder.nothing() for fill in heard]
-            for job, fill in zip(own, self._with_gaps_filled(own, trusted, decoder), strict=True):
-                index, frames = job.owner
-                found[index] = with_fill(
-                    found[index], fill, frames.start * step, frames.stop * step
-                )
-        return found
+            if transcript.words:
+                gaps = list(gaps_between(transcript.words, features, step, min_seconds))
+            elif self._spec.description.may_skip_all and decoder.options.vad:
+                gaps = retry_ranges(features, step, min_seconds)
+            else:  # without voice activity detection, the piece may well have no speech
+                continue
+            for gap in gaps:
+                history = History({transcript.language: math.inf} if transcript.language else {})
+                gap_features = front_end.part(job.features, gap)
+                gap_jobs.append(Job(gap_features, None, True, (index, gap), {decoder: history}))
+        for indices in self._batches(gap_jobs):
+            batch = [gap_jobs[index] for index in indices]
+            (fills,) = self._search(batch, [decoder], Turn())
+            fills = [fill if is_trusted(fill) else decoder.empty_transcript() for fill in fills]
+            for job, fill in zip(batch, self._fill_gaps(batch, fills, decoder), strict=True):
+                index, gap = job.owner
+                start, end = gap.start * step, gap.stop * step
+                transcripts[index] = with_gap_words(transcripts[index], fill, start, end)
+        return transcripts
 
     def ctc_log_probs(self, features: np.ndarray) -> np.ndarray:
-        """(frames, size) to (frames', tokens)."""
+        """Turn (frames, size) features into (encoder frames, tokens) log-probabilities."""
         if not self._gives_frames(self._checked(features)):
             return np.empty((0, len(self._spec.tokenizer)), np.float32)
         inputs = list(self._backend.adapt([features]))
@@ -222,11 +211,11 @@ class BatchRunner:
         return self._spec.description.output_frames(len(features)) > 0
 
     def _adapted(self, jobs: Iterable[Job]) -> Iterator[Job]:
-        """This comes before the windows, so that no grouping changes what a speaker has taught."""
+        """Adapt the features to each speaker first, so that batching cannot change the result."""
         for _, run in itertools.groupby(jobs, lambda job: job.speaker):
-            own, ahead = itertools.tee(run)
+            behind, ahead = itertools.tee(run)
             features = (self._checked(job.features) for job in ahead)
             adapted = self._backend.adapt(filter(self._gives_frames, features))
-            for job in own:
+            for job in behind:
                 is_usable = self._gives_frames(self._checked(job.features))
                 yield job._replace(features=next(adapted)) if is_usable else job

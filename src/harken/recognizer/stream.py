@@ -19,7 +19,10 @@ from harken.text.scripts import join_words
 
 
 class Stream:
-    """`Recognizer.stream` makes one. It serves one source of audio, and one thread at a time."""
+    """Recognises one source of live audio. `Recognizer.stream` makes one.
+
+    Only one thread at a time may use it.
+    """
 
     def __init__(
         self,
@@ -39,7 +42,7 @@ class Stream:
         pause, margin = decoder.piece_limits.pause, MARGIN_SECONDS
         if endpointing:
             pause = decoder.options.endpoint_seconds
-            margin = min(margin, pause / 2)  # or its end would be waited for
+            margin = min(margin, pause / 2)  # or the margin would delay the endpoint
         noise = decoder.piece_limits.noise
         self._speech = SpeechFilter(rate, pause, margin, noise) if decoder.options.vad else None
         self._live = (
@@ -51,32 +54,32 @@ class Stream:
         self._is_finished = False
 
     def accept(self, samples: ArrayLike) -> Transcript:
-        """Take floats in [-1, 1] or 16-bit integers, and give the transcript so far.
+        """Take more samples, as floats in [-1, 1] or 16-bit integers; return the transcript so far.
 
-        With endpointing that is the present utterance's. When utterances have ended, it is theirs
-        instead, with `is_final` set; they are then forgotten.
+        With endpointing, that covers only the current utterance. If any utterances have ended, it
+        covers those instead and has `is_final` set, and the stream then forgets them.
         """
         self._check_open()
         mono, second = from_array(samples), round(self._rate)
-        for at in range(0, len(mono), second):
-            self._take(mono[at : at + second], is_last=False)
+        for start in range(0, len(mono), second):
+            self._feed(mono[start : start + second], is_last=False)
         if self._endpointing and self._ended:
-            return self._hand_over()
+            return self._pop_ended()
         texts = [*(each.text for each in self._ended), self._live.partial_text]
         return Transcript(join_words(texts), is_final=False)
 
     def finish(self) -> Transcript:
-        """Flush what is held, and give all that has not been handed over."""
+        """End the stream, and return the final transcript of all that is not yet final."""
         self._check_open()
         self._is_finished = True
-        self._take(np.empty(0, np.float32), is_last=True)
-        return self._hand_over()
+        self._feed(np.empty(0, np.float32), is_last=True)
+        return self._pop_ended()
 
     def _check_open(self) -> None:
         if self._is_finished:
             raise DataError("This stream is finished. Make a new one for more samples.")
 
-    def _take(self, samples: np.ndarray, is_last: bool) -> None:
+    def _feed(self, samples: np.ndarray, is_last: bool) -> None:
         samples = self._resampler.accept(samples, is_last)
         if not self._speech:
             self._decode(samples, None, is_last)
@@ -85,9 +88,9 @@ class Stream:
             self._decode(*kept)
 
     def _decode(self, samples: np.ndarray, timeline: Timeline | None, is_last: bool) -> None:
-        found = self._live.accept(samples, is_last)
-        self._ended += [in_recording(each, timeline) for each in found if each.text]
+        ended = self._live.accept(samples, is_last)
+        self._ended += [in_recording(each, timeline) for each in ended if each.text]
 
-    def _hand_over(self) -> Transcript:
-        ended, self._ended = self._ended or [self._decoder.nothing()], []
+    def _pop_ended(self) -> Transcript:
+        ended, self._ended = self._ended or [self._decoder.empty_transcript()], []
         return joined(ended)

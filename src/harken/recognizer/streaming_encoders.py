@@ -10,93 +10,94 @@ from harken.recognizer.backend import Backend
 from harken.search import DecodeOptions
 from harken.search.interfaces import Encoded
 
-_WINDOW_FRAMES = 30  # of features, between two partial results of a network without a cache
-_ADAPTING_FRAMES = 600
+_WINDOW_FRAMES = 30  # feature frames between partial results, for a network without a cache
+_ADAPTING_FRAMES = 600  # the earlier frames from which such a network adapts to the speaker
 
 
 class StreamingEncoder:
-    """Each chunk goes through the encoder once, and sees the earlier ones in its caches.
+    """Encodes each chunk once, with the earlier chunks in the encoder's caches.
 
     Attributes:
-        taken: the features that the frames so far stand for.
+        consumed: the number of feature frames that have been encoded.
     """
 
     def __init__(
-        self, backend: Backend, stepping: Stepping, options: DecodeOptions, bins: int
+        self, backend: Backend, state_spec: Stepping, options: DecodeOptions, bins: int
     ) -> None:
-        self._backend, self._stepping, self._options = backend, stepping, options
-        self._state: list[Any] = [np.zeros(shape, np.float32) for shape in stepping.shapes]
-        self._padding = stepping.subsampling.padding[0]  # which comes before `_held`
-        self._held = np.empty((0, bins), np.float32)
+        self._backend, self._state_spec, self._options = backend, state_spec, options
+        self._subsampling, self._chunk = state_spec.subsampling, options.chunk or 1
+        self._state: list[Any] = [np.zeros(shape, np.float32) for shape in state_spec.shapes]
+        self._padding = state_spec.subsampling.padding[0]  # zero frames before `_buffer`
+        self._buffer = np.empty((0, bins), np.float32)
         self._frames: list[np.ndarray] = []
-        self.taken = 0
+        self.consumed = 0
 
     def accept(self, features: np.ndarray) -> None:
-        self._held = np.concatenate([self._held, features])
+        self._buffer = np.concatenate([self._buffer, features])
 
     def advance(self) -> Encoded | None:
-        """The next chunk's frames, if its features are all there."""
-        shape, chunk = self._stepping.subsampling, self._options.chunk or 1
-        if self._padding + len(self._held) < (chunk - 1) * shape.factor + shape.context:
+        """Encode the next chunk, if all its features have arrived."""
+        if self._padding + len(self._buffer) < self._input_size(self._chunk):
             return None
-        return self._backend.encoded(self._step(chunk, 0))
+        return self._backend.encoded(self._step(self._chunk, 0))
 
-    def _step(self, count: int, after: int) -> np.ndarray:
-        shape, offset = self._stepping.subsampling, self.taken // self._stepping.subsampling.factor
-        size, edges = (count - 1) * shape.factor + shape.context, (self._padding, after)
-        own = self._held[:size]
-        features, real = np.pad(own, (edges, (0, 0))), np.pad(np.ones(len(own), bool), edges)
-        frames, self._state = self._backend.step(features[:size], real[:size], offset, self._state)
-        if (left := self._options.left_chunks) is not None:
-            keep = left * (self._options.chunk or 1)
-            for at in range(self._stepping.growing):
-                cache = self._state[at]
-                self._state[at] = cache[..., max(0, cache.shape[-2] - keep) :, :]
-        used = count * shape.factor
-        self._held, self._padding = (
-            self._held[max(0, used - self._padding) :],
-            max(0, self._padding - used),
-        )
-        self.taken += used
+    def _input_size(self, output_frames: int) -> int:
+        return (output_frames - 1) * self._subsampling.factor + self._subsampling.context
+
+    def _step(self, output_frames: int, right_padding: int) -> np.ndarray:
+        size, padding = self._input_size(output_frames), (self._padding, right_padding)
+        features = np.pad(self._buffer[:size], (padding, (0, 0)))[:size]
+        mask = np.pad(np.ones(min(size, len(self._buffer)), bool), padding)[:size]
+        offset = self.consumed // self._subsampling.factor
+        frames, self._state = self._backend.step(features, mask, offset, self._state)
+        if self._options.left_chunks is not None:
+            keep = self._options.left_chunks * self._chunk
+            for index, cache in enumerate(self._state[: self._state_spec.growing]):
+                self._state[index] = cache[..., max(0, cache.shape[-2] - keep) :, :]
+        used = output_frames * self._subsampling.factor
+        self._buffer = self._buffer[max(0, used - self._padding) :]
+        self._padding = max(0, self._padding - used)
+        self.consumed += used
         self._frames.append(frames)
         return frames
 
     def close(self, flush: bool) -> Encoded | None:
-        """All of the utterance."""
-        shape, chunk = self._stepping.subsampling, self._options.chunk or 1
+        """Return the whole utterance's frames. `flush` first encodes what is still buffered."""
+        factor, right_padding = self._subsampling.factor, self._subsampling.padding[1]
         while flush:
-            spare = self._padding + len(self._held) + shape.padding[1] - shape.context
-            if flush := spare >= 0:
-                self._step(min(chunk, spare // shape.factor + 1), shape.padding[1])
-                flush = len(self._held) > 0
+            spare = self._padding + len(self._buffer) + right_padding - self._subsampling.context
+            if spare >= 0:
+                self._step(min(self._chunk, spare // factor + 1), right_padding)
+            flush = spare >= 0 and len(self._buffer) > 0
         return self._backend.encoded(np.concatenate(self._frames)) if self._frames else None
 
 
 class WindowedEncoder:
-    """Partial results come from windows with the network's context, the last from all of it."""
+    """Encodes windows with context for partial results, and the whole utterance at its end."""
 
     def __init__(self, backend: Backend, factor: int, options: DecodeOptions, bins: int) -> None:
         self._backend, self._factor, self._options = backend, factor, options
         self._left, self._right = (-(-each // factor) * factor for each in backend.context)
-        self._held = np.empty((0, bins), np.float32)
-        self.taken = 0
+        self._buffer = np.empty((0, bins), np.float32)
+        self.consumed = 0
 
     def accept(self, features: np.ndarray) -> None:
-        self._held = np.concatenate([self._held, features])
+        self._buffer = np.concatenate([self._buffer, features])
 
     def advance(self) -> Encoded | None:
-        factor, first = self._factor, max(0, self.taken - self._left)
-        end = self.taken + -(-_WINDOW_FRAMES // factor) * factor
-        if len(self._held) < end + self._right:
+        factor, first = self._factor, max(0, self.consumed - self._left)
+        end = self.consumed + -(-_WINDOW_FRAMES // factor) * factor
+        if len(self._buffer) < end + self._right:
             return None
         earliest = max(0, first - _ADAPTING_FRAMES)
-        (adapted,) = self._backend.adapt([self._held[earliest : end + self._right]])
+        (adapted,) = self._backend.adapt([self._buffer[earliest : end + self._right]])
         scores = self._backend.encode([adapted[first - earliest :]], self._options).ctc_log_probs()
-        own, self.taken = slice((self.taken - first) // factor, (end - first) // factor), end
-        return FrameScores(scores[:, own], np.array([own.stop - own.start]))
+        new = slice((self.consumed - first) // factor, (end - first) // factor)
+        self.consumed = end
+        return FrameScores(scores[:, new], np.array([new.stop - new.start]))
 
     def close(self, flush: bool) -> Encoded | None:
-        own = self._held if flush else self._held[: self.taken]
-        if not len(own):
+        features = self._buffer if flush else self._buffer[: self.consumed]
+        if not len(features):
             return None
-        return self._backend.encode(list(self._backend.adapt([own])), self._options)
+        return self._backend.encode(list(self._backend.adapt([features])), self._options)

@@ -14,31 +14,28 @@ from harken.recognizer.transcript import Segment, Transcript, Word
 from harken.settings import Settings
 from harken.text.scripts import ends_clause, ends_sentence, join_words, split_at_breaks
 
-_LONG_PAUSE_SECONDS, _PAUSE_SECONDS = 1.2, 0.3  # no cue spans the first
-_LEAST_SECONDS, _LINGER_SECONDS = 1.0, 0.25
-_SHORTEST_SECONDS, _MOST_DELAY_SECONDS = 0.3, 0.4  # where the next cue presses
-_CELLS_PER_SECOND = 20  # that a quick viewer reads
-_SHORT_WORD = 3  # letters; in most languages such a word leans on the next one
+_LONG_PAUSE_SECONDS, _PAUSE_SECONDS = 1.2, 0.3  # no cue spans a long pause
+_MIN_SECONDS, _LINGER_SECONDS = 1.0, 0.25
+_SQUEEZED_SECONDS, _MAX_DELAY_SECONDS = 0.3, 0.4  # where the next cue leaves too little time
+_CELLS_PER_SECOND = 20  # a quick viewer's reading speed
+_SHORT_WORD = 3  # letters; in most languages such a word belongs with the next one
 
-# What a viewer minds, in one unit.
+# Penalties, all in one unit: for where a break falls, and for a cue's other flaws.
 _AT_CLAUSE, _AT_PAUSE, _MID_PHRASE, _AFTER_SHORT_WORD = 1.5, 3.0, 6.0, 9.0
-_A_CUE, _TWO_SENTENCES, _LONE_WORD, _A_FLASH, _EMPTINESS, _IMBALANCE = (
-    1.0,
-    4.0,
-    12.0,
-    5.0,
-    2.0,
-    12.0,
-)
-_WAITING = 4.0  # for each second
+_PER_CUE, _TWO_SENTENCES, _LONE_WORD, _TOO_BRIEF = 1.0, 4.0, 12.0, 5.0
+_EMPTINESS, _IMBALANCE, _PER_SECOND_OFF = 2.0, 12.0, 4.0
 
-Passage = tuple[str | None, list[Word]]  # with its speaker
+Passage = tuple[str | None, list[Word]]  # a speaker and their words
 
 
 class SubtitleLimits(Settings):
-    line_width: int = Field(42, ge=8, le=200, description="A Chinese character counts twice.")
-    lines: int = Field(2, ge=1, le=6)
-    cue_seconds: float = Field(7, ge=1, le=60)
+    """The limits within which a transcript is broken into subtitle cues."""
+
+    line_width: int = Field(
+        42, ge=8, le=200, description="The most characters in a line. A Chinese one counts twice."
+    )
+    lines: int = Field(2, ge=1, le=6, description="The most lines in a cue.")
+    cue_seconds: float = Field(7, ge=1, le=60, description="The longest time that a cue is shown.")
 
 
 class Cue(NamedTuple):
@@ -55,46 +52,48 @@ class Cue(NamedTuple):
 def cues_of(
     transcript: Transcript, limits: SubtitleLimits | None = None, with_names: bool = False
 ) -> list[Cue]:
-    """In order, and never two at once. `with_names` writes each new speaker's into the text."""
-    limits, cues, last = limits or SubtitleLimits(), list[Cue](), None
-    for speaker, words in _taking_turns(_passages(transcript)):
-        name = f"{speaker}:" if with_names and speaker and speaker != last else ""
-        cues += (cue._replace(speaker=speaker) for cue in _broken(words, name, limits))
-        last = speaker
+    """Return cues in order, never two at once. `with_names` writes in each new speaker's name."""
+    limits = limits or SubtitleLimits()
+    cues, previous = list[Cue](), None
+    for speaker, words in _interleaved(_passages(transcript)):
+        name = f"{speaker}:" if with_names and speaker and speaker != previous else ""
+        cues += (cue._replace(speaker=speaker) for cue in _break_into_cues(words, name, limits))
+        previous = speaker
     return list(_timed(cues, limits, transcript.duration or math.inf))
 
 
 def _passages(transcript: Transcript) -> list[Passage]:
-    """Each is what someone said until a long pause, or until another person spoke in a pause."""
+    """Group each speaker's words until a long pause, or a short one in which another speaks."""
     words, speakers = transcript.words, transcript.word_speakers
     if words is None:
         by_segment = [_spread(each) for each in transcript.segments]
         words = tuple(itertools.chain(*by_segment))
         pairs = zip(transcript.turns or (), by_segment, strict=False)
-        speakers = tuple(turn.speaker for turn, own in pairs for _ in own)
+        speakers = tuple(turn.speaker for turn, turn_words in pairs for _ in turn_words)
     passages: list[Passage] = []
     latest: dict[str | None, list[Word]] = {}
-    before = None
+    previous = None
     for word, speaker in zip(words, speakers or [None] * len(words), strict=True):
-        own = latest.get(speaker)
-        patience = _LONG_PAUSE_SECONDS if speaker == before else _PAUSE_SECONDS
-        if not own or word.start - own[-1].end > patience:
-            passages.append((speaker, own := []))
-        own.append(word)
-        latest[speaker], before = own, speaker
+        passage = latest.get(speaker)
+        max_pause = _LONG_PAUSE_SECONDS if speaker == previous else _PAUSE_SECONDS
+        if not passage or word.start - passage[-1].end > max_pause:
+            passage = []
+            passages.append((speaker, passage))
+        passage.append(word)
+        latest[speaker], previous = passage, speaker
     return passages
 
 
-def _taking_turns(passages: list[Passage]) -> Iterator[Passage]:
-    """Where two speak at once, a passage gives way at a good break soon after the other begins."""
-    waiting = [(words[0].start, at, speaker, words) for at, (speaker, words) in enumerate(passages)]
+def _interleaved(passages: list[Passage]) -> Iterator[Passage]:
+    """Where two speak at once, split a passage at a good break soon after the other begins."""
+    waiting = [(words[0].start, n, speaker, words) for n, (speaker, words) in enumerate(passages)]
     while waiting:
         _, number, speaker, words = heapq.heappop(waiting)
-        due = max(waiting[0][0], words[0].start + _LEAST_SECONDS) if waiting else math.inf
+        due = max(waiting[0][0], words[0].start + _MIN_SECONDS) if waiting else math.inf
         costs = {
-            at: _break_cost(*words[at - 1 : at + 1]) + _WAITING * abs(words[at].start - due)
-            for at in range(2, len(words) - 1)
-            if words[-1].start > due + _LEAST_SECONDS and words[at].start > due - _PAUSE_SECONDS
+            n: _break_cost(*words[n - 1 : n + 1]) + _PER_SECOND_OFF * abs(words[n].start - due)
+            for n in range(2, len(words) - 1)
+            if words[-1].start > due + _MIN_SECONDS and words[n].start > due - _PAUSE_SECONDS
         }
         count = min(costs, key=costs.__getitem__, default=len(words))
         yield speaker, words[:count]
@@ -103,11 +102,11 @@ def _taking_turns(passages: list[Passage]) -> Iterator[Passage]:
 
 
 def _spread(segment: Segment) -> list[Word]:
-    """Words without times of their own share out their segment's, by their lengths."""
+    """Share a segment's time among its words, in proportion to their lengths."""
     texts = split_at_breaks(segment.text)
-    reached = [0, *itertools.accumulate(len(text) + 1 for text in texts)]
-    times = [segment.start + (segment.end - segment.start) * at / reached[-1] for at in reached]
-    return [Word(text, times[at], times[at + 1], 1) for at, text in enumerate(texts)]
+    offsets = [0, *itertools.accumulate(len(text) + 1 for text in texts)]
+    times = [segment.start + (segment.end - segment.start) * n / offsets[-1] for n in offsets]
+    return [Word(text, times[n], times[n + 1], 1) for n, text in enumerate(texts)]
 
 
 def _break_cost(word: Word, after: Word) -> float:
@@ -120,13 +119,12 @@ def _break_cost(word: Word, after: Word) -> float:
     return _AFTER_SHORT_WORD if len(word.text) <= _SHORT_WORD else _MID_PHRASE
 
 
-def _broken(words: Sequence[Word], name: str, limits: SubtitleLimits) -> list[Cue]:
-    """The cheapest way to break a passage into cues, and each of those into lines."""
+def _break_into_cues(words: Sequence[Word], name: str, limits: SubtitleLimits) -> list[Cue]:
+    """Break a passage into cues, and each cue into lines, at the lowest total penalty."""
+    breaks = [*itertools.starmap(_break_cost, itertools.pairwise(words)), 0]
     if name:  # it is laid out as a word, after which no break should come
         words = [Word(name, words[0].start, words[0].start, 1), *words]
-    breaks = [*itertools.starmap(_break_cost, itertools.pairwise(words)), 0]
-    if name:
-        breaks[0] = 2 * _LONE_WORD
+        breaks.insert(0, 2 * _LONE_WORD)
 
     @functools.lru_cache(4096)
     def text(first: int, last: int) -> str:
@@ -137,7 +135,7 @@ def _broken(words: Sequence[Word], name: str, limits: SubtitleLimits) -> list[Cu
 
     @functools.lru_cache(4096)
     def lines(first: int, last: int, count: int, even: float) -> tuple[float, tuple[str, ...]]:
-        """Each should be `even` cells wide. A word that is wider than a line stands alone."""
+        """Lay out `count` lines of about `even` cells. A word wider than a line stands alone."""
         best: tuple[float, tuple[str, ...]] = math.inf, ()
         for end in [last] if count == 1 else range(first + 1, last):
             if (width := cell_len(text(first, end))) > limits.line_width and end > first + 1:
@@ -158,41 +156,37 @@ def _broken(words: Sequence[Word], name: str, limits: SubtitleLimits) -> list[Cu
             layouts = (lines(first, last, n, width / n) for n in range(1, limits.lines + 1))
             if not (layout := next((each for each in layouts if each[1]), None)):
                 break
+            next_start = words[last].start if last < len(words) else math.inf
             cost = (
-                _A_CUE
+                _PER_CUE
                 + breaks[last - 1]
                 + layout[0] / 3
                 + _EMPTINESS * (1 - width / room) ** 2
                 + _TWO_SENTENCES * breaks[first : last - 1].count(0)
                 + _LONE_WORD * is_lone(first, last)
-                + _A_FLASH * (_time_for(words, first, last) < _LEAST_SECONDS)
+                + _TOO_BRIEF * (next_start - words[first].start < _MIN_SECONDS)
             )
             choices.append((paths[first][0] + cost, first, layout[1]))
         paths.append(min(choices))
     cues, last = [], len(words)
     while last:
-        _, first, own = paths[last]
-        cues.append(Cue(own, words[first].start, words[last - 1].end))
+        _, first, cue_lines = paths[last]
+        cues.append(Cue(cue_lines, words[first].start, words[last - 1].end))
         last = first
     return cues[::-1]
-
-
-def _time_for(words: Sequence[Word], first: int, last: int) -> float:
-    """Until the passage's next word."""
-    return words[last].start - words[first].start if last < len(words) else math.inf
 
 
 def _timed(cues: Sequence[Cue], limits: SubtitleLimits, duration: float) -> Iterator[Cue]:
     reached = 0.0
     for cue, following in zip(cues, [*(each.start for each in cues[1:]), math.inf], strict=False):
         start = max(cue.start, reached)
-        wanted = max(cue.end + _LINGER_SECONDS, start + _LEAST_SECONDS)
+        wanted = max(cue.end + _LINGER_SECONDS, start + _MIN_SECONDS)
         allowed = max(
             following,
-            min(start + _LEAST_SECONDS, following + _MOST_DELAY_SECONDS),
+            min(start + _MIN_SECONDS, following + _MAX_DELAY_SECONDS),
             min(cue.end, start + cell_len(cue.text) / _CELLS_PER_SECOND),  # where two speak at once
         )
-        latest = duration if following == math.inf else max(following, duration - _LEAST_SECONDS)
+        latest = duration if following == math.inf else max(following, duration - _MIN_SECONDS)
         end = min(wanted, allowed, start + limits.cue_seconds, latest)
-        reached = round(end if end > start + 0.01 else start + _SHORTEST_SECONDS, 3)
+        reached = round(end if end > start + 0.01 else start + _SQUEEZED_SECONDS, 3)
         yield cue._replace(start=round(start, 3), end=reached)

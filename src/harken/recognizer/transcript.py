@@ -1,4 +1,4 @@
-"""What a recogniser gives."""
+"""A recogniser's results: transcripts, and their words, segments and turns."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from harken.text.scripts import join_words
 
 
 class Word(NamedTuple):
-    """Its times are in seconds, and its confidence is from 0 to 1."""
+    """A word or token, with its start and end in seconds and a confidence from 0 to 1."""
 
     text: str
     start: float
@@ -19,7 +19,7 @@ class Word(NamedTuple):
 
 
 class Segment(NamedTuple):
-    """A stretch of speech between two pauses, or as much of it as was decoded in one piece."""
+    """Speech between two pauses, or the part of it decoded as one piece. Times are in seconds."""
 
     text: str
     start: float
@@ -27,7 +27,7 @@ class Segment(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """What one speaker said without a pause."""
+    """What one speaker said without a pause, with its start and end in seconds."""
 
     speaker: str
     start: float
@@ -36,7 +36,7 @@ class Turn(NamedTuple):
 
 
 class Alternative(NamedTuple):
-    """A reading and its score: a log-probability, but for a constant."""
+    """A hypothesis of an n-best list. Its score is a log-probability, up to a constant."""
 
     text: str
     score: float
@@ -53,19 +53,19 @@ _LISTS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Transcript:
-    """The words of a recording, or of a stream so far.
+    """The text of a recording, or of a stream so far, with its times and speakers.
 
     Attributes:
-        words: None if the model has no word times, and in a partial result.
-        alternatives: of a graph search over one segment: the `nbest` best readings. Else None.
+        words: the timed words. None if the model has no word times, and in a partial result.
+        alternatives: the `nbest` best hypotheses of a graph search over one segment, or else None.
         is_complete: false if no path reached the graph's end, so that this is the best partial one.
-        segments: those that have words.
-        is_final: false while a stream may still change it.
-        turns: in the order of their starts; None unless speakers were asked for.
-        word_speakers: likewise, the speaker of each of the `words`.
-        language: the code of the one that is spoken most, if the model tells or was told.
-        segment_scores: for each of the `segments`. Those that were decoded together share theirs.
-        duration: of the recording, in seconds, where it is known.
+        segments: the stretches of speech that have words.
+        is_final: false while a stream may still change the text.
+        turns: the speakers' turns by start time. None unless speakers were asked for.
+        word_speakers: the speaker of each of the `words`. None unless speakers were asked for.
+        language: the code of the language spoken most, if the model detects it or was given it.
+        segment_scores: the scores of each of the `segments`. Segments of one piece share theirs.
+        duration: the length of the recording in seconds, where it is known.
     """
 
     text: str
@@ -81,30 +81,31 @@ class Transcript:
     duration: float | None = field(default=None, compare=False, repr=False)
 
     def as_dict(self) -> dict[str, Any]:
-        """Plain data, without what is None."""
-        lists = {key: getattr(self, key) for key in _LISTS}
-        plain = {
-            key: [each._asdict() for each in own] for key, own in lists.items() if own is not None
-        }
-        for word, speaker in zip(plain.get("words", ()), self.word_speakers or (), strict=False):
+        """Return the transcript as plain data for JSON, without the fields that are None."""
+        data: dict[str, Any] = {"text": self.text}
+        if self.language:
+            data["language"] = self.language
+        for key in _LISTS:
+            if (items := getattr(self, key)) is not None:
+                data[key] = [item._asdict() for item in items]
+        for word, speaker in zip(data.get("words", ()), self.word_speakers or (), strict=False):
             word["speaker"] = speaker
-        language = {"language": self.language} if self.language else {}
-        return {"text": self.text, **language, **plain, "is_complete": self.is_complete}
+        return data | {"is_complete": self.is_complete}
 
     @classmethod
-    def from_dict(cls, plain: dict[str, Any]) -> Self:
+    def from_dict(cls, data: dict[str, Any]) -> Self:
         lists: dict[str, Any] = {
-            key: tuple(kind(*map(each.get, kind._fields)) for each in plain[key])
+            key: tuple(kind(*map(each.get, kind._fields)) for each in data[key])
             for key, kind in _LISTS.items()
-            if key in plain
+            if key in data
         }
-        if "turns" in plain and "words" in plain:
-            lists["word_speakers"] = tuple(word["speaker"] for word in plain["words"])
-        return cls(**plain | lists)
+        if "turns" in data and "words" in data:
+            lists["word_speakers"] = tuple(word["speaker"] for word in data["words"])
+        return cls(**data | lists)
 
 
-def placed(transcript: Transcript, start: float, end: float) -> Transcript:
-    """An utterance's transcript, with the times of the recording in which it lies."""
+def shifted(transcript: Transcript, start: float, end: float) -> Transcript:
+    """Move an utterance's transcript to lie from `start` to `end` of its recording."""
 
     def moved(seconds: float) -> float:
         return round(min(start + seconds, end), 4)
@@ -112,15 +113,16 @@ def placed(transcript: Transcript, start: float, end: float) -> Transcript:
     words = transcript.words and tuple(
         word._replace(start=moved(word.start), end=moved(word.end)) for word in transcript.words
     )
-    segments = [Segment(transcript.text, moved(0), round(end, 4))] if transcript.text else []
-    return replace(transcript, words=words, segments=tuple(segments), duration=end)
+    segments = (Segment(transcript.text, moved(0), round(end, 4)),) if transcript.text else ()
+    return replace(transcript, words=words, segments=segments, duration=end)
 
 
 def joined(transcripts: Iterable[Transcript]) -> Transcript:
-    """Of one transcript or more, in order."""
+    """Concatenate one or more transcripts."""
     parts = list(transcripts)
     duration = parts[-1].duration
-    if len(parts := [part for part in parts if part.text] or parts[:1]) == 1:
+    parts = [part for part in parts if part.text] or parts[:1]
+    if len(parts) == 1:
         return replace(parts[0], duration=duration)
     has_words = all(part.words is not None for part in parts)
     return Transcript(
@@ -136,6 +138,6 @@ def joined(transcripts: Iterable[Transcript]) -> Transcript:
 
 def commonest_language(transcripts: Iterable[Transcript]) -> str | None:
     seconds: dict[str | None, float] = defaultdict(float)
-    for each in transcripts:
-        seconds[each.language] += sum(end - start for _, start, end in each.segments)
+    for transcript in transcripts:
+        seconds[transcript.language] += sum(end - start for _, start, end in transcript.segments)
     return max(seconds, key=seconds.__getitem__)

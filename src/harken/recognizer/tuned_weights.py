@@ -16,7 +16,7 @@ FORMAT, FILE = 1, "tuned.json"
 
 
 class TunedWeights:
-    """They are filed by the search and the language model's content, so no other gets them."""
+    """A model's stored weights, keyed by the search and by the language model's content."""
 
     def __init__(self, model: Path) -> None:
         self.path = model / FILE
@@ -26,9 +26,10 @@ class TunedWeights:
             return {}
         try:
             stored = json.loads(files.read_text(self.path))
-            version, pairs = stored["format"], stored["weights"].items()
+            version = stored["format"]
             weights = {
-                key: {name: float(own[name]) for name in ("alpha", "beta")} for key, own in pairs
+                key: {"alpha": float(entry["alpha"]), "beta": float(entry["beta"])}
+                for key, entry in stored["weights"].items()
             }
         except (ValueError, KeyError, TypeError, AttributeError):
             raise DataError(f"{self.path} is damaged. Delete it, and tune again.") from None
@@ -46,9 +47,8 @@ class TunedWeights:
 def _key(options: DecodeOptions) -> str:
     digest = xxhash.xxh3_64()
     for path in map(Path, filter(None, (options.lm, options.lexicon))):
-        with files.open_binary(
-            find_model(path) / WEIGHTS_FILE if path.is_dir() else path
-        ) as stream:
+        file = find_model(path) / WEIGHTS_FILE if path.is_dir() else path
+        with files.open_binary(file) as stream:
             while block := stream.read(2**20):
                 digest.update(block)
     return f"{options.method} {digest.hexdigest()}"

@@ -12,7 +12,7 @@ from harken import cores
 from harken.cli.output import describe_pace
 from harken.models.whisper.search import _Reader
 from harken.recognizer.batches import Job, windows
-from harken.recognizer.lanes import in_lanes
+from harken.recognizer.lanes import map_in_threads
 from harken.recognizer.runner import Recording
 from harken.stopping import stop_if_asked
 from tests.importers.hub_models import write_parakeet, write_whisper
@@ -28,7 +28,7 @@ def whisper(tmp_path_factory):
     return write_whisper(tmp_path_factory.mktemp("whisper"))
 
 
-def test_lanes_overlap_and_keep_the_order_of_results_and_turns():
+def test_workers_overlap_and_keep_the_order_of_results_and_turns():
     delays, turns, shares = np.random.default_rng(0).uniform(0, 0.004, 30), [], []
     meeting = threading.Barrier(3, timeout=20)
 
@@ -40,18 +40,18 @@ def test_lanes_overlap_and_keep_the_order_of_results_and_turns():
                 turns.append(number)
         return number
 
-    assert list(in_lanes(work, range(30), 3, shares.append)) == list(range(30))
+    assert list(map_in_threads(work, range(30), 3, shares.append)) == list(range(30))
     assert turns == [each for each in range(30) if each % 4] and shares == [1, 1, 1, 3]
 
 
-def test_a_fault_in_one_lane_blocks_no_other():
+def test_a_fault_in_one_worker_blocks_no_other():
     def work(number, turn):
         share = 1 / number
         with turn.taken():
             return share
 
     with pytest.raises(ZeroDivisionError):
-        list(in_lanes(work, range(9), 2, lambda _: None))
+        list(map_in_threads(work, range(9), 2, lambda _: None))
     for thread in threading.enumerate():
         if thread.name.startswith("decode"):
             thread.join(20)
@@ -59,13 +59,13 @@ def test_a_fault_in_one_lane_blocks_no_other():
 
 
 @pytest.mark.parametrize("previous_text", [False, True])
-def test_lanes_change_no_word(whisper, previous_text, monkeypatch):
+def test_workers_change_no_word(whisper, previous_text, monkeypatch):
     options = harken.DecodeOptions(previous_text=previous_text, guards=False)
     recognizer = harken.load(whisper, "cpu", options)
-    recognizer._backend.batch_seconds = 4
+    recognizer.backend.batch_seconds = 4
     alone = recognizer.transcribe(LONG, 16000)
-    monkeypatch.setattr(recognizer._backend, "use_cores", lambda _: None)
-    recognizer._backend.cores = 3
+    monkeypatch.setattr(recognizer.backend, "use_cores", lambda _: None)
+    recognizer.backend.cores = 3
     assert recognizer.transcribe(LONG, 16000) == alone and len(alone.words) > 3
 
 
@@ -82,7 +82,7 @@ def test_work_that_nobody_waits_for_stops():
                 time.sleep(0.01)
         return has_stopped.set()
 
-    results = in_lanes(work, range(2), 2, lambda _: None)
+    results = map_in_threads(work, range(2), 2, lambda _: None)
     next(results)
     results.close()
     assert has_stopped.wait(20)
@@ -105,7 +105,7 @@ def test_a_batch_that_is_read_again_is_not_its_own_previous_text(whisper, monkey
 
 def test_a_batch_is_halved_when_memory_runs_out(whisper, monkeypatch):
     recognizer, sizes = harken.load(whisper, "cpu", harken.DecodeOptions(guards=False)), []
-    expected, encode, room = recognizer.transcribe(LONG, 16000).text, recognizer._backend.encode, 2
+    expected, encode, room = recognizer.transcribe(LONG, 16000).text, recognizer.backend.encode, 2
 
     def short_of_memory(features, options):
         sizes.append(len(features))
@@ -113,7 +113,7 @@ def test_a_batch_is_halved_when_memory_runs_out(whisper, monkeypatch):
             raise RuntimeError("CUDA out of memory.")
         return encode(features, options)
 
-    monkeypatch.setattr(recognizer._backend, "encode", short_of_memory)
+    monkeypatch.setattr(recognizer.backend, "encode", short_of_memory)
     assert recognizer.transcribe(LONG, 16000).text == expected and sizes[0] > 4
     sizes.clear()
     assert recognizer.transcribe(LONG, 16000).text == expected and max(sizes) <= 2
@@ -149,13 +149,13 @@ def test_progress_adds_up_to_the_recording(whisper):
     assert describe_pace(0, None, 0) == "0:00:00 of audio"
 
 
-def test_without_padding_a_window_is_one_batch_or_an_even_one_for_each_lane(tmp_path):
+def test_without_padding_a_window_is_one_batch_or_an_even_one_for_each_worker(tmp_path):
     recognizer = harken.load(write_parakeet(tmp_path, "tdt"), "cpu")
-    recognizer._backend.pads, recognizer._backend.batch_seconds = False, 240
+    recognizer.backend.pads, recognizer.backend.batch_seconds = False, 240
     size, random = recognizer.spec.features.size, np.random.default_rng(0)
     jobs = [Job(np.zeros((frames, size)), 0, True) for frames in random.integers(100, 3000, 100)]
     for window in list(windows(jobs, 0.01, 240))[:-1]:
         (whole,), halves = (list(recognizer.runner()._batches(window, n)) for n in (1, 2))
-        seconds = [sum(len(window[at].features) for at in own) / 100 for own in halves]
+        seconds = [sum(len(window[index].features) for index in batch) / 100 for batch in halves]
         assert sorted(whole) == sorted(np.concatenate(halves)) == list(range(len(window)))
         assert len(halves) == 2 and 210 <= sum(seconds) <= 240 and np.ptp(seconds) <= 30
