@@ -1,8 +1,9 @@
-"""Aligning a corpus, and the files that this gives."""
+"""Aligning a corpus, and writing the times as CTM, TextGrid or JSON."""
 
 import contextlib
 import functools
 import json
+import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Literal, get_args
@@ -17,7 +18,7 @@ from harken.corpus.tally import MAX_SKIPPED, SKIPPED_FILE, Problem, Tally
 from harken.corpus.utterance import Utterance
 from harken.errors import ConfigError, UtteranceError
 from harken.evaluation.inputs import in_decoding_order, items_of, pieces_of
-from harken.evaluation.listing import Audio, Row, listing, pairs_of
+from harken.evaluation.listing import AudioCount, Row, listing, pairs_of
 from harken.evaluation.transcripts import as_line
 from harken.pages import write_page
 from harken.recognizer import Alignment, Recognizer
@@ -35,14 +36,19 @@ def align_corpus(
     out: str | Path,
     formats: Collection[str] = ("ctm",),
     *,
-    audio: Audio = 0,
+    audio: AudioCount = 0,
     max_skipped: float = MAX_SKIPPED,
     allow_commands: bool = False,
     on_progress: Callable[[int], object] | None = None,
 ) -> tuple[list[tuple[str, float]], Tally]:
-    """Write the times into the new folder `out`. Gives the ids with their scores, worst first.
+    """Align each utterance of a corpus with its text, and write the times into a new folder, `out`.
 
-    Its page holds the sound of so many of the worst as `audio` says, or of `all`.
+    Args:
+        formats: any of `ctm`, `textgrid` and `json`.
+        audio: the number of worst utterances whose audio is embedded in the report, or `all`.
+
+    Returns:
+        The ids with their alignment scores, worst first, and the tally of utterances.
     """
     if not set(formats) <= set(get_args(Format)):
         raise ConfigError(f"formats is {formats!r}. Give a list of: {', '.join(get_args(Format))}.")
@@ -54,19 +60,18 @@ def align_corpus(
     ):
         stream = functools.cache(lambda name: stack.enter_context((folder / name).open("wb")))
         for utterance, alignment in _alignments(recognizer, corpus, tally, allow_commands):
-            id, channel = utterance.id, utterance.channel or 0
-            scores.append((id, alignment.score))
-            sides = (scored_words(each, "both") for each in (utterance.text, alignment.heard))
-            rows.append(
-                Row(utterance, alignment.heard, pairs_of(*sides), round(alignment.score, 3))
-            )
+            id, channel, score = utterance.id, utterance.channel or 0, alignment.score
+            scores.append((id, score))
+            ref, hyp = scored_words(utterance.text, "both"), scored_words(alignment.heard, "both")
+            rows.append(Row(utterance, alignment.heard, pairs_of(ref, hyp), round(score, 3)))
             if "textgrid" in formats:
                 files.write_text(folder / f"{file_name(id)}.TextGrid", as_textgrid(alignment))
             if "json" in formats:
                 line = json.dumps({"id": id, **alignment.as_dict()}, ensure_ascii=False)
                 stream("alignments.jsonl").write(f"{line}\n".encode())
-            for tier in ("words", "tokens") * ("ctm" in formats):
-                stream(f"{tier}.ctm").write(as_ctm(getattr(alignment, tier), id, channel).encode())
+            if "ctm" in formats:
+                stream("words.ctm").write(as_ctm(alignment.words, id, channel).encode())
+                stream("tokens.ctm").write(as_ctm(alignment.tokens, id, channel).encode())
             if on_progress:
                 on_progress(len(scores))
         tally.check(corpus, max_skipped, "--max-skipped")
@@ -107,12 +112,12 @@ def _alignments(
 
 
 def file_name(id: str) -> str:
-    """An id may have slashes and dots, and must not choose a folder."""
-    return files.shortened(quote(id, safe=" ").replace(".", "%2E", id.startswith(".")))
+    """Encode an id as a file name, so that its slashes and dots cannot choose a folder."""
+    return files.shortened(re.sub(r"^\.", "%2E", quote(id, safe=" ")))
 
 
 def as_textgrid(alignment: Alignment) -> str:
-    """Praat's long text form, with a tier of words and one of tokens."""
+    """Format an alignment as a long Praat TextGrid, with a tier of words and one of tokens."""
     span = {"xmin": 0, "xmax": alignment.duration}
     tiers = []
     for name, words in {"words": alignment.words, "tokens": alignment.tokens}.items():

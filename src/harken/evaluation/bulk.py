@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import xxhash
+from more_itertools import constrained_batches
 
 from harken import files
 from harken.audio.blocks import mono, on_disk, opened
@@ -46,15 +47,15 @@ _UNIT_UTTERANCES = 200
 _UNIT_FILES, _UNIT_BYTES = 32, 2**21  # short files share batches, and a long one stands alone
 
 Channels = list[tuple[int | None, Transcript]]
-Progress = Callable[[Path, float], None]  # takes the further seconds that are done of a file
+Progress = Callable[[Path, float], None]  # takes a file, and its seconds done since the last call
 
 
 @dataclass(frozen=True)
 class Transcriber:
-    """Each process that is sent one loads the model once.
+    """Transcribes in this process or in others, each of which loads the model only once.
 
     Attributes:
-        timed: whether the words' times are wanted.
+        timed: whether word times are needed.
     """
 
     model: str | None
@@ -77,24 +78,24 @@ class Transcriber:
     def finds_voices(self) -> bool:
         return self.speakers not in (None, "channels")
 
-    def key(self, *more: object) -> str:
-        """Changes with the model's content and the settings, and not when the model is moved."""
-        recognizer, named = self.recognizer, ("lm", "hotwords", "lexicon")
-        spec, options = recognizer.spec, recognizer.options
-        used = [Path(path) for name in named if (path := getattr(options, name))]
-        used = [find_model(path) / WEIGHTS_FILE if path.is_dir() else path for path in used]
+    def key(self, *extra: object) -> str:
+        """Hash the model's content and the settings, but not where the model is."""
+        spec, options = self.recognizer.spec, self.recognizer.options
+        file_options = "lm", "hotwords", "lexicon"
+        paths = [Path(path) for name in file_options if (path := getattr(options, name))]
+        paths = [find_model(path) / WEIGHTS_FILE if path.is_dir() else path for path in paths]
         weights = spec.folder.glob("*.onnx") if spec.folder and spec.is_exported else ()
-        used += [*(sorted(weights) or [spec.weights_file]), *spec.files.values()]
-        used += [recognizer.speaker_model.file] if self.finds_voices else []
+        paths += [*(sorted(weights) or [spec.weights_file]), *spec.files.values()]
+        paths += [self.recognizer.speaker_model.file] if self.finds_voices else []
         facts = (
-            [files.checksum(path) for path in used if path.is_file()],
-            (spec.description, spec.features, options.model_dump(exclude=set(named))),
-            (self.track, self.timed, self.speakers, more),
+            [files.checksum(path) for path in paths if path.is_file()],
+            (spec.description, spec.features, options.model_dump(exclude=set(file_options))),
+            (self.track, self.timed, self.speakers, extra),
         )
         return xxhash.xxh3_64_hexdigest(ascii(facts).encode())
 
     def seconds_of(self, path: Path) -> float:
-        """As its header says; 0 if it cannot be told beforehand."""
+        """Return the duration that the file's header states, or 0 if there is none."""
         if path != STANDARD_INPUT and files.is_file(path):
             with contextlib.suppress(DataError), opened(path, str(path), self.track) as recording:
                 return recording.seconds or 0
@@ -103,30 +104,29 @@ class Transcriber:
     def recordings(
         self, paths: list[Path], channel: int | str | None, on_progress: Progress | None = None
     ) -> Iterator[Channels | str]:
-        """For each, its channels' transcripts or what is wrong with it. `channel` may be `each`.
+        """Yield each file's transcripts by channel, or an error message. `channel` may be `each`.
 
-        Only work in this process tells `on_progress` how far it is within a recording.
+        `on_progress` is called only if the work is done in this process.
         """
-        work = functools.partial(self._recordings, channel, on_progress if self._is_here else None)
+        progress = on_progress if self._is_in_process else None
+        work = functools.partial(self._transcribe_files, channel, progress)
         units = _units_of_files(paths, self._cores, lambda path: path)
-        return itertools.chain.from_iterable(self._map(work, units))
+        return self._map(work, units)
 
     def corpus(
         self, corpus: Corpus, journal: Journal
     ) -> Iterator[tuple[str, int | None, Transcript] | Problem]:
-        """Each utterance's id, channel and transcript."""
+        """Yield each utterance's id, channel and transcript, or its problem."""
         adapts = self.recognizer.spec.description.adapts
         items = items_of(self.recognizer, corpus, self.allow_commands, need_text=False)
         units = enumerate(_units_of_items(in_decoding_order(items, adapts), adapts))
-        work = functools.partial(self._utterances, journal, self.key())
-        placed = itertools.chain.from_iterable(self._map(work, units, corpus))
-        for id, middle, last in in_corpus_order(placed):
-            is_problem = isinstance(last, str)
-            yield (
-                Problem(id, middle, last)
-                if is_problem
-                else (id, middle, Transcript.from_dict(last))
-            )
+        work = functools.partial(self._transcribe_utterances, journal, self.key())
+        for record in in_corpus_order(self._map(work, units, corpus)):
+            if isinstance(record[2], str):
+                yield Problem(*record)
+            else:
+                id, channel, data = record
+                yield id, channel, Transcript.from_dict(data)
 
     def whole(
         self,
@@ -134,34 +134,34 @@ class Transcriber:
         journal: Journal,
         on_progress: Callable[[float], None] | None,
     ) -> Iterator[Transcript | Problem]:
-        """Of a corpus's whole recordings, which may be too long to hold in memory."""
+        """Transcribe a corpus's whole recordings, which may be too long to hold in memory."""
         if not recordings:
             return
-        own_progress = on_progress if self._is_here else None
-        work = functools.partial(self._whole, journal, self.key(), own_progress)
+        progress = on_progress if self._is_in_process else None
+        work = functools.partial(self._transcribe_whole, journal, self.key(), progress)
         units = _units_of_files(recordings, self._cores, lambda each: each.source)
-        shared = {each.source.parent for each in recordings if isinstance(each.source, Path)}
-        for found in itertools.chain.from_iterable(self._map(work, enumerate(units), *shared)):
-            if not isinstance(found, dict):
-                yield Problem(*found)
+        folders = {each.source.parent for each in recordings if isinstance(each.source, Path)}
+        for record in self._map(work, enumerate(units), *folders):
+            if not isinstance(record, dict):
+                yield Problem(*record)
                 continue
-            if on_progress and not own_progress:
-                on_progress(found["duration"] or 0)
-            yield Transcript.from_dict(found)
+            if on_progress and not progress:
+                on_progress(record["duration"] or 0)
+            yield Transcript.from_dict(record)
 
     @property
-    def _is_here(self) -> bool:
+    def _is_in_process(self) -> bool:
         return not self.ray and (self.jobs or 1) == 1
 
     @property
     def _cores(self) -> int:
-        """A unit must have enough batches for all of a process's cores."""
-        return self.recognizer.cores if self._is_here else 1
+        """The cores of one process, for all of which a unit must have enough batches."""
+        return self.recognizer.backend.cores if self._is_in_process else 1
 
-    def _whole(
+    def _transcribe_whole(
         self,
         journal: Journal,
-        settings: str,
+        settings_key: str,
         on_progress: Callable[[float], None] | None,
         unit: tuple[int, list[Utterance]],
     ) -> Any:
@@ -170,57 +170,55 @@ class Transcriber:
                 return self._pieces(item.source, item.source, item.heard_channel)
             return pieces_of(item, ClipLoader(), self.recognizer)
 
-        def plain(result: Result) -> Any:
+        def as_record(result: Result) -> Any:
             if isinstance(result.error, UtteranceError):
                 return Problem.of(result.error, result.key)
             if result.error:
                 return Problem(result.key, "unreadable audio", str(result.error))
             return result.transcripts[0].as_dict() | {"duration": result.transcripts[0].duration}
 
-        def advance(_: str, seconds: float) -> None:
-            if on_progress:
-                on_progress(seconds)
-
         def work() -> list[Any]:
-            recordings = (Recording(item.id, pieces(item)) for item in unit[1])
-            return list(map(plain, self.recognizer.runner().transcribe(recordings, True, advance)))
+            runner = self.recognizer.runner()
+            advance = (lambda _, seconds: on_progress(seconds)) if on_progress else None
+            recordings = (Recording(item.id, pieces(item)) for item in utterances)
+            return list(map(as_record, runner.transcribe(recordings, True, advance)))
 
-        return journal.once(unit[0], key_of(unit[1], settings), work)
+        number, utterances = unit
+        return journal.once(number, key_of(utterances, settings_key), work)
 
     def _map(self, work: Any, units: Any, *shared: Corpus) -> Iterator[Any]:
-        jobs, places = self.jobs or (None if self.ray else 1), filter(None, [self.model, *shared])
-        # A fork would inherit PyTorch's threads in whatever state they are.
-        return map_in_order(
+        results = map_in_order(
             work,
             units,
-            jobs,
+            self.jobs or (None if self.ray else 1),
             self.ray,
-            shared=list(places),
-            start_method="spawn",
+            shared=list(filter(None, [self.model, *shared])),
+            start_method="spawn",  # a fork would inherit PyTorch's threads in an unknown state
             on_gpus=self.recognizer.device.startswith("cuda"),
         )
+        return itertools.chain.from_iterable(results)
 
-    def _recordings(
+    def _transcribe_files(
         self, channel: int | str | None, on_progress: Progress | None, paths: list[Path]
     ) -> list[Channels | str]:
-        found: dict[Path, Channels] = {path: [] for path in paths}
-        faults: dict[Path, str] = {}
+        transcripts: dict[Path, Channels] = {path: [] for path in paths}
+        errors: dict[Path, str] = {}
         sources: dict[Path, Any] = {}
-        sides: dict[Path, Sequence[int | None]] = {}
+        channels: dict[Path, Sequence[int | None]] = {}
 
         def advance(key: tuple[Path, int | None], seconds: float) -> None:
             if on_progress:
-                on_progress(key[0], seconds / len(sides[key[0]]))
+                on_progress(key[0], seconds / len(channels[key[0]]))
 
         def fail(path: Path, error: DataError) -> None:
-            faults[path] = str(error) if redacted(path) in str(error) else f"{path}: {error}"
+            errors[path] = str(error) if redacted(path) in str(error) else f"{path}: {error}"
 
         def recordings() -> Iterator[Recording]:
             for path in paths:
                 try:
                     sources[path] = source = stack.enter_context(_rereadable(path))
-                    sides[path] = self._channels(source, path, channel)
-                    for number in sides[path]:
+                    channels[path] = self._channels(source, path, channel)
+                    for number in channels[path]:
                         yield Recording((path, number), self._pieces(source, path, number))
                 except DataError as error:
                     fail(path, error)
@@ -232,24 +230,24 @@ class Transcriber:
                 if result.error:
                     fail(path, result.error)
                 else:
-                    found[path].append((number, result.transcripts[0]))
-            for path in sources.keys() - faults.keys():
+                    transcripts[path].append((number, result.transcripts[0]))
+            for path in sources.keys() - errors.keys():
                 try:
-                    found[path] = self._with_speakers(sources[path], found[path])
+                    transcripts[path] = self._with_speakers(sources[path], transcripts[path])
                 except DataError as error:
                     fail(path, error)
-        return [faults.get(path) or found[path] for path in paths]
+        return [errors.get(path) or transcripts[path] for path in paths]
 
     def _with_speakers(self, source: Any, channels: Channels) -> Channels:
         if not self.speakers:
             return channels
-        groups = [(number, [said]) for number, said in channels]
+        groups = [(number, [transcript]) for number, transcript in channels]
         if self.speakers == "channels":
-            groups = [(None, [said for _, said in channels])]
-        find, track = self.recognizer.with_speakers, self.track
+            groups = [(None, [transcript for _, transcript in channels])]
+        add_speakers = self.recognizer.with_speakers
         return [
-            (number, find(said, AudioInput(source, None, number, track), self.speakers))
-            for number, said in groups
+            (n, add_speakers(transcripts, AudioInput(source, None, n, self.track), self.speakers))
+            for n, transcripts in groups
         ]
 
     def _channels(self, source: Any, path: Path, channel: Any) -> Sequence[int | None]:
@@ -262,70 +260,64 @@ class Transcriber:
         with opened(source, str(path), self.track) as recording:
             yield from self.recognizer.pieces(mono(recording, channel), recording.rate)
 
-    def _utterances(
-        self, journal: Journal, settings: object, unit: tuple[int, list[tuple[int, Item]]]
+    def _transcribe_utterances(
+        self, journal: Journal, settings_key: str, unit: tuple[int, list[tuple[int, Item]]]
     ) -> Any:
-        """Each one's place, with its id, channel and transcript or with its problem."""
-        number, placed = unit
+        """Return each item's index in the corpus, with its id, channel and result or a problem."""
+        number, indexed = unit
+
+        def as_record(result: Result | Problem) -> Any:
+            if isinstance(result, Problem):
+                return result
+            return result.key.id, result.key.channel, result.transcripts[0].as_dict()
 
         def work() -> list[Any]:
-            return [
-                (
-                    place,
-                    own
-                    if isinstance(own, Problem)
-                    else (own.key.id, own.key.channel, own.transcripts[0].as_dict()),
-                )
-                for place, own in transcribe_items(self.recognizer, placed, self.timed)
-            ]
+            results = transcribe_items(self.recognizer, indexed, self.timed)
+            return [(index, as_record(result)) for index, result in results]
 
-        places, items = zip(*placed, strict=True)
-        return journal.once(number, key_of(items, settings, places), work)
+        indices, items = zip(*indexed, strict=True)
+        return journal.once(number, key_of(items, settings_key, indices), work)
 
 
 def _units_of_files(
     items: list[Value], cores: int, source_of: Callable[[Value], object]
 ) -> Iterator[list[Value]]:
-    unit, size = list[Value](), 0
-    for item in items:
+    def size(item: Value) -> int:
         path = source_of(item)
-        own = path.stat().st_size if isinstance(path, Path) and files.is_file(path) else 0
-        if unit and (len(unit) >= cores * _UNIT_FILES or size + own > cores * _UNIT_BYTES):
-            yield unit
-            unit, size = [], 0
-        unit.append(item)
-        size += own
-    if unit:
-        yield unit
+        return path.stat().st_size if isinstance(path, Path) and files.is_file(path) else 0
+
+    units = constrained_batches(items, cores * _UNIT_BYTES, cores * _UNIT_FILES, size, strict=False)
+    return map(list, units)
 
 
 def _units_of_items(
-    placed: Iterable[tuple[int, Item]], whole_speakers: bool
+    indexed: Iterable[tuple[int, Item]], whole_speakers: bool
 ) -> Iterator[list[tuple[int, Item]]]:
-    unit, last = list[tuple[int, Item]](), None
-    for place, item in placed:
+    unit, previous = list[tuple[int, Item]](), None
+    for index, item in indexed:
         speaker = item.speaker if whole_speakers and isinstance(item, Utterance) else None
-        if len(unit) >= _UNIT_UTTERANCES and not (speaker and speaker == last):
+        if len(unit) >= _UNIT_UTTERANCES and not (speaker and speaker == previous):
             yield unit
             unit = []
-        unit.append((place, item))
-        last = speaker
+        unit.append((index, item))
+        previous = speaker
     if unit:
         yield unit
 
 
 @functools.lru_cache(1)
-def _load(owner: Transcriber) -> Recognizer:
-    is_given_a_gpu = owner.ray and (owner.device or "").startswith("cuda")  # and sees no other
+def _load(transcriber: Transcriber) -> Recognizer:
+    # Ray shows a worker only its own GPU, so an index in the device's name would be wrong.
+    is_ray_gpu = transcriber.ray and (transcriber.device or "").startswith("cuda")
     recognizer = load(
-        owner.model,
-        "cuda" if is_given_a_gpu else owner.device,
-        owner.options,
-        allow_commands=owner.allow_commands,
-        speaker_model=owner.speaker_model,
+        transcriber.model,
+        "cuda" if is_ray_gpu else transcriber.device,
+        transcriber.options,
+        allow_commands=transcriber.allow_commands,
+        speaker_model=transcriber.speaker_model,
     )
-    if owner.finds_voices:
-        _ = recognizer.speaker_model  # so that its fault is not taken for each recording's
+    if transcriber.finds_voices:
+        _ = recognizer.speaker_model  # a failure to load it must not be blamed on each recording
     return recognizer
 
 

@@ -15,7 +15,7 @@ from harken.corpus import layouts
 from harken.corpus.layouts import Corpus
 from harken.corpus.pool import follow_parent
 from harken.errors import DataError, HarkenError
-from harken.evaluation.listing import Audio, about_sound, sounds_of
+from harken.evaluation.listing import AudioCount, audio_clips, audio_notice
 from harken.evaluation.testing import Evaluation, evaluate
 from harken.models.memory import peak_bytes
 from harken.models.opening import open_to_decode
@@ -30,10 +30,11 @@ from harken.text.scoring import align
 log = logging.getLogger(__name__)
 
 PAGE = "report.html"
-_FEWEST_SPEAKERS, _MOST_SHOWN = 5, 200
+_COLUMNS = ["Model", "WER, %", "95 % interval", "Times real time", "Memory, MB", "Beside the best"]
+_MIN_SPEAKERS, _MAX_SHOWN = 5, 200
 
 
-class Contestant(NamedTuple):
+class ModelResult(NamedTuple):
     name: str
     evaluation: Evaluation
     peak_bytes: int | None
@@ -41,24 +42,25 @@ class Contestant(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    """All are scored by one rule, on the same utterances."""
+    """The results of several models on the same utterances, scored by one rule."""
 
-    contestants: list[Contestant]
+    contestants: list[ModelResult]
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
-        """Each model's `Score.summary`, and its `Score.compare` with the best one."""
+        """Return each model's `Score.summary`, and its `Score.compare` with the best model."""
         best = min(self.contestants, key=lambda each: each.evaluation.score.wer)
         speakers = [each.speaker for each in best.evaluation.utterances]
-        by_speaker = len(set(filter(None, speakers))) >= _FEWEST_SPEAKERS
-        models = []
-        for each in self.contestants:
-            own, score = each.evaluation, each.evaluation.score
-            gap = score.compare(best.evaluation.score, speakers if by_speaker else ())
-            speed = {"speed": own.audio_seconds / own.elapsed, "peak_bytes": each.peak_bytes}
-            models.append(
-                {"model": each.name} | score.summary() | speed | ({} if each is best else gap)
-            )
+        by_speaker = len(set(filter(None, speakers))) >= _MIN_SPEAKERS
+        groups, models = speakers if by_speaker else (), []
+        for result in self.contestants:
+            evaluation = result.evaluation
+            entry = {"model": result.name, **evaluation.score.summary()}
+            entry["speed"] = evaluation.audio_seconds / evaluation.elapsed
+            entry["peak_bytes"] = result.peak_bytes
+            if result is not best:
+                entry |= evaluation.score.compare(best.evaluation.score, groups)
+            models.append(entry)
         return {
             "models": models,
             "best": best.name,
@@ -67,45 +69,34 @@ class Comparison:
         }
 
     def table(self) -> list[list[str]]:
-        rows = [
-            ["Model", "WER, %", "95 % interval", "Times real time", "Memory, MB", "Beside the best"]
-        ]
-        for own in self.summary["models"]:
+        rows = [_COLUMNS]
+        for entry in self.summary["models"]:
             verdict = "the best"
-            if "p_value" in own:
-                verdict = "{:+.2f} ({:+.1f} to {:+.1f}, p = {:.3f}): ".format(
-                    own["difference"], *own["difference_interval"], own["p_value"]
-                ) + ("worse" if own["p_value"] < 0.05 else "may be luck")
-            memory = f"{own['peak_bytes'] / 1e6:,.0f}" if own["peak_bytes"] else ""
-            interval = "{:.1f} to {:.1f}".format(*own["wer_interval"])
-            rows.append(
-                [
-                    own["model"],
-                    f"{own['wer']:.2f}",
-                    interval,
-                    f"{own['speed']:.1f}",
-                    memory,
-                    verdict,
-                ]
-            )
+            if (p := entry.get("p_value")) is not None:
+                low, high = entry["difference_interval"]
+                verdict = f"{entry['difference']:+.2f} ({low:+.1f} to {high:+.1f}, p = {p:.3f}): "
+                verdict += "worse" if p < 0.05 else "may be luck"
+            wer, speed = f"{entry['wer']:.2f}", f"{entry['speed']:.1f}"
+            interval = "{:.1f} to {:.1f}".format(*entry["wer_interval"])
+            memory = f"{entry['peak_bytes'] / 1e6:,.0f}" if entry["peak_bytes"] else ""
+            rows.append([entry["model"], wer, interval, speed, memory, verdict])
         return rows
 
-    def write_page(self, path: Path, audio: Audio = 0) -> None:
-        evaluations = [each.evaluation for each in self.contestants]
+    def write_page(self, path: Path, audio: AudioCount = 0) -> None:
+        names, evaluations, _ = zip(*self.contestants, strict=True)
         first, differing = evaluations[0], []
-        for at, utterance in enumerate(first.utterances):
-            heard = [first.score.words_of(each.hypotheses[at]) for each in evaluations]
-            if any(own != heard[0] for own in heard):
-                errors = [each.score.words[at].total for each in evaluations]
-                differing.append((max(errors) - min(errors), utterance, heard, errors))
+        for index, utterance in enumerate(first.utterances):
+            hypotheses = [first.score.words_of(each.hypotheses[index]) for each in evaluations]
+            if any(words != hypotheses[0] for words in hypotheses):
+                errors = [each.score.words[index].total for each in evaluations]
+                differing.append((max(errors) - min(errors), utterance, hypotheses, errors))
         differing.sort(key=lambda row: -row[0])
-        shown, worst = [], differing[:_MOST_SHOWN]
-        held = range(len(worst))[: None if audio == "all" else audio]
-        sounds = sounds_of([row[1] for row in worst], held, path.parent)
-        for (_, utterance, heard, errors), sound in zip(worst, sounds, strict=True):
-            pairs = (align(first.score.words_of(utterance.text), own) for own in heard)
-            rows = list(zip([each.name for each in self.contestants], errors, pairs, strict=True))
-            shown.append((utterance, rows, sound))
+        worst, shown = differing[:_MAX_SHOWN], []
+        embedded = range(len(worst))[: None if audio == "all" else audio]
+        clips = audio_clips([row[1] for row in worst], embedded, path.parent)
+        for (_, utterance, hypotheses, errors), clip in zip(worst, clips, strict=True):
+            pairs = (align(first.score.words_of(utterance.text), words) for words in hypotheses)
+            shown.append((utterance, list(zip(names, errors, pairs, strict=True)), clip))
         write_page(
             path,
             "comparison.html",
@@ -114,7 +105,7 @@ class Comparison:
             table=self.table(),
             shown=shown,
             differing=len(differing),
-            about_sound=about_sound(sounds),
+            audio_notice=audio_notice(clips),
         )
 
 
@@ -129,61 +120,55 @@ def compare_models(
     max_skipped: float = 0,
     allow_commands: bool = False,
 ) -> Comparison:
-    """One after another, each in a process of its own, so that its memory is its own."""
+    """Test the models one after another, each in its own process so as to measure its memory."""
+    # A bad input should fail now, and not after the first models have been tested.
     next(layouts.scan(corpus, allow_commands))
     if replacements:
         Replacements(replacements)
-    for model in models:  # so that a fault in the last does not wait for the others' work
+    for model in models:
         spec = open_to_decode(model, options, allow_commands)
         spec.description.search(options.over(spec.decode))
     test = functools.partial(
-        evaluate,
-        corpus=corpus,
-        replace=replacements,
-        max_skipped=max_skipped,
-        allow_commands=allow_commands,
+        evaluate, corpus=corpus, max_skipped=max_skipped, allow_commands=allow_commands
     )
-    found, spawn = [], multiprocessing.get_context("spawn")
+    results, spawn = [], multiprocessing.get_context("spawn")
     for model in models:
         log.info("Testing %s", redacted(model))
-        opening = functools.partial(load, model, device, options, allow_commands=allow_commands)
+        load_model = functools.partial(load, model, device, options, allow_commands=allow_commands)
         with ProcessPoolExecutor(1, spawn, follow_parent) as pool:
             try:
-                own = pool.submit(_measure, opening, test, layouts.chosen_columns.get()).result()
+                future = pool.submit(_measure, load_model, test, layouts.chosen_columns.get())
+                results.append(ModelResult(redacted(model), *future.result()))
             except BrokenProcessPool:
-                raise HarkenError(
-                    f"{model} was killed, perhaps for memory. Leave it out."
-                ) from None
+                message = f"{model} was killed, perhaps for memory. Leave it out."
+                raise HarkenError(message) from None
             except KeyboardInterrupt:
                 for process in multiprocessing.active_children():
                     process.terminate()
                 raise
-        found.append(Contestant(redacted(model), *own))
-    return Comparison(_scored_alike(found, normalize, replacements))
+    return Comparison(_scored_by_one_rule(results, normalize, replacements))
 
 
-def _measure(opening: Callable[[], Any], test: Callable[..., Evaluation], columns: Any) -> Any:
+def _measure(load_model: Callable[[], Any], test: Callable[..., Evaluation], columns: Any) -> Any:
     layouts.chosen_columns.set(columns)
-    evaluation = test(opening())
-    # The score holds a cache that cannot be sent, and is made again.
-    return replace(evaluation, score=replace(evaluation.score, replacements=None)), peak_bytes()
+    return test(load_model()), peak_bytes()
 
 
-def _scored_alike(
-    found: Sequence[Contestant], normalize: Normalization, replacements: Path | None
-) -> list[Contestant]:
-    listed = [[(own.id, own.text) for own in each.evaluation.utterances] for each in found]
-    if other := next((b for a, b in zip(listed, found, strict=True) if a != listed[0]), None):
-        raise DataError(
-            f"{found[0].name} and {other.name} do not take the same utterances or references. "
-            "Test each with `harken test`."
-        )
-    references = [reference for _, reference in listed[0]]
-    rule = rule_for(normalize, references, *(each.evaluation.hypotheses for each in found))
-    scores = (
-        text.score(references, each.evaluation.hypotheses, rule, replacements) for each in found
-    )
+def _scored_by_one_rule(
+    results: Sequence[ModelResult], normalize: Normalization, replacements: Path | None
+) -> list[ModelResult]:
+    corpora = [[(u.id, u.text) for u in result.evaluation.utterances] for result in results]
+    for result, corpus in zip(results, corpora, strict=True):
+        if corpus != corpora[0]:
+            raise DataError(
+                f"{results[0].name} and {result.name} do not take the same utterances or "
+                "references. Test each with `harken test`."
+            )
+    references = [reference for _, reference in corpora[0]]
+    hypotheses = [result.evaluation.hypotheses for result in results]
+    rule = rule_for(normalize, references, *hypotheses)
+    scores = (text.score(references, texts, rule, replacements) for texts in hypotheses)
     return [
-        each._replace(evaluation=replace(each.evaluation, score=score))
-        for each, score in zip(found, scores, strict=True)
+        result._replace(evaluation=replace(result.evaluation, score=score))
+        for result, score in zip(results, scores, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""A corpus on its way through a recogniser."""
+"""Feeding a corpus's utterances to a recogniser."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,12 +26,11 @@ Value = TypeVar("Value")
 def items_of(
     recognizer: Recognizer, corpus: Corpus, allow_commands: bool, need_text: bool = True
 ) -> Iterator[Item]:
-    """With `need_text`, each utterance's text is the one that the model should give."""
+    """Read a corpus. With `need_text`, each text is the target that the model should give."""
     description, is_stored = recognizer.spec.description, not recognizer.spec.features.takes_audio
-    # An empty reference says that nothing was said, so whatever is heard there is an error.
-    for item in scan(
-        corpus, allow_commands, need_text=need_text, keep_empty=True, features=is_stored
-    ):
+    # An empty reference is kept: it means silence, so any word recognised there is an error.
+    items = scan(corpus, allow_commands, need_text=need_text, keep_empty=True, features=is_stored)
+    for item in items:
         if isinstance(item, Utterance) and not need_text:
             item = dataclasses.replace(item, text="")
         elif isinstance(item, Utterance) and description.targets[0] != "text":
@@ -43,42 +42,43 @@ def items_of(
 
 
 def in_decoding_order(items: Iterable[Item], by_speaker: bool) -> Iterator[tuple[int, Item]]:
-    """Each with its place in the corpus.
+    """Yield the items in a good order for decoding, each with its index in the corpus.
 
-    The parts of a recording come together, so that it is decoded once; or else a speaker's do.
+    A recording's parts come together, so that its file is read once; `by_speaker`, a speaker's do.
     """
-    held: dict[object, list[tuple[int, Item]]] = {}
-    for place, item in enumerate(items):
+    groups: dict[object, list[tuple[int, Item]]] = {}
+    for index, item in enumerate(items):
         if isinstance(item, Utterance) and by_speaker and item.speaker:
-            held.setdefault(item.speaker, []).append((place, item))
+            groups.setdefault(item.speaker, []).append((index, item))
         elif isinstance(item, Utterance) and (item.start, item.channel) != (None, None):
-            held.setdefault(item.source, []).append((place, item))
+            groups.setdefault(item.source, []).append((index, item))
         else:
-            yield place, item
-    for own in held.values():
-        yield from own
+            yield index, item
+    for group in groups.values():
+        yield from group
 
 
-def in_corpus_order(placed: Iterable[tuple[int, Value]]) -> Iterator[Value]:
-    early: dict[int, Value] = {}
-    wanted = 0
-    for place, value in placed:
-        early[place] = value
-        while wanted in early:
-            yield early.pop(wanted)
-            wanted += 1
+def in_corpus_order(indexed: Iterable[tuple[int, Value]]) -> Iterator[Value]:
+    pending: dict[int, Value] = {}
+    next_index = 0
+    for index, value in indexed:
+        pending[index] = value
+        while next_index in pending:
+            yield pending.pop(next_index)
+            next_index += 1
 
 
 def pieces_of(
     item: Item, loader: ClipLoader, recognizer: Recognizer, may_trim: bool = True
 ) -> Iterator[PieceFeatures]:
-    """Raises an `UtteranceError` for what is unusable."""
-    if isinstance(clip := item if isinstance(item, Problem) else loader.load(item), Problem):
+    """Yield an item's pieces with their features, or raise an `UtteranceError`."""
+    clip = item if isinstance(item, Problem) else loader.load(item)
+    if isinstance(clip, Problem):
         raise UtteranceError(clip.reason, clip.detail, clip.id)
     front_end = recognizer.spec.features
     front_end.check_source(clip.feature_size, clip.rate)
     if front_end.takes_audio:
-        # Whoever made the corpus has cut a short utterance already.
+        # A corpus's short utterances are trimmed already.
         is_long = clip.duration > recognizer.decoder.piece_limits.whole
         yield from recognizer.pieces([to_mono(clip.samples)], clip.rate, may_trim and is_long)
     else:
@@ -88,25 +88,25 @@ def pieces_of(
 
 def transcribe_items(
     recognizer: Recognizer,
-    placed: Iterable[tuple[int, Item]],
+    indexed: Iterable[tuple[int, Item]],
     timed: bool = False,
     decoders: Sequence[Decoder] = (),
 ) -> Iterator[tuple[int, Result | Problem]]:
-    """Each item's place, and its problem or a result whose `key` is the utterance."""
+    """Yield each item's index, with its problem or a result whose `key` is the utterance."""
     loader = ClipLoader()
     recordings = (
         Recording(
-            (place, item),
+            (index, item),
             pieces_of(item, loader, recognizer),
             item.speaker if isinstance(item, Utterance) else None,
         )
-        for place, item in placed
+        for index, item in indexed
     )
     for result in recognizer.runner(decoders).transcribe(recordings, timed):
-        place, result.key = result.key
+        index, result.key = result.key
         if isinstance(result.error, UtteranceError):
-            yield place, Problem.of(result.error, result.key.id)
+            yield index, Problem.of(result.error, result.key.id)
         elif result.error:
             raise result.error
         else:
-            yield place, result
+            yield index, result

@@ -1,6 +1,7 @@
-"""The rows of a report's list of utterances, and their sound."""
+"""The rows of a report's list of utterances, and their audio clips."""
 
 import contextlib
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -16,96 +17,96 @@ from harken.errors import UtteranceError
 from harken.pages import media
 from harken.text.scoring import align
 
-Audio = int | Literal["all"]  # the number of utterances whose sound a page is to hold
-Sound = tuple[str, str]  # its URL, and a note
+AudioCount = int | Literal["all"]  # the number of utterances whose audio a page embeds
+AudioClip = tuple[str, str]  # a URL, and a note to show beside the player
 
 
 class Row(NamedTuple):
-    """`pairs` are its words as they were compared, and `score` is an alignment's."""
+    """An utterance's result. `pairs` are its aligned words, and `score` is a forced alignment's."""
 
     utterance: Utterance
-    heard: str
+    hypothesis: str
     pairs: list[tuple[str, str]]
     score: float | None = None
 
-    @property
-    def edits(self) -> str:
-        return "".join(
-            "=" if a == b else "i" if not a else "s" if b else "d" for a, b in self.pairs
-        )
+
+def _edit(ref: str, hyp: str) -> str:
+    if ref and hyp:
+        return "=" if ref == hyp else "s"
+    return "d" if ref else "i"
 
 
-def pairs_of(said: Sequence[str], heard: Sequence[str]) -> list[tuple[str, str]]:
-    return list(zip(said, heard, strict=True)) if said == heard else align(said, heard)
+def pairs_of(ref: Sequence[str], hyp: Sequence[str]) -> list[tuple[str, str]]:
+    return list(zip(ref, hyp, strict=True)) if ref == hyp else align(ref, hyp)
 
 
-def listing(rows: Sequence[Row], folder: Path, audio: Audio) -> dict[str, Any]:
-    """For `listing.html` in `folder`. The worst rows get their sound first."""
-    edits = [row.edits for row in rows]
-    badness = [
-        own.count("=") - len(own) if row.score is None else row.score
-        for row, own in zip(rows, edits, strict=True)
+def listing(rows: Sequence[Row], folder: Path, audio: AudioCount) -> dict[str, Any]:
+    """Return the data of `listing.html` for a page in `folder`, with the worst rows' audio."""
+    edits = ["".join(itertools.starmap(_edit, row.pairs)) for row in rows]
+    quality = [
+        row_edits.count("=") - len(row_edits) if row.score is None else row.score
+        for row, row_edits in zip(rows, edits, strict=True)
     ]
-    worst = sorted(range(len(rows)), key=badness.__getitem__)[: None if audio == "all" else audio]
-    sounds = sounds_of([row.utterance for row in rows], worst, folder)
-    found = []
-    for row, own, sound in zip(rows, edits, sounds, strict=True):
-        texts = row.utterance.text, row.heard
-        sides = (" ".join(filter(None, (pair[side] for pair in row.pairs))) for side in (0, 1))
-        compared = [
-            None if words == text else words for words, text in zip(sides, texts, strict=True)
-        ]
-        found.append(
-            [row.utterance.id, row.utterance.speaker, *texts, own, compared, row.score, sound]
-        )
+    worst = sorted(range(len(rows)), key=quality.__getitem__)[: None if audio == "all" else audio]
+    clips = audio_clips([row.utterance for row in rows], worst, folder)
+    records = []
+    for row, row_edits, clip in zip(rows, edits, clips, strict=True):
+        utterance, hypothesis, pairs, score = row
+        texts = utterance.text, hypothesis
+        scored = (" ".join(filter(None, (pair[side] for pair in pairs))) for side in (0, 1))
+        # A text as it was scored is stored only if it differs, to keep the page small.
+        compared = [None if a == b else a for a, b in zip(scored, texts, strict=True)]
+        records.append([utterance.id, utterance.speaker, *texts, row_edits, compared, score, clip])
     has_scores = any(row.score is not None for row in rows)
-    return {"rows": found, "about_sound": about_sound(sounds), "has_scores": has_scores}
+    return {"rows": records, "audio_notice": audio_notice(clips), "has_scores": has_scores}
 
 
-def sounds_of(
-    utterances: Sequence[Utterance], held: Sequence[int], folder: Path
-) -> list[Sound | None]:
-    """The page holds those at the places `held`, and leads to the others' own files."""
+def audio_clips(
+    utterances: Sequence[Utterance], embedded: Sequence[int], folder: Path
+) -> list[AudioClip | None]:
+    """Embed the audio of the utterances at the indices `embedded`; link to the others' files."""
     links, loader = media.Links(folder), ClipLoader()
-    found: list[Sound | None] = []
-    for each in utterances:
-        if not isinstance(each.source, Path):
-            found.append(None)
-            continue
-        end = each.start + each.duration if each.start is not None and each.duration else None
-        note = "" if each.channel is None else "All channels are played. "
-        found.append((media.link(links.relative(each.source), each.start, end), note))
-    for at in sorted(held):  # so that a recording is decoded once
-        found[at] = _embedded(loader, utterances[at])
-    return found
+
+    def linked(utterance: Utterance) -> AudioClip | None:
+        if not isinstance(utterance.source, Path):
+            return None
+        start, duration = utterance.start, utterance.duration
+        end = start + duration if start is not None and duration else None
+        note = "" if utterance.channel is None else "All channels are played. "
+        return media.link(links.relative(utterance.source), start, end), note
+
+    clips = list(map(linked, utterances))
+    for index in sorted(embedded):  # in order, so that a recording is read once
+        clips[index] = _embedded(loader, utterances[index])
+    return clips
 
 
-def about_sound(sounds: Sequence[Sound | None]) -> str:
-    held = sum(url.startswith("data:") for url, _ in filter(None, sounds))
+def audio_notice(clips: Sequence[AudioClip | None]) -> str:
+    count = sum(url.startswith("data:") for url, _ in filter(None, clips))
     text = "This page holds no audio; --audio puts some in."
-    if held:
-        text = f"This page holds the audio of {held:,} of the utterances, so share it with care."
-    if held < sum(map(bool, sounds)):
-        which = "the others from your own files" if held else "your own files"
+    if count:
+        text = f"This page holds the audio of {count:,} of the utterances, so share it with care."
+    if count < sum(map(bool, clips)):
+        which = "the others from your own files" if count else "your own files"
         text += f" It plays {which}, while they stay where they are."
     return text
 
 
-def _embedded(loader: ClipLoader, utterance: Utterance) -> Sound | None:
+def _embedded(loader: ClipLoader, utterance: Utterance) -> AudioClip | None:
     if isinstance(utterance.source, Path) and utterance.start is None:
         with contextlib.suppress(UtteranceError), blocks.opened(utterance.source) as recording:
-            wanted, taken = media.MOST_SECONDS * recording.rate, []
+            room, head = media.MOST_SECONDS * recording.rate, []
             for block in blocks.mono(recording, utterance.heard_channel):
-                taken.append(block)
-                if (wanted := wanted - len(block)) < 0:
+                head.append(block)
+                if (room := room - len(block)) < 0:
                     break
-            return _sound(np.concatenate(taken), recording.rate)
+            return _as_clip(np.concatenate(head), recording.rate)
     clip = loader.load(utterance)
     if isinstance(clip, Problem) or clip.feature_size:
         return None
-    return _sound(to_mono(clip.samples), clip.rate)
+    return _as_clip(to_mono(clip.samples), clip.rate)
 
 
-def _sound(samples: np.ndarray, rate: int) -> Sound:
+def _as_clip(samples: np.ndarray, rate: int) -> AudioClip:
     is_cut = len(samples) > media.MOST_SECONDS * rate
-    return media.sound(samples, rate), f"Only its first {media.MOST_SECONDS} s. " * is_cut
+    return media.sound(samples, rate), f"Only its first {media.MOST_SECONDS} s. " if is_cut else ""

@@ -1,11 +1,11 @@
-"""What a test leaves in its folder: both sets of transcripts, and a page."""
+"""Writing a test's hypotheses, references and HTML report."""
 
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
 from harken.evaluation import curves
-from harken.evaluation.listing import Audio, Row, listing, pairs_of
+from harken.evaluation.listing import AudioCount, Row, listing, pairs_of
 from harken.evaluation.testing import Evaluation
 from harken.evaluation.transcripts import write_transcripts
 from harken.models.folder import CONFIG_FILE, METRICS_IN_RUN
@@ -14,26 +14,27 @@ from harken.redaction import redacted
 from harken.text.normalisation import describe_rule
 from harken.text.scoring import Errors, add_up
 
-_CONFUSIONS, _SPEAKERS = 50, 200
+_MAX_CONFUSIONS, _MAX_SPEAKERS = 50, 200
 FILES = "hyp.txt", "ref.txt", "report.html"
 
 
 def write_results(
-    evaluation: Evaluation, model: str | Path, out: str | Path, audio: Audio = 0
+    evaluation: Evaluation, model: str | Path, out: str | Path, audio: AudioCount = 0
 ) -> None:
-    """Write `hyp.txt`, `ref.txt` and `report.html`. A model inside its run gets training curves.
+    """Write an evaluation's `hyp.txt`, `ref.txt` and `report.html` into the folder `out`.
 
-    The page holds the sound of so many of the worst utterances as `audio` says, or of `all`.
+    Args:
+        model: the model's name or path. If it is inside its run, the report has training curves.
+        audio: the number of worst utterances whose audio is embedded in the report, or `all`.
     """
     folder, utterances, score = Path(out), evaluation.utterances, evaluation.score
-    ids = [utterance.id for utterance in utterances]
-    hyp, ref, page = (folder / name for name in FILES)
-    write_transcripts(hyp, zip(ids, evaluation.hypotheses, strict=True))
-    write_transcripts(ref, ((each.id, each.text) for each in utterances))
     rows = [
-        Row(each, heard, pairs_of(score.words_of(each.text), score.words_of(heard)))
-        for each, heard in zip(utterances, evaluation.hypotheses, strict=True)
+        Row(each, hypothesis, pairs_of(score.words_of(each.text), score.words_of(hypothesis)))
+        for each, hypothesis in zip(utterances, evaluation.hypotheses, strict=True)
     ]
+    hyp, ref, page = (folder / name for name in FILES)
+    write_transcripts(hyp, ((row.utterance.id, row.hypothesis) for row in rows))
+    write_transcripts(ref, ((each.id, each.text) for each in utterances))
     write_page(
         page,
         "test.html",
@@ -53,9 +54,8 @@ def write_results(
 
 def _settings(evaluation: Evaluation) -> dict[str, str]:
     options = evaluation.options
-    shown = {"method": options.method, "beam": options.beam} | options.model_dump(
-        exclude_defaults=True
-    )
+    shown: dict[str, Any] = {"method": options.method, "beam": options.beam}
+    shown |= options.model_dump(exclude_defaults=True)
     shown["precision"] = evaluation.precision or options.precision
     return {name: redacted(str(value)) for name, value in shown.items()}
 
@@ -66,13 +66,13 @@ def _metrics_of(model: Path) -> Path:
 
 def _analyse(rows: list[Row], errors: list[Errors]) -> dict[str, Any]:
     by_speaker: dict[str, list[Errors]] = defaultdict(list)
-    for row, own in zip(rows, errors, strict=True):
+    for row, row_errors in zip(rows, errors, strict=True):
         if row.utterance.speaker:
-            by_speaker[row.utterance.speaker].append(own)
-    speakers = [(name, len(own), add_up(own)) for name, own in by_speaker.items()]
+            by_speaker[row.utterance.speaker].append(row_errors)
+    speakers = [(name, len(counts), add_up(counts)) for name, counts in by_speaker.items()]
     confusions = Counter(pair for row in rows for pair in row.pairs if pair[0] != pair[1])
     return {
-        "speakers": sorted(speakers, key=lambda row: -row[2].rate)[:_SPEAKERS],
+        "speakers": sorted(speakers, key=lambda row: -row[2].rate)[:_MAX_SPEAKERS],
         "speaker_count": len(speakers),
-        "confusions": confusions.most_common(_CONFUSIONS),
+        "confusions": confusions.most_common(_MAX_CONFUSIONS),
     }

@@ -1,4 +1,4 @@
-"""Long recordings with loose transcripts, or with none, to a corpus."""
+"""Making a corpus from long recordings, with loose transcripts or with none."""
 
 import json
 from collections import Counter
@@ -25,7 +25,7 @@ from harken.text.scripts import split_words
 
 MANIFEST, DROPPED, PAGE = "manifest.jsonl", "dropped.jsonl", "report.html"
 FILES = MANIFEST, DROPPED, SKIPPED_FILE, PAGE
-_MOST_SHOWN = 300
+_MAX_SHOWN = 300
 
 
 class _Recording(NamedTuple):
@@ -33,7 +33,7 @@ class _Recording(NamedTuple):
     written: list[WrittenWord]
 
 
-class Placed(NamedTuple):
+class CorpusCut(NamedTuple):
     """A cut of the recording at `path`, which is relative to the output folder."""
 
     id: str
@@ -47,12 +47,12 @@ class Placed(NamedTuple):
         return media.link(self.path, self.cut.start, self.cut.end)
 
     def as_record(self) -> dict[str, Any]:
-        """What is dropped has other keys, so that nobody takes its list for a corpus."""
+        """Return its JSON line. A dropped cut has other keys, so that none is read as a corpus."""
         cut = self.cut
         if cut.reason:
-            own = {"recording": self.path, **cut._asdict()}
+            record = {"recording": self.path, **cut._asdict()}
         else:
-            own = {
+            record = {
                 "id": self.id,
                 "audio_filepath": self.path,
                 "offset": cut.start,
@@ -62,26 +62,23 @@ class Placed(NamedTuple):
                 "score": cut.score,
                 "model_labelled": self.is_model_labelled,
             }
-        return {
-            key: value
-            for key, value in (own | {"channel": self.channel}).items()
-            if value is not None
-        }
+        record["channel"] = self.channel
+        return {key: value for key, value in record.items() if value is not None}
 
 
 @dataclass
 class Segmentation:
-    """`tally` counts recordings."""
+    """The kept and dropped cuts, and a tally of the recordings."""
 
-    kept: list[Placed] = field(default_factory=list)
-    dropped: list[Placed] = field(default_factory=list)
+    kept: list[CorpusCut] = field(default_factory=list)
+    dropped: list[CorpusCut] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
 
     def summary(self) -> dict[str, Any]:
-        """Words are those of the transcripts, or the model's where there was none."""
+        """Total the cuts. Words are counted in the transcripts, or else in the model's text."""
 
-        def totals(own: Iterable[Placed]) -> dict[str, Any]:
-            cuts = [each.cut for each in own]
+        def totals(group: Iterable[CorpusCut]) -> dict[str, Any]:
+            cuts = [each.cut for each in group]
             return {
                 "count": len(cuts),
                 "minutes": sum(cut.end - cut.start for cut in cuts) / 60,
@@ -107,102 +104,106 @@ def segment_corpus(
     outputs: files.Outputs,
     on_progress: Callable[[float], None] | None = None,
 ) -> Segmentation:
-    """Write the `FILES` into `out`. `on_progress` takes the further seconds that are done."""
-    work, found = outputs.folder(out, FILES), Segmentation()
-    recordings = _recordings(scan(corpus, transcriber.allow_commands, as_written=True), found.tally)
+    """Write the `FILES` into `out`. `on_progress` takes the seconds done since its last call."""
+    work, result = outputs.folder(out, FILES), Segmentation()
+    items = scan(corpus, transcriber.allow_commands, as_written=True)
+    recordings = _recordings(items, result.tally)
     if recordings:
         transcriber.recognizer.spec.description.check_aligns()
     with journal_in(work) as journal:
-        heard = transcriber.whole([each.whole for each in recordings], journal, on_progress)
-        for recording, said in zip(recordings, heard, strict=True):
+        transcripts = transcriber.whole([each.whole for each in recordings], journal, on_progress)
+        for recording, transcript in zip(recordings, transcripts, strict=True):
+            if isinstance(transcript, Problem):
+                result.tally.problems.append(transcript)
+                continue
             try:
-                if isinstance(said, Problem):
-                    found.tally.problems.append(said)
-                    continue
-                cuts = list(_placed(recording, said, transcriber, out, outputs))
+                cuts = list(_corpus_cuts(recording, transcript, transcriber, out, outputs))
             except UtteranceError as error:
                 detail = f"{name_of(recording.whole.source)}: {error.detail}"
-                found.tally.problems.append(Problem(recording.whole.id, error.reason, detail))
+                result.tally.problems.append(Problem(recording.whole.id, error.reason, detail))
                 continue
-            found.tally.used += 1
-            found.kept += (each for each in cuts if not each.cut.reason)
-            found.dropped += (each for each in cuts if each.cut.reason)
-        found.tally.check(corpus, 1, "")
-        found.kept = list(_with_one_spelling_of_names(found.kept))
-        _write(found, out, redacted(corpus))
-    return found
+            result.tally.used += 1
+            result.kept += (each for each in cuts if not each.cut.reason)
+            result.dropped += (each for each in cuts if each.cut.reason)
+        result.tally.check(corpus, 1, "")
+        result.kept = list(_with_uniform_names(result.kept))
+        _write(result, out, redacted(corpus))
+    return result
 
 
 def _recordings(items: Iterable[Utterance | Problem], tally: Tally) -> list[_Recording]:
-    """A recording's subtitles or segments make one transcript. Their times give only its order."""
-    parts: dict[object, list[Utterance]] = {}
+    """Join each recording's subtitles or segments, in order of time, into one transcript."""
+    by_recording: dict[object, list[Utterance]] = {}
     for item in items:
         if isinstance(item, Problem):
             tally.problems.append(item)
         else:
-            parts.setdefault((item.source, item.heard_channel), []).append(item)
-    found, ids = [], Counter[str]()
-    for own in parts.values():
-        own.sort(key=lambda part: part.start or 0)
-        id = (own[0].start is not None and own[0].id.rpartition("-")[0]) or own[0].id
-        ids[id] += 1
-        id += f"-({ids[id]})" * (ids[id] > 1)
-        whole = replace(own[0], id=id, text="", start=None, duration=None)
-        written = words_of((part.text, part.speaker) for part in own)
-        if any(part.text.strip() for part in own) and not written:
+            by_recording.setdefault((item.source, item.heard_channel), []).append(item)
+    recordings, id_counts = [], Counter[str]()
+    for parts in by_recording.values():
+        parts.sort(key=lambda part: part.start or 0)
+        id = (parts[0].start is not None and parts[0].id.rpartition("-")[0]) or parts[0].id
+        id_counts[id] += 1
+        if id_counts[id] > 1:
+            id += f"-({id_counts[id]})"
+        whole = replace(parts[0], id=id, text="", start=None, duration=None)
+        written = words_of((part.text, part.speaker) for part in parts)
+        if any(part.text.strip() for part in parts) and not written:
             detail = f"that of {name_of(whole.source)} has no words. Add them, or remove it."
             tally.problems.append(Problem(id, "empty transcript", detail))
         else:
-            found.append(_Recording(whole, written))
-    return found
+            recordings.append(_Recording(whole, written))
+    return recordings
 
 
-def _placed(
+def _corpus_cuts(
     recording: _Recording,
-    said: Transcript,
+    transcript: Transcript,
     transcriber: Transcriber,
     out: Path,
     outputs: files.Outputs,
-) -> Iterator[Placed]:
+) -> Iterator[CorpusCut]:
     whole, written = recording
-    language = transcriber.recognizer.decoder.language_of(said)
-    cuts = cut_recording(written, said, language, whole.speaker)
+    language = transcriber.recognizer.decoder.spoken_form_language(transcript.language)
+    cuts = cut_recording(written, transcript, language, whole.speaker)
     path, channel = whole.source, whole.heard_channel
     if not isinstance(path, Path):  # a manifest can only name files
         if isinstance(clip := ClipLoader().load(whole), Problem):
             raise UtteranceError(clip.reason, clip.detail)
-        (suffix, data), channel = clip.as_file(), None
-        path = out / "audio" / f"{file_name(whole.id)}.{suffix}"
+        suffix, data = clip.as_file()
+        path, channel = out / "audio" / f"{file_name(whole.id)}.{suffix}", None
         if not (path.is_file() and path.read_bytes() == data):
             outputs.claim(path)
             files.write_bytes(path, data)
     relative = media.Links(out).relative(path)
     for number, cut in enumerate(cuts, 1):
-        yield Placed(f"{whole.id}-{number:04}", relative, channel, not written, cut)
+        yield CorpusCut(f"{whole.id}-{number:04}", relative, channel, not written, cut)
 
 
-def _with_one_spelling_of_names(kept: Iterable[Placed]) -> Iterator[Placed]:
-    """Or `Ann` could be in a training set, and `ANN` in its test set."""
-    first: dict[str, str] = {}
-    for each in kept:
-        name = each.cut.speaker and first.setdefault(each.cut.speaker.casefold(), each.cut.speaker)
-        yield each._replace(cut=each.cut._replace(speaker=name))
+def _with_uniform_names(kept: Iterable[CorpusCut]) -> Iterator[CorpusCut]:
+    """Spell each name in one case, or `Ann` could be in a training set and `ANN` in a test set."""
+    spellings: dict[str, str] = {}
+    for item in kept:
+        name = item.cut.speaker
+        name = name and spellings.setdefault(name.casefold(), name)
+        yield item._replace(cut=item.cut._replace(speaker=name))
 
 
-def _write(found: Segmentation, out: Path, corpus: str) -> None:
-    found.tally.write(out / SKIPPED_FILE)
+def _write(result: Segmentation, out: Path, corpus: str) -> None:
+    result.tally.write(out / SKIPPED_FILE)
+    longest_dropped = sorted(result.dropped, key=lambda each: -len(each.cut.text + each.cut.heard))
     write_page(
         out / PAGE,
         "segments.html",
         corpus=corpus,
-        summary=found.summary(),
-        counts=found.tally.counts(),
-        kept=sorted(found.kept, key=lambda each: each.cut.score)[:_MOST_SHOWN],
-        dropped=sorted(found.dropped, key=lambda each: -len(each.cut.text + each.cut.heard))[
-            :_MOST_SHOWN
-        ],
-        dropped_count=len(found.dropped),
+        summary=result.summary(),
+        counts=result.tally.counts(),
+        problems=result.tally.problems,
+        all_problems=SKIPPED_FILE,
+        kept=sorted(result.kept, key=lambda each: each.cut.score)[:_MAX_SHOWN],
+        dropped=longest_dropped[:_MAX_SHOWN],
+        dropped_count=len(result.dropped),
     )
-    for name, own in ((DROPPED, found.dropped), (MANIFEST, found.kept)):
-        lines = "".join(f"{json.dumps(each.as_record(), ensure_ascii=False)}\n" for each in own)
+    for name, cuts in ((DROPPED, result.dropped), (MANIFEST, result.kept)):
+        lines = "".join(f"{json.dumps(each.as_record(), ensure_ascii=False)}\n" for each in cuts)
         files.write_bytes(out / name, lines.encode(errors="backslashreplace"))

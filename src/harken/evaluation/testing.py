@@ -24,16 +24,18 @@ from harken.text.normalisation import Normalization
 from harken.text.replacements import Replacements
 from harken.text.scoring import lenient
 
-_SWITCH = "--max-skipped"
+_FLAG = "--max-skipped"
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`utterances`, `hypotheses` and the lists in `score` run in parallel.
+    """The result of testing a recogniser on a corpus, as `evaluate` returns it.
 
     Attributes:
+        score: the error rates. Its lists are in the order of `utterances` and `hypotheses`.
+        tally: the count of the utterances that were used, and why the others were skipped.
         elapsed: the seconds from opening the corpus to the last hypothesis.
-        is_translation: then each utterance's `text` is its translation.
+        is_translation: whether each utterance's `text` is its translation.
         partial: the ids for which no path reached the graph's end.
     """
 
@@ -55,19 +57,16 @@ class Evaluation:
     @functools.cached_property
     def _summary(self) -> dict[str, Any]:
         references = [utterance.text for utterance in self.utterances]
-        more = score_translations(references, self.hypotheses) if self.is_translation else {}
-        return (
-            self.score.summary()
-            | lenient(references, self.hypotheses, self.score.normalize)
-            | more
-            | {
-                "rtf": self.elapsed / self.audio_seconds,
-                "hours": self.audio_seconds / 3600,
-                "decode": self.options.model_dump(),
-                "partial": list(self.partial),
-                "problems": [problem._asdict() for problem in self.tally.problems],
-            }
-        )
+        summary = self.score.summary() | lenient(references, self.hypotheses, self.score.normalize)
+        if self.is_translation:
+            summary |= score_translations(references, self.hypotheses)
+        return summary | {
+            "rtf": self.elapsed / self.audio_seconds,
+            "hours": self.audio_seconds / 3600,
+            "decode": self.options.model_dump(),
+            "partial": list(self.partial),
+            "problems": [problem._asdict() for problem in self.tally.problems],
+        }
 
 
 def evaluate(
@@ -80,38 +79,42 @@ def evaluate(
     allow_commands: bool = False,
     on_progress: Callable[[int], object] | None = None,
 ) -> Evaluation:
-    """Transcribe each utterance and compare it with the corpus's own text.
+    """Transcribe each utterance of a corpus, and score the hypotheses against its text.
 
-    A rate over a part of a test set would mislead, so one bad utterance is an error, unless
-    `max_skipped` allows a share of them.
-    `on_progress` is given the number of utterances read so far.
+    Args:
+        replace: a file of phrases, each with what it counts as in scoring.
+        max_skipped: the share of utterances that may be unusable. By default one is an error,
+            because a rate over part of a test set would mislead.
+        on_progress: called with the number of utterances read so far.
     """
     if replace:
-        Replacements(replace)  # so that a fault in it shows before any decoding
+        Replacements(replace)  # a bad file fails here, before any decoding
     started, tally = time.perf_counter(), Tally()
     items: Iterable[Item] = items_of(recognizer, corpus, allow_commands)
     if index.is_prepared(corpus):
-        tally.problems += _left_out_in_packing(os.fspath(corpus))
+        tally.problems += _skipped_in_packing(os.fspath(corpus))
     elif not (max_skipped or find_shards(corpus, allow_commands)):
         items = list(items)
-        _evident_faults(items).check(corpus, 0, _SWITCH)  # before hours of decoding
+        _problems_without_reading(items).check(corpus, 0, _FLAG)  # before hours of decoding
     results: dict[int, tuple[Utterance, Transcript]] = {}
     seconds, ordered = 0.0, in_decoding_order(items, recognizer.spec.description.adapts)
-    for place, result in transcribe_items(recognizer, ordered):
+    for position, result in transcribe_items(recognizer, ordered):
         if isinstance(result, Problem):
             tally.problems.append(result)
         else:
-            results[place] = result.key, result.transcripts[0]
-            tally.used, seconds = tally.used + 1, seconds + result.seconds
+            results[position] = result.key, result.transcripts[0]
+            tally.used += 1
+            seconds += result.seconds
         if tally.used and not max_skipped:
-            tally.check(corpus, 0, _SWITCH)
+            tally.check(corpus, 0, _FLAG)
         if on_progress:
             on_progress(tally.read)
-    listed = [results[place] for place in sorted(results)]
-    utterances, hypotheses = [each for each, _ in listed], [said.text for _, said in listed]
-    partial = [each.id for each, said in listed if not said.is_complete]
+    in_order = [results[position] for position in sorted(results)]
+    utterances = [utterance for utterance, _ in in_order]
+    hypotheses = [transcript.text for _, transcript in in_order]
+    partial = [each.id for each, transcript in in_order if not transcript.is_complete]
     elapsed = time.perf_counter() - started
-    tally.check(corpus, max_skipped, _SWITCH)
+    tally.check(corpus, max_skipped, _FLAG)
     score = text.score((utterance.text for utterance in utterances), hypotheses, normalize, replace)
     return Evaluation(
         redacted(corpus),
@@ -128,15 +131,15 @@ def evaluate(
     )
 
 
-def _left_out_in_packing(folder: str) -> list[Problem]:
-    """Those are references of the test set too."""
-    listed = urls.join(folder, SKIPPED_FILE)
-    problems = Tally.load(listed, 0).problems if storage.exists(listed) else []
+def _skipped_in_packing(folder: str) -> list[Problem]:
+    """Return what `prepare` skipped, since those utterances belong to the test set too."""
+    url = urls.join(folder, SKIPPED_FILE)
+    problems = Tally.load(url, 0).problems if storage.exists(url) else []
     return [each._replace(detail=f"`prepare` left it out: {each.detail}") for each in problems]
 
 
-def _evident_faults(items: Sequence[Item]) -> Tally:
-    """Those that show without opening a recording."""
+def _problems_without_reading(items: Sequence[Item]) -> Tally:
+    """Count the problems that show without opening any recording."""
     missing = (
         each
         for each in items

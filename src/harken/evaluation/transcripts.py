@@ -10,8 +10,6 @@ from harken.recognizer.formats import as_field
 from harken.text.normalisation import Normalization, rule_for
 from harken.text.scoring import lenient
 
-_NAMED_IDS = 5
-
 
 def as_line(id: str, words: str) -> str:
     return f"{as_field(id)} {words}".rstrip()
@@ -41,33 +39,38 @@ def score_files(
     normalize: Normalization = "auto",
     replace: str | Path | None = None,
 ) -> dict[str, Any]:
-    """The `Score.summary`, and the ids that are `missing` a hypothesis, whose words are errors.
+    """Score a file of hypotheses against one of references. Each line is an id, then its words.
 
-    With a second system's file, `against` has the same of that, and the `Score.compare`.
+    Args:
+        against: a second system's hypotheses, to compare with by a paired bootstrap.
+        replace: a file of phrases, each with what it counts as in scoring.
+
+    Returns:
+        The error rates and counts, and the ids `missing` a hypothesis, whose words are errors.
+        Under `against` are the same for the second system, and the test of the difference.
     """
     references = read_transcripts(Path(reference))
     if not any(references.values()):
         raise DataError(f"{reference} holds no words. Write an id and its words on each line.")
-
-    paths = [hypothesis, *filter(None, [against])]
+    paths = [hypothesis, against] if against else [hypothesis]
     systems = [_hypotheses(path, references, reference) for path in paths]
-    sides = [[own.get(id, "") for id in references] for own in systems]
-    rule = rule_for(normalize, list(references.values()), *sides)
-    scores = [text.score(references.values(), said, rule, replace) for said in sides]
+    hypotheses = [[system.get(id, "") for id in references] for system in systems]
+    rule = rule_for(normalize, list(references.values()), *hypotheses)
+    scores = [text.score(references.values(), texts, rule, replace) for texts in hypotheses]
     summary, *others = (
         score.summary()
-        | lenient(references.values(), said, rule)
-        | {"missing": [id for id in references if id not in own]}
-        for score, said, own in zip(scores, sides, systems, strict=True)
+        | lenient(references.values(), texts, rule)
+        | {"missing": [id for id in references if id not in system]}
+        for score, texts, system in zip(scores, hypotheses, systems, strict=True)
     )
     return summary | {"against": others[0] | scores[0].compare(scores[1])} if others else summary
 
 
 def _hypotheses(path: str | Path, ids: Container[str], reference: str | Path) -> dict[str, str]:
     hypotheses = read_transcripts(Path(path))
-    if strangers := [id for id in hypotheses if id not in ids]:
+    if unknown := [id for id in hypotheses if id not in ids]:
         raise DataError(
-            f"{path}: {len(strangers)} of its ids are not in {reference}, such as "
-            f"{strangers[:_NAMED_IDS]}. Give files of one test set, the references first."
+            f"{path}: {len(unknown)} of its ids are not in {reference}, such as "
+            f"{unknown[:5]}. Give files of one test set, the references first."
         )
     return hypotheses
