@@ -1,4 +1,4 @@
-"""Self-contained HTML pages, with their charts, sound and pictures."""
+"""Self-contained HTML reports, with their charts, audio and pictures."""
 
 from pathlib import Path
 from typing import Any
@@ -21,4 +21,4 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     templates.globals["box"] = charts.WIDTH, charts.HEIGHT
     templates.globals["direction"] = lambda text: "rtl" if is_right_to_left(text) else "ltr"
     page = templates.get_template(template).render(**values)
-    files.write_bytes(path, page.encode(errors="backslashreplace"))  # a file's name may be no text
+    files.write_bytes(path, page.encode(errors="backslashreplace"))  # a file name may not be UTF-8
