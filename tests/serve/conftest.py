@@ -29,11 +29,11 @@ def serve(trained_run):
 
 @pytest.fixture(autouse=True)
 def no_traceback(monkeypatch):
-    faults = []
+    errors = []
     log = logging.getLogger("uvicorn.error")
-    monkeypatch.setattr(log, "error", lambda *own, **named: faults.append((own, named)))
+    monkeypatch.setattr(log, "error", lambda *args, **kwargs: errors.append((args, kwargs)))
     yield
-    assert not faults
+    assert not errors
 
 
 @pytest.fixture

@@ -52,9 +52,8 @@ def test_each_format_has_its_published_shape(client, long, two_voices):
     timed = post(
         response_format="verbose_json", **{"timestamp_granularities[]": ["word", "segment"]}
     )
-    assert [each.word for each in valid(audio.TranscriptionVerbose, timed.text).words] == long[
-        1
-    ].split()
+    words = valid(audio.TranscriptionVerbose, timed.text).words
+    assert [each.word for each in words] == long[1].split()
     turns = valid(audio.TranscriptionDiarized, post(response_format="diarized_json").text).segments
     assert (turns[0].speaker, turns[-1].speaker) == ("A", "B")
     *deltas, done = events_of(post(stream="true"))
@@ -85,10 +84,8 @@ def test_each_format_has_its_published_shape(client, long, two_voices):
 def test_each_error_has_its_published_shape(client, path, fields, status, param):
     file = {"file": file_of(say("do"))}
     answer = client.get(path) if fields is None else client.post(path, files=file, data=fields)
-    assert (answer.status_code, valid(ErrorObject, json.dumps(answer.json()["error"])).param) == (
-        status,
-        param,
-    )
+    error = valid(ErrorObject, json.dumps(answer.json()["error"]))
+    assert (answer.status_code, error.param) == (status, param)
 
 
 @pytest.mark.parametrize(
@@ -108,12 +105,12 @@ def test_whisper_gets_the_prompt_the_temperature_and_the_task(
 ):
     client = openai.OpenAI(base_url=f"http://{serve(write_whisper(tmp_path))}/v1", api_key="none")
     seen, decode = [], Decoder.decode
-    monkeypatch.setattr(Decoder, "decode", lambda *own: seen.append(own[0].options) or decode(*own))
+    monkeypatch.setattr(Decoder, "decode", lambda *a: seen.append(a[0].options) or decode(*a))
     asked = {"model": "any", "file": file_of(say("do")), "response_format": "verbose_json"}
-    found = client.audio.translations.with_raw_response.create(
+    response = client.audio.translations.with_raw_response.create(
         **asked, prompt="do re " * 999 + "end"
     )
-    assert valid(audio.TranslationVerbose, found.text).language == "english"
+    assert valid(audio.TranslationVerbose, response.text).language == "english"
     assert seen[-1].task == "translate" and seen[-1].prompt.endswith("do re end")
     assert client.audio.transcriptions.create(**asked, temperature=0.7).segments[0].temperature > 0
     assert (seen[-1].temperature, seen[-1].prompt) == (0.7, None)

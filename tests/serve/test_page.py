@@ -21,7 +21,7 @@ from tests.tones import say
 
 pytestmark = pytest.mark.full
 SENTENCES = "mi do fa", "re re do mi", "do mi", "fa re mi do"
-# Keeps each microphone that the page is lent.
+# Records each microphone track that the page opens.
 WATCH = """const lend = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
 window.tracks = [];
 navigator.mediaDevices.getUserMedia = async (wish) => {
@@ -72,7 +72,7 @@ def test_each_file_of_a_drop_gets_its_own_result_or_cause(
         "f.wav": (large, "audio/wav", "limit of 3 MB"),
         "g.wav": (spoken, "audio/wav", "mi do fa"),
     }
-    page.set_input_files("#file", [file_of(own[0], name, own[1]) for name, own in files.items()])
+    page.set_input_files("#file", [file_of(case[0], name, case[1]) for name, case in files.items()])
     expect(page.locator(".card").last).to_contain_text("needs an API key. Enter it above.")
     for key in ("wrong", "sésame "):
         page.fill("#key", key)
@@ -87,7 +87,7 @@ def test_each_file_of_a_drop_gets_its_own_result_or_cause(
         session.send("Input.dispatchDragEvent", {"type": kind, "x": 300, "y": 150, "data": data})
     expect(page.locator(".card h2")).to_have_text(["folder", *reversed(files)])
     expect(page.locator(".card")).to_contain_text(
-        ["a folder", *(own[2] for own in reversed(files.values()))]
+        ["a folder", *(case[2] for case in reversed(files.values()))]
     )
     assert page.locator("img").count() == 0
     check_looks(page, "files")
@@ -123,8 +123,8 @@ def test_a_correction_keeps_its_times_survives_a_reload_and_is_trained_on(
     expect(texts).to_have_text([SENTENCES[0], "re fa do mi", *SENTENCES[2:]])
     check_looks(page, "editor")
     after = json.loads(downloaded(page, card, "JSON").read_text())["words"]
-    assert [(own["start"], own["end"]) for own in after] == [
-        (own["start"], own["end"]) for own in before
+    assert [(word["start"], word["end"]) for word in after] == [
+        (word["start"], word["end"]) for word in before
     ]
     text = downloaded(page, card, "Text").read_text()
     assert text == "<b>Ann</b>: mi do fa\nre fa do mi\nSpeaker 2: do mi\nfa re mi do\n"
@@ -135,15 +135,15 @@ def test_a_correction_keeps_its_times_survives_a_reload_and_is_trained_on(
     assert page.evaluate("navigator.clipboard.readText()") == text and not page.locator("b").count()
 
     shard = shutil.copy(downloaded(page, card, "Download as training data"), tmp_path / "talk.tar")
-    found, recognizer = list(harken.corpus.read(shard)), harken.load(trained_run)
-    assert [each.text for each in found] == ["re fa do mi", "do mi"] and found[
-        0
-    ].speaker == "<b>Ann</b>"
-    heard = [recognizer.transcribe(ClipLoader().load(each).as_file()[1]).text for each in found]
-    assert heard == list(SENTENCES[1:3])
+    corpus, recognizer = list(harken.corpus.read(shard)), harken.load(trained_run)
+    assert [each.text for each in corpus] == ["re fa do mi", "do mi"]
+    assert corpus[0].speaker == "<b>Ann</b>"
+    clips = [ClipLoader().load(each).as_file()[1] for each in corpus]
+    hypotheses = [recognizer.transcribe(clip).text for clip in clips]
+    assert hypotheses == list(SENTENCES[1:3])
     corpora = "--train", shard, "--dev", tones.dev, "--out", tmp_path / "run"
-    said = harken_cli("train", "finetune", "--init", trained_run, *corpora, "data.workers=0").err
-    assert "2 read = 2 used" in said and "% after" in said
+    log = harken_cli("train", "finetune", "--init", trained_run, *corpora, "data.workers=0").err
+    assert "2 read = 2 used" in log and "% after" in log
 
     page.on("dialog", lambda dialog: dialog.accept())
     card.get_by_role("button", name="Delete").click()
@@ -196,8 +196,8 @@ def test_no_slip_and_no_second_tab_loses_work(serve, page, spoken):
 def test_new_words_take_the_time_of_those_they_replace(serve, page, text, times):
     page.goto(f"http://{serve()}/")
     words = [
-        {"text": word, "start": at, "end": at + 1}
-        for word, at in zip("abc", (1, 3, 5), strict=True)
+        {"text": word, "start": start, "end": start + 1}
+        for word, start in zip("abc", (1, 3, 5), strict=True)
     ]
     script = (
         "async (given) => (await import('./words.js')).retimed(...given).map(w => [w.start, w.end])"

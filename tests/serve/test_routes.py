@@ -112,8 +112,8 @@ def test_a_stream_gives_partial_and_final_words_from_any_split_of_its_bytes(serv
     samples, words, _ = talk(3, 1.6, 44100)
     data = (samples * 32767).astype("<i2").tobytes()
     with connect(f"ws://{serve()}/v1/stream?sample_rate=44100") as stream:
-        for at in range(0, len(data), 9999):
-            stream.send(data[at : at + 9999])
+        for start in range(0, len(data), 9999):
+            stream.send(data[start : start + 9999])
         stream.send("end")
         messages = list(map(json.loads, stream))
     assert messages[0]["type"] == "partial" and stream.close_code == 1000
@@ -124,12 +124,8 @@ def test_a_stream_gives_partial_and_final_words_from_any_split_of_its_bytes(serv
 
 def test_the_key_guards_all_but_the_page_and_health(serve):
     address, file = serve(api_key=(key := "open sesame")), file_of(say("mi"))
-    assert [fetch(address, path)[0] for path in ("/", "/health", "/metrics", "/v1/models")] == [
-        200,
-        200,
-        401,
-        401,
-    ]
+    statuses = [fetch(address, path)[0] for path in ("/", "/health", "/metrics", "/v1/models")]
+    assert statuses == [200, 200, 401, 401]
     assert fetch(address, "/metrics", Authorization="Bearer é")[0] == 401
     with pytest.raises(openai.AuthenticationError):
         client_of(address, "wrong")(file)
@@ -169,7 +165,7 @@ def test_each_limit_gives_a_quick_refusal(serve):
         assert connection.recv(99) == b""
     with pytest.raises(openai.APIStatusError, match="limit of a recording is 20 s"):
         client_of(address)(file_of(np.zeros(8000 * 600), "FLAC"))
-    for message, code, fault in (
+    for message, code, error in (
         (None, 1008, "No audio came"),
         (bytes(70_000), 1008, "limit of a stream"),
         ("hello", 1003, "binary"),
@@ -178,7 +174,7 @@ def test_each_limit_gives_a_quick_refusal(serve):
             stream.send(message or b"")
             while True:
                 last = json.loads(stream.recv())
-        assert stream.close_code == code and fault in last["message"]
+        assert stream.close_code == code and error in last["message"]
     for rate in ("0", "fast", "9" * 5000):
         with pytest.raises(InvalidStatus, match="400"):
             connect(f"ws://{address}/v1/stream?sample_rate={rate}")

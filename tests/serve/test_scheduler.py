@@ -34,7 +34,7 @@ def until(condition):
 def held(trained_run, monkeypatch):
     """Gives a way to send features, the batches so far, and the semaphore that lets one end."""
     recognizer, batches, permits = harken.load(trained_run), [], threading.Semaphore(0)
-    own, decode = Scheduler(recognizer.backend), BatchRunner.decode_batch
+    shared, decode = Scheduler(recognizer.backend), BatchRunner.decode_batch
 
     def waiting(runner, jobs, turn):
         batches.append([job.speaker for job in jobs])
@@ -42,14 +42,12 @@ def held(trained_run, monkeypatch):
         return decode(runner, jobs, turn)
 
     def send(name, priority):
-        before, features = (
-            own.waiting + sum(map(len, batches)),
-            recognizer.features(say("do"), 8000),
-        )
+        before = shared.waiting + sum(map(len, batches))
+        features = recognizer.features(say("do"), 8000)
         result = pool.submit(
-            own.serving(recognizer, priority).transcribe_features, [features], [name]
+            shared.serving(recognizer, priority).transcribe_features, [features], [name]
         )
-        until(lambda: own.waiting + sum(map(len, batches)) > before)
+        until(lambda: shared.waiting + sum(map(len, batches)) > before)
         return result
 
     monkeypatch.setattr(BatchRunner, "decode_batch", waiting)
@@ -63,14 +61,14 @@ def test_streams_go_first_short_files_share_a_batch_and_long_ones_are_not_starve
     held, monkeypatch, is_starved
 ):
     send, batches, permits = held
-    monkeypatch.setattr(scheduler, "_PATIENCE_SECONDS", 999)
+    monkeypatch.setattr(scheduler, "_MAX_WAIT_SECONDS", 999)
     results = []
-    for name in "ab":  # the second takes the lane that is kept free
+    for name in "ab":  # the second takes the worker that is kept free
         results.append(send(name, Priority.SHORT))
         until(lambda: len(batches) == len(results))
     kinds = {"long": Priority.LONG, "c": Priority.SHORT, "live": Priority.LIVE, "d": Priority.SHORT}
     results += [send(*each) for each in kinds.items()]
-    monkeypatch.setattr(scheduler, "_PATIENCE_SECONDS", 0 if is_starved else 999)
+    monkeypatch.setattr(scheduler, "_MAX_WAIT_SECONDS", 0 if is_starved else 999)
     for count in (3, 4):
         permits.release()
         until(lambda count=count: len(batches) == count)
@@ -121,14 +119,12 @@ def test_work_that_nobody_waits_for_stops_at_its_next_batch(trained_run, monkeyp
     monkeypatch.setattr(
         BatchRunner,
         "decode_batch",
-        lambda *own: batches.append(1) or (may_end.wait(60) and decode(*own)),
+        lambda *args: batches.append(1) or (may_end.wait(60) and decode(*args)),
     )
     (thread := threading.Thread(target=server.run, args=[[socket]])).start()
     try:
-        address, connections = (
-            f"127.0.0.1:{socket.getsockname()[1]}",
-            server.config.app.state.connections,
-        )
+        address = f"127.0.0.1:{socket.getsockname()[1]}"
+        connections = server.config.app.state.connections
         with upload(address, np.tile(talk(12, 1)[0], 20)) as connection:
             until(lambda: batches)
             connection.close() if ends_by == "leaving" else setattr(server, "should_exit", True)
@@ -165,12 +161,12 @@ def test_sigterm_lets_an_upload_and_a_stream_finish(trained_run):
 
 
 def test_one_clients_fault_is_not_its_batchs(held, monkeypatch):
-    (send, batches, permits), read = held, BatchRunner._read
+    (send, batches, permits), search = held, BatchRunner._search
 
     def failing(runner, jobs, *rest):
-        return 1 / 0 if "bad" in [job.speaker for job in jobs] else read(runner, jobs, *rest)
+        return 1 / 0 if "bad" in [job.speaker for job in jobs] else search(runner, jobs, *rest)
 
-    monkeypatch.setattr(BatchRunner, "_read", failing)
+    monkeypatch.setattr(BatchRunner, "_search", failing)
     for count, name in enumerate("ab", 1):
         send(name, Priority.SHORT)
         until(lambda count=count: len(batches) == count)

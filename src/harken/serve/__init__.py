@@ -2,14 +2,8 @@
 
 from harken.errors import import_extra
 
-for _package in (
-    "fastapi",
-    "prometheus_client",
-    "py3langid",
-    "python_multipart",
-    "uvicorn",
-    "websockets",
-):
+_PACKAGES = "fastapi", "prometheus_client", "py3langid", "python_multipart", "uvicorn", "websockets"
+for _package in _PACKAGES:
     import_extra(_package, "serve", "The server")
 
 from harken.serve.app import make_app  # noqa: E402

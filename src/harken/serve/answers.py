@@ -1,24 +1,26 @@
-"""A transcript in the shapes of OpenAI's audio API, and in the page's."""
+"""Formatting a transcript as the responses of OpenAI's audio API, or as the page's events."""
 
 import bisect
 import functools
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any, Protocol
 
+from more_itertools import nth
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from harken.recognizer import Recognizer, Transcript, formats
 from harken.recognizer.subtitles import cues_of
 from harken.search.scores import SegmentScores, compression_ratio
-from harken.serve.forms import Order
+from harken.serve.forms import UploadForm
 from harken.text.languages import CODES, name_of
 from harken.text.scripts import join_words
 
-_SURE_OF_A_LANGUAGE, _CHARACTERS_TO_TELL = 0.9, 2000
+_MIN_LANGUAGE_PROBABILITY, _LANGUAGE_ID_CHARACTERS = 0.9, 2000
+_TEXT_FORMATS = {"text": formats.as_text, "srt": formats.as_srt, "vtt": formats.as_vtt}
 
 
-class Heard(Protocol):
-    """`seconds` grows while the file is read, and `transcript` is there at the end."""
+class Transcription(Protocol):
+    """An upload in progress. `seconds` grows as it is read, and `transcript` is set at its end."""
 
     recognizer: Recognizer
     transcript: Transcript
@@ -26,78 +28,70 @@ class Heard(Protocol):
     stated_seconds: float
 
 
-def response(heard: Heard, order: Order) -> Response:
-    said, usage = heard.transcript, {"usage": {"type": "duration", "seconds": heard.seconds}}
-    if writer := {"text": formats.as_text, "srt": formats.as_srt, "vtt": formats.as_vtt}.get(
-        order.format
-    ):
-        return PlainTextResponse(writer(said))
-    body: dict[str, Any] = {"text": said.text}
-    if order.format == "diarized_json":
-        body |= {
-            "task": "transcribe",
-            "duration": heard.seconds,
-            "segments": [*_turns(said)],
-        } | usage
-    elif order.format == "verbose_json":
-        translates = order.options.translates
+def response(job: Transcription, form: UploadForm) -> Response:
+    transcript, usage = job.transcript, {"usage": {"type": "duration", "seconds": job.seconds}}
+    if formatter := _TEXT_FORMATS.get(form.format):
+        return PlainTextResponse(formatter(transcript))
+    body: dict[str, Any] = {"text": transcript.text}
+    if form.format == "diarized_json":
+        segments = list(_turns(transcript))
+        body |= {"task": "transcribe", "duration": job.seconds, "segments": segments, **usage}
+    elif form.format == "verbose_json":
+        translates = form.options.translates
         body |= {
             "task": "translate" if translates else "transcribe",
-            "language": name_of("en" if translates else _language(heard)),
-            "duration": heard.seconds,
-            "segments": [*_segments(said, heard.recognizer)],
+            "language": name_of("en" if translates else _language(job)),
+            "duration": job.seconds,
+            "segments": list(_segments(transcript, job.recognizer)),
         } | ({} if translates else usage)
-        if order.wants_words:
+        if form.wants_words:
             body["words"] = [
                 {"word": text, "start": start, "end": end, "confidence": confidence}
-                for text, start, end, confidence in said.words or ()
+                for text, start, end, confidence in transcript.words or ()
             ]
     return JSONResponse(body)
 
 
 async def events(
-    parts: AsyncIterator[Transcript], heard: Heard, order: Order
+    parts: AsyncIterator[Transcript], job: Transcription, form: UploadForm
 ) -> AsyncIterator[dict[str, Any]]:
-    last = ""
+    previous = ""
     async for part in parts:
-        if order.route == "page":
+        if form.route == "page":
             done = part.segments[-1].end if part.segments else 0
-            yield {
-                "type": "progress",
-                "done": done,
-                "duration": heard.stated_seconds,
-                "text": part.text,
-            }
-        elif part.text and not order.speakers:
-            delta, last = join_words([last, part.text])[len(last) :], part.text
+            duration = job.stated_seconds
+            yield {"type": "progress", "done": done, "duration": duration, "text": part.text}
+        elif part.text and not form.speakers:
+            delta = join_words([previous, part.text])[len(previous) :]
+            previous = part.text
             yield {"type": "transcript.text.delta", "delta": delta}
-    if order.route == "page":
-        yield {"type": "final", "duration": heard.seconds, **heard.transcript.as_dict()}
+    if form.route == "page":
+        yield {"type": "final", "duration": job.seconds, **job.transcript.as_dict()}
         return
-    for turn in _turns(heard.transcript):
+    for turn in _turns(job.transcript):
         yield turn
-    yield {"type": "transcript.text.done", "text": heard.transcript.text}
+    yield {"type": "transcript.text.done", "text": job.transcript.text}
 
 
-def _turns(said: Transcript) -> Iterator[dict[str, Any]]:
-    """OpenAI calls speakers A, B and so on."""
+def _turns(transcript: Transcript) -> Iterator[dict[str, Any]]:
+    """Yield the turns as OpenAI's segments, whose speakers are called A, B and so on."""
     names: dict[str, str] = {}
-    for number, turn in enumerate(said.turns or ()):
+    for number, turn in enumerate(transcript.turns or ()):
         rounds, letter = divmod(len(names), 26)
         name = names.setdefault(turn.speaker, chr(ord("A") + letter) * (rounds + 1))
-        own = turn._replace(speaker=name)._asdict()
-        yield {"type": "transcript.text.segment", "id": f"seg_{number}", **own}
+        fields = turn._replace(speaker=name)._asdict()
+        yield {"type": "transcript.text.segment", "id": f"seg_{number}", **fields}
 
 
-def _segments(said: Transcript, recognizer: Recognizer) -> Iterator[dict[str, Any]]:
-    """As long as subtitles, with the scores of the stretch that each was decoded in."""
-    starts = [segment.start for segment in said.segments]
-    for id, cue in enumerate(cues_of(said)):
-        at = max(0, bisect.bisect(starts, (cue.start + cue.end) / 2) - 1)
-        scores = (*said.segment_scores[at : at + 1], SegmentScores(0, 0, 0, 0))[0]
+def _segments(transcript: Transcript, recognizer: Recognizer) -> Iterator[dict[str, Any]]:
+    """Yield a segment for each subtitle cue, with the scores of the piece that it lies in."""
+    starts = [segment.start for segment in transcript.segments]
+    for id, cue in enumerate(cues_of(transcript)):
+        index = max(0, bisect.bisect(starts, (cue.start + cue.end) / 2) - 1)
+        scores = nth(transcript.segment_scores, index, SegmentScores(0, 0, 0, 0))
         yield {
             "id": id,
-            "seek": round(100 * starts[at]),
+            "seek": round(100 * starts[index]),
             "start": cue.start,
             "end": cue.end,
             "text": cue.text,
@@ -107,15 +101,13 @@ def _segments(said: Transcript, recognizer: Recognizer) -> Iterator[dict[str, An
         }
 
 
-def _language(heard: Heard) -> str:
-    """A model that does not tell has its text looked at. In doubt it is taken for English."""
-    said, codes = heard.transcript, heard.recognizer.spec.description.language_codes
-    if told := said.language or heard.recognizer.options.language:
-        return told
-    if len(codes) == 1:
-        return codes[0]
-    code, probability = _identifier(tuple(codes or CODES)).classify(said.text[:_CHARACTERS_TO_TELL])
-    return str(code) if probability >= _SURE_OF_A_LANGUAGE else "en"
+def _language(job: Transcription) -> str:
+    """Return the language that the model knows, or else the text's. In doubt, it is English."""
+    if language := job.recognizer.decoder.known_language(job.transcript.language):
+        return language
+    identifier = _identifier(tuple(job.recognizer.spec.description.language_codes or CODES))
+    code, probability = identifier.classify(job.transcript.text[:_LANGUAGE_ID_CHARACTERS])
+    return str(code) if probability >= _MIN_LANGUAGE_PROBABILITY else "en"
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""The routes."""
+"""The ASGI application and its routes."""
 
 import functools
 from importlib import resources
@@ -23,19 +23,19 @@ from harken.serve.scheduler import Scheduler
 from harken.serve.subtitles import write_subtitles
 from harken.serve.uploads import Upload
 
-_KINDS = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _PAGE = {
     f"/{each.name}".removesuffix("index.html"): each
     for each in (resources.files("harken.serve") / "page").iterdir()
 }
 # Clients that were written for OpenAI may look for its models before they send a file.
-_THEIR_MODELS = (
+_OPENAI_MODELS = (
     "whisper-1",
     "gpt-4o-transcribe",
     "gpt-4o-mini-transcribe",
     "gpt-4o-transcribe-diarize",
 )
-_KEPT_OPTIONS = 32
+_CACHED_RECOGNIZERS = 32
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; media-src blob:; "
     "frame-ancestors 'none'",
@@ -51,13 +51,18 @@ def make_app(
     *,
     is_local: bool = False,
 ) -> FastAPI:
-    """For any ASGI server. `is_local` says that it is reached only by loopback's names."""
+    """Make the application that `harken serve` runs, for any ASGI server.
+
+    Args:
+        api_key: the bearer token that all routes but the page and `/health` then require.
+        is_local: whether it listens only on loopback. Without a key, any other `Host` is refused.
+    """
     app = FastAPI(openapi_url=None)
     state, metrics = app.state, Metrics()
     state.recognizer, state.limits, state.metrics = recognizer, limits or Limits(), metrics
     state.threads = anyio.CapacityLimiter(state.limits.connections)
     state.scheduler, state.connections = Scheduler(recognizer.backend), Connections()
-    state.recognizer_for = functools.lru_cache(_KEPT_OPTIONS)(
+    state.recognizer_for = functools.lru_cache(_CACHED_RECOGNIZERS)(
         functools.partial(recognizer_for, recognizer)
     )
     metrics.waiting.set_function(lambda: state.scheduler.waiting)
@@ -65,15 +70,13 @@ def make_app(
         Gate, state.limits, metrics, state.connections, api_key, is_local, {*_PAGE, "/health"}
     )
     _warm_up(recognizer)
-    facts = {"status": "ok", "streams": recognizer.spec.streams, "needs_key": bool(api_key)}
-    facts["upload_mb"] = state.limits.upload_mb
+    health_report = {"status": "ok", "streams": recognizer.spec.streams, "needs_key": bool(api_key)}
+    health_report["upload_mb"] = state.limits.upload_mb
 
     async def refuse(_: Any, error: Exception) -> Response:
-        status, message = (
-            (error.status_code, error.detail)
-            if isinstance(error, HTTPException)
-            else (400, str(error))
-        )
+        status, message = 400, str(error)
+        if isinstance(error, HTTPException):
+            status, message = error.status_code, error.detail
         metrics.refusals.labels(status).inc()
         return refusal(status, message, error.name if isinstance(error, BadField) else None)
 
@@ -89,7 +92,7 @@ def make_app(
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
-        return facts
+        return health_report
 
     @app.get("/v1/models")
     async def models() -> dict[str, Any]:
@@ -97,21 +100,19 @@ def make_app(
 
     @app.get("/v1/models/{id:path}")
     async def model(id: str) -> dict[str, Any]:
-        if id not in (recognizer.spec.family, *_THEIR_MODELS):
-            raise HTTPException(
-                404, f"There is no such model. This server's is {recognizer.spec.family}."
-            )
+        if id not in (recognizer.spec.family, *_OPENAI_MODELS):
+            message = f"There is no such model. This server's is {recognizer.spec.family}."
+            raise HTTPException(404, message)
         return {"id": id, "object": "model", "created": 0, "owned_by": "harken"}
 
     @app.get("/metrics")
-    async def measures() -> Response:
+    async def read_metrics() -> Response:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def page(request: Request) -> Response:
         file = _PAGE[request.scope["route"].path]
-        return Response(
-            file.read_bytes(), headers=_PAGE_HEADERS, media_type=_KINDS[file.name.split(".")[-1]]
-        )
+        media_type = _MEDIA_TYPES[file.name.split(".")[-1]]
+        return Response(file.read_bytes(), headers=_PAGE_HEADERS, media_type=media_type)
 
     for path in _PAGE:
         app.add_api_route(path, page)
@@ -119,7 +120,7 @@ def make_app(
 
 
 def _warm_up(recognizer: Recognizer) -> None:
-    """So that no client waits for kernels to compile."""
+    """Run the model once, so that no client waits for kernels to compile."""
     recognizer = recognizer.changed(vad=False)  # or the noise would never reach the model
     noise = np.random.default_rng(0).normal(0, 0.1, 2 * recognizer.sample_rate)
     recognizer.transcribe(noise, recognizer.sample_rate)

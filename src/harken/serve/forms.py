@@ -1,4 +1,4 @@
-"""What the fields of an upload ask for."""
+"""Reading and checking the form fields of an upload."""
 
 from typing import Any, BinaryIO, Literal, NamedTuple
 
@@ -9,12 +9,12 @@ from harken.recognizer import Recognizer
 from harken.serve.limits import BadField
 
 Route = Literal["transcriptions", "translations", "page"]
-_FORMATS = "json", "text", "srt", "vtt", "verbose_json", "diarized_json"
+_FORMATS = "json", "text", "srt", "vtt", "verbose_json"
 _STREAMED_FORMATS = "json", "text", "diarized_json"
 
 
 class Options(NamedTuple):
-    """Requests with the same share batches."""
+    """A request's decoding options. Requests with equal options share batches."""
 
     translates: bool = False
     language: str = ""
@@ -22,7 +22,7 @@ class Options(NamedTuple):
     temperature: float = 0
 
 
-class Order(NamedTuple):
+class UploadForm(NamedTuple):
     file: BinaryIO
     route: Route
     options: Options
@@ -32,7 +32,7 @@ class Order(NamedTuple):
     speakers: Literal["auto"] | None
 
 
-def read_order(form: FormData, route: Route) -> Order:
+def read_form(form: FormData, route: Route) -> UploadForm:
     def field(name: str, *choices: str) -> str:
         value = str(form.get(name) or "").strip()
         if choices and (value := value.lower() or choices[0]) not in choices:
@@ -41,12 +41,12 @@ def read_order(form: FormData, route: Route) -> Order:
 
     if not isinstance(file := form.get("file"), UploadFile):
         raise BadField("file", "There is no `file`. Send the recording as multipart form data.")
-    format = field("response_format", *_FORMATS[: -1 if route == "translations" else None])
+    formats = _FORMATS if route == "translations" else (*_FORMATS, "diarized_json")
+    format = field("response_format", *formats)
     streams = route == "page" or field("stream", "false", "true") == "true"
     if streams and format not in _STREAMED_FORMATS:
-        raise BadField(
-            "stream", f"A stream's response_format is one of: {', '.join(_STREAMED_FORMATS)}."
-        )
+        allowed = ", ".join(_STREAMED_FORMATS)
+        raise BadField("stream", f"A stream's response_format is one of: {allowed}.")
     name = "timestamp_granularities"
     granularities = {*form.getlist(f"{name}[]"), *form.getlist(name)}
     if granularities - {"word", "segment"}:
@@ -58,30 +58,29 @@ def read_order(form: FormData, route: Route) -> Order:
     if not 0 <= temperature <= 1:
         raise BadField("temperature", "Give a temperature from 0 to 1.")
     options = Options(route == "translations", field("language"), field("prompt"), temperature)
-    speakers: Any = "auto" if format == "diarized_json" else None
-    return Order(file.file, route, options, format, streams, "word" in granularities, speakers)
+    speakers: Literal["auto"] | None = "auto" if format == "diarized_json" else None
+    return UploadForm(file.file, route, options, format, streams, "word" in granularities, speakers)
 
 
 def recognizer_for(recognizer: Recognizer, options: Options) -> Recognizer:
-    """OpenAI's clients send these to any model, so one that has no use for a field ignores it."""
+    """Apply the options that the model can use. OpenAI's clients send them all to any model."""
     description, tokenizer = recognizer.spec.description, recognizer.spec.tokenizer
     changes: dict[str, Any] = {}
     if options.language and description.language_codes:
         changes["language"] = options.language
-    if options.translates:
-        changes["task"] = "translate"
-    if room := description.prompt_tokens:
-        changes |= {"temperature": options.temperature} if options.temperature else {}
+    if max_tokens := description.prompt_tokens:
         prompt = " ".join(options.prompt.split())
-        while (excess := len(tokens := tokenizer.encode(prompt)) - room) > 0:
-            # As OpenAI does, a long one is read from its end. Its first word may be split anew.
+        while (excess := len(tokens := tokenizer.encode(prompt)) - max_tokens) > 0:
+            # Like OpenAI, keep a long prompt's end. That may tokenise differently, hence the loop.
             prompt = min(tokenizer.decode(tokens[excess:]), prompt[1:].strip(), key=len)
         changes |= {"prompt": prompt} if prompt else {}
+        changes |= {"temperature": options.temperature} if options.temperature else {}
     try:
-        return recognizer.changed(**changes) if changes else recognizer
+        recognizer = recognizer.changed(**changes) if changes else recognizer
     except ConfigError as error:
-        if options.translates and "only task" in str(error):
-            raise BadField(
-                "model", "This server's model cannot translate. Whisper small can."
-            ) from None
         raise BadField("language", str(error)) from None
+    try:
+        return recognizer.changed(task="translate") if options.translates else recognizer
+    except ConfigError:
+        message = "This server's model cannot translate. Whisper small can."
+        raise BadField("model", message) from None

@@ -20,18 +20,22 @@ from harken.serve.metrics import Metrics
 from harken.settings import Settings
 from harken.stopping import stop_signal
 
-_SLOWEST_BYTES_A_SECOND = 10_000
-_SECONDS_TO_SAY_SO = 2
+_MIN_BYTES_PER_SECOND = 10_000
+_GRACE_SECONDS = 2  # for cancelled requests to send their error
 STOPPING = "The server is stopping. Try again when it is back."
 
 
 class Limits(Settings):
-    upload_mb: PositiveFloat = Field(200, description="The size of a request.")
-    file_seconds: PositiveFloat = Field(7200, description="The length of an uploaded recording.")
-    stream_seconds: PositiveFloat = Field(4 * 3600, description="The audio of one WebSocket.")
-    connections: PositiveInt = Field(16, description="Uploads and streams at one time.")
+    """The server's limits on requests. A request that exceeds one is refused or ended."""
+
+    upload_mb: PositiveFloat = Field(200, description="The largest request, in megabytes.")
+    file_seconds: PositiveFloat = Field(7200, description="The longest recording in an upload.")
+    stream_seconds: PositiveFloat = Field(4 * 3600, description="The most audio on one WebSocket.")
+    connections: PositiveInt = Field(16, description="The most uploads and streams at one time.")
     idle_seconds: PositiveFloat = Field(30, description="How long a client may send nothing.")
-    drain_seconds: NonNegativeFloat = Field(30, description="For uploads to finish after SIGTERM.")
+    drain_seconds: NonNegativeFloat = Field(
+        30, description="How long uploads may take to finish after SIGTERM or Ctrl-C."
+    )
 
 
 class BadField(HTTPException):
@@ -41,7 +45,7 @@ class BadField(HTTPException):
 
 
 def error_body(status: int, message: str, field: str | None = None) -> dict[str, Any]:
-    """As OpenAI's clients read an error."""
+    """Return an error in the shape that OpenAI's clients read."""
     kind = "server_error" if status >= 500 else "invalid_request_error"
     code = "invalid_api_key" if status == 401 else None
     return {"error": {"message": message, "type": kind, "param": field, "code": code}}
@@ -49,9 +53,8 @@ def error_body(status: int, message: str, field: str | None = None) -> dict[str,
 
 def refusal(status: int, message: str, field: str | None = None) -> JSONResponse:
     headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}.get(status, {})
-    return JSONResponse(
-        error_body(status, message, field), status, headers | {"Connection": "close"}
-    )
+    body = error_body(status, message, field)
+    return JSONResponse(body, status, headers | {"Connection": "close"})
 
 
 class Connections:
@@ -61,19 +64,19 @@ class Connections:
         self.open: dict[anyio.CancelScope, threading.Event] = {}
         self.is_closing = asyncio.Event()
 
-    async def drain(self, seconds: float, is_urged: Callable[[], bool]) -> None:
-        """Streams give their last words at once, and uploads get so long to finish."""
+    async def drain(self, seconds: float, is_forced: Callable[[], bool]) -> None:
+        """End the streams at once, and give the uploads `seconds` to finish."""
         self.is_closing.set()
-        await self._wait(seconds, is_urged)
-        for is_unwanted in self.open.values():
-            is_unwanted.set()
-        await self._wait(_SECONDS_TO_SAY_SO, lambda: False)
+        await self._wait(seconds, is_forced)
+        for cancelled in self.open.values():
+            cancelled.set()
+        await self._wait(_GRACE_SECONDS, lambda: False)
         for scope in self.open:
             scope.cancel()
 
-    async def _wait(self, seconds: float, is_urged: Callable[[], bool]) -> None:
+    async def _wait(self, seconds: float, is_forced: Callable[[], bool]) -> None:
         with anyio.move_on_after(seconds):
-            while self.open and not is_urged():
+            while self.open and not is_forced():
                 await anyio.sleep(0.05)
 
 
@@ -85,10 +88,10 @@ def is_loopback(host: str | None) -> bool:
 
 
 class Gate:
-    """Middleware for all but the `public` paths.
+    """Middleware that checks the key, the origin and the limits on all but the `public` paths.
 
     Args:
-        is_local: it listens on loopback, so that any other `Host` is a web page's trick.
+        is_local: whether the server listens on loopback, where another `Host` means DNS rebinding.
     """
 
     def __init__(
@@ -103,7 +106,10 @@ class Gate:
     ) -> None:
         self._app, self._limits, self._metrics = app, limits, metrics
         self._key, self._is_local, self._connections = api_key, is_local, connections
-        self._public = public
+        self._public, self._max_bytes = public, limits.upload_mb * 1e6
+        self._too_large = (
+            f"The limit of an upload is {limits.upload_mb:g} MB. Compress it, or cut it."
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Under a mount or a proxy's prefix, the path starts with that.
@@ -111,37 +117,36 @@ class Gate:
         if scope["type"] == "lifespan" or (scope["type"] == "http" and path in self._public):
             return await self._app(scope, receive, send)
         is_work = scope.get("method") != "GET"
-        if fault := self._fault(scope, is_work):
-            self._metrics.refusals.labels(fault[0]).inc()
-            return await refusal(*fault)(scope, receive, send)
+        if reason := self._refusal_for(scope, is_work):
+            self._metrics.refusals.labels(reason[0]).inc()
+            return await refusal(*reason)(scope, receive, send)
         if not is_work:
             return await self._app(scope, receive, send)
-        stop_signal.set(is_unwanted := threading.Event())
-        with anyio.CancelScope() as own, self._metrics.connections.track_inprogress():
-            self._connections.open[own] = is_unwanted
+        cancelled = threading.Event()
+        stop_signal.set(cancelled)
+        limited = self._with_limits(receive) if scope["type"] == "http" else receive
+        with anyio.CancelScope() as cancel_scope, self._metrics.connections.track_inprogress():
+            self._connections.open[cancel_scope] = cancelled
             try:
-                await self._app(
-                    scope, self._watched(receive) if scope["type"] == "http" else receive, send
-                )
+                await self._app(scope, limited, send)
             finally:
-                is_unwanted.set()
-                del self._connections.open[own]
-        if own.cancelled_caught and scope["type"] == "http":
-            with contextlib.suppress(RuntimeError):  # its answer has begun
+                cancelled.set()
+                del self._connections.open[cancel_scope]
+        if cancel_scope.cancelled_caught and scope["type"] == "http":
+            with contextlib.suppress(RuntimeError):  # the response has already begun
                 await refusal(503, STOPPING)(scope, receive, send)
         return None
 
-    def _fault(self, scope: Scope, is_work: bool) -> tuple[int, str] | None:
+    def _refusal_for(self, scope: Scope, is_work: bool) -> tuple[int, str] | None:
         headers, limits = Headers(scope=scope), self._limits
         if self._key and not any(
             secrets.compare_digest(each, self._key.encode()) for each in _keys(scope)
         ):
             return 401, "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
-        if not self._key and not self._is_own_page(headers):
+        if not self._key and not self._is_same_origin(headers):
             return 403, "Without an API key, other sites' pages and names are refused. Set one."
-        if (size := headers.get("content-length", "")).isdecimal() and int(
-            size[:20]
-        ) > self._most_bytes:
+        size = headers.get("content-length", "")
+        if size.isdecimal() and int(size[:20]) > self._max_bytes:
             return 413, self._too_large
         if is_work and self._connections.is_closing.is_set():
             return 503, STOPPING
@@ -149,7 +154,7 @@ class Gate:
             return 503, f"All {limits.connections} connections are in use. Try again shortly."
         return None
 
-    def _is_own_page(self, headers: Headers) -> bool:
+    def _is_same_origin(self, headers: Headers) -> bool:
         try:
             host, origin = headers.get("host", ""), headers.get("origin")
             is_known = not self._is_local or is_loopback(urlsplit(f"//{host}").hostname)
@@ -157,43 +162,35 @@ class Gate:
         except ValueError:
             return False
 
-    @property
-    def _most_bytes(self) -> float:
-        return self._limits.upload_mb * 1e6
-
-    @property
-    def _too_large(self) -> str:
-        return f"The limit of an upload is {self._limits.upload_mb:g} MB. Compress it, or cut it."
-
-    def _watched(self, receive: Receive) -> Receive:
+    def _with_limits(self, receive: Receive) -> Receive:
         idle, clock = self._limits.idle_seconds, asyncio.get_running_loop().time
         size, started, has_ended = 0, clock(), False
 
-        async def watched() -> Message:
+        async def receive_within_limits() -> Message:
             nonlocal size, has_ended
             if has_ended:
                 return await receive()
-            # A trickle of bytes is as idle as none.
-            deadline = min(clock(), started + size / _SLOWEST_BYTES_A_SECOND) + idle
+            # A client that only trickles bytes counts as idle too.
+            deadline = min(clock(), started + size / _MIN_BYTES_PER_SECOND) + idle
             try:
                 async with asyncio.timeout_at(deadline):
                     message = await receive()
             except TimeoutError:
-                raise HTTPException(
-                    408, f"The upload stalled for {idle:g} s. Send it again."
-                ) from None
-            size, has_ended = size + len(message.get("body", b"")), not message.get("more_body")
-            if size > self._most_bytes:
+                detail = f"The upload stalled for {idle:g} s. Send it again."
+                raise HTTPException(408, detail) from None
+            size += len(message.get("body", b""))
+            has_ended = not message.get("more_body")
+            if size > self._max_bytes:
                 raise HTTPException(413, self._too_large)
             return message
 
-        return watched
+        return receive_within_limits
 
 
 def _keys(scope: Scope) -> list[bytes]:
-    """A browser cannot give a WebSocket headers, so it offers the subprotocol `key.HEX`."""
-    scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
-    keys = [given.strip().encode("latin-1")] if scheme.lower() == "bearer" else []
+    """Return the keys offered. A browser's WebSocket has no headers, and offers `key.HEX`."""
+    scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
+    keys = [token.strip().encode("latin-1")] if scheme.lower() == "bearer" else []
     for offer in scope.get("subprotocols", ()):
         with contextlib.suppress(ValueError):
             keys.append(bytes.fromhex(offer.removeprefix("key.")))

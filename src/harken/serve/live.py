@@ -18,12 +18,12 @@ from harken.serve.scheduler import Priority
 from harken.stopping import stop_signal
 
 PROTOCOL = "harken"
-_DONE, _BAD_DATA, _PAST_A_LIMIT, _RESTART = 1000, 1003, 1008, 1012
+_NORMAL_CLOSURE, _UNSUPPORTED_DATA, _POLICY_VIOLATION, _SERVICE_RESTART = 1000, 1003, 1008, 1012
 _READ_AHEAD_BYTES = 2**25  # 17 minutes at 16 kHz
 
 
 class _Closing(Exception):
-    """With the WebSocket's code, and a message."""
+    """Closes the WebSocket. Its arguments are the close code and an error message."""
 
 
 class _Inbox:
@@ -34,7 +34,7 @@ class _Inbox:
         self._bytes, self._was_read = 0, asyncio.Event()
 
     async def fill(self) -> None:
-        """Returns when the client has gone."""
+        """Queue messages until the client disconnects."""
         while (message := await self._socket.receive())["type"] != "websocket.disconnect":
             if message.get("bytes") != b"":
                 self._messages.put_nowait(message)
@@ -48,20 +48,19 @@ class _Inbox:
         self._messages.put_nowait({"type": "websocket.receive", "text": "end"})
 
     async def audio(self) -> bytes | None:
-        """None at the client's `end`."""
+        """Return the next message's bytes, or None at the client's `end`."""
+        idle = self._socket.app.state.limits.idle_seconds
         try:
-            async with asyncio.timeout(idle := self._socket.app.state.limits.idle_seconds):
+            async with asyncio.timeout(idle):
                 message = await self._messages.get()
         except TimeoutError:
-            raise _Closing(
-                _PAST_A_LIMIT, f"No audio came for {idle:g} s. Open another stream."
-            ) from None
+            detail = f"No audio came for {idle:g} s. Open another stream."
+            raise _Closing(_POLICY_VIOLATION, detail) from None
         self._bytes -= _size(message)
         self._was_read.set()
         if message.get("bytes") is None and message.get("text") != "end":
-            raise _Closing(
-                _BAD_DATA, "Send 16-bit samples as binary messages, and then the text `end`."
-            )
+            detail = "Send 16-bit samples as binary messages, and then the text `end`."
+            raise _Closing(_UNSUPPORTED_DATA, detail)
         return message.get("bytes")
 
 
@@ -70,17 +69,14 @@ def _size(message: Message) -> int:
 
 
 async def transcribe_live(socket: WebSocket) -> None:
-    given = socket.query_params.get("sample_rate", "16000")
+    state = socket.app.state
     try:
-        rate = int(given)
-        state = socket.app.state
-        own = state.scheduler.serving(state.recognizer, Priority.LIVE)
-        stream = own.stream(rate, endpointing=True)
+        rate = int(socket.query_params.get("sample_rate", "16000"))
+        recognizer = state.scheduler.serving(state.recognizer, Priority.LIVE)
+        stream = recognizer.stream(rate, endpointing=True)
     except (HarkenError, ValueError) as error:
-        message = (
-            str(error) if isinstance(error, HarkenError) else "Give sample_rate in whole hertz."
-        )
-        await socket.send_denial_response(refusal(400, message))
+        text = str(error) if isinstance(error, HarkenError) else "Give sample_rate in whole hertz."
+        await socket.send_denial_response(refusal(400, text))
         return
     await socket.accept(PROTOCOL if PROTOCOL in socket.scope["subprotocols"] else None)
     inbox = _Inbox(socket)
@@ -88,8 +84,8 @@ async def transcribe_live(socket: WebSocket) -> None:
 
         async def stop_when_gone() -> None:
             await inbox.fill()
-            if is_unwanted := stop_signal.get():
-                is_unwanted.set()
+            if cancelled := stop_signal.get():
+                cancelled.set()
             tasks.cancel_scope.cancel()
 
         tasks.start_soon(stop_when_gone)
@@ -97,7 +93,7 @@ async def transcribe_live(socket: WebSocket) -> None:
         with contextlib.suppress(CancelledError, WebSocketDisconnect, WebSocketDisconnected):
             try:
                 await _decode(socket, inbox, stream, rate)
-                await socket.close(_DONE)
+                await socket.close(_NORMAL_CLOSURE)
             except _Closing as closing:
                 code, message = closing.args
                 await socket.send_json({"type": "error", "message": message})
@@ -107,25 +103,27 @@ async def transcribe_live(socket: WebSocket) -> None:
 
 async def _decode(socket: WebSocket, inbox: _Inbox, stream: Stream, rate: int) -> None:
     state = socket.app.state
-    shown, odd_byte, longest = "", b"", state.limits.stream_seconds
-    allowed = round(longest * rate)
+    shown, odd_byte = "", b""
+    max_seconds = state.limits.stream_seconds
+    allowed = round(max_seconds * rate)
     while allowed >= 0 and (data := await inbox.audio()) is not None:
-        data, count = odd_byte + data, (len(odd_byte) + len(data)) // 2
+        data = odd_byte + data
+        count = len(data) // 2
         samples, odd_byte = np.frombuffer(data, "<i2", count)[:allowed], data[2 * count :]
         allowed -= count
         state.metrics.audio.labels("stream").inc(len(samples) / rate)
         with state.metrics.work.labels("stream").time():
-            said = await to_thread.run_sync(stream.accept, samples, limiter=state.threads)
-        if said.is_final or said.text != shown:
-            await _send(socket, said)
-            shown = "" if said.is_final else said.text
+            transcript = await to_thread.run_sync(stream.accept, samples, limiter=state.threads)
+        if transcript.is_final or transcript.text != shown:
+            await _send(socket, transcript)
+            shown = "" if transcript.is_final else transcript.text
     await _send(socket, await to_thread.run_sync(stream.finish, limiter=state.threads))
     if allowed < 0:
-        raise _Closing(_PAST_A_LIMIT, f"The limit of a stream is {longest:g} s. Reconnect.")
+        raise _Closing(_POLICY_VIOLATION, f"The limit of a stream is {max_seconds:g} s. Reconnect.")
     if state.connections.is_closing.is_set():
-        raise _Closing(_RESTART, STOPPING)
+        raise _Closing(_SERVICE_RESTART, STOPPING)
 
 
-async def _send(socket: WebSocket, said: Transcript) -> None:
-    body = said.as_dict() if said.is_final else {"text": said.text}
-    await socket.send_json({"type": "final" if said.is_final else "partial", **body})
+async def _send(socket: WebSocket, transcript: Transcript) -> None:
+    body = transcript.as_dict() if transcript.is_final else {"text": transcript.text}
+    await socket.send_json({"type": "final" if transcript.is_final else "partial", **body})

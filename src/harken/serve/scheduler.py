@@ -15,15 +15,15 @@ from harken.recognizer import Recognizer, Transcript
 from harken.recognizer.backend import Backend
 from harken.recognizer.batches import Job, batches
 from harken.recognizer.decoder import Decoder
-from harken.recognizer.lanes import MOST_LANES, Turn
+from harken.recognizer.lanes import MAX_WORKERS, Turn
 from harken.recognizer.runner import BatchRunner
 from harken.stopping import stop_if_asked, stop_signal
 
 SHORT_SECONDS = 60
-_PATIENCE_SECONDS = 5  # after which files of either kind get a batch, whoever else waits
-_IDLE_SECONDS = 60  # after which a lane's thread ends
-# A batch cannot be taken back, so it is a part of what the back end would like.
-_SHARE_OF_A_BATCH = 1 / 4
+_MAX_WAIT_SECONDS = 5  # after this long, a priority gets the next batch whoever else waits
+_IDLE_SECONDS = 60  # after this long without work, a worker's thread ends
+# A batch cannot be interrupted, so it is only this share of the back end's usual size.
+_BATCH_SHARE = 1 / 4
 
 
 class Priority(enum.IntEnum):
@@ -33,30 +33,30 @@ class Priority(enum.IntEnum):
 
 
 @dataclass(eq=False)
-class _Ticket:
+class _Request:
     client: "_Client"
     job: Job
     seconds: float
     priority: Priority
-    is_unwanted: threading.Event | None
+    cancelled: threading.Event | None
     result: Future[Transcript] = field(default_factory=Future)
 
 
 class Scheduler:
-    """Each lane takes the most urgent pieces that wait.
+    """Runs worker threads, each of which takes the most urgent pieces that are waiting.
 
-    One more lane takes only those of streams and short files, which so never wait for the end of a
-    long file's batch. It shares the cores with the others while it works.
+    One extra worker takes only streams and short files, so that these never wait for a long file's
+    batch to end. It shares the cores with the others while it works.
     """
 
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._lanes = backend, min(backend.cores, MOST_LANES)
-        self._changed, self._waiting = threading.Condition(), list[_Ticket]()
+        self._backend, self._workers = backend, min(backend.cores, MAX_WORKERS)
+        self._changed, self._waiting = threading.Condition(), list[_Request]()
         self._threads, self._waits_since = 0, dict[Priority, float]()
         self._busy: list[Priority] = []
 
     def serving(self, recognizer: Recognizer, priority: Priority) -> Recognizer:
-        """For one client."""
+        """Return a recogniser for one client, whose pieces go through this scheduler."""
         return recognizer.run_by(functools.partial(_Client, scheduler=self, priority=priority))
 
     @property
@@ -65,26 +65,26 @@ class Scheduler:
 
     @property
     def batch_seconds(self) -> float:
-        return _SHARE_OF_A_BATCH * self._backend.batch_seconds
+        return _BATCH_SHARE * self._backend.batch_seconds
 
     @property
     def seconds_ahead(self) -> float:
-        """So much of one client's audio keeps every lane busy."""
-        return (self._lanes + 1) * self.batch_seconds
+        """The seconds of one client's audio that keep every worker busy."""
+        return (self._workers + 1) * self.batch_seconds
 
-    def submit(self, ticket: _Ticket) -> None:
+    def submit(self, request: _Request) -> None:
         with self._changed:
-            if all(each.priority != ticket.priority for each in self._waiting):
-                self._waits_since[ticket.priority] = time.monotonic()
-            self._waiting.append(ticket)
-            while self._threads <= self._lanes:
+            if all(each.priority != request.priority for each in self._waiting):
+                self._waits_since[request.priority] = time.monotonic()
+            self._waiting.append(request)
+            while self._threads <= self._workers:
                 threading.Thread(target=self._work, name="decode", daemon=True).start()
                 self._threads += 1
             self._changed.notify_all()
 
     def _work(self) -> None:
         if self._backend.cores > 1:
-            self._backend.use_cores(self._backend.cores // self._lanes)
+            self._backend.use_cores(self._backend.cores // self._workers)
         while True:
             with self._changed:
                 if not (batch := self._changed.wait_for(self._take_batch, _IDLE_SECONDS)):
@@ -100,52 +100,49 @@ class Scheduler:
                 self._busy.remove(batch[0].priority)
                 self._changed.notify_all()
 
-    def _take_batch(self) -> list[_Ticket]:
-        for each in self._waiting:
-            if each.is_unwanted and each.is_unwanted.is_set():
-                each.result.cancel()
+    def _take_batch(self) -> list[_Request]:
+        for request in self._waiting:
+            if request.cancelled and request.cancelled.is_set():
+                request.result.cancel()
         self._waiting = [each for each in self._waiting if not each.result.cancelled()]
         priorities = {each.priority for each in self._waiting}
-        long_ago = time.monotonic() - _PATIENCE_SECONDS
-        starved = [
-            each for each in priorities - {*self._busy} if self._waits_since[each] < long_ago
-        ]
+        cutoff = time.monotonic() - _MAX_WAIT_SECONDS
+        starved = [each for each in priorities - {*self._busy} if self._waits_since[each] < cutoff]
         if starved:
             priorities = {min(starved, key=self._waits_since.__getitem__)}
-        elif len(self._busy) >= self._lanes:
+        elif len(self._busy) >= self._workers:
             priorities.discard(Priority.LONG)
         if not priorities:
             return []
         priority = min(priorities)
-        alike = [each for each in self._waiting if each.priority == priority]
-        alike = [each for each in alike if each.client.decoder is alike[0].client.decoder]
-        seconds = [each.seconds for each in alike]
-        places = next(batches(range(len(alike)), seconds, self.batch_seconds, self._backend.pads))
-        batch = alike[: len(places)]
+        urgent = [each for each in self._waiting if each.priority == priority]
+        urgent = [each for each in urgent if each.client.decoder is urgent[0].client.decoder]
+        seconds = [each.seconds for each in urgent]
+        indices = next(batches(range(len(urgent)), seconds, self.batch_seconds, self._backend.pads))
+        batch = urgent[: len(indices)]
         self._waiting = [each for each in self._waiting if each not in batch]
         self._waits_since[priority] = time.monotonic()
         taken = [each for each in batch if each.result.set_running_or_notify_cancel()]
         return taken or self._take_batch()
 
-    def _decode(self, batch: list[_Ticket], turn: Turn) -> None:
+    def _decode(self, batch: list[_Request], turn: Turn) -> None:
         runner = batch[0].client
-        if not runner.decoder.spec.description.has_history:
-            batch = sorted(batch, key=lambda each: -each.seconds)
-        signals = {each.is_unwanted for each in batch}
+        batch = [batch[index] for index in runner.decoding_order([each.job for each in batch])]
+        signals = {each.cancelled for each in batch}
         stop_signal.set(signals.pop() if len(signals) == 1 else None)
         try:
-            (found,) = runner.decode_batch([each.job for each in batch], turn)
+            (transcripts,) = runner.decode_batch([each.job for each in batch], turn)
         except Exception as error:
             is_shared = len(batch) > 1 and not isinstance(error, CancelledError)
             with turn.taken():
-                for each in batch:
-                    if is_shared:  # so that one client's fault stays its own
-                        self._decode([each], Turn())
+                for request in batch:
+                    if is_shared:  # retry each alone, so that one client's error stays its own
+                        self._decode([request], Turn())
                     else:
-                        each.result.set_exception(error)
+                        request.result.set_exception(error)
         else:
-            for each, transcript in zip(batch, found, strict=True):
-                each.result.set_result(transcript)
+            for request, transcript in zip(batch, transcripts, strict=True):
+                request.result.set_result(transcript)
         with turn.taken():  # in case the work has not taken it
             pass
 
@@ -162,40 +159,40 @@ class _Client(BatchRunner):
         priority: Priority,
     ) -> None:
         super().__init__(spec, backend, decoders)
-        (self.decoder,), self._scheduler, self._priority = decoders, scheduler, priority
-        self.turn: Turn | None = None  # of its latest batch
+        (self.decoder,) = decoders
+        self._scheduler, self._priority = scheduler, priority
+        self.turn: Turn | None = None  # that of its latest batch
 
     def decode(self, jobs: Iterable[Job]) -> Iterator[tuple[Any, list[Transcript]]]:
-        pending, read = deque[_Ticket](), 0.0
+        pending, total_seconds = deque[_Request](), 0.0
 
         def has_enough() -> bool:
             ahead = sum(each.seconds for each in pending)
-            return bool(pending) and (
-                ahead > self._scheduler.seconds_ahead or pending[0].result.done()
-            )
+            return ahead > self._scheduler.seconds_ahead or pending[0].result.done()
 
-        def first() -> tuple[Any, list[Transcript]]:
-            found = pending[0].result.result()
-            return pending.popleft().job.owner, [found]
+        def pop_result() -> tuple[Any, list[Transcript]]:
+            transcript = pending[0].result.result()
+            return pending.popleft().job.owner, [transcript]
 
         try:
             for job in self._adapted(jobs):
                 stop_if_asked()
-                read += (seconds := len(job.features) * self._spec.features.frame_shift / 1000)
+                seconds = self._seconds(len(job.features))
+                total_seconds += seconds
                 # Not every file states its length. Padding may double what is counted here.
-                is_long = self._priority == Priority.SHORT and read > 2 * SHORT_SECONDS
+                is_long = self._priority == Priority.SHORT and total_seconds > 2 * SHORT_SECONDS
                 priority = Priority.LONG if is_long else self._priority
-                while pending and pending[-1].priority != priority:  # or it could be overtaken
-                    yield first()
-                pending.append(_Ticket(self, job, seconds, priority, stop_signal.get()))
+                while pending and pending[-1].priority != priority:  # keeps the pieces in order
+                    yield pop_result()
+                pending.append(_Request(self, job, seconds, priority, stop_signal.get()))
                 if self._gives_frames(job.features):
                     self._scheduler.submit(pending[-1])
                 else:
-                    pending[-1].result.set_result(self.decoder.nothing())
-                while has_enough():
-                    yield first()
+                    pending[-1].result.set_result(self.decoder.empty_transcript())
+                while pending and has_enough():
+                    yield pop_result()
             while pending:
-                yield first()
+                yield pop_result()
         finally:
-            for each in pending:
-                each.result.cancel()
+            for request in pending:
+                request.result.cancel()

@@ -23,34 +23,34 @@ def make_server(
     limits: Limits | None = None,
     api_key: str | None = None,
 ) -> tuple[uvicorn.Server, socket.socket]:
-    """The server and its socket, which listens already. `server.run([socket])` serves."""
+    """Return the server and its listening socket. `server.run([socket])` serves."""
     limits = limits or Limits()
     idle, drain = limits.idle_seconds, limits.drain_seconds
 
-    class Impatient(H11Protocol):
-        """uvicorn would wait for ever for a request's headers."""
+    class HeaderTimeoutProtocol(H11Protocol):
+        """Closes idle connections, where uvicorn would wait for a request's headers for ever."""
 
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
-            self._wait()
+            self._start_timer()
 
         def on_response_complete(self) -> None:
             super().on_response_complete()
-            self._wait()
+            self._start_timer()
 
-        def _wait(self) -> None:
-            earlier, transport = self.cycle, self.transport
+        def _start_timer(self) -> None:
+            cycle, transport = self.cycle, self.transport
 
-            def give_up() -> None:
-                if self.cycle is earlier and transport.get_protocol() is self:
+            def close_if_idle() -> None:
+                if self.cycle is cycle and transport.get_protocol() is self:
                     transport.close()
 
-            asyncio.get_running_loop().call_later(idle, give_up)
+            asyncio.get_running_loop().call_later(idle, close_if_idle)
 
     app = make_app(recognizer, limits, api_key, is_local=is_loopback(host))
 
-    class Draining(uvicorn.Server):
-        """uvicorn would cut streams off at once, and cancel late uploads with a traceback."""
+    class DrainingServer(uvicorn.Server):
+        """Lets work finish, where uvicorn would cut streams off and cancel uploads noisily."""
 
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             for listener in self.servers:
@@ -60,7 +60,7 @@ def make_server(
 
     config = uvicorn.Config(
         app,
-        http=Impatient,
+        http=HeaderTimeoutProtocol,
         ws="websockets-sansio",
         ws_max_size=_MESSAGE_BYTES,
         ws_per_message_deflate=False,
@@ -71,7 +71,7 @@ def make_server(
     )
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return Draining(config), socket.create_server((host, port), family=family)
+        return DrainingServer(config), socket.create_server((host, port), family=family)
     except (OSError, TypeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise ConfigError(

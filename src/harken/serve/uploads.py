@@ -5,7 +5,7 @@ import json
 import threading
 from collections.abc import AsyncIterator, Generator, Iterator
 from concurrent.futures import CancelledError
-from typing import Any, BinaryIO
+from typing import Any
 
 import anyio
 import numpy as np
@@ -20,12 +20,12 @@ from harken.recognizer import Recognizer, Transcript
 from harken.recognizer.audio_input import AudioInput
 from harken.recognizer.transcript import joined
 from harken.serve import answers
-from harken.serve.forms import Order, Route, read_order
+from harken.serve.forms import Route, UploadForm, read_form
 from harken.serve.limits import STOPPING, error_body
 from harken.serve.scheduler import SHORT_SECONDS, Priority
 from harken.stopping import stop_if_asked, stop_signal
 
-_MOST_FIELDS, _FIELD_BYTES = 32, 2**16
+_MAX_FIELDS, _MAX_FIELD_BYTES = 32, 2**16
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-store"),
@@ -40,53 +40,53 @@ class Upload:
         self._route = route
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, fault = Request(scope, receive), None
-        limits = {"max_files": 1, "max_fields": _MOST_FIELDS, "max_part_size": _FIELD_BYTES}
-        async with request.form(**limits) as form:
-            order = read_order(form, self._route)
+        request = Request(scope, receive)
+        failure: Exception | None = None
+        limits = {"max_files": 1, "max_fields": _MAX_FIELDS, "max_part_size": _MAX_FIELD_BYTES}
+        async with request.form(**limits) as fields:
+            form = read_form(fields, self._route)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(_stop_when_gone, receive, stop_signal.get())
                 try:
                     with request.app.state.metrics.work.labels("file").time():
-                        await _answer(request, order, send)
+                        await _answer(request, form, send)
                 except CancelledError:
-                    is_closing = request.app.state.connections.is_closing.is_set()
-                    fault = HTTPException(
-                        *(503, STOPPING) if is_closing else (499, "The client has gone.")
-                    )
+                    failure = HTTPException(499, "The client has gone.")
+                    if request.app.state.connections.is_closing.is_set():
+                        failure = HTTPException(503, STOPPING)
                 except (HTTPException, HarkenError) as error:  # a task group would wrap it
-                    fault = error  # type: ignore[assignment]
+                    failure = error
                 tasks.cancel_scope.cancel()
-        if fault:
-            raise fault
+        if failure:
+            raise failure
 
 
-async def _stop_when_gone(receive: Receive, is_unwanted: threading.Event | None) -> None:
+async def _stop_when_gone(receive: Receive, cancelled: threading.Event | None) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
-    if is_unwanted:
-        is_unwanted.set()
+    if cancelled:
+        cancelled.set()
 
 
-async def _answer(request: Request, order: Order, send: Send) -> None:
+async def _answer(request: Request, form: UploadForm, send: Send) -> None:
     state = request.app.state
-    work = _Work(state, order)
-    with contextlib.closing(work.steps()) as steps:
+    job = _Transcription(state, form)
+    with contextlib.closing(job.steps()) as steps:
 
         async def parts() -> AsyncIterator[Transcript]:
             while part := await to_thread.run_sync(next, steps, None, limiter=state.threads):
                 yield part
 
-        # The first step opens the file, so that its faults get their own status.
-        await anext(found := parts())
-        if order.streams:
-            await _send_events(answers.events(found, work, order), send)
+        results = parts()
+        await anext(results)  # opens the file, so that a bad one still gets an error status
+        if form.streams:
+            await _send_events(answers.events(results, job, form), send)
         else:
-            async for _ in found:
+            async for _ in results:
                 pass
-            response = await to_thread.run_sync(answers.response, work, order)
+            response = await to_thread.run_sync(answers.response, job, form)
             await response(request.scope, request.receive, send)
-    state.metrics.audio.labels("file").inc(work.seconds)
+    state.metrics.audio.labels("file").inc(job.seconds)
 
 
 async def _send_events(events: AsyncIterator[dict[str, Any]], send: Send) -> None:
@@ -107,45 +107,44 @@ async def _send_events(events: AsyncIterator[dict[str, Any]], send: Send) -> Non
     await send({"type": "http.response.body"})
 
 
-class _Work:
-    """An `answers.Heard`. It counts the audio, since not every header states it."""
+class _Transcription:
+    """An `answers.Transcription`. It counts the audio, since not every header states a length."""
 
     recognizer: Recognizer
     transcript: Transcript
 
-    def __init__(self, state: Any, order: Order) -> None:
-        self._state, self._order, self._most = state, order, state.limits.file_seconds
+    def __init__(self, state: Any, form: UploadForm) -> None:
+        self._state, self._form = state, form
         self.seconds = self.stated_seconds = 0.0
 
     def steps(self) -> Generator[Transcript, None, None]:
-        """An empty transcript once the file is open, and then each piece's."""
-        file: BinaryIO = self._order.file
-        self.recognizer, parts = self._state.recognizer_for(self._order.options), []
-        if self._order.speakers:
+        """Yield an empty transcript once the file is open, and then each piece's."""
+        file, parts = self._form.file, []
+        self.recognizer = self._state.recognizer_for(self._form.options)
+        if self._form.speakers:
             self._load_speaker_model()
         with opened(file, "The file") as recording:
             self.stated_seconds = self._checked(recording.seconds or 0)
             yield Transcript("")
             priority = Priority.LONG if self.stated_seconds > SHORT_SECONDS else Priority.SHORT
-            own = self._state.scheduler.serving(self.recognizer, priority)
+            recognizer = self._state.scheduler.serving(self.recognizer, priority)
             blocks = self._counted(mono(recording, None), recording.rate)
-            for part in own.transcribe_blocks(blocks, recording.rate):
+            for part in recognizer.transcribe_blocks(blocks, recording.rate):
                 parts.append(part)
                 yield part
         self.transcript = joined(parts)
-        if speakers := self._order.speakers:
+        if speakers := self._form.speakers:
             file.seek(0)
-            find = self._state.recognizer.with_speakers
-            self.transcript = find([self.transcript], AudioInput(file), speakers)
+            add_speakers = self._state.recognizer.with_speakers
+            self.transcript = add_speakers([self.transcript], AudioInput(file), speakers)
 
     def _load_speaker_model(self) -> None:
         try:
             _ = self._state.recognizer.speaker_model
         except HarkenError as error:
             warn_once(str(error))
-            raise HTTPException(
-                500, "This server has no model to tell speakers apart. Its log says why."
-            ) from None
+            message = "This server has no model to tell speakers apart. Its log says why."
+            raise HTTPException(500, message) from None
 
     def _counted(self, blocks: Iterator[np.ndarray], rate: int) -> Iterator[np.ndarray]:
         for block in blocks:
@@ -154,6 +153,6 @@ class _Work:
             yield block
 
     def _checked(self, seconds: float) -> float:
-        if seconds > self._most:
-            raise HTTPException(413, f"The limit of a recording is {self._most:g} s. Cut it.")
+        if seconds > (limit := self._state.limits.file_seconds):
+            raise HTTPException(413, f"The limit of a recording is {limit:g} s. Cut it.")
         return seconds

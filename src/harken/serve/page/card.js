@@ -1,4 +1,4 @@
-// One recording on the page. Transcripts and names reach it only as text nodes and values.
+// A card shows one recording. Transcripts and names enter the document only as text nodes and values.
 import { asText, contentOf, offer } from "./downloads.js";
 import { changes, Hindrance } from "./server.js";
 import * as storage from "./storage.js";
@@ -9,7 +9,7 @@ const fromTemplate = (id) => document.getElementById(id).content.firstElementChi
 const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
 const clock = (seconds) => new Date(1000 * seconds).toISOString().slice(seconds < 3600 ? 14 : 11, 19);
 
-// The newest first. Fires "change" when one is added, finished or deleted.
+// All cards, newest first. Fires "change" when one is added, finished or deleted.
 export const cards = Object.assign(new EventTarget(), { all: [] });
 const announce = () => cards.dispatchEvent(new Event("change"));
 
@@ -55,7 +55,7 @@ export class Card {
     return this.element.querySelector(selector);
   }
 
-  // `progress` is a share, true if that is unknown, or undefined when nothing is being done.
+  // Shows a status message. `progress` is a fraction, true if that is unknown, or undefined when the card is idle.
   tell(message, { isError = false, progress } = {}) {
     const hadFocus = this.element.contains(document.activeElement), isBusy = progress !== undefined;
     Object.assign(this.#part(".message"), { textContent: message, className: `message${isError ? " error" : ""}` });
@@ -73,7 +73,7 @@ export class Card {
     Object.assign(this.#part(".partial"), { textContent: text, dir: directionOf(text) });
   }
 
-  // Unless the person is busy correcting.
+  // Does nothing while the user is editing a passage.
   scrollToEnd() {
     if (document.activeElement.isContentEditable) return;
     this.#part(".passages").scrollTop = this.#part(".passages").scrollHeight;
@@ -98,7 +98,7 @@ export class Card {
     if (cards.all.includes(this)) tabs.postMessage({ id: this.record.id, record: this.record });
   }
 
-  // As another tab has left it. Without a record, it was deleted there.
+  // Takes over the record that another tab has saved. No record means that the card was deleted there.
   async adopt(record) {
     if (!record) return this.#remove();
     if (!this.record.isDone && !record.isDone) return;
@@ -136,7 +136,7 @@ export class Card {
     announce();
   }
 
-  // What only the server's absence, or the key, has caused is cleared when that is mended.
+  // Shows an error. One caused by an unreachable server or a wrong key is cleared once that is fixed.
   fail(error) {
     this.tell(error.message, { isError: true });
     const clear = () => this.#part(".message").textContent === error.message && this.tell("");
@@ -174,14 +174,14 @@ export class Card {
 
   #passageElement(passage) {
     const element = fromTemplate("passage");
-    const [play, speaker, revert, tick, text] = [".play", ".speaker", ".revert", "input", ".text"].map((each) => element.querySelector(each));
+    const [play, speaker, revert, checkbox, text] = [".play", ".speaker", ".revert", "input", ".text"].map((each) => element.querySelector(each));
     let shown = passage.words, wasChecked = passage.isChecked && !passage.heard;
     // Each edit is timed against the model's own words, so that no time is ever lost.
     const correct = (typed) => {
       const heard = passage.heard ?? passage.words, words = retimed({ ...passage, words: heard }, typed);
       const isChanged = textOf(words) !== textOf(heard);
       Object.assign(passage, { words: isChanged ? words : heard, heard: isChanged ? heard : undefined, isChecked: isChanged || wasChecked });
-      tick.checked = passage.isChecked;
+      checkbox.checked = passage.isChecked;
       revert.hidden = !isChanged;
       this.save();
     };
@@ -196,10 +196,10 @@ export class Card {
     play.onclick = () => (this.player.paused || !element.querySelector(".lit") ? this.#playFrom(passage.start) : this.player.pause());
     speaker.dataset.speaker = passage.speaker;
     speaker.textContent = this.record.names[passage.speaker] ?? passage.speaker;
-    tick.checked = passage.isChecked;
-    tick.onchange = () => {
-      passage.isChecked = tick.checked;
-      wasChecked = tick.checked && !passage.heard;
+    checkbox.checked = passage.isChecked;
+    checkbox.onchange = () => {
+      passage.isChecked = checkbox.checked;
+      wasChecked = checkbox.checked && !passage.heard;
       write();
       this.save();
     };
@@ -223,10 +223,10 @@ export class Card {
   #writeWords(text, { words, isChecked }) {
     text.dir = directionOf(textOf(words));
     text.replaceChildren();
-    words.forEach((word, at) => {
+    words.forEach((word, index) => {
       const span = make("span", { textContent: word.text, className: !isChecked && word.confidence < DOUBTFUL_BELOW ? "doubtful" : "" });
       this.#timeOf.set(span, word);
-      text.append(spaceBetween(words[at - 1], word), span);
+      text.append(spaceBetween(words[index - 1], word), span);
     });
   }
 
@@ -235,7 +235,7 @@ export class Card {
     this.player.play().catch(() => {});
   }
 
-  // Lights the word that is being said.
+  // Highlights the word that is being played.
   #follow() {
     const time = this.player.currentTime + 0.001, list = this.#part(".passages");
     const passage = list.children[this.record.passages.findLastIndex((each) => each.start <= time)];

@@ -22,7 +22,7 @@ export async function contentOf(kind, record, audio) {
   if (kind === "tar") return trainingData([{ record, audio }]);
   const words = wordsOf(record);
   if (kind !== "json") return (await call("v1/subtitles", { method: "POST", body: JSON.stringify({ format: kind, words }) })).blob();
-  const segments = record.passages.map((own) => ({ text: textOf(own.words), start: own.start, end: own.end, speaker: nameOf(record, own), checked: own.isChecked }));
+  const segments = record.passages.map((passage) => ({ text: textOf(passage.words), start: passage.start, end: passage.end, speaker: nameOf(record, passage), checked: passage.isChecked }));
   return JSON.stringify({ file: record.name, text: textOf(words), words, segments });
 }
 
@@ -32,25 +32,25 @@ export function offer(name, content) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-// A tar shard of the checked passages. Its members' names come from no user's text.
-export async function trainingData(cards, leaveOut) {
+// Builds a tar shard of the checked passages. No member's name contains text from the user.
+export async function trainingData(cards, onSkipped) {
   const members = [];
-  let fault = null;
+  let lastError = null;
   for (const { record, audio } of cards) {
     const passages = record.passages.filter((passage) => passage.isChecked && passage.words.length);
-    const sound = passages.length && await decoded(record, audio).catch((error) => {
-      leaveOut?.(error);
-      fault = error;
+    const buffer = passages.length && await decoded(record, audio).catch((error) => {
+      onSkipped?.(error);
+      lastError = error;
     });
-    for (const passage of sound ? passages : []) {
+    for (const passage of buffer ? passages : []) {
       const id = `${record.id}-${Math.round(1000 * passage.start)}`, name = record.names[passage.speaker]?.trim();
       // "Speaker 1" is another person in each recording.
-      const about = { speaker: name || `${record.id} ${passage.speaker}`.trim(), recording: record.name, offset: passage.start };
-      members.push(...member(`${id}.wav`, clipOf(sound, passage)), ...member(`${id}.txt`, bytesOf(textOf(passage.words))));
-      members.push(...member(`${id}.json`, bytesOf(JSON.stringify(about))));
+      const metadata = { speaker: name || `${record.id} ${passage.speaker}`.trim(), recording: record.name, offset: passage.start };
+      members.push(...member(`${id}.wav`, clipOf(buffer, passage)), ...member(`${id}.txt`, bytesOf(textOf(passage.words))));
+      members.push(...member(`${id}.json`, bytesOf(JSON.stringify(metadata))));
     }
   }
-  if (!members.length) throw fault ?? new Error("No passage is checked yet. Correct some, or tick those that are right.");
+  if (!members.length) throw lastError ?? new Error("No passage is checked yet. Correct some, or tick those that are right.");
   return new Blob([...members, new Uint8Array(1024)]);
 }
 
@@ -62,14 +62,14 @@ async function decoded(record, audio) {
   }
 }
 
-function clipOf(sound, { start, end }) {
-  const channels = Array.from({ length: sound.numberOfChannels }, (_, number) =>
-    sound.getChannelData(number).subarray(Math.round(start * TRAINING_RATE), Math.round(end * TRAINING_RATE)));
-  const mean = (_, at) => channels.reduce((sum, own) => sum + own[at], 0) / channels.length;
+function clipOf(buffer, { start, end }) {
+  const channels = Array.from({ length: buffer.numberOfChannels }, (_, number) =>
+    buffer.getChannelData(number).subarray(Math.round(start * TRAINING_RATE), Math.round(end * TRAINING_RATE)));
+  const mean = (_, index) => channels.reduce((sum, channel) => sum + channel[index], 0) / channels.length;
   return wav([Int16Array.from(channels[0].map(mean), (value) => 32767 * Math.max(-1, Math.min(1, value)))], TRAINING_RATE);
 }
 
-// Of mono 16-bit samples in parts, each an Int16Array or a Blob.
+// Builds a WAV file from parts of mono 16-bit samples, each an Int16Array or a Blob.
 export function wav(parts, rate) {
   const samples = new Blob(parts), numbers = (...values) => Uint32Array.from(values);
   const format = [numbers(16), Uint16Array.of(1, 1), numbers(rate, 2 * rate), Uint16Array.of(2, 16)];

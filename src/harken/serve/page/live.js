@@ -1,11 +1,11 @@
-// The microphone. Whatever ends a stream, the microphone is turned off and the words are kept.
+// Live transcription from the microphone. Whatever ends a stream, the microphone is turned off and the words are kept.
 import { Card, newRecord } from "./card.js";
 import { wav } from "./downloads.js";
 import { changes, checkAccess, Hindrance, keyBytes, stopped, whyLost } from "./server.js";
 import { passagesOf } from "./words.js";
 
 const [button, status] = ["speak", "status"].map((id) => document.getElementById(id));
-const DONE = 1000, RESTART = 1012;
+const NORMAL_CLOSURE = 1000, SERVICE_RESTART = 1012;
 let stop = null;
 window.onbeforeunload = (event) => void (stop && event.preventDefault());
 
@@ -16,7 +16,7 @@ button.onclick = async () => {
   Object.assign(status, { textContent: "", className: "error" });
   try {
     await checkAccess();
-    await withMicrophone(listen);
+    await withMicrophone(transcribeLive);
   } catch (error) {
     status.textContent = error.message;
     if (error instanceof Hindrance) changes.addEventListener("ready", () => (status.textContent = ""), { once: true });
@@ -43,7 +43,7 @@ async function withMicrophone(use) {
   }
 }
 
-async function listen(port, rate, start, turnOff) {
+async function transcribeLive(port, rate, start, turnOff) {
   const address = new URL(`v1/stream?sample_rate=${rate}`, location.href.replace(/^http/, "ws"));
   const hex = Array.from(keyBytes(), (byte) => byte.toString(16).padStart(2, "0")).join("");
   const socket = new WebSocket(address, hex ? ["harken", `key.${hex}`] : ["harken"]);
@@ -51,7 +51,7 @@ async function listen(port, rate, start, turnOff) {
 
   const card = new Card({ ...newRecord(`Microphone ${new Date().toLocaleString()}`), isDone: true, isLive: true });
   const samples = [];
-  let partial = "", fault = "";
+  let partial = "", errorMessage = "";
   const secondsSoFar = () => new Blob(samples).size / 2 / rate;
   const keep = (transcript) => {
     card.add(passagesOf(transcript));
@@ -65,7 +65,7 @@ async function listen(port, rate, start, turnOff) {
   };
   socket.onmessage = ({ data }) => {
     const message = JSON.parse(data);
-    if (message.type === "error") fault = message.message;
+    if (message.type === "error") errorMessage = message.message;
     else partial = message.type === "partial" ? message.text : "";
     if (message.type === "final" && message.text) keep(message);
     card.showPartial(partial);
@@ -86,6 +86,6 @@ async function listen(port, rate, start, turnOff) {
   keep({ segments: partial ? [unfinished] : [] });
   card.showPartial("");
   card.tell(card.record.passages.length ? "" : "No speech was heard.");
-  if (code === RESTART) card.fail(stopped());
-  else if (code !== DONE) card.fail(fault ? new Error(fault) : await whyLost());
+  if (code === SERVICE_RESTART) card.fail(stopped());
+  else if (code !== NORMAL_CLOSURE) card.fail(errorMessage ? new Error(errorMessage) : await whyLost());
 }

@@ -1,4 +1,4 @@
-// Taking files, and bringing back the cards of earlier visits.
+// The entry point: accepts files, and restores the cards of earlier visits.
 import { Card, cards } from "./card.js";
 import { offer, trainingData } from "./downloads.js";
 import "./live.js";
@@ -23,9 +23,9 @@ document.ondragover = document.ondragleave = document.ondrop = (event) => {
 cards.addEventListener("change", () => (all.hidden = cards.all.filter((card) => card.record.passages.length).length < 2));
 all.onclick = async () => {
   try {
-    const faults = [];
-    offer("training-data.tar", await trainingData(cards.all, (error) => faults.push(error.message)));
-    Object.assign(status, { textContent: faults.join(" "), className: "error" });
+    const errors = [];
+    offer("training-data.tar", await trainingData(cards.all, (error) => errors.push(error.message)));
+    Object.assign(status, { textContent: errors.join(" "), className: "error" });
   } catch (error) {
     Object.assign(status, { textContent: error.message, className: "error" });
   }

@@ -1,4 +1,4 @@
-// The browser's own database: a record for each card, and apart from it the audio, which never changes.
+// Each card's record in IndexedDB. Its audio never changes, so that is stored separately.
 const finished = (request) => new Promise((resolve, reject) => {
   request.onsuccess = request.oncomplete = () => resolve(request.result);
   request.onerror = request.onabort = () => reject(request.error);

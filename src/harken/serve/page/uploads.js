@@ -1,9 +1,9 @@
-// Files on their way to the server, a few at a time.
+// The queue of files to upload, of which a few are sent at a time.
 import { Card, newRecord } from "./card.js";
 import { changes, Hindrance, transcribe } from "./server.js";
 import { passagesOf } from "./words.js";
 
-const AT_ONCE = 3;
+const MAX_CONCURRENT = 3;
 const waiting = [];
 let running = 0;
 
@@ -42,7 +42,7 @@ function enqueue(card) {
 }
 
 async function startNext() {
-  if (running >= AT_ONCE || !waiting.length) return;
+  if (running >= MAX_CONCURRENT || !waiting.length) return;
   running++;
   await upload(...waiting.shift());
   running--;
@@ -58,7 +58,7 @@ async function upload(card, signal) {
       card.tell("Transcribing…", { progress: duration ? done / duration : true });
       card.showPartial(`… ${text.slice(-160)}`);
     });
-    // A copy, which stays when the person's own file is moved.
+    // Keep a copy, which stays readable if the user moves the file.
     const audio = new Blob([await card.audio.arrayBuffer()], { type: card.audio.type });
     signal.throwIfAborted();
     card.record.isDone = true;

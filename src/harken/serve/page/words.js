@@ -5,7 +5,7 @@ const TIGHT = new RegExp(`^[${UNSPACED}]{2}$`);
 const MARGIN_SECONDS = 0.3;
 
 export const spaceBetween = (before, word) => (!before || TIGHT.test(before.text.at(-1) + word.text[0]) ? "" : " ");
-export const textOf = (words) => words.map((word, at) => spaceBetween(words[at - 1], word) + word.text).join("");
+export const textOf = (words) => words.map((word, index) => spaceBetween(words[index - 1], word) + word.text).join("");
 
 // A name in Latin letters may begin an Arabic sentence, so the first letter does not decide.
 export function directionOf(text) {
@@ -13,7 +13,7 @@ export function directionOf(text) {
   return 2 * count(/[\u0590-\u08ff]/g) > count(/\p{L}/gu) ? "rtl" : "ltr";
 }
 
-// Each is short enough to train on, and its times reach into the pauses beside it.
+// Groups words into passages that are short enough to train on, with margins in the pauses beside them.
 export function passagesOf(transcript) {
   const passages = [];
   for (const word of transcript.words ?? transcript.segments) {
@@ -28,7 +28,7 @@ export function passagesOf(transcript) {
     passages.at(-1).words.push(word);
     passages.at(-1).end = word.end + MARGIN_SECONDS;
   }
-  return passages.map((own) => ({ ...own, start: Number(own.start.toFixed(3)), end: Number(own.end.toFixed(3)) }));
+  return passages.map((passage) => ({ ...passage, start: Number(passage.start.toFixed(3)), end: Number(passage.end.toFixed(3)) }));
 }
 
 // Words that stay keep their times. New ones share the time of those that they replace, or of the gap.
@@ -51,8 +51,8 @@ export function retimed(passage, text) {
     }
     const start = a > firstOld ? old[firstOld].start : old[a - 1]?.end ?? passage.start;
     const end = a > firstOld ? old[a - 1].end : old[a]?.start ?? passage.end;
-    const timeOf = (at) => Number((start + (Math.max(0, end - start) * at) / (b - first)).toFixed(3));
-    words.push(...texts.slice(first, b).map((own, at) => ({ text: own, start: timeOf(at), end: timeOf(at + 1), confidence: 1 })));
+    const timeOf = (index) => Number((start + (Math.max(0, end - start) * index) / (b - first)).toFixed(3));
+    words.push(...texts.slice(first, b).map((newText, index) => ({ text: newText, start: timeOf(index), end: timeOf(index + 1), confidence: 1 })));
     if (b < texts.length) words.push({ ...old[a], text: texts[b] });
   }
   return words;
