@@ -17,7 +17,7 @@ import harken
 from harken.errors import ConfigError, DataError
 from harken.models import part_names
 from harken.models.network import pad_features
-from harken.models.opening import fetched
+from harken.models.opening import local_path
 from harken.models.parakeet import description
 from tests.importers.hub_models import write_parakeet, write_whisper
 from tests.tones import read_manifest, say
@@ -44,17 +44,17 @@ def assert_as_transformers(folder, clips):
     recognizer, outputs, theirs = harken.load(folder, precision="float32"), [], []
     model.encoder.register_forward_hook(lambda *call: outputs.append(call[2][0][0]))
     features = [recognizer.features(clip, 16000) for clip in clips]
-    for clip, own in zip(clips, features, strict=True):
+    for clip, ours in zip(clips, features, strict=True):
         inputs = extractor(clip, sampling_rate=16000, return_tensors="pt")
-        assert len(own) == inputs.attention_mask.sum()
-        np.testing.assert_allclose(own, inputs.input_features[0, : len(own)], atol=1e-3)
-        found = model.generate(**inputs)
-        ids = found[0].tolist() if is_ctc else found.sequences[0].tolist()
+        assert len(ours) == inputs.attention_mask.sum()
+        np.testing.assert_allclose(ours, inputs.input_features[0, : len(ours)], atol=1e-3)
+        generated = model.generate(**inputs)
+        ids = generated[0].tolist() if is_ctc else generated.sequences[0].tolist()
         ids = [id for id, _ in itertools.groupby(ids)] if is_ctc else ids
         theirs.append(" ".join(pieces.decode(ids).split()))
     frames, lengths = recognizer._backend.encoder(*pad_features(features[:4], "cpu"))
-    for own, length, other in zip(frames, lengths, outputs, strict=False):
-        np.testing.assert_allclose(own[:length], other[:length], atol=1e-3, rtol=1e-3)
+    for ours, length, expected in zip(frames, lengths, outputs, strict=False):
+        np.testing.assert_allclose(ours[:length], expected[:length], atol=1e-3, rtol=1e-3)
     assert [each.text for each in recognizer.transcribe_features(features)] == theirs
     assert len(set(theirs)) > 2
 
@@ -69,7 +69,7 @@ def test_features_frames_and_words_are_those_of_transformers(folder):
 def test_the_published_models_give_them_too(id, outside_data):
     manifest = outside_data / "data/librispeech/test-other.jsonl"
     paths = [manifest.parent / each["audio_filepath"] for each in read_manifest(manifest)]
-    assert_as_transformers(fetched(id), [harken.audio.read(path)[0] for path in paths])
+    assert_as_transformers(local_path(id), [harken.audio.read(path)[0] for path in paths])
 
 
 @pytest.mark.full
@@ -82,8 +82,8 @@ def test_audio_that_stops_on_a_word_keeps_its_words(outside_data):
         cut, stream = samples[: int(last.end * 16000)], recognizer.stream(16000)
         assert len(recognizer.transcribe(np.pad(cut, (0, 16000)), 16000).words) > 9
         stream.accept(cut)
-        for said in (recognizer.transcribe(cut, 16000), stream.finish()):
-            assert record["text"].split()[-1].lower() in said.words[-1].text.lower()
+        for transcript in (recognizer.transcribe(cut, 16000), stream.finish()):
+            assert record["text"].split()[-1].lower() in transcript.words[-1].text.lower()
 
 
 def test_padding_and_order_change_nothing_and_words_lie_in_order(folder):
@@ -91,12 +91,12 @@ def test_padding_and_order_change_nothing_and_words_lie_in_order(folder):
     features = [recognizer.features(clip, 16000) for clip in CLIPS]
     alone = [recognizer.transcribe(clip, 16000).words for clip in CLIPS]
     together = recognizer.transcribe_features(features[::-1], timed=True)[::-1]
-    for clip, own, other in zip(CLIPS, alone, together, strict=True):
-        assert [word[:2] for word in own] == [word[:2] for word in other.words]
-        confidences = [word.confidence for word in other.words]
-        assert [word.confidence for word in own] == pytest.approx(confidences, abs=1e-4)
-        times = [time for word in own for time in word[1:3]]
-        assert times == sorted(times) and all(word.start < word.end for word in own)
+    for clip, words, batched in zip(CLIPS, alone, together, strict=True):
+        assert [word[:2] for word in words] == [word[:2] for word in batched.words]
+        confidences = [word.confidence for word in batched.words]
+        assert [word.confidence for word in words] == pytest.approx(confidences, abs=1e-4)
+        times = [time for word in words for time in word[1:3]]
+        assert times == sorted(times) and all(word.start < word.end for word in words)
         assert max(times, default=0) <= len(clip) / 16000 + 1e-4
     for nothing in (np.zeros(8000, np.float32), CLIPS[0][:100]):
         assert recognizer.transcribe(nothing, 16000).words == ()
@@ -112,21 +112,26 @@ def test_it_takes_hotwords_and_only_ctc_a_language_model(folder, tmp_path):
         with pytest.raises(ConfigError, match=r"parakeet-ctc-0\.6b takes both"):
             harken.load(folder, options=options)
     else:
-        said = harken.load(folder, options=options).transcribe(CLIPS[1], 16000).text
-        assert set() < set(said.split()) <= {"do", "re", "mi", "fa"}
+        text = harken.load(folder, options=options).transcribe(CLIPS[1], 16000).text
+        assert set() < set(text.split()) <= {"do", "re", "mi", "fa"}
 
 
 def test_its_own_transcript_aligns_best(folder):
     recognizer = harken.load(folder)
-    heard = recognizer.transcribe(CLIPS[1], 16000)
-    own, other = (recognizer.align(CLIPS[1], text, 16000) for text in (heard.text, "fa fa do"))
-    assert [word.text for word in own.words] == heard.text.split() and own.score > other.score
+    recognized = recognizer.transcribe(CLIPS[1], 16000)
+    right, wrong = (
+        recognizer.align(CLIPS[1], text, 16000) for text in (recognized.text, "fa fa do")
+    )
+    assert [
+        word.text for word in right.words
+    ] == recognized.text.split() and right.score > wrong.score
 
 
+@pytest.mark.full
 def test_an_import_and_an_export_in_several_files_say_the_same(
     folder, harken_cli, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(part_names, "_WEIGHTS_IN_A_FILE", 1)
+    monkeypatch.setattr(part_names, "_MAX_WEIGHTS_PER_FILE", 1)
     harken_cli("import", folder, tmp_path / "model")
     harken_cli("export", tmp_path / "model", tmp_path / "onnx")
     assert (tmp_path / "onnx/encoder_2.onnx").exists()
@@ -141,9 +146,9 @@ def test_a_language_that_it_lacks_is_refused_with_a_model_that_has_it(folder, tm
     for model in (folder, None):  # the default one is not fetched for that
         with pytest.raises(ConfigError, match=r"'zh'.*openai/whisper-small knows it"):
             harken.load(model, options=harken.DecodeOptions(language="zh"))
-    own = shutil.copytree(folder, tmp_path / "own")
-    (own / "README.md").write_text("---\nlanguage:\n- no\n- sv\n---\nA model.")
-    assert harken.load(own).spec.description.language_codes == ("no", "sv")
+    copy = shutil.copytree(folder, tmp_path / "own")
+    (copy / "README.md").write_text("---\nlanguage:\n- no\n- sv\n---\nA model.")
+    assert harken.load(copy).spec.description.language_codes == ("no", "sv")
 
 
 @pytest.mark.parametrize(

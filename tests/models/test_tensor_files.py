@@ -1,7 +1,7 @@
 import safetensors.torch
 import torch
 
-from harken.models.network import read_tensors, write_tensors
+from harken.models.tensor_files import read_tensors, write_tensors
 
 
 def test_the_library_reads_what_is_written(tmp_path):

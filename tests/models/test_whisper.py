@@ -15,7 +15,7 @@ import transformers
 import harken
 from harken.errors import ConfigError
 from harken.models import part_names
-from harken.models.whisper.attention_path import heard_tokens
+from harken.models.whisper.attention_path import count_spoken_tokens
 from harken.models.whisper.network import EncoderOutput
 from harken.recognizer.batches import jobs_of
 from harken.segment.pauses import Piece
@@ -110,8 +110,8 @@ def test_what_a_model_cannot_do_is_refused(whisper, harken_cli, tmp_path):
         (parakeet, ["--task", "translate"], "only task is transcribe"),
         (parakeet, ["--prompt", "Ada"], "takes no --prompt"),
     ]:
-        said = harken_cli("transcribe", model, path, *flags, status=1).err
-        assert message in said and said.count("\n") == 1
+        error = harken_cli("transcribe", model, path, *flags, status=1).err
+        assert message in error and error.count("\n") == 1
 
 
 def test_the_turbo_model_does_not_pretend_to_translate(tmp_path):
@@ -142,22 +142,22 @@ def test_a_tuned_model_keeps_its_languages_forced_tokens_and_task(whisper, tmp_p
 
 
 def planted(folder, token, times):
-    """Its decoder's output is the embedding of one token, whatever it hears or has said."""
+    """Make the decoder's output the embedding of one token, whatever its inputs are."""
     id = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json")).vocab[
         token
     ]
     parts = {
         path: safetensors.torch.load(path.read_bytes()) for path in folder.glob("*.safetensors")
     }
-    weights = {name: own[name] for own in parts.values() for name in own}
+    weights = {name: tensors[name] for tensors in parts.values() for name in tensors}
     weights["model.decoder.layer_norm.weight"].zero_()
     weights["model.decoder.layer_norm.bias"][:] = (
         times * weights["model.decoder.embed_tokens.weight"][id]
     )
     for name in ("weight", "bias"):  # so it attends to all frames alike
         weights[f"model.decoder.layers.0.encoder_attn.q_proj.{name}"].zero_()
-    for path, own in parts.items():
-        safetensors.torch.save_file(own, path, {"format": "pt"})
+    for path, tensors in parts.items():
+        safetensors.torch.save_file(tensors, path, {"format": "pt"})
     return folder
 
 
@@ -184,26 +184,28 @@ def test_an_added_token_is_written_and_learnt(tmp_path):
 
 def test_doubtful_words_where_nobody_speaks_are_dropped(tmp_path):
     folder = planted(write_whisper(tmp_path), "<|nospeech|>", 3)
-    said = load(folder, guards=False).transcribe(CLIPS[1], 16000)
-    assert said.text and said.segment_scores[0].no_speech_prob > 0.6
+    result = load(folder, guards=False).transcribe(CLIPS[1], 16000)
+    assert result.text and result.segment_scores[0].no_speech_prob > 0.6
     assert load(folder).transcribe(CLIPS[1], 16000).text == ""
 
 
 def test_retries_are_seeded_and_their_scores_are_given(whisper, harken_cli, tmp_path):
     soundfile.write(path := tmp_path / "a.wav", np.concatenate(CLIPS * 3), 16000)
     first, second = (harken_cli("transcribe", whisper, path, "--format", "json").out for _ in "12")
-    said = json.loads(first)
-    assert first == second and said["language"] in ("en", "es")
-    assert len(said["segment_scores"]) == len(said["segments"]) > 1
-    assert {each["temperature"] for each in said["segment_scores"]} & {0.2, 0.4}
-    assert harken.Transcript.from_dict({key: said[key] for key in said if key != "file"}).language
+    result = json.loads(first)
+    assert first == second and result["language"] in ("en", "es")
+    assert len(result["segment_scores"]) == len(result["segments"]) > 1
+    assert {each["temperature"] for each in result["segment_scores"]} & {0.2, 0.4}
+    assert harken.Transcript.from_dict(
+        {key: result[key] for key in result if key != "file"}
+    ).language
 
 
 def test_repetition_stays_as_far_as_attention_moves_on():
     tokens = [9, *[1, 2] * 10]
-    for said in (5, 13, 21):
-        weights = np.eye(50)[None, [*range(said), *[said - 1] * (21 - said)]]
-        assert heard_tokens(tokens, weights, 2) == said
+    for spoken in (5, 13, 21):
+        weights = np.eye(50)[None, [*range(spoken), *[spoken - 1] * (21 - spoken)]]
+        assert count_spoken_tokens(tokens, weights, 2) == spoken
 
 
 def test_a_recording_keeps_its_language_unless_it_clearly_changes(whisper, monkeypatch):
@@ -211,23 +213,27 @@ def test_a_recording_keeps_its_language_unless_it_clearly_changes(whisper, monke
     ids, odds = list(recognizer.spec.description.languages.values()), iter([0.8, 0.3, 0.01, 0.4])
 
     def leaning(self, tokens, cache, *rest, **named):
-        found = predict(self, tokens, cache, *rest, **named)
+        prediction = predict(self, tokens, cache, *rest, **named)
         if tokens.shape[1] == 1 and not cache.past:
-            found.logits[:, 0, ids] = np.log([(own := next(odds), 1 - own) for _ in tokens])
-        return found
+            prediction.logits[:, 0, ids] = np.log(
+                [(english := next(odds), 1 - english) for _ in tokens]
+            )
+        return prediction
 
     monkeypatch.setattr(EncoderOutput, "predict", leaning)
-    monkeypatch.setattr("harken.models.whisper.search._SURE_SECONDS", 1)
+    monkeypatch.setattr("harken.models.whisper.search._MIN_SWITCH_SECONDS", 1)
     pieces = [(piece, recognizer.features(CLIPS[1], 16000)) for piece in [WHOLE] * 4]
-    found = recognizer.runner().decode(jobs_of(pieces, None, False))
-    assert [said.language for _, (said,) in found] == ["en", "en", "es", "es"]
+    decoded = recognizer.runner().decode(jobs_of(pieces, None, False))
+    assert [result.language for _, (result,) in decoded] == ["en", "en", "es", "es"]
 
 
 def test_the_text_before_a_piece_is_read_only_if_asked(whisper):
     pieces = [(WHOLE, harken.load(whisper).features(CLIPS[1], 16000))] * 2
     for previous_text in (False, True):
         runner = load(whisper, guards=False, previous_text=previous_text).runner()
-        first, second = (said.text for _, (said,) in runner.decode(jobs_of(pieces, None, False)))
+        first, second = (
+            result.text for _, (result,) in runner.decode(jobs_of(pieces, None, False))
+        )
         assert (first != second) == previous_text
 
 
@@ -238,14 +244,15 @@ def test_hotwords_need_no_wider_beam(whisper):
     assert word in recognizer.transcribe(CLIPS[1], 16000, hotwords={word: 20}).text.split()
 
 
-@pytest.mark.parametrize("fills", [True, pytest.param(False, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("fills", [True, False])
 def test_an_export_gives_pytorchs_words_without_pytorch(fills, harken_cli, tmp_path, monkeypatch):
     source = write_whisper(tmp_path / "hub", encoder_layers=2 - fills, max_target_positions=32)
     harken.importers.import_model(source, model := tmp_path / "model")
     shutil.rmtree(source)
     config = (model / "config.yaml").read_text()
     (model / "config.yaml").write_text(config.replace("fill_window: true", f"fill_window: {fills}"))
-    monkeypatch.setattr(part_names, "_WEIGHTS_IN_A_FILE", 1)
+    monkeypatch.setattr(part_names, "_MAX_WEIGHTS_PER_FILE", 1)
     harken.export.export_model(model, onnx := tmp_path / "onnx")
     assert (onnx / "encoder_2.onnx").exists() != fills
     for options in ({}, {"beam": 3, "prompt": "do", "task": "translate"}):
@@ -253,7 +260,7 @@ def test_an_export_gives_pytorchs_words_without_pytorch(fills, harken_cli, tmp_p
     soundfile.write(path := tmp_path / "a.wav", CLIPS[1], 16000)
     code = "import sys; sys.modules['torch'] = None; from harken.cli import main; main()"
     flags = path, "--format", "ctm", "--no-vad"
-    said = subprocess.check_output(
+    ctm = subprocess.check_output(
         [sys.executable, "-c", code, "transcribe", onnx, *flags], text=True
     )
-    assert said and said == harken_cli("transcribe", model, *flags).out
+    assert ctm and ctm == harken_cli("transcribe", model, *flags).out

@@ -52,8 +52,8 @@ def test_synthetic_mandarin_gives_no_loop(language, tmp_path):
 
 @pytest.mark.parametrize("beam", [1, 5])
 def test_a_beam_loses_no_sentence(beam, data):
-    said = load(TINY).changed(beam=beam).transcribe(data / "cases/two-speakers.flac")
-    assert {"americans", "country", "sorrow", "cotton", "dreams"} <= set(words_of(said))
+    result = load(TINY).changed(beam=beam).transcribe(data / "cases/two-speakers.flac")
+    assert {"americans", "country", "sorrow", "cotton", "dreams"} <= set(words_of(result))
 
 
 def test_speech_after_an_early_end_is_decoded(data):
@@ -61,8 +61,8 @@ def test_speech_after_an_early_end_is_decoded(data):
     short = replace(spec, description=spec.description.changed({"most_tokens": 24}))
     recognizer, whole = from_spec(short, "cpu", None), words_of(load(TINY).transcribe(path))
     assert len(words_of(recognizer.changed(guards=False).transcribe(path))) <= 24 < len(whole) / 2
-    said = words_of(recognizer.transcribe(path))
-    assert harken.text.score([" ".join(whole)], [" ".join(said)]).wer < 8
+    result = words_of(recognizer.transcribe(path))
+    assert harken.text.score([" ".join(whole)], [" ".join(result)]).wer < 8
 
 
 def test_real_repetition_survives(data, tmp_path):
@@ -75,8 +75,10 @@ def test_real_repetition_survives(data, tmp_path):
 
 def test_it_names_the_language_of_every_sentence(data):
     records = read_manifest(data / "fleurs/test.jsonl")
-    found = [load(BASE).transcribe(data / "fleurs" / each["audio_filepath"]) for each in records]
-    assert [each.language for each in found] == [each["language"] for each in records]
+    transcripts = [
+        load(BASE).transcribe(data / "fleurs" / each["audio_filepath"]) for each in records
+    ]
+    assert [each.language for each in transcripts] == [each["language"] for each in records]
 
 
 def test_it_translates_french_telephone_prompts():
@@ -87,18 +89,18 @@ def test_it_translates_french_telephone_prompts():
     ids = [id for id in english if len(english[id]) > 60 and (SOUNDS / f"{id}.wav").exists()][:8]
     scores = []
     for task in ("transcribe", "translate"):
-        said = [load(BASE).changed(task=task).transcribe(SOUNDS / f"{id}.wav") for id in ids]
-        assert {each.language for each in said} == {"fr"}
+        result = [load(BASE).changed(task=task).transcribe(SOUNDS / f"{id}.wav") for id in ids]
+        assert {each.language for each in result} == {"fr"}
         references = [[english[id] for id in ids]]
-        scores.append(sacrebleu.corpus_chrf([each.text for each in said], references).score)
+        scores.append(sacrebleu.corpus_chrf([each.text for each in result], references).score)
     assert scores[1] > max(35, scores[0] + 10)
 
 
 def test_it_aligns_a_transcript_as_the_detector_hears_it(data):
-    said = load(TINY).transcribe(path := data / "cases/two-speakers.flac")
-    aligned = load(TINY).align(path, said.text.upper().replace("COTTON", "BUTTON"))
+    result = load(TINY).transcribe(path := data / "cases/two-speakers.flac")
+    aligned = load(TINY).align(path, result.text.upper().replace("COTTON", "BUTTON"))
     assert [word.start for word in aligned.words] == pytest.approx(
-        [word.start for word in said.words], abs=0.05
+        [word.start for word in result.words], abs=0.05
     )
 
 

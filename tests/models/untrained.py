@@ -4,7 +4,8 @@ import torch
 
 from harken.models.description import WEIGHTS_FILE, ModelSpec, Sources
 from harken.models.folder import save_spec
-from harken.models.network import build_network, write_tensors
+from harken.models.network import build_network
+from harken.models.tensor_files import write_tensors
 from harken.text import make_tokenizer
 from harken.training.config import Recipe
 from tests.training.test_families import SETTINGS

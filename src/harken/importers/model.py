@@ -10,10 +10,11 @@ from harken.foreign import kaldi_layout
 from harken.models import checksums
 from harken.models.description import WEIGHTS_FILE, ModelSpec
 from harken.models.folder import CONFIG_FILE, is_model, save_spec
-from harken.models.memory import check_room
-from harken.models.opening import Location, fetched, read_foreign, toolkit_of
+from harken.models.memory import check_memory
+from harken.models.opening import Location, local_path, read_foreign_model, toolkit_of
+from harken.models.tensor_files import write_tensors
 
-_COPIES_TO_WRITE = 3.5  # of the weights: safetensors makes the file in memory, twice
+_COPIES_TO_WRITE = 3.5  # the memory that an import is allowed, as a multiple of the weights' size
 
 
 def import_model(
@@ -26,23 +27,25 @@ def import_model(
     extractor: Location | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> None:
-    """Check another toolkit's model, or one from the hub, and make a folder that stands alone.
+    """Convert a Kaldi, Vosk, WeNet, PaddleSpeech or hub model into a self-contained model folder.
 
     Args:
-        config: WeNet's or PaddleSpeech's YAML file, where it is not found by itself.
-        graph, features, extractor: likewise for Kaldi: the graph's folder, the `.conf` file and
-            the i-vector extractor's folder.
-        settings: for Kaldi: new values for keys under `model` in its `config.yaml`.
+        config: WeNet's or PaddleSpeech's YAML file, if it is not found automatically.
+        graph, features, extractor: a Kaldi model's graph folder, feature `.conf` file and i-vector
+            extractor folder, if they are not found automatically.
+        settings: for a Kaldi model, new values for the keys under `model` in its `config.yaml`.
     """
-    from harken.models.network import load_network, write_tensors
+    from harken.models.network import load_network  # loads PyTorch
 
     paths = {"config": config, "graph": graph, "features": features, "extractor": extractor}
-    given: dict[str, Any] = {name: Path(each) for name, each in paths.items() if each}
+    options: dict[str, Any] = {name: Path(path) for name, path in paths.items() if path}
+    if settings:
+        options["settings"] = settings
     with files.new_folder(Path(out), "import", [CONFIG_FILE]) as folder:
-        spec = _to_import(fetched(source), given | ({"settings": settings} if settings else {}))
-        check_room(spec.weights_file, _COPIES_TO_WRITE)
+        spec = _read_source(local_path(source), options)
+        check_memory(spec.weights_file, _COPIES_TO_WRITE)
         network = load_network(spec, "cpu")
-        if not spec.foreign:
+        if not spec.foreign:  # a Kaldi model, whose graph is checked by loading it
             spec.description.graphs(spec, spec.decode)
         save_spec(spec, folder)
         if spec.foreign:
@@ -50,7 +53,7 @@ def import_model(
         checksums.write(folder)
 
 
-def _to_import(path: Path, given: dict[str, Any]) -> ModelSpec:
+def _read_source(path: Path, options: dict[str, Any]) -> ModelSpec:
     if not (toolkit := toolkit_of(path)) and is_model(path):
         raise DataError(f"{path} is a Harken model already. Use it as it is.")
     if not toolkit and not (path / "final.nnet").exists():
@@ -59,4 +62,4 @@ def _to_import(path: Path, given: dict[str, Any]) -> ModelSpec:
             f"{path} {fault}. Give a hub model, or the folder of Kaldi's final.mdl, WeNet's "
             "train.yaml or PaddleSpeech's model.yaml."
         )
-    return read_foreign(toolkit or kaldi_layout.TOOLKIT, path, given)
+    return read_foreign_model(toolkit or kaldi_layout.TOOLKIT, path, options)

@@ -1,4 +1,4 @@
-"""A WeNet or PaddleSpeech checkpoint as a model, once its family has converted its keys."""
+"""Reading a WeNet or PaddleSpeech checkpoint as a model, once its family has converted the YAML."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -13,7 +13,7 @@ from harken.models.description import Description, ModelSpec
 from harken.search import DecodeOptions
 from harken.text import Tokenizer
 
-# Of the checkpoint's path, its keys, the folders that its other files may be in, and the network.
+# Gives our state dict from the checkpoint, its YAML keys, the folders to search and our network.
 ReadWeights = Callable[[Path, ConfigConverter, list[Path], Any], dict[str, Any]]
 
 
@@ -24,14 +24,14 @@ def make_spec(
     decode: Mapping[str, Any],
     weights: ForeignWeights,
 ) -> ModelSpec:
-    ours = settings.merge({"decode": decode}, settings.unflatten(keys.ours))
+    config = settings.merge({"decode": decode}, settings.unflatten(keys.ours))
     where = f"{keys.where}, as translated"
     return ModelSpec(
-        ours["family"],
-        family.parse(ours["model"], where, "model."),
-        family.features.parse(ours["features"], where, "features."),
+        config["family"],
+        family.parse(config["model"], where, "model."),
+        family.features.parse(config["features"], where, "features."),
         tokenizer,
-        DecodeOptions.parse(ours["decode"], where, "decode."),
+        DecodeOptions.parse(config["decode"], where, "decode."),
         foreign=weights,
     )
 
@@ -42,7 +42,7 @@ def read_paddle(
     read_weights: ReadWeights,
     decode: Callable[[ConfigConverter], Mapping[str, Any]] = lambda _: {},
 ) -> ModelSpec | None:
-    """None unless the model is PaddleSpeech's, and its YAML is of this family."""
+    """Read a PaddleSpeech model, or return None if the source is not one of this family."""
     if source.toolkit != paddle.TOOLKIT:
         return None
     checkpoint, config, folders = paddle.find_files(source.path, **source.given)

@@ -1,4 +1,4 @@
-"""The checksums of a model folder's weights, by which a damaged copy is named."""
+"""The checksums of a model folder's weights, which reveal a damaged copy."""
 
 import json
 from pathlib import Path
@@ -6,19 +6,20 @@ from pathlib import Path
 from harken import files
 from harken.errors import DataError
 
-FORMAT, FILE = 1, "checksums.json"
+FORMAT = 1
+FILE = "checksums.json"
 # Settings and word lists may be edited, and a graph is too large to read whole at each start.
-_WEIGHTS = ".safetensors", ".onnx", ".mdl", ".ie", ".dubm", ".mat"
+_WEIGHT_SUFFIXES = ".safetensors", ".onnx", ".mdl", ".ie", ".dubm", ".mat"
 
 
 def write(folder: Path) -> None:
-    names = (name for name in files.files_below(folder) if name.suffix in _WEIGHTS)
-    found = {name.as_posix(): files.checksum(folder / name) for name in names}
-    files.write_text(folder / FILE, json.dumps({"format": FORMAT, "xxh3": found}, indent=1) + "\n")
+    names = (name for name in files.files_below(folder) if name.suffix in _WEIGHT_SUFFIXES)
+    sums = {name.as_posix(): files.checksum(folder / name) for name in names}
+    files.write_text(folder / FILE, json.dumps({"format": FORMAT, "xxh3": sums}, indent=1) + "\n")
 
 
 def verify(folder: Path) -> None:
-    """A folder without checksums passes."""
+    """Raise if a file is missing or differs from its checksum. A folder without any passes."""
     if not (path := folder / FILE).exists():
         return
     try:

@@ -1,4 +1,4 @@
-"""What the families share: an encoder with a CTC head, and its frames as a search sees them."""
+"""The base of the networks that have an encoder with a CTC head."""
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,17 +14,22 @@ from harken.losses.sequence import ctc_loss
 from harken.models.description import ModelSpec
 from harken.models.layers.scorer import best_candidates
 from harken.models.network import Network, first_layers
-from harken.models.parts import Examples, Part, encoder_parts
+from harken.models.parts import ExampleInputs, Part, encoder_parts
 from harken.search import DecodeOptions, alignment
 from harken.search.alignment import TokenAlignment
 from harken.search.interfaces import Candidates, JointNetwork, Scorer
 
 
 class CtcNetwork(Network):
-    """A subclass sets `encoder` and `ctc`. Alone, it trains with CTC.
+    """A PyTorch module with an encoder and a CTC head: the base of most families' networks.
+
+    A subclass takes the model's spec in its constructor, and sets the two attributes.
 
     Attributes:
-        encoder: has a `normalisation`, and is called as `harken.models.layers.encoder.Encoder` is.
+        encoder: a module with a `Normalisation` as its `normalisation`. Called with (batch, time,
+            bins) features, their lengths, and optionally `chunk` and `left_chunks`, it returns
+            (batch, time', width) frames and their lengths.
+        ctc: the linear layer from an encoder frame to the logits of the tokens.
     """
 
     encoder: Any
@@ -43,12 +48,17 @@ class CtcNetwork(Network):
         return first_layers(self.encoder, share)
 
     def parts(self, spec: ModelSpec) -> Iterator[Part]:
-        return encoder_parts(self, Examples(spec, self.encoder, self.encoder.normalisation))
+        """Yield the parts that an export writes: by default the encoder and the CTC head."""
+        return encoder_parts(self, ExampleInputs(spec, self.encoder))
 
     def forward(
         self, feats: Tensor, feat_lengths: Tensor, labels: Any, label_lengths: Any
     ) -> dict[str, Tensor]:
-        """The losses of (batch, time, bins) features and (batch, length) labels, padded with -1."""
+        """Return a batch's losses by name, each summed over the utterances.
+
+        Training minimises the one called `loss`, which by default is the CTC loss. `feats` is
+        (batch, time, bins), and `labels` is (batch, length), padded with -1.
+        """
         frames, lengths = self.encoder(feats, feat_lengths)
         return {"loss": ctc_loss(self.ctc_logits(frames), lengths, labels, label_lengths)}
 
@@ -58,27 +68,27 @@ class CtcNetwork(Network):
         return self.ctc(frames)
 
     def scorer(self, frames: Tensor, lengths: Tensor, reverse: bool) -> Scorer | None:
-        """An attention decoder over (batch, time, width) frames, if the network has one."""
+        """Return the attention decoder over (batch, time, width) frames, if there is one."""
         return None
 
     def joiner(self, frames: Tensor) -> JointNetwork | None:
-        """Likewise, a transducer's predictor and joint network."""
+        """Return the transducer's joiner over (batch, time, width) frames, if there is one."""
         return None
 
     @torch.inference_mode()
     def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> "EncodedFrames":
         limits = options.chunk, options.left_chunks
-        frames, lengths = self.in_groups(features, lambda *own: self.encoder(*own, *limits))
+        frames, lengths = self.encode_in_groups(features, lambda *x: self.encoder(*x, *limits))
         return EncodedFrames(self, frames, lengths.cpu().numpy())
 
     def encoded(self, frames: np.ndarray) -> "EncodedFrames":
-        own = torch.from_numpy(frames).to(self.device)
-        return EncodedFrames(self, own[None], np.array([len(frames)]))
+        batch = torch.from_numpy(frames).to(self.device)[None]
+        return EncodedFrames(self, batch, np.array([len(frames)]))
 
 
 @dataclass
 class EncodedFrames:
-    """A `harken.search.interfaces.Encoded`."""
+    """The encoder's output for a batch, which implements `harken.search.interfaces.Encoded`."""
 
     network: CtcNetwork
     frames: Tensor  # (batch, time, width)
@@ -86,7 +96,7 @@ class EncodedFrames:
 
     @functools.cached_property
     @torch.inference_mode()
-    def _ctc(self) -> Tensor:
+    def _log_probs(self) -> Tensor:
         return self.network.scores(self.frames)
 
     @property
@@ -94,13 +104,13 @@ class EncodedFrames:
         return self.network.ctc is not None
 
     def ctc_log_probs(self) -> np.ndarray:
-        return self._ctc.cpu().numpy()
+        return self._log_probs.cpu().numpy()
 
     def ctc_candidates(self, count: int) -> Candidates:
-        return best_candidates(self._ctc, count)
+        return best_candidates(self._log_probs, count)
 
     def align(self, item: int, tokens: Sequence[int]) -> TokenAlignment | None:
-        return alignment.align(self._ctc[item, : self.lengths[item]].cpu().numpy(), tokens)
+        return alignment.align(self._log_probs[item, : self.lengths[item]].cpu().numpy(), tokens)
 
     def scorer(self, reverse: bool = False) -> Scorer | None:
         lengths = torch.tensor(self.lengths, device=self.frames.device)

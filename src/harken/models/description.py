@@ -1,4 +1,4 @@
-"""All that shared code knows of a model without its network, and so without PyTorch.
+"""The part of a family's contract that needs no PyTorch. `network.py` has the rest.
 
 A `Description` has a family's settings and abilities. A `ModelSpec` joins one with the features,
 tokenizer and files of a particular model.
@@ -25,7 +25,8 @@ from harken.segment.comfort_noise import Noise
 from harken.settings import Settings, suggestion
 from harken.text import Tokenizer
 
-FORMAT, WEIGHTS_FILE = 1, "model.safetensors"  # of a model folder
+FORMAT = 1  # the version of a model folder's layout
+WEIGHTS_FILE = "model.safetensors"
 
 # The searches that any CTC head allows, the best one first and the quickest last.
 CTC_SEARCHES: Mapping[str, Search] = {
@@ -34,120 +35,109 @@ CTC_SEARCHES: Mapping[str, Search] = {
     "ctc_greedy_search": ctc_greedy_search,
 }
 
-Example = tuple[int, Sequence[Any]]  # an utterance's feature frames and its labels
+Example = tuple[int, Sequence[Any]]  # an utterance's number of feature frames, and its labels
 
 
 class Sources(NamedTuple):
-    """What a family may build on before training.
-
-    Those are the texts, the paths under `data`, the run's folder, and the model that the run
-    starts from all of.
-    """
+    """The inputs from which a family makes its tokenizer and files before training."""
 
     texts: Callable[[], Iterator[str]]
     dev_texts: Callable[[], Iterator[str]]
-    lexicon: str | None
+    lexicon: str | None  # this and the next two are the paths under `data` in the settings
     alignments: str | None
     graph: str | None
-    folder: Path
-    start: "ModelSpec | None" = None
+    folder: Path  # where the run keeps the files that the family makes
+    start: "ModelSpec | None" = None  # the model of --init, if the run takes all of it
 
 
 class Description(Settings):
-    """A family's configuration.
+    """A model family's settings, which are its fields, and what shared code may ask of it.
+
+    A subclass must set `network` and `searches`, and define `output_frames`.
 
     Attributes:
-        network: the `module:Class` of its `Network`.
-        searches: by name, the best one first and the quickest last.
-        automatic: the keys that `choose` can fill.
-        features: its front end.
-        trainer: the `module:Class` that trains it; empty if it cannot be trained.
-        tester: the `module:Class` that `harken test` runs.
-        sources: the paths of `Sources` that it takes.
-        files: those that its model folder may hold besides the usual ones.
-        fewest_bins: the smallest feature size that the network takes.
-        learns_tokens: whether its output layers have a row for each token.
-        has_history: whether its search learns from a recording's pieces, and so needs their order.
-        noise: where it needs faint noise. Some write a word only after hearing what follows it.
-        may_skip_all: whether it now and then gives no word at all for a piece of clear speech.
+        network: the `module:Class` of the family's network.
+        features: the class of the front end that turns audio into the network's input.
+        files: the names of the files that a model folder may hold besides the usual ones.
+        searches: the search functions by name. The first is the default, the last the quickest.
+        has_history: whether a search uses a recording's earlier pieces, and so needs their order.
         pause_seconds: the pause that ends a piece of a recording. It is infinite for a family that
             does as well on several utterances in one piece as on each alone.
-        takes_adapters: whether `train.rank` works. Its tokens then stay as they are in any run.
-        finetuning: the dotted keys in which it departs from the preset `finetune`.
-        hub_types: each `model_type` of the Hugging Face hub that it reads.
-        published: the hub ids of the models to recommend, each with its languages.
+        noise: where faint noise is added. Some models emit a word only if more audio follows it.
+        may_skip_all: whether the model sometimes emits nothing for a piece of clear speech.
+        tester: the `module:Class` that `harken test` runs.
+        trainer: the `module:Class` that `harken train` runs, or "" if it cannot be trained.
+        automatic: the settings that may be `auto`, which `choose_settings` then fills in.
+        sources: which of `lexicon`, `alignments` and `graph`, under `data`, the family takes.
+        fewest_bins: the smallest feature size that the network takes.
+        learns_tokens: whether the network's `output_layers` have a row for each token.
+        takes_adapters: whether `train.rank` works. If so, no run may change the model's tokens.
+        finetuning: the dotted keys and values in which it departs from the preset `finetune`.
+        hub_types: the values of `model_type` in a Hugging Face `config.json` that it reads.
+        published: the hub ids of the models to recommend, each with its language codes.
     """
 
     network: ClassVar[str]
-    searches: ClassVar[Mapping[str, Search]]
-    automatic: ClassVar[frozenset[str]] = frozenset()
     features: ClassVar[type[FrontEnd]] = Fbank
-    trainer: ClassVar[str] = "harken.tasks:Trainer"
-    tester: ClassVar[str] = "harken.tasks:Tester"
-    sources: ClassVar[tuple[str, ...]] = ()
     files: ClassVar[tuple[str, ...]] = ()
-    fewest_bins: ClassVar[int] = 1
-    learns_tokens: ClassVar[bool] = True
+    searches: ClassVar[Mapping[str, Search]]
     has_history: ClassVar[bool] = False
     pause_seconds: ClassVar[float] = 0.25
     noise: ClassVar[Noise] = "in silence and after"
     may_skip_all: ClassVar[bool] = False
+    tester: ClassVar[str] = "harken.tasks:Tester"
+    trainer: ClassVar[str] = "harken.tasks:Trainer"
+    automatic: ClassVar[frozenset[str]] = frozenset()
+    sources: ClassVar[tuple[str, ...]] = ()
+    fewest_bins: ClassVar[int] = 1
+    learns_tokens: ClassVar[bool] = True
     takes_adapters: ClassVar[bool] = False
     finetuning: ClassVar[Mapping[str, Any]] = {}
     hub_types: ClassVar[tuple[str, ...]] = ()
     published: ClassVar[Mapping[str, Sequence[str]]] = {}
 
-    @classmethod
-    def read(cls, source: ForeignModel) -> "ModelSpec | None":
-        """Another toolkit's model, if it is of this family."""
-        return None
+    # Shape and abilities
 
-    @classmethod
-    def convert_recipe(cls, values: Mapping[str, Any], path: Path) -> ConfigConverter | None:
-        """Likewise for another toolkit's YAML file."""
-        return None
+    def output_frames(self, frames: int) -> int:
+        """Return the network's output length for so many feature frames; 0 or less if too few."""
+        raise NotImplementedError
 
-    @classmethod
-    def check_hub_config(cls, config: Mapping[str, Any], name: object) -> None:
-        """Refuse a model of its `hub_types` that it cannot run, before the weights are fetched."""
+    def find_files(self, folder: Path) -> dict[str, Path]:
+        return {name: folder / name for name in self.files if (folder / name).is_file()}
 
     @property
     def parts(self) -> tuple[str, ...]:
-        """The files that an export decodes with; see `Network.parts`."""
+        """The names of an export's ONNX files, without `.onnx`. The network's `parts` has each."""
         return part_names.ENCODER, part_names.HEAD
 
     @property
+    def targets(self) -> tuple[str, ...]:
+        """Which of `text` and `translation` the model is trained on. It outputs the first."""
+        return ("text",)
+
+    @property
     def language_codes(self) -> Sequence[str]:
-        """What `--language` may be."""
+        """The values that `--language` may have."""
         return ()
 
     @property
     def prompt_tokens(self) -> int:
-        """The most that it takes. One that takes a prompt takes a temperature too."""
+        """The longest prompt, in tokens. A model that takes a prompt takes a temperature too."""
         return 0
 
     @property
-    def targets(self) -> tuple[str, ...]:
-        """The texts that it learns, of `text` and `translation`. It outputs the first."""
-        return ("text",)
-
-    @property
     def adapts(self) -> bool:
-        """Whether an utterance's result depends on its speaker's others; see `Network.adapt`."""
+        """Whether a result depends on the speaker's other utterances; see `Network.adapt`."""
         return False
 
-    def gap_seconds(self, options: DecodeOptions) -> float | None:
-        """If it may skip speech: the shortest stretch without words to decode again."""
-        return None
+    @property
+    def has_ctc(self) -> bool:
+        """Whether the model scores each token at each frame, so that any text can be aligned."""
+        return self.learns_tokens and part_names.HEAD in self.parts
 
     @property
     def has_word_times(self) -> bool:
         return self.targets[0] == "text"
-
-    @property
-    def has_ctc(self) -> bool:
-        """Whether it scores each token at each frame, so that any text can be forced on it."""
-        return self.learns_tokens and part_names.HEAD in self.parts
 
     def check_aligns(self) -> None:
         if not self.has_word_times:
@@ -155,28 +145,25 @@ class Description(Settings):
 
     @property
     def streams(self) -> bool:
-        """Whether it can decode an utterance chunk by chunk, before its end."""
+        """Whether the model can decode an utterance chunk by chunk, before its end."""
         return self.stepping() is not None
 
     def stepping(self) -> Stepping | None:
-        """None if it does not stream, or does so by windows, with its network's `context`."""
+        """Describe the state that the encoder carries between chunks; None if it carries none."""
         return None
 
     def window_context(self) -> tuple[int, int]:
-        """That `context`, where the settings alone fix it. An export has no network to ask."""
+        """Return `Network.context` from the settings alone, since an export has no network."""
         raise NotImplementedError
 
-    def is_aligned(self, target: str) -> bool:
-        """Whether this target's tokens must fit the frames, as `frames_needed` says."""
-        return True
+    # Decoding
 
     def search(self, options: DecodeOptions) -> tuple[str, Search]:
-        """The search that the options ask for, with its name."""
+        """Return the name and function of the options' search. Refuse options that do not suit."""
         if not self.searches:
             raise ConfigError("This is a language model. Give it as --lm, with a recogniser.")
-        method = options.method or (
-            "graph_search" if options.lexicon else next(iter(self.searches))
-        )
+        default = "graph_search" if options.lexicon else next(iter(self.searches))
+        method = options.method or default
         if method not in self.searches:
             raise ConfigError(f"There is no method {method!r}. {suggestion(method, self.searches)}")
         if options.left_chunks is not None and options.chunk is None:
@@ -184,23 +171,22 @@ class Description(Settings):
         return method, self.searches[method]
 
     def request(self, spec: "ModelSpec", options: DecodeOptions, hotwords: Sequence[str]) -> Any:
-        """Check the task and the prompt, and give what its search needs of them."""
-        own = "transcribe" if self.targets[0] == "text" else "translate"
+        """Check the task and the prompt. The search gets the result as its context's `request`."""
+        task = "transcribe" if self.targets[0] == "text" else "translate"
         remedy = "or name a Whisper model, such as openai/whisper-small."
-        if options.task not in (None, own):
-            raise ConfigError(f"This model's only task is {own}. Leave --task out, {remedy}")
+        if options.task not in (None, task):
+            raise ConfigError(f"This model's only task is {task}. Leave --task out, {remedy}")
         if options.prompt or options.previous_text:
             flag = "--prompt" if options.prompt else "--previous-text"
             raise ConfigError(f"This model takes no {flag}. Give names as --hotwords, {remedy}")
         return None
 
-    def for_validation(self, options: DecodeOptions) -> DecodeOptions:
-        """The quickest search, by the network alone."""
-        alone = dict.fromkeys(("lm", "lexicon", "hotwords"))
-        return options.changed({"method": list(self.searches)[-1], "beam": 1, "nbest": 1} | alone)
+    def gap_seconds(self, options: DecodeOptions) -> float | None:
+        """Return the shortest wordless gap to decode again; None if the model skips no speech."""
+        return None
 
     def graphs(self, spec: "ModelSpec", options: DecodeOptions) -> GraphSource:
-        """For `graph_search`. By default they are built for the CTC head."""
+        """Return the graphs for `graph_search`. By default they are built for the CTC head."""
         from harken.graphs.building import BuiltGraphs
         from harken.graphs.ctc import CtcSpeller
 
@@ -210,56 +196,78 @@ class Description(Settings):
         return BuiltGraphs(CtcSpeller(spec.tokenizer, lexicon), Path(options.lm))
 
     def text_scorer(self, spec: "ModelSpec", tokenizer: Tokenizer, device: Any) -> Any:
-        """As a language model for a recogniser with that tokenizer."""
+        """Load the model as the language model of a recogniser that has this tokenizer."""
         raise DataError(
             f"{spec.folder} is no language model. Train one with `harken train lm-small`."
         )
 
-    def output_frames(self, frames: int) -> int:
-        """The network's frames for so many feature frames; 0 or less where there are too few."""
-        raise NotImplementedError
+    # Training
 
-    def frames_needed(self, labels: Sequence[int]) -> int:
-        """The fewest output frames that can hold the labels. CTC puts a blank between repeats."""
-        return len(labels) + sum(a == b for a, b in itertools.pairwise(labels))
+    def choose(self, examples: Sequence[Example]) -> dict[str, Any]:
+        """Return values for the `automatic` settings that suit these training utterances."""
+        return {}
 
     def make_tokenizer(self, sources: Sources) -> Tokenizer | None:
-        """If its tokens are not those of `data.units`."""
+        """Build the family's own tokenizer, or return None for the one that `data.units` names."""
         return None
 
     def make_files(self, sources: Sources, tokenizer: Tokenizer) -> None:
-        """Write its `files` into the run's folder."""
-        for name, path in sources.start.files.items() if sources.start else ():
-            shutil.copyfile(path, sources.folder / name)
+        """Write the family's `files` into the run's folder; by default, those of --init."""
+        if sources.start:
+            for name, path in sources.start.files.items():
+                shutil.copyfile(path, sources.folder / name)
+
+    def frames_needed(self, labels: Sequence[int]) -> int:
+        """Return the fewest output frames that hold the labels. CTC has a blank between repeats."""
+        return len(labels) + sum(a == b for a, b in itertools.pairwise(labels))
+
+    def is_aligned(self, target: str) -> bool:
+        """Whether the loss for one of the `targets` fails with fewer than `frames_needed`."""
+        return True
+
+    def for_validation(self, options: DecodeOptions) -> DecodeOptions:
+        """Return the options for decoding the dev set: the quickest search, with no LM."""
+        network_only = {"lm": None, "lexicon": None, "hotwords": None, "beam": 1, "nbest": 1}
+        return options.changed({"method": list(self.searches)[-1]} | network_only)
 
     def can_continue(self, model: "ModelSpec", alignments: str | None) -> bool:
-        """Whether the outputs of another model of the family will mean the same in this run."""
+        """Whether the outputs of `model`, of the same family, keep their meaning in this run."""
         return True
 
     def encoder_kind(self) -> type:
-        """A run can take its encoder from a model of the same kind."""
+        """Return the class of the encoder's settings. A run can reuse an encoder of that class."""
         return type(dict(self).get("encoder"))
 
     def encoder_settings(self) -> dict[str, Any]:
+        """Return the settings that must agree for a run to reuse another model's encoder."""
         return self.model_dump(mode="json", include={"encoder"})
 
-    def find_files(self, folder: Path) -> dict[str, Path]:
-        return {name: folder / name for name in self.files if (folder / name).is_file()}
+    # Other toolkits' models
 
-    def choose(self, examples: Sequence[Example]) -> dict[str, Any]:
-        """Values for the `automatic` keys that suit a corpus."""
-        return {}
+    @classmethod
+    def read(cls, source: ForeignModel) -> "ModelSpec | None":
+        """Return the spec of another toolkit's model, or None if it is not of this family."""
+        return None
+
+    @classmethod
+    def convert_recipe(cls, values: Mapping[str, Any], path: Path) -> ConfigConverter | None:
+        """Translate another toolkit's YAML file, or return None if it is not for this family."""
+        return None
+
+    @classmethod
+    def check_hub_config(cls, config: Mapping[str, Any], name: object) -> None:
+        """Refuse a hub model that the family cannot run, before its weights are downloaded."""
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """All of a model but its weights.
+    """Everything that defines a model, except for its weights.
 
     Attributes:
-        features: of the kind that the description names.
-        files: where each of the description's `files` is now.
-        folder: the model folder that it was loaded from.
-        foreign: its weights, if it was read from another toolkit's folder instead.
+        features: an instance of the description's front end.
+        files: the path of each of the description's `files` that the model has.
+        folder: the model folder that the spec was loaded from.
+        foreign: the reader of the weights, if the model is in another toolkit's format instead.
     """
 
     family: str
@@ -287,7 +295,7 @@ class ModelSpec:
 
     @property
     def streams(self) -> bool:
-        """Whether it gives words while an utterance is still being spoken."""
+        """Whether both the front end and the network can work before an utterance has ended."""
         return self.description.streams and self.features.stream() is not None
 
     @property

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from harken.models.description import Description, Example
-from harken.models.stepping import Stepping, stepping_of
+from harken.models.stepping import Stepping, state_of
 
 _FACTOR = "encoder.subsampling.factor"
-# A frame rate suits a corpus if nearly every transcript fits with room for blanks and fast speech.
-_ROOM, _NEARLY_ALL = 1.2, 0.95
+# A frame rate suits a corpus if this share of the transcripts fit, with a margin for fast speech.
+_MIN_FITTING_SHARE, _MARGIN = 0.95, 1.2
 
 
 class EncoderDescription(Description):
-    """A subclass gives `encoder` a type that has a `subsampling`."""
+    """A subclass declares `encoder` with a settings class that has a `subsampling` field."""
 
     automatic: ClassVar[frozenset[str]] = frozenset({_FACTOR})
     fewest_bins: ClassVar[int] = 7
@@ -23,13 +23,13 @@ class EncoderDescription(Description):
         return int(self.encoder.subsampling.output_frames(frames))
 
     def stepping(self) -> Stepping | None:
-        return stepping_of(self.encoder) if self.has_word_times else None
+        return state_of(self.encoder) if self.has_word_times else None
 
     def choose(self, examples: Sequence[Example]) -> dict[str, Any]:
         """Subsample by 4 unless the tokens come too fast for that; 2 is twice the work."""
-        slower = self.changed({_FACTOR: 4})
+        by_four = self.changed({_FACTOR: 4})
         fitting = sum(
-            slower.output_frames(frames) >= _ROOM * self.frames_needed(labels)
+            by_four.output_frames(frames) >= _MARGIN * self.frames_needed(labels)
             for frames, labels in examples
         )
-        return {_FACTOR: 4 if fitting >= _NEARLY_ALL * len(examples) else 2}
+        return {_FACTOR: 4 if fitting >= _MIN_FITTING_SHARE * len(examples) else 2}

@@ -1,14 +1,10 @@
 """The model folder: `config.yaml`, `model.safetensors`, the tokenizer and their checksums."""
 
-import contextlib
 import math
 import os
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-import safetensors
 
 from harken import files, settings
 from harken.errors import DataError
@@ -16,6 +12,7 @@ from harken.foreign.paddle_keys import SEARCH_NAMES
 from harken.models import checksums
 from harken.models.description import FORMAT, WEIGHTS_FILE, ModelSpec
 from harken.models.registry import find_family
+from harken.models.tensor_files import open_tensors
 from harken.search import DecodeOptions
 from harken.text.tokenizer import TOKENS_FILE, Tokenizer
 
@@ -23,15 +20,15 @@ EXPORT_FORMAT = 2  # in an export of format 1, a decoder has no cache
 CONFIG_FILE = "config.yaml"
 # The names by which a run folder is known.
 RUN_FILE, MODEL_IN_RUN, METRICS_IN_RUN = "run.yaml", "model", "metrics.jsonl"
-_NAMED_BY_OPTIONS = ("lm", "lexicon", "hotwords")
+_PATH_OPTIONS = ("lm", "lexicon", "hotwords")  # the decoding options that name a file
 
 
 def save_spec(spec: ModelSpec, folder: Path, format: int = FORMAT) -> None:
-    """With copies of its files, and of those that its decoding options name."""
+    """Write the spec, with copies of its files and of those that its decoding options name."""
     spec.tokenizer.save(folder)
-    named = {key: Path(path) for key in _NAMED_BY_OPTIONS if (path := getattr(spec.decode, key))}
-    names = {key: key + "".join(path.suffixes[-2:]) for key, path in named.items()}
-    for name, path in {**spec.files, **{names[key]: named[key] for key in named}}.items():
+    paths = {key: Path(path) for key in _PATH_OPTIONS if (path := getattr(spec.decode, key))}
+    names = {key: key + "".join(path.suffixes[-2:]) for key, path in paths.items()}
+    for name, path in (dict(spec.files) | {names[key]: paths[key] for key in paths}).items():
         (folder / name).parent.mkdir(exist_ok=True)
         if path.is_dir():
             shutil.copytree(find_model(path), folder / name)
@@ -48,26 +45,25 @@ def save_spec(spec: ModelSpec, folder: Path, format: int = FORMAT) -> None:
 
 
 def load_spec(folder: Path, allow_commands: bool = False, trusted: str | None = None) -> ModelSpec:
-    """A family from outside the package is imported only if allowed, or if it is `trusted`."""
+    """Read a model folder. A family outside the package needs `allow_commands` or `trusted`."""
     path = folder / CONFIG_FILE
     config, where = settings.read_yaml(path), str(path)
     if config.get("format") != FORMAT:
         files.check_format(path, config.get("format"), EXPORT_FORMAT)
-    family = find_family(
-        config.get("family"), where, allow_commands or config.get("family") == trusted
-    )
+    may_import = allow_commands or config.get("family") == trusted
+    family = find_family(config.get("family"), where, may_import)
     checksums.verify(folder)
     description = family.parse(config.get("model"), where, "model.")
     decode = DecodeOptions.parse(config.get("decode"), where, "decode.")
-    # In format 1, a model trained by a PaddleSpeech recipe may have that name for a search.
+    # In format 1, a model trained by a PaddleSpeech recipe may name its search as they do.
     decode = decode.changed({"method": SEARCH_NAMES.get(decode.method or "", decode.method)})
-    named = {key: folder / name for key in _NAMED_BY_OPTIONS if (name := getattr(decode, key))}
+    paths = {key: folder / name for key in _PATH_OPTIONS if (name := getattr(decode, key))}
     return ModelSpec(
         config["family"],
         description,
         family.features.parse(config.get("features"), where, "features."),
         Tokenizer.load(folder),
-        decode.changed(named),
+        decode.changed(paths),
         description.find_files(folder),
         folder,
         format=config["format"],
@@ -80,7 +76,7 @@ def is_model(path: Path) -> bool:
 
 
 def find_model(model: str | os.PathLike[str]) -> Path:
-    """The model folder that a model folder or a run folder stands for."""
+    """Return the model folder itself, or the one inside a run folder."""
     path = Path(model)
     for folder in (path / MODEL_IN_RUN, path):
         if (folder / CONFIG_FILE).is_file():
@@ -95,7 +91,7 @@ def find_model(model: str | os.PathLike[str]) -> Path:
 
 
 def describe_model(spec: ModelSpec) -> dict[str, Any]:
-    """The main facts of a model, without loading its weights."""
+    """Return the main facts of a model, without loading its weights."""
     facts = {
         "family": spec.family,
         "runtime": "ONNX" if spec.is_exported else "PyTorch",
@@ -111,12 +107,3 @@ def describe_model(spec: ModelSpec) -> dict[str, Any]:
             names = stored.keys()
             facts["weights"] = sum(math.prod(stored.get_slice(name).get_shape()) for name in names)
     return facts | ({"files": sorted(spec.files)} if spec.files else {})
-
-
-@contextlib.contextmanager
-def open_tensors(path: Path, framework: str) -> Iterator[Any]:
-    try:
-        with safetensors.safe_open(path, framework) as stored:
-            yield stored
-    except (safetensors.SafetensorError, OSError) as error:
-        raise DataError(f"{path} is missing or damaged ({error}). Copy it again.") from None

@@ -1,4 +1,4 @@
-"""A batch that is nothing but a score for each frame and output."""
+"""An encoded batch that holds only a score for each frame and output."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from harken.search.interfaces import Candidates
 
 @dataclass
 class FrameScores:
-    """A `harken.search.interfaces.Encoded`."""
+    """Implements `harken.search.interfaces.Encoded` in NumPy."""
 
     scores: np.ndarray  # (batch, time, outputs)
     lengths: np.ndarray

@@ -1,4 +1,4 @@
-"""What the families have in common that take their sizes from the hub's `config.json`."""
+"""The base of the families that build their network from the hub's `config.json`."""
 
 import math
 from typing import ClassVar
@@ -15,13 +15,13 @@ CONFIG = "hub_config.json"
 
 
 class HubDescription(Description):
-    """Its sizes are those of the hub's `config.json`, which its folder keeps."""
+    """The model folder keeps the hub's `config.json` as `hub_config.json`."""
 
     pause_seconds: ClassVar[float] = math.inf
     files: ClassVar[tuple[str, ...]] = (CONFIG,)
 
     dropout: float | None = Field(
-        None, ge=0, lt=1, description="Of the blocks' outputs; null means as published."
+        None, ge=0, lt=1, description="The blocks' dropout rate; null keeps the published one."
     )
 
     def make_tokenizer(self, sources: Sources) -> Tokenizer | None:

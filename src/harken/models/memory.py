@@ -9,14 +9,14 @@ from pathlib import Path
 from harken.cores import usable_memory
 from harken.errors import HarkenError
 
-_TO_DECODE = 1.3
+_COPIES_TO_DECODE = 1.3  # the memory that decoding takes, as a multiple of the weights' size
 _REMEDY = "Close other programs, use fewer --jobs, or take a smaller model."
-# PyTorch and ONNX Runtime have no class of error for it on a CPU.
-_SHORTAGE = re.compile("allocate memory|out of memory|not enough memory|bad_alloc", re.I)
+# On a CPU, PyTorch and ONNX Runtime have no exception class for running out of memory.
+_OUT_OF_MEMORY = re.compile("allocate memory|out of memory|not enough memory|bad_alloc", re.I)
 
 
-def check_room(weights: Path, copies: float = _TO_DECODE) -> None:
-    """For so many times their size. The system would kill the process without a word."""
+def check_memory(weights: Path, copies: float = _COPIES_TO_DECODE) -> None:
+    """Raise unless so many copies of the file fit, or the system would kill us without a word."""
     size = copies * weights.stat().st_size if weights.is_file() else 0
     if (limit := usable_memory()) < size:
         raise HarkenError(
@@ -26,7 +26,7 @@ def check_room(weights: Path, copies: float = _TO_DECODE) -> None:
 
 
 def is_shortage(error: Exception) -> bool:
-    return isinstance(error, MemoryError) or bool(_SHORTAGE.search(str(error)))
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 @contextlib.contextmanager
@@ -40,7 +40,7 @@ def naming_shortage(purpose: str) -> Iterator[None]:
 
 
 def peak_bytes() -> int | None:
-    """The most memory that this process has held, where the system tells."""
+    """Return the most memory that this process has held, or None if the system does not tell."""
     with contextlib.suppress(OSError):  # Linux's `ru_maxrss` would include the parent's
         return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     if sys.platform != "darwin":

@@ -1,41 +1,31 @@
-"""What every family's PyTorch network offers, and its weights on disk."""
+"""The part of a family's contract that needs PyTorch. `description.py` has the rest."""
 
 import itertools
-import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harken import files
 from harken.collate import collate_frames
 from harken.errors import ConfigError, DataError
 from harken.models.description import ModelSpec
-from harken.models.folder import open_tensors
-from harken.models.memory import check_room, naming_shortage
+from harken.models.memory import check_memory, naming_shortage
 from harken.models.parts import Part
 from harken.models.registry import dynamic_import
+from harken.models.tensor_files import read_tensors, write_tensors  # noqa: F401
 from harken.search import DecodeOptions
 from harken.search.interfaces import Encoded
 from harken.stopping import stop_if_asked
 
-_STORED_TYPES = {"bfloat16": "BF16", "uint8": "U8", "bool": "BOOL"}
-_STORED_TYPES |= {
-    f"{kind}{bits}": f"{kind[0].upper()}{bits}"
-    for kind in ("float", "int")
-    for bits in (8, 16, 32, 64)
-}
-
-# Padded (batch, time, bins) and its lengths, to (batch, time', width) and its lengths.
+# Maps padded (batch, time, bins) features and lengths to (batch, time', width) frames and lengths.
 Encode = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class _WithoutInitialisation(torch.overrides.TorchFunctionMode):
-    """Drawing values for a tensor that has none would import PyTorch's compiler."""
+    """Skips `torch.nn.init`, which would import PyTorch's compiler for a meta tensor."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__module__", None) == "torch.nn.init":
@@ -44,54 +34,57 @@ class _WithoutInitialisation(torch.overrides.TorchFunctionMode):
 
 
 class Network(nn.Module):
-    """Built as `cls(spec)`. `forward` takes a batch's tensors and gives named losses.
+    """A family's PyTorch module, which is built as `cls(spec)`.
 
-    Each is a sum over the utterances, and the one called `loss` is minimised.
+    `forward` takes a batch's tensors and returns the losses by name. Each is a sum over the
+    utterances, and training minimises the one called `loss`.
 
     Attributes:
-        is_all_weights: its file holds every tensor that it has. It is then loaded without first
-            making random ones, which for a large network saves seconds and half the memory.
-        frames_at_once: of features. More would push its layers' values out of a CPU's caches.
+        can_skip_init: whether its state dict has every tensor. It is then loaded without random
+            initialisation, which for a large network saves seconds and half the memory.
+        max_group_frames: the most feature frames to encode in one call on a CPU. With more, the
+            activations would not fit in the processor's caches.
         batch_seconds, pads, cores: see `harken.recognizer.backend.Backend`.
     """
 
-    is_all_weights: ClassVar[bool] = False
-    frames_at_once: ClassVar[float] = math.inf
+    can_skip_init: ClassVar[bool] = False
+    max_group_frames: ClassVar[float] = math.inf
     batch_seconds: float = 120
     pads: bool = True
     cores: int = 1
     precision: str = "float32"
 
+    # Loading and exporting
+
     @classmethod
     def empty(cls, spec: ModelSpec) -> Self:
-        """With the shapes of its weights, and no values."""
+        """Build the network on the meta device, where its weights have shapes but no values."""
         with torch.device("meta"), _WithoutInitialisation():
             return cls(spec)
 
     @classmethod
     def load(cls, spec: ModelSpec) -> Self:
-        """With the weights of the spec's folder. Nothing loads in part."""
+        """Build the network with its stored weights. Every one must be present and fit."""
         if spec.is_exported:
             raise DataError(f"{spec.folder} is an export. Here, give the model that it came from.")
         with torch.random.fork_rng(devices=[]):
-            network = cls.empty(spec) if cls.is_all_weights else cls(spec)
+            network = cls.empty(spec) if cls.can_skip_init else cls(spec)
         path = spec.weights_file
         weights = spec.foreign.read(network) if spec.foreign else read_tensors(path)[0]
         expected = network.state_dict()
         for name in expected | weights:
-            found, wanted = (
-                list(d[name].shape) if name in d else "absent" for d in (weights, expected)
-            )
-            if found != wanted:
+            shape = list(weights[name].shape) if name in weights else "absent"
+            wanted = list(expected[name].shape) if name in expected else "absent"
+            if shape != wanted:
                 raise DataError(
-                    f"{path}: {name} is {found}, but the configuration and tokenizer beside it "
+                    f"{path}: {name} is {shape}, but the configuration and tokenizer beside it "
                     f"call for {wanted}. Use the files of one model together."
                 )
             # The sum is quicker, but may overflow.
             if not (weights[name].sum().isfinite() or weights[name].isfinite().all()):
                 raise DataError(f"{path}: {name} holds NaN or infinity. Copy it again.")
         weights = {name: weights[name].to(expected[name].dtype) for name in weights}
-        network.load_state_dict(weights, assign=cls.is_all_weights)
+        network.load_state_dict(weights, assign=cls.can_skip_init)
         return network
 
     @property
@@ -103,100 +96,106 @@ class Network(nn.Module):
         """The number of parameters."""
         return sum(parameter.numel() for parameter in self.parameters())
 
-    def learn_normalisation(self, features: Iterable[np.ndarray]) -> None:
-        """Take the global mean and variance from (frames, bins) arrays."""
-        raise NotImplementedError
-
-    def output_layers(self) -> list[nn.Module]:
-        """The layers that give a score for each token."""
-        raise NotImplementedError
-
-    def frozen_layers(self, share: float) -> list[nn.Module]:
-        """What `train.freeze` keeps as it is: the first layers, and this share of the blocks."""
-        return []
-
-    def set_apart(self, share: float, wrap: Callable[[Encode], Encode]) -> None:
-        """Run those layers as one function, without dropout, through what `wrap` makes of it.
-
-        Only a family that `takes_adapters` needs this.
-        """
-        raise NotImplementedError
-
-    def choose(self, features: Iterable[np.ndarray]) -> dict[str, Any]:
-        """Values for `auto` keys that a trained network can tell from (frames, bins) arrays."""
-        return {}
-
-    def after_step(self, step: int) -> None:
-        """Is called after each update of the weights, with its number."""
-
-    def prepare_to_decode(self, fuses: bool) -> None:
-        """Is called before its layers get their precision. It need not train or export after.
-
-        Args:
-            fuses: whether it may put in kernels for the CPU, which round differently.
-        """
-
-    def use_cores(self, count: int) -> None:
-        torch.set_num_threads(count)
-
-    def in_groups(self, features: Sequence[np.ndarray], encode: Encode) -> tuple[Tensor, Tensor]:
-        """What `encode` gives for them all: padded (batch, time, width), and its lengths."""
-        device, found = self.device, []
-        while features:
-            stop_if_asked()
-            fitting = self.frames_at_once / len(features[0]) if device.type == "cpu" else math.inf
-            count = int(min(max(1, fitting), len(features)))
-            found.append(encode(*pad_features(features[:count], device)))
-            features = features[count:]
-        if len(found) == 1:
-            return found[0]
-        frames = collate_frames([own for group, _ in found for own in group])
-        return frames, torch.cat([lengths for _, lengths in found])
-
-    def adapt(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """What `encode` takes, from all the (frames, bins) arrays of one speaker, in order."""
-        return iter(features)
-
     def parts(self, spec: ModelSpec) -> Iterator[Part]:
-        """What an export traces. Random inputs come from PyTorch's generator."""
+        """Yield the parts that an export traces. Their random inputs use PyTorch's generator."""
         raise ConfigError(
             f"A {spec.family} model cannot be exported as a folder. docs/using.md lists those that "
             "can; of a Kaldi model, give the final.mdl."
         )
 
+    # Decoding
+
+    def prepare_to_decode(self, fuse_kernels: bool) -> None:
+        """Rearrange the network for decoding alone, before its layers get their precision.
+
+        With `fuse_kernels`, it may put in fused kernels for the CPU, which round differently.
+        """
+
+    def use_cores(self, count: int) -> None:
+        torch.set_num_threads(count)
+
+    def adapt(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Turn all of one speaker's (frames, bins) arrays, in order, into inputs for `encode`."""
+        return iter(features)
+
     def encode(self, features: Sequence[np.ndarray], options: DecodeOptions) -> Encoded:
         """Run the encoder on (frames, bins) arrays, for a search."""
         raise NotImplementedError
 
+    def encode_in_groups(
+        self, features: Sequence[np.ndarray], encode: Encode
+    ) -> tuple[Tensor, Tensor]:
+        """Call `encode` on `max_group_frames` at a time, and join the results into one batch."""
+        device = self.device
+        max_frames = self.max_group_frames if device.type == "cpu" else math.inf
+        groups = []
+        while features:
+            stop_if_asked()
+            count = int(min(max(1, max_frames / max(1, len(features[0]))), len(features)))
+            groups.append(encode(*pad_features(features[:count], device)))
+            features = features[count:]
+        if len(groups) == 1:
+            return groups[0]
+        frames = collate_frames([utterance for group, _ in groups for utterance in group])
+        return frames, torch.cat([lengths for _, lengths in groups])
+
+    # Streaming: by `step` and `encoded` if the description has a `streaming_state`, else by windows
+
     @torch.inference_mode()
     def step(
-        self, features: np.ndarray, real: np.ndarray, offset: int, state: Sequence[Any]
+        self, features: np.ndarray, mask: np.ndarray, offset: int, state: Sequence[Any]
     ) -> tuple[np.ndarray, list[Any]]:
-        """One chunk of a stream, for a family with a `Stepping`: (time, width), and the next state.
+        """Encode one chunk of a stream. Return its (time', width) frames and the next state.
 
         Args:
-            features: (time, bins), with (time,) `real`, which is false on padding.
-            offset: the encoder frames before it.
+            features: (time, bins), with a (time,) `mask` that is false on padding.
+            offset: the number of encoder frames before the chunk.
         """
-        given = (features[None], real[None], np.array(offset), *state)
+        inputs = (features[None], mask[None], np.array(offset), *state)
         encoder: Any = self.encoder
-        frames, *state = encoder.step(
-            *(torch.as_tensor(each, device=self.device) for each in given)
-        )
+        frames, *state = encoder.step(*(torch.as_tensor(x, device=self.device) for x in inputs))
         return frames[0].cpu().numpy(), list(state)
 
     def encoded(self, frames: np.ndarray) -> Encoded:
-        """Those frames, of one utterance, for a search."""
+        """Wrap (time, width) frames from `step` as a batch of one utterance, for a search."""
         raise NotImplementedError
 
     @property
     def context(self) -> tuple[int, int]:
-        """Without a `Stepping`: the features that a frame needs before it and after it."""
+        """The left and right context, in feature frames, that a window of a stream needs."""
         raise NotImplementedError
+
+    # Training
+
+    def learn_normalisation(self, features: Iterable[np.ndarray]) -> None:
+        """Estimate the global mean and variance from the training set's (frames, bins) arrays."""
+        raise NotImplementedError
+
+    def choose(self, features: Iterable[np.ndarray]) -> dict[str, Any]:
+        """Return values for `auto` settings that a trained network can infer from features."""
+        return {}
+
+    def output_layers(self) -> list[nn.Module]:
+        """Return the layers that give a score for each token."""
+        raise NotImplementedError
+
+    def frozen_layers(self, share: float) -> list[nn.Module]:
+        """Return the layers that `train.freeze` fixes: the first, and this share of the blocks."""
+        return []
+
+    def set_apart(self, share: float, wrap: Callable[[Encode], Encode]) -> None:
+        """Run `frozen_layers(share)` as one function without dropout, which `wrap` may cache.
+
+        Only a family that `takes_adapters` needs this.
+        """
+        raise NotImplementedError
+
+    def after_step(self, step: int) -> None:
+        """Do what must follow each update of the weights, such as enforcing a constraint."""
 
 
 def first_layers(encoder: nn.Module, share: float) -> list[nn.Module]:
-    """Its `subsampling` or `first`, and this share of its `blocks`."""
+    """Return an encoder's `subsampling` or `first` layer, and this share of its `blocks`."""
     layers = dict(encoder.named_children())
     blocks = list(layers["blocks"].children()) if "blocks" in layers else []
     first = [layers[name] for name in ("subsampling", "first") if name in layers]
@@ -204,8 +203,7 @@ def first_layers(encoder: nn.Module, share: float) -> list[nn.Module]:
 
 
 def build_network(spec: ModelSpec) -> Network:
-    make: Callable[[ModelSpec], Network] = dynamic_import(spec.description.network)
-    return make(spec)
+    return dynamic_import(spec.description.network)(spec)
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -218,43 +216,15 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     return torch.device(str(name))
 
 
-def write_tensors(
-    path: Path, tensors: dict[str, Tensor], notes: dict[str, str] | None = None
-) -> None:
-    """As safetensors, a tensor at a time. The library would hold two more copies of them all."""
-    header: dict[str, Any] = {"__metadata__": notes} if notes else {}
-    names, end = sorted(tensors, key=lambda name: (-tensors[name].element_size(), name)), 0
-    for name in names:
-        tensor, start, end = tensors[name], end, end + tensors[name].nbytes
-        kind = _STORED_TYPES[str(tensor.dtype).removeprefix("torch.")]
-        header[name] = {"dtype": kind, "shape": list(tensor.shape), "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    with files.atomic_write(path) as stream:
-        stream.write(len(text).to_bytes(8, "little") + text)
-        for name in names:
-            stream.write(
-                tensors[name].detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
-            )
-
-
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors and the notes of a safetensors file."""
-    with open_tensors(path, "pt") as stored:
-        names = stored.keys()
-        return {name: stored.get_tensor(name).clone() for name in names}, stored.metadata() or {}
-
-
 def load_network(spec: ModelSpec, device: str | torch.device | None) -> Network:
-    """The network of a stored model, as it was trained."""
-    target, kind = choose_device(device), dynamic_import(spec.description.network)
-    check_room(spec.weights_file)
+    """Load a stored model's network as it was trained, in evaluation mode."""
+    target = choose_device(device)
+    check_memory(spec.weights_file)
     with naming_shortage("load the model"):
-        network: Network = kind.load(spec)
-        return network.to(target).eval()
+        return dynamic_import(spec.description.network).load(spec).to(target).eval()
 
 
 def pad_features(features: Sequence[np.ndarray], device: torch.device) -> tuple[Tensor, Tensor]:
-    """(frames, bins) arrays as (batch, time, bins), and their lengths."""
+    """Pad (frames, bins) arrays into a (batch, time, bins) tensor; also return their lengths."""
     padded = collate_frames([torch.tensor(frames, dtype=torch.float32) for frames in features])
     return padded.to(device), torch.tensor([len(frames) for frames in features], device=device)

@@ -1,4 +1,4 @@
-"""What a `MODEL` argument stands for: a folder of ours, another toolkit's, or a hub id."""
+"""Opening a `MODEL` argument: a folder of ours, another toolkit's, or a hub id."""
 
 import os
 from pathlib import Path
@@ -13,7 +13,7 @@ from harken.models.folder import CONFIG_FILE, RUN_FILE, find_model, is_model, lo
 from harken.search import DecodeOptions
 
 Location = str | os.PathLike[str]
-# How each one's models are known, and what else a user may give to help with reading one.
+# For each toolkit: the test for its models, and the options that `harken import` takes with them.
 _TOOLKITS = {
     kaldi_layout.TOOLKIT: (kaldi_layout.is_experiment, kaldi_layout.TAKES),
     hub.TOOLKIT: (hub.is_hub_folder, set()),
@@ -23,7 +23,7 @@ _TOOLKITS = {
 
 
 def toolkit_of(path: Path) -> str | None:
-    """None for a model of our own, and for what is no model."""
+    """Name the other toolkit whose model is at `path`; None if it is ours, or no model."""
     if (path / RUN_FILE).is_file() or ((path / CONFIG_FILE).is_file() and is_model(path)):
         return None
     return next((name for name, (fits, _) in _TOOLKITS.items() if fits(path)), None)
@@ -32,10 +32,10 @@ def toolkit_of(path: Path) -> str | None:
 def open_model(
     model: Location | None, allow_commands: bool = False, family: str | None = None
 ) -> ModelSpec:
-    """None is the default model. A foreign model's files stay where they are."""
-    path = fetched(model)
+    """Return the spec of a model, or for None of the default one. No files are copied."""
+    path = local_path(model)
     if toolkit := toolkit_of(path):
-        return read_foreign(toolkit, path, {})
+        return read_foreign_model(toolkit, path, {})
     return load_spec(find_model(path), allow_commands, family)
 
 
@@ -45,7 +45,7 @@ def open_to_decode(
     allow_commands: bool = False,
     family: str | None = None,
 ) -> ModelSpec:
-    """Options that will not do are refused before the model is downloaded, or else loaded."""
+    """Open a model, and refuse unsuitable options before its weights are fetched or loaded."""
     options = options or DecodeOptions()
     if id := hub_id(model):
         for path in filter(None, (options.lm, options.hotwords, options.lexicon)):
@@ -54,7 +54,8 @@ def open_to_decode(
         if options.language and (known := registry.published_languages(id)):
             registry.find_language(options.language, known)
     spec = open_model(model, allow_commands, family)
-    spec.description.search(options := options.over(spec.decode))
+    options = options.over(spec.decode)
+    spec.description.search(options)
     spec.description.request(spec, options, ())
     return spec
 
@@ -66,30 +67,34 @@ def hub_id(model: Location | None) -> str | None:
     return name if hub_download.is_id(name) else None
 
 
-def fetched(model: Location | None) -> Path:
+def local_path(model: Location | None) -> Path:
+    """Return a model's path, after downloading the model if it is a hub id."""
     if id := hub_id(model):
-        shown = id if model else f"The default model, {id}, which is downloaded once,"
-        return hub_download.download(id, lambda config: _check_hub_config(config, id), shown)
+        label = id if model else f"The default model, {id}, which is downloaded once,"
+        return hub_download.download(id, lambda config: _check_hub_config(config, id), label)
     return Path(model or "")
 
 
 def _check_hub_config(config: dict[str, Any], name: object) -> None:
-    kind = config.get("model_type")
+    model_type = config.get("model_type")
     for family in registry.families():
-        if kind in family.hub_types:
+        if model_type in family.hub_types:
             family.check_hub_config(config, name)
             return
     known = ", ".join(each for family in registry.families() for each in family.hub_types)
-    raise DataError(f"{name}: its type is {kind!r}. Take a recogniser of one of these: {known}.")
+    raise DataError(
+        f"{name}: its type is {model_type!r}. Take a recogniser of one of these: {known}."
+    )
 
 
-def read_foreign(toolkit: str, path: Path, given: dict[str, Any]) -> ModelSpec:
-    if others := sorted(given.keys() - _TOOLKITS[toolkit][1]):
-        shown = "KEY=VALUE" if others[0] == "settings" else f"--{others[0]}"
-        raise ConfigError(f"{path} is a {toolkit} model, which takes no {shown}. Leave it out.")
+def read_foreign_model(toolkit: str, path: Path, options: dict[str, Any]) -> ModelSpec:
+    if unknown := sorted(options.keys() - _TOOLKITS[toolkit][1]):
+        flag = "KEY=VALUE" if unknown[0] == "settings" else f"--{unknown[0]}"
+        raise ConfigError(f"{path} is a {toolkit} model, which takes no {flag}. Leave it out.")
     if toolkit == hub.TOOLKIT:
         _check_hub_config(hub.read_json(path / hub.CONFIG), path)
-    source = ForeignModel(toolkit, path, given)
-    if not (spec := next(filter(None, (each.read(source) for each in registry.families())), None)):
-        raise DataError(f"{path} is a {toolkit} model of a kind that Harken does not know.")
-    return spec
+    source = ForeignModel(toolkit, path, options)
+    for family in registry.families():
+        if spec := family.read(source):
+            return spec
+    raise DataError(f"{path} is a {toolkit} model of a kind that Harken does not know.")

@@ -1,4 +1,4 @@
-"""The families, a line for each, and the questions that are put to all of them."""
+"""The list of families, and the look-ups that ask each of them in turn."""
 
 import importlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from harken.models.description import Description
 from harken.settings import suggestion
 from harken.text.languages import code_of
 
-# Another toolkit's files are shown to them in this order, so the particular precede the general.
+# Another toolkit's model is offered to them in this order, so the specific precede the general.
 FAMILIES = {
     "parakeet": "harken.models.parakeet.description:ParakeetDescription",
     "whisper": "harken.models.whisper.description:WhisperDescription",
@@ -29,7 +29,7 @@ DEFAULT_MODEL = "nvidia/parakeet-tdt-0.6b-v3"
 
 
 def dynamic_import(import_path: str, alias: Mapping[str, str] | None = None) -> Any:
-    """The object that an alias or a `package.module:Name` string names."""
+    """Import the object that a `package.module:Name` string names, or that an `alias` maps to."""
     module, _, name = (alias or {}).get(import_path, import_path).partition(":")
     if not (module and name):
         raise ConfigError(
@@ -42,7 +42,7 @@ def dynamic_import(import_path: str, alias: Mapping[str, str] | None = None) -> 
 
 
 def find_family(name: object, where: str, trusted: bool = True) -> type[Description]:
-    """A known family, or the `module:Class` of a description if whoever named it is `trusted`."""
+    """Return a family's description class. A `module:Class` name is imported only if `trusted`."""
     if not isinstance(name, str) or (name not in FAMILIES and ":" not in name):
         raise ConfigError(f"{where}: unknown family {name!r}. {suggestion(str(name), FAMILIES)}")
     if name not in FAMILIES and not trusted:
@@ -56,30 +56,29 @@ def find_family(name: object, where: str, trusted: bool = True) -> type[Descript
 
 
 def families() -> Iterator[type[Description]]:
-    """Each is imported only when it is reached."""
+    """Yield each family's description class, which is imported only when it is reached."""
     return (find_family(name, "the registry") for name in FAMILIES)
 
 
 def convert_recipe(values: Mapping[str, Any], path: Path) -> ConfigConverter | None:
-    """Our keys for another toolkit's YAML file, if a family knows its kind."""
+    """Translate another toolkit's YAML file into our keys, if a family knows its kind."""
     return next(filter(None, (each.convert_recipe(values, path) for each in families())), None)
 
 
 def published_languages(id: str) -> Sequence[str] | None:
-    """Of a model that a family lists, without downloading it."""
+    """Return the languages of a recommended hub model, without downloading it."""
     return next((each.published[id] for each in families() if id in each.published), None)
 
 
 def find_language(language: str | None, known: Sequence[str]) -> str | None:
-    """The model's own code for it."""
+    """Return the model's code for a language, or None for `auto`. Refuse one that it lacks."""
     if not language or language.strip().lower() == "auto":
         return None
     if code := code_of(language, known):
         return code
     remedy = f"Choose from: {', '.join(known)}." if known else "Leave --language out."
     published = (pair for each in families() for pair in each.published.items())
-    others = (id for id, own in published if code_of(language, own))
-    if other := next(others, None):
+    if other := next((id for id, codes in published if code_of(language, codes)), None):
         remedy += f" The model {other} knows it."
     fault = "does not know" if known else "has no setting for"
     raise ConfigError(f"The model {fault} the language {language!r}. {remedy}")

@@ -1,42 +1,36 @@
-"""The state with which each kind of encoder takes a stream."""
+"""The state that each kind of encoder carries from one chunk of a stream to the next."""
 
 from typing import NamedTuple
 
-from harken.models.layers.config import (
-    POSITION_COLUMNS,
-    EncoderConfig,
-    RecurrentConfig,
-    SubsamplingConfig,
-)
+from harken.models.layers import config
 
 
 class Stepping(NamedTuple):
-    """How an encoder takes a stream.
+    """The shapes of the tensors that an encoder's `step` carries on. They start as zeros.
 
     Attributes:
-        shapes: of the tensors of its state, which start as zeros.
-        growing: how many of them, from the first, have an axis of time before their last.
+        growing: how many of the first are (..., time, size), and grow with time.
     """
 
-    subsampling: SubsamplingConfig
+    subsampling: config.SubsamplingConfig
     shapes: list[tuple[int, ...]]
     growing: int
 
 
-def stepping_of(encoder: EncoderConfig | RecurrentConfig) -> Stepping | None:
-    """See the `step` of each encoder. None if it needs whole utterances."""
-    if isinstance(encoder, RecurrentConfig):
+def state_of(encoder: config.EncoderConfig | config.RecurrentConfig) -> Stepping | None:
+    """Return the layout of an encoder's state, or None if it needs whole utterances."""
+    if isinstance(encoder, config.RecurrentConfig):
         if encoder.bidirectional:
             return None
-        shape = (encoder.layers, 1, encoder.width)
-        return Stepping(encoder.subsampling, [shape] * (1 + (encoder.kind == "lstm")), 0)
+        num_states = 2 if encoder.kind == "lstm" else 1
+        return Stepping(encoder.subsampling, [(encoder.layers, 1, encoder.width)] * num_states, 0)
     is_conformer = encoder.kind == "conformer"
     if (is_conformer and not encoder.causal) or not encoder.dynamic_chunks:
         return None
-    front, size = (encoder.blocks, 1, encoder.heads, 0), encoder.width // encoder.heads
-    shapes = [(*front, size + POSITION_COLUMNS * (encoder.positions == "key")), (*front, size)]
+    value_size = encoder.width // encoder.heads
+    key_size = value_size + (config.POSITION_COLUMNS if encoder.positions == "key" else 0)
+    shapes: list[tuple[int, ...]]
+    shapes = [(encoder.blocks, 1, encoder.heads, 0, size) for size in (key_size, value_size)]
     if is_conformer and encoder.conv_kernel > 1:
-        return Stepping(
-            encoder.subsampling, [*shapes, (*front[:2], encoder.conv_kernel - 1, encoder.width)], 2
-        )
-    return Stepping(encoder.subsampling, list(shapes), 2)
+        shapes.append((encoder.blocks, 1, encoder.conv_kernel - 1, encoder.width))
+    return Stepping(encoder.subsampling, shapes, 2)

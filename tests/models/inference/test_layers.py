@@ -13,11 +13,12 @@ import torch
 from torch import nn
 
 from harken.models.inference import hardware, int8_kernels
-from harken.models.inference.attention import CpuDotProducts, CudaDotProducts
-from harken.models.inference.linear import BFloat16Linear, Int8Linear, two_layers
-from harken.models.inference.recurrent import SteppedLstm
+from harken.models.inference.attention import CpuAttention, CudaAttention
+from harken.models.inference.linear import BFloat16Linear, Int8Linear
+from harken.models.inference.recurrent import StepwiseLstm
 from harken.models.layers import masks
-from harken.models.layers.attention import Distances, DotProducts
+from harken.models.layers.attention import DotProductAttention, RelativePositions
+from harken.models.layers.feed_forward import two_layers
 from harken.models.parakeet.cpu_subsampling import CpuSubsampling
 from harken.models.parakeet.description import FastConformerConfig
 from harken.models.parakeet.encoder import SeparableSubsampling
@@ -37,26 +38,26 @@ def error(actual, expected):
     return float((actual - expected).norm() / expected.norm())
 
 
-def test_a_row_is_turned_by_hadamards_matrix_and_rounded():
+def test_a_row_is_rotated_by_hadamards_matrix_and_rounded():
     values = np.random.default_rng(0).normal(size=(5, 256)).astype(np.float32)
     values[0] = 0
     codes, scales = np.empty(values.shape, np.uint8), np.empty(5, np.float32)
     int8_kernels.quantise(values, 63, 64, codes, scales)
-    turned = values.reshape(-1, 128) * int8_kernels._SIGNS @ scipy.linalg.hadamard(128) / 128**0.5
-    steps = turned.reshape(5, -1) / scales[:, None]
+    rotated = values.reshape(-1, 128) * int8_kernels._SIGNS @ scipy.linalg.hadamard(128) / 128**0.5
+    steps = rotated.reshape(5, -1) / scales[:, None]
     assert np.abs(codes - 64.0 - steps).max() <= 0.501
     assert np.abs(codes - 64.0).max(1).tolist() == [0, 63, 63, 63, 63]
 
 
 @needs_onednn
-@pytest.mark.parametrize("is_stepped", [False, True])
+@pytest.mark.parametrize("is_stepwise", [False, True])
 @pytest.mark.parametrize("outputs", [128, 37])
-def test_int8_is_near_and_the_same_in_any_batch(is_stepped, outputs):
+def test_int8_is_near_and_the_same_in_any_batch(is_stepwise, outputs):
     plain, inputs = nn.Linear(256, outputs), torch.randn(2, 50, 256)
     inputs[0] *= 1000
-    found = (layer := Int8Linear(plain, is_stepped))(inputs)
-    assert error(found[1], plain(inputs[1])) < 0.02
-    assert torch.equal(found[1, 7:8], layer(inputs[1, 7:8]))
+    actual = (layer := Int8Linear(plain, is_stepwise))(inputs)
+    assert error(actual[1], plain(inputs[1])) < 0.02
+    assert torch.equal(actual[1, 7:8], layer(inputs[1, 7:8]))
     assert error(layer.weight, plain.weight) < 0.02
 
 
@@ -65,8 +66,8 @@ def test_an_outlier_leaves_the_other_channels_their_bits():
     plain, inputs = nn.Linear(256, 64, bias=False), torch.randn(50, 256)
     inputs[:, 3], plain.weight[:, 3] = 100, 0
     step = 100 / 127
-    unturned = error(plain((inputs / step).round() * step), plain(inputs))
-    assert error(Int8Linear(plain, False)(inputs), plain(inputs)) < unturned / 2
+    unrotated = error(plain((inputs / step).round() * step), plain(inputs))
+    assert error(Int8Linear(plain, False)(inputs), plain(inputs)) < unrotated / 2
 
 
 @needs_onednn
@@ -88,8 +89,8 @@ def test_without_vnni_no_sum_overflows(limit):
         import torch, scipy.linalg
         from harken.models.inference import hardware, int8_kernels, linear
         row = torch.tensor(int8_kernels._SIGNS * scipy.linalg.hadamard(128).sum(0) / 128).float()
-        layer = linear.Int8Linear(linear.linear_of(row.repeat(64, 1)), False)
-        assert not hardware.adds_bytes_exactly() and not hardware.has_bfloat16()
+        layer = linear.Int8Linear(linear.linear_from_weight(row.repeat(64, 1)), False)
+        assert not hardware.has_exact_int8_sums() and not hardware.has_bfloat16()
         assert torch.allclose(layer(row.repeat(40, 1)), row @ row, atol=1e-3)
     """
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": limit}
@@ -100,37 +101,37 @@ def test_without_vnni_no_sum_overflows(limit):
 @pytest.mark.parametrize("is_relative", [False, True])
 @pytest.mark.parametrize("size", [32, 24])
 def test_attention_is_near_and_padding_changes_no_bit(dtype, is_relative, size):
-    lengths, layer, ours = [21, 40, 1, 16], nn.Linear(2 * size, 2 * size), CpuDotProducts(dtype)
+    lengths, layer, ours = [21, 40, 1, 16], nn.Linear(2 * size, 2 * size), CpuAttention(dtype)
     query, key, value = torch.randn(4, 40, 3, 2, size).permute(2, 0, 3, 1, 4)
     biases = torch.randn(2, 2, 1, size)
     mask = masks.real_frames(torch.tensor(lengths), 40)[:, None, None]
 
-    def attend(module, own, mask):
-        distances = Distances(layer, *biases) if is_relative else None
-        return module(query[own], key[own] + 9, value[own], mask, distances)
+    def attend(module, span, mask):
+        distances = RelativePositions(layer, *biases) if is_relative else None
+        return module(query[span], (key[span] + 9, value[span]), mask, distances)
 
-    expected, found = (attend(each, ..., mask) for each in (DotProducts(), ours))
+    expected, actual = (attend(each, ..., mask) for each in (DotProductAttention(), ours))
     for row, length in enumerate(lengths):
-        own = slice(row, row + 1), slice(None), slice(length)
-        assert error(found[own], expected[own]) < (0.01 if dtype == torch.bfloat16 else 1e-3)
-        assert torch.equal(attend(ours, own, None), found[own])
+        span = slice(row, row + 1), slice(None), slice(length)
+        assert error(actual[span], expected[span]) < (0.01 if dtype == torch.bfloat16 else 1e-3)
+        assert torch.equal(attend(ours, span, None), actual[span])
 
 
 @pytest.mark.parametrize("count", [1, 5, 30])
-@pytest.mark.parametrize("kind", [lambda: CpuDotProducts(torch.float32), CudaDotProducts])
+@pytest.mark.parametrize("kind", [lambda: CpuAttention(torch.float32), CudaAttention])
 def test_attention_to_a_stored_memory(kind, count):
     query, (key, value) = torch.randn(3, 2, count, 32), torch.randn(2, 3, 2, 37, 32)
     mask, ours = masks.real_frames(torch.tensor([37, 3, 16]), 37)[:, None, None], kind()
-    found = ours(query, ours.stored(key), ours.stored(value), mask)
-    assert error(found, DotProducts()(query, key, value, mask)) < 0.01
+    actual = ours(query, (ours.store(key), ours.store(value)), mask)
+    assert error(actual, DotProductAttention()(query, (key, value), mask)) < 0.01
 
 
 def test_a_stepped_lstm_is_pytorchs():
     plain, inputs, state = nn.LSTM(8, 8, 2, batch_first=True), torch.randn(3, 4, 8), None
-    ours, expected = SteppedLstm(copy.deepcopy(plain)), plain(inputs)[0]
-    for at in range(4):
-        found, state = ours(inputs[:, at : at + 1], state)
-        torch.testing.assert_close(found[:, 0], expected[:, at])
+    ours, expected = StepwiseLstm(copy.deepcopy(plain)), plain(inputs)[0]
+    for step in range(4):
+        actual, state = ours(inputs[:, step : step + 1], state)
+        torch.testing.assert_close(actual[:, 0], expected[:, step])
 
 
 @pytest.mark.parametrize("size", [1, 7, 16, 1001])
@@ -146,7 +147,7 @@ def test_the_fused_subsampling_is_the_plain_one(bins, halvings):
     plain, lengths = SeparableSubsampling(config, bins), torch.tensor([40, 37, 18, 3, 1])
     features = torch.randn(5, 40, bins)
     expected, counts = plain(features, lengths)
-    found, own_counts = CpuSubsampling(plain)(features, lengths)
+    actual, actual_counts = CpuSubsampling(plain)(features, lengths)
     real = masks.real_frames(counts, expected.shape[1])
-    assert torch.equal(own_counts, counts)
-    torch.testing.assert_close(found[real], expected[real])
+    assert torch.equal(actual_counts, counts)
+    torch.testing.assert_close(actual[real], expected[real])

@@ -51,13 +51,13 @@ def wavlm(tmp_path_factory):
 
 
 def outputs(recognizer, clips=CLIPS):
-    """For each clip, what its search is given."""
+    """Return the encoder's output, or Whisper's logits, for each clip."""
     features = [recognizer.features(clip, 16000) for clip in clips]
     encoded = recognizer._backend.encode(features, recognizer.options)
     if recognizer.spec.family == "whisper":
         return list(encoded.predict(np.full((len(clips), 3), 5), encoded.cache, 0).logits)
     pairs = zip(encoded.frames, encoded.lengths, strict=True)
-    return [own[:length].cpu().numpy() for own, length in pairs]
+    return [frames[:length].cpu().numpy() for frames, length in pairs]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -74,7 +74,7 @@ def test_each_precision_is_near_float32(family, device, request):
 
 @pytest.mark.parametrize("family", ["parakeet", "whisper"])
 def test_in_int8_no_bit_depends_on_the_batch(family, request, monkeypatch):
-    monkeypatch.setattr(precision, "_FEWEST_IN_A_LAYER", 1)
+    monkeypatch.setattr(precision, "_MIN_LAYER_WEIGHTS", 1)
     recognizer = harken.load(request.getfixturevalue(family), "cpu", precision="int8")
     for clip, together in zip(CLIPS, outputs(recognizer), strict=True):
         np.testing.assert_array_equal(outputs(recognizer, [clip])[0], together)
@@ -85,7 +85,7 @@ def test_auto_suits_the_model_and_the_hardware(monkeypatch):
     assert precision.choose_precision("auto", large, cpu) == "int8"
     assert precision.choose_precision("auto", 10**6, cpu) == "float32"
     for version, chosen in {(7, 5): "float32", (9, 0): "bfloat16"}.items():
-        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, own=version: own)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, value=version: value)
         assert precision.choose_precision("auto", large, cuda) == chosen
     monkeypatch.setattr(hardware, "has_onednn", lambda: False)
     assert precision.choose_precision("auto", large, cpu) == "float32"
@@ -97,15 +97,15 @@ def test_the_flag_takes_any_case_and_names_the_choices(parakeet, harken_cli, cac
     soundfile.write(path := tmp_path / "a.wav", CLIPS[1], 16000)
     harken_cli("transcribe", parakeet, path, "--precision", "INT8", "--device", "cpu")
     assert len(list(cache.glob("*int8*"))) == 1
-    said = harken_cli("transcribe", parakeet, path, "--precision", "float16", status=1).err
-    assert "'bfloat16' or 'int8'" in said
+    error = harken_cli("transcribe", parakeet, path, "--precision", "float16", status=1).err
+    assert "'bfloat16' or 'int8'" in error
 
 
 def test_weights_are_converted_once_unless_something_changes(
     parakeet, cache, tmp_path, monkeypatch
 ):
     conversions, read = [], loading.load_network
-    monkeypatch.setattr(loading, "load_network", lambda *own: conversions.append(1) or read(*own))
+    monkeypatch.setattr(loading, "load_network", lambda *args: conversions.append(1) or read(*args))
 
     def load(folder):
         return outputs(harken.load(folder, "cpu", precision="int8"))[0], len(conversions)
@@ -150,11 +150,11 @@ def test_two_processes_fill_the_cache_and_import_no_compiler(parakeet, cache):
 @pytest.mark.parametrize("model", [None, "openai/whisper-base"])
 def test_a_published_model_says_in_any_batch_what_it_says_in_float32(model, outside_data):
     folder = outside_data / "data/librispeech"
-    paths = [folder / own["audio_filepath"] for own in read_manifest(folder / "dev.jsonl")[:120:20]]
+    paths = [folder / x["audio_filepath"] for x in read_manifest(folder / "dev.jsonl")[:120:20]]
     recognizer = harken.load(model, "cpu")
     features = [recognizer.features(path) for path in paths]
     together = recognizer.transcribe_features(features)
     assert together == [recognizer.transcribe_features([each])[0] for each in features]
     exact = harken.load(model, "cpu", precision="float32").transcribe_features(features)
-    texts = [[each.text for each in own] for own in (exact, together)]
+    texts = [[each.text for each in x] for x in (exact, together)]
     assert harken.text.score(*texts, "both").wer < 5

@@ -7,7 +7,7 @@ from harken.models.ctc_network import CtcNetwork
 from harken.models.description import ModelSpec
 from harken.models.ds2.description import DeepSpeech2Description
 from harken.models.layers.recurrent_encoder import RecurrentEncoder
-from harken.models.parts import Examples, Part, encoder_parts
+from harken.models.parts import ExampleInputs, Part, encoder_parts
 
 
 class DeepSpeech2Network(CtcNetwork):
@@ -18,5 +18,4 @@ class DeepSpeech2Network(CtcNetwork):
         self.ctc = nn.Linear(self.encoder.width, len(spec.tokenizer))
 
     def parts(self, spec: ModelSpec) -> Iterator[Part]:
-        examples = Examples(spec, self.encoder, self.encoder.normalisation)
-        return encoder_parts(self, examples, takes_chunks=False)
+        return encoder_parts(self, ExampleInputs(spec, self.encoder), takes_chunks=False)

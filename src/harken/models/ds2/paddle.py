@@ -1,4 +1,4 @@
-"""PaddleSpeech's DeepSpeech2: its keys and its weights."""
+"""Translating the YAML keys and the weights of PaddleSpeech's DeepSpeech2."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,10 +27,10 @@ def convert_recipe(values: Mapping[str, Any], path: Path) -> ConfigConverter | N
     keys.take("model.encoder.width", "rnn_layer_size")
     keys.take("model.encoder.layers", "num_rnn_layers", 4)
     keys.take("model.encoder.kind", "use_gru", "lstm", lambda is_gru: "gru" if is_gru else "lstm")
-    ways = {"forward": False, "bidirect": True, "bidirectional": True}
-    keys.take("model.encoder.bidirectional", "rnn_direction", False, ways.__getitem__)
+    directions = {"forward": False, "bidirect": True, "bidirectional": True}
+    keys.take("model.encoder.bidirectional", "rnn_direction", False, directions.__getitem__)
     count = keys.get("num_fc_layers", 0, int)
-    sizes = keys.get("fc_layers_size_list", [], lambda given: list(given)[:count] if count else [])
+    sizes = keys.get("fc_layers_size_list", [], lambda sizes: list(sizes)[:count] if count else [])
     keys.put("model.encoder.dense", sizes, "num_fc_layers", "fc_layers_size_list")
     keys.ignore("there are always two", "num_conv_layers", unless=(2,))
     keys.need("blank_id", 0)
@@ -50,8 +50,8 @@ def read_weights(
     from harken.foreign import pickles, weights  # these load PyTorch
 
     bins = len(network.encoder.normalisation.mean)
-    given = companions.normalisation_weights(paddle.outer_normalisation(keys, folders, bins), bins)
+    cmvn = companions.normalisation_weights(paddle.outer_normalisation(keys, folders, bins), bins)
     theirs = pickles.read_paddle(path)
     return weights.convert(
-        theirs, network, _RENAMES, path, given=given, unused=_UNUSED, transposed=True
+        theirs, network, _RENAMES, path, given=cmvn, unused=_UNUSED, transposed=True
     )

@@ -1,1 +1,1 @@
-"""Making any family's network quick to decode with: its precision, and its weights on disk."""
+"""Converting any family's network to a decoding precision, and caching the converted weights."""

@@ -9,22 +9,22 @@ import torch
 @functools.cache
 def has_onednn() -> bool:
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    # They are the operators that `torch.compile` calls, and PyTorch does not promise to keep them.
+    # `torch.compile` calls these private operators, and PyTorch does not promise to keep them.
     has_floats = hasattr(torch.ops.mkldnn, "_linear_pointwise")
     return is_x86 and has_floats and hasattr(torch.ops.onednn, "qlinear_pointwise")
 
 
 @functools.cache
 def has_bfloat16() -> bool:
-    """In its own instructions. oneDNN would also imitate them, slowly."""
-    return adds_bytes_exactly() and torch.cpu._is_avx512_bf16_supported()
+    """Whether the processor has bfloat16 instructions. Without them, oneDNN emulates slowly."""
+    return has_exact_int8_sums() and torch.cpu._is_avx512_bf16_supported()
 
 
 @functools.cache
-def adds_bytes_exactly() -> bool:
-    """Without VNNI, products of bytes are added in pairs in 16 bits, which may overflow.
+def has_exact_int8_sums() -> bool:
+    """Whether int8 products cannot overflow. Without VNNI, pairs of them are added in 16 bits.
 
-    It is tried, because `ONEDNN_MAX_CPU_ISA` may keep oneDNN from what the processor has.
+    This tries one, because `ONEDNN_MAX_CPU_ISA` may keep oneDNN from what the processor has.
     """
     if not has_onednn():
         return False
@@ -33,22 +33,22 @@ def adds_bytes_exactly() -> bool:
 
 
 @functools.cache
-def reads_plain_bytes() -> bool:
-    """Whether `torch._int_mm` is quick. Elsewhere it is a simple loop."""
-    return adds_bytes_exactly() and torch.cpu._is_vnni_supported()
+def has_fast_int_mm() -> bool:
+    """Whether `torch._int_mm`, which needs no packing, is quick. Without VNNI it is a loop."""
+    return has_exact_int8_sums() and torch.cpu._is_vnni_supported()
 
 
-Packed = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # with its scales and its zeros
+Packed = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # a weight, its scales and its zero points
 
 
 def pack(weight: torch.Tensor) -> Packed:
-    """(outputs, inputs) of int8 in oneDNN's own order."""
+    """Reorder an (outputs, inputs) int8 weight as oneDNN wants it."""
     packed = torch.ops.onednn.qlinear_prepack(weight, None)
     return packed, torch.ones(len(weight)), torch.zeros(len(weight), dtype=torch.int64)
 
 
 def packed_product(codes: torch.Tensor, zero: int, weight: Packed) -> torch.Tensor:
-    """(rows, inputs) of uint8, less `zero`, to (rows, outputs) float32."""
+    """Multiply (rows, inputs) uint8 codes, less the zero point, into (rows, outputs) float32."""
     return torch.ops.onednn.qlinear_pointwise(
         codes, 1.0, zero, *weight, None, 1.0, 0, torch.float32, "none", [], ""
     )

@@ -1,8 +1,8 @@
-"""Rows of floats to 8 bits and back, on either side of an integer matrix product.
+"""Quantising rows of floats to 8 bits and back, on either side of an integer matrix product.
 
-A few channels of a trained network hold values tens of times larger than the rest, and would
-leave those hardly a bit. So each block of a row is first turned by a Hadamard matrix, which
-spreads every channel over the block (Ashkboos and others, 2024). Weights are turned alike, so the
+A few channels of a trained network hold values tens of times larger than the rest, which would
+leave the rest almost no bits. So each block of a row is first rotated by a Hadamard matrix, which
+spreads every channel over the block (Ashkboos and others, 2024). Weights are rotated alike, so the
 products stay the same. Each row has its own scale, so no row depends on another.
 
 All arrays are contiguous, and a width that is quantised is a multiple of `BLOCK`.
@@ -28,51 +28,51 @@ from harken.simd import (
 )
 
 BLOCK = HADAMARD_SIZE
-_AHEAD = 2048  # values. The processor's own prefetching stops at each page's end.
-# Or a row without negative values would gather in its first channel. Stored weights depend on them.
-_SIGNS = np.array([1 if pow(at + 1, 65, 131) == 1 else -1 for at in range(BLOCK)], np.float32)
+_PREFETCH_VALUES = 2048  # the processor's own prefetching stops at each page's end
+# These signs keep an all-positive row from gathering in one channel. Cached weights depend on them.
+_SIGNS = np.array([1 if pow(i + 1, 65, 131) == 1 else -1 for i in range(BLOCK)], np.float32)
 
 
 @inline
 def _quantise_row(row: ndarray, levels: int, zero: int, codes: ndarray, start: int) -> float:
-    """Turns `row` in place, writes it from `start` on, and returns its scale."""
+    """Rotate `row` in place, write its codes from `start` on, and return its scale."""
     peak = splat(1e-30)
     for block in range(0, len(row), BLOCK):
         peak = maximum(hadamard(row, block, _SIGNS), peak)
     factor = levels / largest(peak)
-    for at in range(0, len(row), LANES):
-        store(codes, start + at, load(row, at) * splat(factor) + splat(zero))
+    for i in range(0, len(row), LANES):
+        store(codes, start + i, load(row, i) * splat(factor) + splat(zero))
     return float(1 / (factor * np.sqrt(BLOCK)))
 
 
 @kernel
 def quantise(values: ndarray, levels: int, zero: int, codes: ndarray, scales: ndarray) -> None:
-    """(rows, width) values to `codes` within `levels` of `zero`, and (rows,) `scales`."""
+    """Fill `codes`, within `levels` of `zero`, and (rows,) `scales` from (rows, width) values."""
     rows, width = values.shape
     row = aligned_zeros(width)
-    for number in range(rows):
-        for at in range(0, width, LANES):
-            prefetch(values, number * width + at + _AHEAD)
-            store(row, at, load(values, number * width + at))
-        scales[number] = _quantise_row(row, levels, zero, codes, number * width)
+    for index in range(rows):
+        for i in range(0, width, LANES):
+            prefetch(values, index * width + i + _PREFETCH_VALUES)
+            store(row, i, load(values, index * width + i))
+        scales[index] = _quantise_row(row, levels, zero, codes, index * width)
 
 
 @kernel
-def restore(
+def dequantise(
     sums: ndarray, row_scales: ndarray, column_scales: ndarray, bias: ndarray, values: ndarray
 ) -> None:
-    """A product's (rows, width) sums to its `values`, which may have the same memory."""
+    """Scale a product's (rows, width) sums into `values`, which may share their memory."""
     rows, width = sums.shape
-    whole = width - width % LANES
-    for number in range(rows):
-        scale, start = splat(row_scales[number]), number * width
-        for at in range(0, whole, LANES):
-            prefetch(sums, start + at + _AHEAD)
-            scaled = load(sums, start + at) * scale
-            store(values, start + at, scaled * load(column_scales, at) + load(bias, at))
-        for at in range(whole, width):
-            unscaled = np.float32(sums[number, at]) * row_scales[number]
-            values[number, at] = unscaled * column_scales[at] + bias[at]
+    vectorised = width - width % LANES
+    for index in range(rows):
+        scale, start = splat(row_scales[index]), index * width
+        for i in range(0, vectorised, LANES):
+            prefetch(sums, start + i + _PREFETCH_VALUES)
+            scaled = load(sums, start + i) * scale
+            store(values, start + i, scaled * load(column_scales, i) + load(bias, i))
+        for i in range(vectorised, width):
+            unscaled = np.float32(sums[index, i]) * row_scales[index]
+            values[index, i] = unscaled * column_scales[i] + bias[i]
 
 
 @kernel
@@ -86,16 +86,16 @@ def activate_and_quantise(
     zero: int,
     codes: ndarray,
 ) -> None:
-    """`restore`, x * sigmoid(gate[0] * x + gate[1] * x**3) and `quantise`, a row at a time.
+    """Dequantise each row, apply x * sigmoid(gate[0] * x + gate[1] * x**3), and quantise it.
 
     The new scales replace `row_scales`.
     """
     rows, width = sums.shape
     row = aligned_zeros(width)
-    for number in range(rows):
-        scale, start = splat(row_scales[number]), number * width
-        for at in range(0, width, LANES):
-            prefetch(sums, start + at + _AHEAD)
-            x = load(sums, start + at) * scale * load(column_scales, at) + load(bias, at)
-            store(row, at, x * rough_sigmoid(x * (splat(gate[0]) + splat(gate[1]) * x * x)))
-        row_scales[number] = _quantise_row(row, levels, zero, codes, start)
+    for index in range(rows):
+        scale, start = splat(row_scales[index]), index * width
+        for i in range(0, width, LANES):
+            prefetch(sums, start + i + _PREFETCH_VALUES)
+            x = load(sums, start + i) * scale * load(column_scales, i) + load(bias, i)
+            store(row, i, x * rough_sigmoid(x * (splat(gate[0]) + splat(gate[1]) * x * x)))
+        row_scales[index] = _quantise_row(row, levels, zero, codes, start)

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from harken.models.inference import hardware, int8_kernels
+from harken.models.layers.feed_forward import FusableLinear
 
-# Each activation as x * sigmoid(a * x + b * x**3). GELU's is within 5e-4, far less than a step.
+# Each activation as x * sigmoid(a * x + b * x**3). GELU's error, 5e-4, is far below int8's.
 _GATES: dict[type[nn.Module], tuple[float, float]] = {
     nn.SiLU: (1.0, 0.0),
     nn.GELU: (math.sqrt(8 / math.pi), 0.044715 * math.sqrt(8 / math.pi)),
@@ -18,8 +19,8 @@ _GATES: dict[type[nn.Module], tuple[float, float]] = {
 }
 
 
-def linear_of(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
-    """A plain layer with this (outputs, inputs) weight, which is not copied."""
+def linear_from_weight(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
+    """Wrap an (outputs, inputs) weight in a plain layer, without copying it."""
     layer = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
     layer.weight = nn.Parameter(weight)
     if bias is not None:
@@ -28,7 +29,7 @@ def linear_of(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
 
 
 class Float32Linear(nn.Module):
-    """PyTorch gives these to MKL, which keeps to AVX2 on AMD's processors, at half the speed."""
+    """Calls oneDNN. PyTorch would call MKL, which keeps to AVX2 on AMD, at half the speed."""
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
@@ -45,7 +46,7 @@ class BFloat16Linear(nn.Module):
 
     @functools.cached_property
     def weight(self) -> Tensor:
-        """For a layer of `transformers` that multiplies by itself."""
+        """The float32 weight, for a module of `transformers` that reads it directly."""
         return self.halved.float()
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -53,28 +54,27 @@ class BFloat16Linear(nn.Module):
         return outputs if self.bias is None else outputs.add_(self.bias)
 
 
-class Int8Linear(nn.Module):
-    """Its sums are whole numbers, so a row's result is the same in any batch.
+class Int8Linear(FusableLinear):
+    """An 8-bit layer. Its sums are integers, so a row's result is the same in any batch.
 
     Args:
-        is_stepped: a search gives it a few rows at a time, for which a packed copy of the weights
-            is several times quicker. Other layers read theirs from the file, where processors can.
+        is_stepwise: whether a search gives it a few rows at a time, for which packed weights are
+            several times quicker. Other layers use the mapped file, if the processor allows.
     """
 
-    def __init__(self, layer: nn.Linear, is_stepped: bool) -> None:
+    def __init__(self, layer: nn.Linear, is_stepwise: bool) -> None:
         super().__init__()
         weight = layer.weight.detach()
         self.codes = nn.Buffer(weight.new_empty(weight.shape[::-1], dtype=torch.int8))
         self.scales = nn.Buffer(weight.new_empty(len(weight)))
-        self.bias = nn.Buffer(
-            weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.data
-        )
+        bias = weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.data
+        self.bias = nn.Buffer(bias)
         if not weight.is_meta:
             codes = np.empty(weight.shape, np.int8)
             int8_kernels.quantise(weight.contiguous().numpy(), 127, 0, codes, self.scales.numpy())
-            self.codes.copy_(torch.from_numpy(codes).T)  # input by input, as products read best
-        self._is_packed = hardware.has_onednn() and (is_stepped or not hardware.reads_plain_bytes())
-        self._levels = 63 if self._is_packed and not hardware.adds_bytes_exactly() else 127
+            self.codes.copy_(torch.from_numpy(codes).T)  # (inputs, outputs) multiplies quickest
+        self._is_packed = hardware.has_onednn() and (is_stepwise or not hardware.has_fast_int_mm())
+        self._levels = 63 if self._is_packed and not hardware.has_exact_int8_sums() else 127
         self._zero = self._levels + 1 if self._is_packed else 0
 
     @staticmethod
@@ -83,7 +83,7 @@ class Int8Linear(nn.Module):
 
     @functools.cached_property
     def weight(self) -> Tensor:
-        """For a layer of `transformers` that multiplies by itself."""
+        """The float32 weight, for a module of `transformers` that reads it directly."""
         return (self(torch.eye(len(self.codes))) - self.bias).T.contiguous()
 
     @functools.cached_property
@@ -91,53 +91,43 @@ class Int8Linear(nn.Module):
         return hardware.pack(self.codes.T.contiguous())
 
     @functools.cached_property
-    def _columns(self) -> tuple[np.ndarray, np.ndarray]:
+    def _scales_and_bias(self) -> tuple[np.ndarray, np.ndarray]:
         return self.scales.numpy(), self.bias.numpy()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """(..., inputs) to (..., outputs)."""
-        codes, scales = self._quantised(inputs)
-        return self._restored(self._sums(codes), scales, inputs)
+        codes, scales = self._quantise(inputs)
+        return self._dequantise(self._multiply(codes), scales, inputs)
 
-    def then(self, activation: nn.Module, second: "Int8Linear", inputs: Tensor) -> Tensor:
-        """`second(activation(self(inputs)))`, with one pass over what lies between."""
-        if not (gate := _GATES.get(type(activation))):
+    def fused(self, activation: nn.Module, second: nn.Module, inputs: Tensor) -> Tensor:
+        """Compute `second(activation(self(inputs)))`, with one pass over the hidden values."""
+        gate = _GATES.get(type(activation))
+        if not (gate and isinstance(second, Int8Linear)):
             return second(activation(self(inputs)))
-        codes, scales = self._quantised(inputs)
-        sums, codes = self._sums(codes), second._empty_codes(len(codes))
+        codes, scales = self._quantise(inputs)
+        sums, codes = self._multiply(codes), second._empty_codes(len(codes))
         int8_kernels.activate_and_quantise(
-            sums, scales, *self._columns, gate, second._levels, second._zero, codes
+            sums, scales, *self._scales_and_bias, gate, second._levels, second._zero, codes
         )
         del sums
-        return second._restored(second._sums(codes), scales, inputs)
+        return second._dequantise(second._multiply(codes), scales, inputs)
 
     def _empty_codes(self, rows: int) -> np.ndarray:
-        kind = torch.uint8 if self._is_packed else torch.int8
-        return torch.empty(rows, len(self.codes), dtype=kind).numpy()
+        dtype = torch.uint8 if self._is_packed else torch.int8
+        return torch.empty(rows, len(self.codes), dtype=dtype).numpy()
 
-    def _quantised(self, inputs: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    def _quantise(self, inputs: Tensor) -> tuple[np.ndarray, np.ndarray]:
         values = inputs.detach().contiguous().numpy().reshape(-1, len(self.codes))
         codes, scales = self._empty_codes(len(values)), np.empty(len(values), np.float32)
         int8_kernels.quantise(values, self._levels, self._zero, codes, scales)
         return codes, scales
 
-    def _sums(self, codes: np.ndarray) -> np.ndarray:
+    def _multiply(self, codes: np.ndarray) -> np.ndarray:
+        rows = torch.from_numpy(codes)
         if self._is_packed:
-            return hardware.packed_product(
-                torch.from_numpy(codes), self._zero, self._packed
-            ).numpy()
-        return torch._int_mm(torch.from_numpy(codes), self.codes).numpy()
+            return hardware.packed_product(rows, self._zero, self._packed).numpy()
+        return torch._int_mm(rows, self.codes).numpy()
 
-    def _restored(self, sums: np.ndarray, scales: np.ndarray, inputs: Tensor) -> Tensor:
+    def _dequantise(self, sums: np.ndarray, scales: np.ndarray, inputs: Tensor) -> Tensor:
         values = sums.view(np.float32)
-        int8_kernels.restore(sums, scales, *self._columns, values)
+        int8_kernels.dequantise(sums, scales, *self._scales_and_bias, values)
         return torch.from_numpy(values.reshape(*inputs.shape[:-1], sums.shape[1]))
-
-
-def two_layers(
-    first: nn.Module, activation: nn.Module, second: nn.Module, inputs: Tensor
-) -> Tensor:
-    """`second(activation(first(inputs)))`, for linear layers of any precision."""
-    if isinstance(first, Int8Linear) and isinstance(second, Int8Linear):
-        return first.then(activation, second, inputs)
-    return second(activation(first(inputs)))

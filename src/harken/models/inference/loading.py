@@ -1,4 +1,4 @@
-"""A stored model's network, ready to decode."""
+"""Loading a stored model's network in the precision in which it will decode."""
 
 import math
 
@@ -12,37 +12,33 @@ from harken.models.memory import naming_shortage
 from harken.models.network import Network, choose_device, load_network
 from harken.models.registry import dynamic_import
 
-# A GPU takes so many of a CPU's batches at once.
-_BYTES_FOR_A_BATCH, _MOST_BATCHES = 4 * 2**30, 8
+# A GPU's batch is a multiple of a CPU's: one for each so many free bytes, up to a limit.
+_BYTES_PER_BATCH, _MAX_BATCHES = 4 * 2**30, 8
 
 
 def load_to_decode(spec: ModelSpec, device: str | None, precision: str) -> Network:
-    target, kind = choose_device(device), dynamic_import(spec.description.network)
+    target, cls = choose_device(device), dynamic_import(spec.description.network)
     with naming_shortage("load the model"):
-        network: Network = kind.empty(spec) if kind.is_all_weights else load_network(spec, "cpu")
+        network: Network = cls.empty(spec) if cls.can_skip_init else load_network(spec, "cpu")
         precision = choose_precision(precision, network.size, target)
-
-        def converted(whole: Network) -> Network:
-            convert(whole, precision, target)
-            return whole
-
-        if not kind.is_all_weights:
-            network = converted(network)
+        if not cls.can_skip_init:
+            convert(network, precision, target)
         elif precision == "float32":
-            network = converted(load_network(spec, "cpu"))
+            network = convert(load_network(spec, "cpu"), precision, target)
         else:
             weights = weight_cache.cached(
                 spec,
                 f"{precision}-{target.type}",
-                converted(network).state_dict(),
-                lambda: converted(load_network(spec, "cpu")).state_dict(),
+                convert(network, precision, target).state_dict(),
+                lambda: convert(load_network(spec, "cpu"), precision, target).state_dict(),
             )
             network.load_state_dict(weights, assign=True)
         network.to(target).precision = precision
     if target.type == "cuda":
         free_bytes = torch.cuda.mem_get_info(target)[0]
-        network.batch_seconds *= min(max(1, free_bytes / _BYTES_FOR_A_BATCH), _MOST_BATCHES)
+        network.batch_seconds *= min(max(1, free_bytes / _BYTES_PER_BATCH), _MAX_BATCHES)
     else:
-        torch.set_num_threads(cores := min(torch.get_num_threads(), usable_cores()))
-        network.cores = cores if network.frames_at_once < math.inf else 1
+        cores = min(torch.get_num_threads(), usable_cores())
+        torch.set_num_threads(cores)
+        network.cores = cores if network.max_group_frames < math.inf else 1
     return network

@@ -11,19 +11,16 @@ from harken.foreign.model import ForeignModel
 from harken.kaldi import ivectors
 from harken.models.description import Description, ModelSpec
 from harken.models.kaldi import graph
-from harken.models.kaldi.front_end import KaldiFrontEnd
+from harken.models.kaldi.front_end import EXTRACTOR, STATS, KaldiFrontEnd
 from harken.search import DecodeOptions
 from harken.search.graph import GraphSource
 from harken.search.graph_search import graph_search
 from harken.search.interfaces import Search
 from harken.segment.comfort_noise import Noise
 
-STATS = "global_cmvn.stats"
-EXTRACTOR = {name: f"ivector/{name}" for name in ivectors.FILES}
-
 
 class KaldiDescription(Description):
-    """The tokenizer's tokens are the graph's words."""
+    """The tokens are the graph's words. Settings without a description are Kaldi's options."""
 
     network: ClassVar[str] = "harken.models.kaldi.network:KaldiNetwork"
     searches: ClassVar[Mapping[str, Search]] = {"graph_search": graph_search}
@@ -41,12 +38,14 @@ class KaldiDescription(Description):
     extra_right_context: int = Field(0, ge=0, le=10_000)
     extra_left_context_initial: int = Field(-1, ge=-1, le=10_000)
     extra_right_context_final: int = Field(-1, ge=-1, le=10_000)
-    norm_means: bool = Field(False, description="By all of a speaker's utterances.")
+    norm_means: bool = Field(False, description="Subtract the mean of a speaker's utterances.")
     norm_vars: bool = False
     online_cmvn: OnlineCmvnOptions | None = None
     ivector: ivectors.IvectorOptions | None = None
     looped: bool = Field(False, description="Give frames their i-vectors as Vosk does.")
-    silence_phones: tuple[int, ...] = Field((), description="If `looped`, these count little.")
+    silence_phones: tuple[int, ...] = Field(
+        (), description="If `looped`, i-vectors weight these down."
+    )
 
     @property
     def adapts(self) -> bool:
@@ -74,5 +73,5 @@ class KaldiDescription(Description):
             return None
         from harken.models.kaldi.experiment import read_experiment  # loads PyTorch
 
-        given = map(source.given.get, ("graph", "features", "extractor", "settings"))
-        return read_experiment(source.path, *given)
+        options = map(source.given.get, ("graph", "features", "extractor", "settings"))
+        return read_experiment(cls, source.path, *options)

@@ -10,12 +10,16 @@ from harken.features.options import FbankOptions, MfccOptions
 from harken.features.pitch_tracking import PitchOptions, ProcessPitchOptions, pitch, process_pitch
 from harken.features.spectral import fbank, mfcc
 from harken.features.stream import FeatureStream
+from harken.kaldi import ivectors
 
 PITCH_SIZE = 3
+# Where a model folder keeps the global CMVN statistics, and each of the i-vector extractor's files.
+STATS = "global_cmvn.stats"
+EXTRACTOR = {name: f"ivector/{name}" for name in ivectors.FILES}
 
 
 class KaldiFrontEnd(FrontEnd):
-    """One of `mfcc` and `fbank`, and perhaps pitch after it."""
+    """Either `mfcc` or `fbank`, optionally followed by pitch features."""
 
     mfcc: MfccOptions | None = None
     fbank: FbankOptions | None = None
@@ -44,12 +48,12 @@ class KaldiFrontEnd(FrontEnd):
 
     @property
     def size(self) -> int:
-        return self.spectral.size + PITCH_SIZE * bool(self.pitch)
+        return self.spectral.size + (PITCH_SIZE if self.pitch else 0)
 
     def compute(self, samples: np.ndarray) -> np.ndarray:
-        """With dither, since the network has never met exact silence; the same every time."""
-        rate, kind = self.sample_frequency, mfcc if self.mfcc else fbank
-        frames = kind(samples, rate, seed=0, **self.spectral.model_dump())
+        """Dither with a fixed seed, since the network has never seen digital silence."""
+        rate, extract = self.sample_frequency, mfcc if self.mfcc else fbank
+        frames = extract(samples, rate, seed=0, **self.spectral.model_dump())
         if not self.pitch:
             return frames
         track = pitch(samples, rate, **self.pitch.model_dump())
@@ -57,7 +61,7 @@ class KaldiFrontEnd(FrontEnd):
         return np.hstack([frames[: len(track)], track[: len(frames)]])
 
     def stream(self) -> FeatureStream | None:
-        """With the same dither as for a whole recording."""
+        """Stream with the same dither as for a whole recording. Pitch cannot be streamed."""
         if self.pitch:
             return None
         kind = "mfcc" if self.mfcc else "fbank"

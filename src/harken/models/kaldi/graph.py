@@ -22,33 +22,29 @@ from harken.search.grammar import Grammar, Lookahead
 from harken.search.graph import INSIDE_WORD, PAUSE, WORD_START, DecodingGraph
 from harken.text.tokenizer import BLANK, END, UNKNOWN, Tokenizer
 
-_USUAL = MODEL, GRAPH, BOUNDARIES, SILENCES = (
-    "final.mdl",
-    "HCLG.fst",
-    "word_boundary.int",
-    "silence.csl",
-)
-_LOOKAHEAD = LEXICON, GRAMMAR, MARKS = "HCLr.fst", "Gr.fst", "disambig_tid.int"
+MODEL, GRAPH = "final.mdl", "HCLG.fst"
+BOUNDARIES, SILENCES = "word_boundary.int", "silence.csl"
+_LOOKAHEAD = LEXICON, GRAMMAR, DISAMBIG = "HCLr.fst", "Gr.fst", "disambig_tid.int"
 RESCORING = OLD_LM, NEW_LM = "rescore/G.fst", "rescore/G.carpa"
-FILES = (*_USUAL, *_LOOKAHEAD, *RESCORING)
+FILES = (MODEL, GRAPH, BOUNDARIES, SILENCES, *_LOOKAHEAD, *RESCORING)
 
-_UNKNOWN_WORDS, _MOST_MARKS = ("<unk>", "<UNK>", "[unk]"), 10**6
+_UNKNOWN_WORDS = ("<unk>", "<UNK>", "[unk]")
+_MAX_DISAMBIG = 10**6
 
 
 def graph_files(model: Path, graph: Path, pdfs: int) -> tuple[dict[str, Path], Tokenizer]:
-    """Where those of `FILES` are that exist, and the graph's words as tokens."""
+    """Return the paths of those `FILES` that exist, and the graph's words as a tokenizer."""
     folder = graph.parent
-    if (path := folder / "num_pdfs").is_file() and (own := files.read_text(path).strip()) != str(
-        pdfs
-    ):
+    path = folder / "num_pdfs"
+    if path.is_file() and (count := files.read_text(path).strip()) != str(pdfs):
         raise DataError(
-            f"{graph} was made for {own[:20]} pdfs, and {model} has {pdfs}. Use the graph that was "
-            "made for this model."
+            f"{graph} was made for {count[:20]} pdfs, and {model} has {pdfs}. Use the graph that "
+            "was made for this model."
         )
     paths = {GRAPH: graph}
     if graph.name == LEXICON:
         paths = {name: need_file(folder, name) for name in _LOOKAHEAD}
-    # As in Vosk, the words inside a grammar count before those beside it.
+    # As in Vosk, a grammar's own symbol table is preferred to words.txt.
     listed = read_words(paths[GRAMMAR]) if GRAMMAR in paths else None
     listed = listed or symbols.read_symbols(need_file(folder, "words.txt"))
     lists = [place / "phones.txt" for place in (model.parent, folder)]
@@ -56,16 +52,15 @@ def graph_files(model: Path, graph: Path, pdfs: int) -> tuple[dict[str, Path], T
         raise DataError(
             f"{lists[0]} and {lists[1]} differ. Use the graph that was made for this model."
         )
-    tables = (
-        place / name for place in (folder, folder / "phones") for name in (BOUNDARIES, SILENCES)
-    )
+    folders = folder, folder / "phones"
+    tables = (place / name for place in folders for name in (BOUNDARIES, SILENCES))
     paths |= {MODEL: model} | {path.name: path for path in tables if path.is_file()}
     words = [BLANK, *listed[1:]]
     return paths, Tokenizer("words", words + [each for each in (UNKNOWN, END) if each not in words])
 
 
 def _phones(path: Path) -> list[str]:
-    """Without the marks for homophones, whose number depends on the lexicon."""
+    """Read the phones without the disambiguation symbols, whose number depends on the lexicon."""
     return [each for each in symbols.read_symbols(path) if not each.startswith("#")]
 
 
@@ -78,7 +73,7 @@ def refuse_other_words(options: DecodeOptions) -> None:
 
 
 class KaldiGraphs:
-    """A `GraphSource`. Its lexicon has only the graph's own words."""
+    """Implements `GraphSource` for a graph that Kaldi made. No words can be added to it."""
 
     def __init__(self, spec: ModelSpec, scale: float, repeats: int = 1) -> None:
         transitions, words = read_transition_model(spec.file(MODEL)), spec.tokenizer.tokens
@@ -87,7 +82,7 @@ class KaldiGraphs:
             fst, firsts, ranges, end_label = read_lookahead(spec.file(LEXICON))
             parts["lookahead"] = Lookahead.of(firsts, ranges, end_label)
             parts["grammar"] = Grammar.of(read_grammar(spec.file(GRAMMAR)))
-            parts["marks"] = _marks(spec.file(MARKS), len(transitions.pdfs))
+            parts["marks"] = _disambiguation_ids(spec.file(DISAMBIG), len(transitions.pdfs))
         else:
             fst = map_fst(spec.file(GRAPH))
         roles = _roles(transitions, spec)
@@ -107,26 +102,27 @@ class KaldiGraphs:
         if graph.grammar:
             labels[graph.grammar.words] = graph.grammar.labels
         else:
-            given = graph.fst.outputs()
-            labels[given] = given
+            outputs = graph.fst.outputs()
+            labels[outputs] = outputs
         return labels
 
     def of_sentence(self, words: Sequence[str]) -> DecodingGraph:
-        """A word that it lacks is taken as Kaldi's unknown word, if the graph has that."""
+        """Return the graph for one transcript. Missing words become the unknown word, if any."""
         ids = {word: self.graph.ids.get(word, 0) for word in (*words, *_UNKNOWN_WORDS)}
         ids = {word: id for word, id in ids.items() if id and self._labels[id]}
         unknown = next((ids[word] for word in _UNKNOWN_WORDS if word in ids), 0)
-        said = [id for word in words if (id := ids.get(word, unknown))]
-        return self.graph.with_grammar(Grammar.of(sentence_fst(self._labels[said].tolist(), said)))
+        sentence = [id for word in words if (id := ids.get(word, unknown))]
+        fst = sentence_fst(self._labels[sentence].tolist(), sentence)
+        return self.graph.with_grammar(Grammar.of(fst))
 
 
-def _marks(path: Path, labels: int) -> list[int]:
-    marks = symbols.read_phone_list(path)
-    if not all(labels <= mark < labels + _MOST_MARKS for mark in marks):
+def _disambiguation_ids(path: Path, labels: int) -> list[int]:
+    ids = symbols.read_phone_list(path)
+    if not all(labels <= id < labels + _MAX_DISAMBIG for id in ids):
         raise DataError(
             f"{path} was made for another network. Use the files of one model together."
         )
-    return marks
+    return ids
 
 
 def _rescorer(spec: ModelSpec) -> Any:
@@ -136,24 +132,26 @@ def _rescorer(spec: ModelSpec) -> Any:
 
     fst = read_grammar(spec.file(OLD_LM))
     fst.arcs["ilabel"] = fst.arcs["olabel"]  # so that backing off has the label 0
-    (old := Grammar.of(fst)).check(spec.tokenizer.tokens, str(spec.file(OLD_LM)))
+    old = Grammar.of(fst)
+    old.check(spec.tokenizer.tokens, str(spec.file(OLD_LM)))
     return functools.partial(rescore, old, read_const_arpa(spec.file(NEW_LM)))
 
 
 def _roles(transitions: TransitionModel, spec: ModelSpec) -> np.ndarray:
-    places = {}
+    """Return each transition id's role in a word: a pause, its start, or inside it."""
+    positions = {}
     if path := spec.files.get(BOUNDARIES):
-        places = symbols.read_word_boundaries(path)
-        if lacking := set(transitions.phones[1:].tolist()) - places.keys():
+        positions = symbols.read_word_boundaries(path)
+        if lacking := set(transitions.phones[1:].tolist()) - positions.keys():
             raise DataError(
                 f"{path} lacks the network's phone {min(lacking)}. Use the graph that was made for "
                 "this network."
             )
     elif path := spec.files.get(SILENCES):
-        places = dict.fromkeys(symbols.read_phone_list(path), "nonword")
+        positions = dict.fromkeys(symbols.read_phone_list(path), "nonword")
 
     def is_at(*wanted: str) -> np.ndarray:
-        return np.isin(transitions.phones, [phone for phone in places if places[phone] in wanted])
+        return np.isin(transitions.phones, [id for id in positions if positions[id] in wanted])
 
     starts = is_at("begin", "singleton") & transitions.enters_phone
     return np.select([is_at("nonword"), starts], [PAUSE, WORD_START], INSIDE_WORD)

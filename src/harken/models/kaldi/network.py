@@ -15,14 +15,14 @@ from harken.kaldi.nnet.options import NnetOptions
 from harken.kaldi.transitions import TransitionModel
 from harken.models.description import ModelSpec
 from harken.models.frame_scores import FrameScores
-from harken.models.kaldi.description import EXTRACTOR, STATS, KaldiDescription
-from harken.models.kaldi.front_end import KaldiFrontEnd
+from harken.models.kaldi.description import KaldiDescription
+from harken.models.kaldi.front_end import EXTRACTOR, STATS, KaldiFrontEnd
 from harken.models.kaldi.graph import MODEL
 from harken.models.kaldi.online import with_ivectors
 from harken.models.network import Network, pad_features
 from harken.search import DecodeOptions
 
-_MOST_FRAMES_HELD = 3_600_000  # ten hours
+_MAX_CMVN_FRAMES = 3_600_000  # ten hours
 
 
 class KaldiNetwork(Network):
@@ -45,19 +45,16 @@ class KaldiNetwork(Network):
         if config.online_cmvn:
             self._stats = read_cmvn_stats(spec.file(STATS), features.size, features.spectral.size)
         pdfs = nnet.transition_model.num_pdfs if nnet.transition_model else 0
-        for what, own, other in (
+        ivector_dim = self.extractor.dim if self.extractor else 0
+        for what, actual, expected in (
             ("values in a frame", nnet.input_dim, features.size),
-            (
-                "values in an i-vector",
-                nnet.ivector_dim,
-                self.extractor.dim if self.extractor else 0,
-            ),
+            ("values in an i-vector", nnet.ivector_dim, ivector_dim),
             ("outputs", nnet.output_dim, pdfs),
         ):
-            if own != other:
+            if actual != expected:
                 raise DataError(
-                    f"{spec.file(MODEL)}: the network has {own} {what}, and the rest of the "
-                    f"model has {other}. Use the files of one experiment together."
+                    f"{spec.file(MODEL)}: the network has {actual} {what}, and the rest of the "
+                    f"model has {expected}. Use the files of one experiment together."
                 )
 
     @classmethod
@@ -66,53 +63,51 @@ class KaldiNetwork(Network):
 
     @property
     def context(self) -> tuple[int, int]:
-        config, nnet = self._config, self.nnet
-        return (
-            nnet.left_context + config.extra_left_context,
-            nnet.right_context + config.extra_right_context,
-        )
+        left = self.nnet.left_context + self._config.extra_left_context
+        return left, self.nnet.right_context + self._config.extra_right_context
 
     def adapt(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """Normalised, and with each frame's i-vector after its own values."""
+        """Normalise the features, and append each frame's i-vector to it."""
         if not self.extractor:
-            return self._normalised(features)
-        (first, second), period = itertools.tee(features), self.extractor.options.ivector_period
+            return self._normalise(features)
+        to_normalise, raw = itertools.tee(features)
+        normalised = self._normalise(to_normalise)
         if self._config.looped:
-            both = zip(self._normalised(first), second, strict=True)
-            heard = ((own, plain, self._is_speech(own)) for own, plain in both)
-            return with_ivectors(heard, self.extractor, self.nnet.right_context)
-        pairs = zip(self._normalised(first), self.extractor.extract(second), strict=True)
-        return (np.hstack([own, rows.repeat(period, 0)[: len(own)]]) for own, rows in pairs)
+            utterances = ((x, y, self._is_speech(x)) for x, y in zip(normalised, raw, strict=True))
+            return with_ivectors(utterances, self.extractor, self.nnet.right_context)
+        period = self.extractor.options.ivector_period
+        pairs = zip(normalised, self.extractor.extract(raw), strict=True)
+        return (np.hstack([x, ivectors.repeat(period, 0)[: len(x)]]) for x, ivectors in pairs)
 
     def _is_speech(self, features: np.ndarray) -> np.ndarray:
-        """(frames,), by a pass of the network that knows nothing of the speaker."""
+        """Return whether each frame is speech, from a pass of the network with zero i-vectors."""
         config, model = self._config, cast(TransitionModel, self.nnet.transition_model)
         unadapted = np.pad(features, ((0, 0), (0, self.nnet.ivector_dim)))
         likeliest = self.encode([unadapted], DecodeOptions()).scores[0].argmax(1)
         is_silent = np.isin(likeliest, model.pdfs[np.isin(model.phones, config.silence_phones)])
         return ~is_silent.repeat(config.frame_subsampling_factor)[: len(features)]
 
-    def _normalised(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    def _normalise(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         if options := self._config.online_cmvn:
-            return self._normalised_online(features, options)
-        return self._normalised_together(features) if self._config.norm_means else iter(features)
+            return self._normalise_online(features, options)
+        return self._normalise_by_speaker(features) if self._config.norm_means else iter(features)
 
-    def _normalised_together(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    def _normalise_by_speaker(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         remaining = iter(features)
         for first in remaining:
-            held, count = [first], len(first)
-            while count < _MOST_FRAMES_HELD and (each := next(remaining, None)) is not None:
-                held.append(each)
-                count += len(each)
-            stats = sum(map(cmvn_stats, held))
-            yield from (apply_cmvn(each, stats, norm_vars=self._config.norm_vars) for each in held)
+            group, count = [first], len(first)
+            while count < _MAX_CMVN_FRAMES and (frames := next(remaining, None)) is not None:
+                group.append(frames)
+                count += len(frames)
+            stats = sum(map(cmvn_stats, group))
+            yield from (apply_cmvn(x, stats, norm_vars=self._config.norm_vars) for x in group)
 
-    def _normalised_online(
+    def _normalise_online(
         self, features: Iterable[np.ndarray], options: OnlineCmvnOptions
     ) -> Iterator[np.ndarray]:
         speaker, size = np.zeros_like(self._stats), self._stats.shape[1] - 1
-        for each in features:
-            frames, pitch = each[:, :size], each[:, size:]
+        for utterance in features:
+            frames, pitch = utterance[:, :size], utterance[:, size:]
             yield np.hstack([online_cmvn(frames, speaker, self._stats, options), pitch])
             speaker += cmvn_stats(frames)
 

@@ -1,4 +1,4 @@
-"""Which i-vector Vosk gives each frame. It hears a recording piecemeal, even one in a file."""
+"""Giving each frame the i-vector that Vosk would, which takes even a file as a stream."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -7,35 +7,34 @@ import numpy as np
 
 from harken.kaldi.ivectors import IvectorExtractor
 
-_STEP_FRAMES, _CHUNK_FRAMES = 20, 24  # that Vosk takes at a time; that its network computes
+_STEP_FRAMES = 20  # Vosk takes in so many frames at a time
+_CHUNK_FRAMES = 24  # and its network computes so many
 _LAG_FRAMES = 2  # a frame's window reaches past its step
 _SILENCE_WEIGHT = 0.001
 
 
 def with_ivectors(
-    heard: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]],
+    utterances: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]],
     extractor: IvectorExtractor,
     right_context: int,
 ) -> Iterator[np.ndarray]:
-    """For each of a speaker's utterances: the network's input, with each frame's i-vector after it.
+    """Yield the network's input for each of a speaker's utterances, with i-vectors appended.
 
-    Args:
-        heard: for each, that input, the plain features, and (frames,) whether each is speech.
+    Each utterance is its normalised features, its raw features, and which of its frames are speech.
     """
-    for_network, for_extractor, for_weights = itertools.tee(heard, 3)
+    for_network, for_extractor, for_weights = itertools.tee(utterances, 3)
     weights = (np.where(is_speech, 1, _SILENCE_WEIGHT) for _, _, is_speech in for_weights)
-    # So that a row ends with the last frame of a step that can be spliced.
+    # The delay makes each i-vector end with the last frame of a step that can be spliced.
     delay = _LAG_FRAMES + extractor.options.right_context + 1
-    ivectors = extractor.extract((plain for _, plain, _ in for_extractor), weights, delay)
-    for (own, _, is_speech), rows in zip(for_network, ivectors, strict=True):
-        frames = _frames_heard(is_speech, right_context) + _LAG_FRAMES
-        yield np.hstack(
-            [own, rows.take(frames // extractor.options.ivector_period, 0, mode="clip")]
-        )
+    ivectors = extractor.extract((raw for _, raw, _ in for_extractor), weights, delay)
+    for (features, _, is_speech), rows in zip(for_network, ivectors, strict=True):
+        frames = _frames_counted(is_speech, right_context) + _LAG_FRAMES
+        index = frames // extractor.options.ivector_period
+        yield np.hstack([features, rows.take(index, 0, mode="clip")])
 
 
-def _frames_heard(is_speech: np.ndarray, right_context: int) -> np.ndarray:
-    """For each of the (frames,), how many have counted in its i-vector.
+def _frames_counted(is_speech: np.ndarray, right_context: int) -> np.ndarray:
+    """Return, for each frame, how many frames have gone into its i-vector.
 
     The frames of a chunk share the i-vector of the moment when the network first reads one of them.
     Frames that are not yet decoded then count only if the last decoded one was speech.

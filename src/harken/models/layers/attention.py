@@ -10,58 +10,61 @@ from harken.models.layers.config import POSITION_COLUMNS
 from harken.models.layers.positions import rotate, sinusoids
 
 KeysAndValues = tuple[Tensor, Tensor]  # each (batch, heads, time, head_size)
+Mask = Tensor | None  # true where a query may see a key; None allows all
 
 
 def _split_heads(joined: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
-    """(batch, time, parts * width) to `parts` of (batch, heads, time, head_size)."""
-    return tuple(
-        part.transpose(1, 2) for part in joined.unflatten(-1, (parts, heads, -1)).unbind(2)
-    )
+    """Split (batch, time, parts * width) into `parts` of (batch, heads, time, head_size)."""
+    split = joined.unflatten(-1, (parts, heads, -1)).unbind(2)
+    return tuple(part.transpose(1, 2) for part in split)
 
 
 def _join_heads(heads: Tensor) -> Tensor:
     return heads.transpose(1, 2).flatten(2)
 
 
-class Distances(NamedTuple):
-    """Relative positions: the layer for their keys, and two (heads, 1, head_size) query biases."""
+class RelativePositions(NamedTuple):
+    """The layer that projects distances to keys, and the two (heads, 1, head_size) query biases."""
 
     layer: nn.Module
     content_bias: Tensor
     position_bias: Tensor
 
     def projected(self, time: int) -> Tensor:
-        """(2 * time - 1, width): the keys of the distances from 1 - time on."""
+        """Return the (2 * time - 1, width) keys of the distances from 1 - time to time - 1."""
         bias = self.position_bias
         return self.layer(sinusoids(1 - time, 2 * time - 1, bias.numel(), bias.device))
 
 
-class DotProducts(nn.Module):
+class DotProductAttention(nn.Module):
     """Attention to whole utterances. It is a module so that decoding can put in a quicker one."""
 
-    def stored(self, memory: Tensor) -> Tensor:
-        """(batch, heads, time, head_size) keys or values, for many steps. It may add padding."""
+    def __init__(self, dropout: float = 0) -> None:
+        super().__init__()
+        self._dropout = dropout
+
+    def store(self, memory: Tensor) -> Tensor:
+        """Lay out (batch, heads, time, head_size) keys or values for reuse. It may pad the time."""
         return memory.contiguous()
 
     def forward(
         self,
         query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        mask: Tensor | None,
-        distances: Distances | None = None,
-        dropout: float = 0,
+        kv: KeysAndValues,
+        mask: Mask,
+        relative: RelativePositions | None = None,
     ) -> Tensor:
-        """Each is (batch, heads, time, head_size). The keys' mask is (batch, 1, 1, time)."""
-        if distances:
+        """Attend with a (batch, heads, queries, head_size) query and a (batch, 1, 1, time) mask."""
+        if relative:
             batch, heads, time, size = query.shape
-            (keys,) = _split_heads(distances.projected(time)[None], 1, heads)
-            places = torch.arange(time, device=query.device)
-            columns = (places[:, None] - places + (time - 1)).expand(batch, heads, -1, -1)
-            bias = ((query + distances.position_bias) * size**-0.5 @ keys.mT).gather(-1, columns)
-            query = query + distances.content_bias.to(query.dtype)
+            (keys,) = _split_heads(relative.projected(time)[None], 1, heads)
+            times = torch.arange(time, device=query.device)
+            columns = (times[:, None] - times + (time - 1)).expand(batch, heads, -1, -1)
+            bias = ((query + relative.position_bias) * size**-0.5 @ keys.mT).gather(-1, columns)
+            query = query + relative.content_bias.to(query.dtype)
             mask = bias if mask is None else bias.masked_fill(~mask, -torch.inf)
-        return scaled_dot_product_attention(query, key, value, mask, dropout)
+        dropout = self._dropout if self.training else 0
+        return scaled_dot_product_attention(query, *kv, mask, dropout)
 
 
 class SelfAttention(nn.Module):
@@ -104,26 +107,26 @@ class SelfAttention(nn.Module):
         if past is not None:
             key, value = torch.cat([past[0], key], 2), torch.cat([past[1], value], 2)
         size, extra = value.shape[-1], key.shape[-1] - value.shape[-1]
-        # The fused kernels take only values as wide as the keys. A stream's chunk needs none.
-        wide = pad(value, (0, extra)) if extra and past is None else value
-        attended = scaled_dot_product_attention(query, key, wide, mask, scale=scale)[..., :size]
+        # The fused kernels need values as wide as the keys. A stream's short chunk does without.
+        padded = pad(value, (0, extra)) if extra and past is None else value
+        attended = scaled_dot_product_attention(query, key, padded, mask, scale=scale)[..., :size]
         return self.out(_join_heads(attended)), (key, value)
 
     def _with_positions(self, query: Tensor, key: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
-        """(q + u).k + (q + v).p is (q + u).(k + p) + (v - u).p, and so one dot product."""
+        """Fold in positions: (q + u).k + (q + v).p is (q + u).(k + p) + (v - u).p, one product."""
         (position,) = _split_heads(self.project_position(table[None]), 1, self.heads)
-        own = ((self.position_bias - self.content_bias) * position).sum(-1, keepdim=True)
-        extra = pad(own.to(key.dtype), (0, POSITION_COLUMNS - 1)).expand(*key.shape[:3], -1)
+        bias = ((self.position_bias - self.content_bias) * position).sum(-1, keepdim=True)
+        extra = pad(bias.to(key.dtype), (0, POSITION_COLUMNS - 1)).expand(*key.shape[:3], -1)
         query = pad(query + self.content_bias.to(query.dtype), (0, POSITION_COLUMNS), value=1)
         return query, torch.cat([key + position, extra], -1)
 
 
 class RelativeAttention(SelfAttention):
-    """Transformer-XL's positions: each pair of frames has a term for its distance. No streams."""
+    """Transformer-XL's attention, with a term for each pair's distance. It cannot stream."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__(width, heads, "key")  # which has the same weights
-        self.attend = DotProducts()
+        self.attend = DotProductAttention()
 
     def forward(
         self,
@@ -133,8 +136,8 @@ class RelativeAttention(SelfAttention):
         past: KeysAndValues | None = None,
     ) -> tuple[Tensor, KeysAndValues]:
         query, key, value = _split_heads(self.project(frames), 3, self.heads)
-        distances = Distances(self.project_position, self.content_bias, self.position_bias)
-        attended = self.attend(query, key, value, mask, distances)
+        relative = RelativePositions(self.project_position, self.content_bias, self.position_bias)
+        attended = self.attend(query, (key, value), mask, relative)
         return self.out(_join_heads(attended)), (key, value)
 
 
@@ -154,7 +157,7 @@ class SourceAttention(nn.Module):
         return key, value
 
     def forward(self, tokens: Tensor, source: KeysAndValues, mask: Tensor) -> Tensor:
-        """(batch * hypotheses, length, width) to the same.
+        """Attend from (batch * hypotheses, length, width) tokens; the result has that shape.
 
         An utterance's hypotheses are adjacent rows. They are attended as one long query, so
         the source is never copied for each.

@@ -10,7 +10,7 @@ Count = TypeVar("Count")  # an int, or an array or tensor of them
 # For each factor, the kernel and the stride in time of the convolutions after the first.
 _LATER_CONVOLUTIONS = {2: ((3, 1),), 4: ((3, 2),), 6: ((5, 3),), 8: ((3, 2), (3, 2))}
 
-# What `key` positions add to a head's keys. One would do, but a GPU wants a multiple of 8.
+# The columns that `key` positions add to a head's keys. One would do; a GPU wants a multiple of 8.
 POSITION_COLUMNS = 8
 
 
@@ -18,19 +18,19 @@ class SubsamplingConfig(Settings):
     """Convolutions that lower the frame rate. The first is 3x3, and halves it."""
 
     factor: Literal[2, 4, 6, 8] = Field(4, description="Feature frames for each encoder frame.")
-    channels: PositiveInt | None = Field(None, description="Null means the encoder's width.")
+    channels: PositiveInt | None = Field(None, description="Filters; null means the encoder width.")
     padded: bool = Field(
         False, description="Pad both ends, so that short clips lose no frames. WeNet does not."
     )
 
     @property
     def convolutions(self) -> tuple[tuple[int, int], ...]:
-        """Each one's kernel and its stride in time. Across bins, a stride is 2 at least."""
+        """The kernel size and time stride of each layer. Across bins, the stride is at least 2."""
         return (3, 2), *_LATER_CONVOLUTIONS[self.factor]
 
     @property
     def context(self) -> int:
-        """The feature frames that one subsampled frame sees; likewise, the fewest bins."""
+        """The feature frames that one subsampled frame sees, which is also the fewest bins."""
         frames = 1
         for kernel, stride in reversed(self.convolutions):
             frames = (frames - 1) * stride + kernel
@@ -38,35 +38,36 @@ class SubsamplingConfig(Settings):
 
     @property
     def padding(self) -> tuple[int, int]:
-        """Frames put before the first one and after the last."""
+        """The number of frames that are added before the first frame and after the last."""
         return (self.context - self.factor, self.factor - 1) if self.padded else (0, 0)
 
     def output_frames(self, frames: Count) -> Count:
-        """Encoder frames for so many feature frames; 0 or less where there are too few."""
-        spare = sum(self.padding) - self.context
-        return (frames + spare) // self.factor + 1  # type: ignore[operator, return-value]
+        """Return the encoder frames for so many feature frames; 0 or less if there are too few."""
+        extra = sum(self.padding) - self.context
+        return (frames + extra) // self.factor + 1  # type: ignore[operator, return-value]
 
 
 class EncoderConfig(Settings):
     """A stack of Conformer or Transformer blocks."""
 
-    kind: Literal["conformer", "transformer"] = Field("conformer", description="The block type.")
-    width: PositiveInt = Field(256, description="Values in an encoder frame.")
+    kind: Literal["conformer", "transformer"] = Field("conformer", description="The type of block.")
+    width: PositiveInt = Field(256, description="The size of an encoder frame.")
     heads: PositiveInt = Field(4, description="Attention heads.")
     feed_forward: PositiveInt = Field(2048, description="Hidden units of a feed-forward layer.")
     blocks: PositiveInt = Field(12, description="Blocks in the stack.")
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout rate.")
-    norm_epsilon: PositiveFloat = Field(1e-5, description="Of the layer norms between its parts.")
+    norm_epsilon: PositiveFloat = Field(1e-5, description="The epsilon of the layer norms.")
     positions: Literal["absolute", "key", "rotary"] = Field(
-        "key", description="WeNet's `abs_pos`, WeNet's `rel_pos`, or truly relative rotation."
+        "key", description="The positional encoding: WeNet's `abs_pos` or `rel_pos`, or rotary."
     )
     feature_floor: float | None = Field(
-        None, description="Lower features are raised to this: digital silence is then no outlier."
+        None,
+        description="Lower features are raised to this, so that digital silence is no outlier.",
     )
     subsampling: SubsamplingConfig = SubsamplingConfig()
     conv_kernel: PositiveInt = Field(15, description="Frames that the convolution spans.")
     conv_norm: Literal["layer", "batch"] = Field("layer", description="The convolution's norm.")
-    causal: bool = Field(True, description="The convolution sees no later frames.")
+    causal: bool = Field(True, description="If true, the convolution sees no later frames.")
     dynamic_chunks: bool = Field(
         True, description="Train half of the batches on chunks of 1 to 25 frames."
     )
@@ -84,13 +85,13 @@ class EncoderConfig(Settings):
 
 
 class RecurrentConfig(Settings):
-    """The defaults are those of PaddleSpeech's model for LibriSpeech."""
+    """Recurrent layers. The defaults are those of PaddleSpeech's model for LibriSpeech."""
 
     kind: Literal["lstm", "gru"] = Field("lstm", description="The recurrent layers' type.")
     width: PositiveInt = Field(1024, description="Units of a layer, in each direction.")
-    layers: PositiveInt = Field(5, description="Each is followed by a layer norm.")
-    bidirectional: bool = Field(True, description="If false, it can carry its state over chunks.")
-    dense: tuple[PositiveInt, ...] = Field((), description="The sizes of ReLU layers after them.")
+    layers: PositiveInt = Field(5, description="Recurrent layers, each with a layer norm.")
+    bidirectional: bool = Field(True, description="Also run backwards, which rules out streaming.")
+    dense: tuple[PositiveInt, ...] = Field((), description="The sizes of the final ReLU layers.")
     dropout: float = Field(0, ge=0, lt=1, description="Dropout rate.")
     feature_floor: float | None = Field(None, description="Lower features are raised to this.")
     subsampling: SubsamplingConfig = SubsamplingConfig(channels=32)
@@ -101,18 +102,18 @@ class TdnnfConfig(Settings):
 
     factor: ClassVar[int] = 3
 
-    width: PositiveInt = Field(1536, description="Values in a frame.")
-    bottleneck: PositiveInt = Field(160, description="Values after the semi-orthogonal factor.")
+    width: PositiveInt = Field(1536, description="The size of a hidden frame.")
+    bottleneck: PositiveInt = Field(160, description="The size of a block's linear bottleneck.")
     first_context: int = Field(
-        1, ge=1, le=50, description="Frames to each side in the first layer."
+        1, ge=1, le=50, description="Frames that the first layer sees to each side."
     )
     early_blocks: NonNegativeInt = Field(
-        3, description="Blocks before two frames of three are dropped."
+        3, description="Blocks at the full frame rate, before subsampling by 3."
     )
-    blocks: PositiveInt = Field(13, description="Blocks after that.")
+    blocks: PositiveInt = Field(13, description="Blocks at a third of the frame rate.")
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout rate.")
     feature_floor: float | None = Field(None, description="Lower features are raised to this.")
-    subtract_mean: bool = Field(False, description="Take each utterance's mean from its features.")
+    subtract_mean: bool = Field(False, description="Subtract each utterance's mean features.")
 
     @property
     def context(self) -> int:
@@ -130,12 +131,12 @@ class DecoderConfig(Settings):
     feed_forward: PositiveInt = Field(2048, description="Hidden units of a feed-forward layer.")
     blocks: PositiveInt = Field(3, description="Blocks of the left-to-right decoder.")
     reverse_blocks: int = Field(
-        3, ge=0, description="Blocks of the right-to-left decoder; 0 makes U2 of U2++."
+        3, ge=0, description="Blocks of the right-to-left decoder; 0 gives U2 in place of U2++."
     )
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout rate.")
-    norm_epsilon: PositiveFloat = Field(1e-5, description="Of the layer norms between its parts.")
+    norm_epsilon: PositiveFloat = Field(1e-5, description="The epsilon of the layer norms.")
     frame_positions: bool = Field(
-        False, description="Add positions to the encoder's frames, which rotary ones lack."
+        False, description="Add sinusoidal positions to the encoder's output; for a rotary encoder."
     )
 
 
@@ -143,7 +144,7 @@ class PredictorConfig(Settings):
     kind: Literal["stateless", "lstm"] = Field(
         "stateless", description="`stateless` sees only the last `context` tokens."
     )
-    width: PositiveInt = Field(256, description="Values for a token.")
+    width: PositiveInt = Field(256, description="The size of a token's embedding.")
     context: PositiveInt = Field(2, description="Tokens that a stateless predictor sees.")
     layers: PositiveInt = Field(1, description="Layers of an LSTM predictor.")
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout rate.")

@@ -10,33 +10,33 @@ from harken.errors import ConfigError
 from harken.models.layers.config import EncoderConfig, SubsamplingConfig
 
 _NAMES = "first", "second", "third"
-_MANY_CHANNELS = 128
+_MIN_SLOW_CHANNELS = 128
 
 
 def _has_slow_gradients(layer: nn.Conv2d) -> bool:
-    """In single precision, a CPU finds a wide layer's several times slower than a product's."""
-    learns = layer.weight.requires_grad and torch.is_grad_enabled()
-    is_single = layer.weight.is_cpu and not torch.is_autocast_enabled("cpu")
-    return learns and is_single and layer.in_channels >= _MANY_CHANNELS
+    """Whether matrix products would give the gradient several times quicker than the layer does."""
+    is_trained = layer.weight.requires_grad and torch.is_grad_enabled()
+    is_cpu_float32 = layer.weight.is_cpu and not torch.is_autocast_enabled("cpu")
+    return is_trained and is_cpu_float32 and layer.in_channels >= _MIN_SLOW_CHANNELS
 
 
-def _windows(image: Tensor, layer: nn.Conv2d) -> Tensor:
-    """(batch, time, bins, channels) to (batch, time', bins', the values that `layer` sees)."""
+def _unfold(image: Tensor, layer: nn.Conv2d) -> Tensor:
+    """Unfold (batch, time, bins, channels) to (batch, time', bins', values in a kernel)."""
     for axis, kernel, stride in zip((1, 2), layer.kernel_size, layer.stride, strict=True):
         image = image.unfold(axis, kernel, stride)
     return image.movedim(3, -1).flatten(3)
 
 
-def _as_products(features: Tensor, first: nn.Conv2d, second: nn.Conv2d) -> Tensor:
-    """Both layers and their ReLUs: (batch, time, bins) to (batch, channels, time', bins').
+def _convolve_by_matmul(features: Tensor, first: nn.Conv2d, second: nn.Conv2d) -> Tensor:
+    """Apply both layers and their ReLUs: (batch, time, bins) to (batch, channels, time', bins').
 
     The first is computed anew for each window of the second, so no gradient is scattered back.
     """
     # A column of ones carries the bias, which saves two passes over the largest tensor.
-    windows = functional.pad(_windows(features[..., None], first), (0, 1), value=1)
-    # Inputs by rows: the other way round, MKL takes 15 times as long for the gradient on AMD.
+    windows = functional.pad(_unfold(features[..., None], first), (0, 1), value=1)
+    # The weight is (inputs, outputs). Transposed, MKL's gradient takes 15 times as long on AMD.
     weight = torch.cat([first.weight.flatten(1).T, cast(Tensor, first.bias)[None]])
-    nested = _windows(windows, second)
+    nested = _unfold(windows, second)
     hidden = (nested.reshape(-1, len(weight)) @ weight).relu_()
     weight = second.weight.movedim(1, -1).flatten(1)
     image = functional.linear(hidden.view(*nested.shape[:3], -1), weight, second.bias)
@@ -56,7 +56,8 @@ class Subsampling(nn.Module):
                 f"Subsampling by {config.factor} needs {config.context} bins or more."
             )
         for name, (kernel, stride) in zip(_NAMES, config.convolutions, strict=False):
-            inputs, strides = 1 if name == _NAMES[0] else channels, (stride, max(stride, 2))
+            inputs = 1 if name == _NAMES[0] else channels
+            strides = stride, max(stride, 2)
             self.add_module(name, nn.Conv2d(inputs, channels, kernel, strides))
             bins = (bins - kernel) // strides[1] + 1
         joined = channels * bins
@@ -64,23 +65,23 @@ class Subsampling(nn.Module):
         self.width = width if project else joined
 
     def forward(self, features: Tensor, pad: bool = True) -> Tensor:
-        """(batch, time, bins), zero on padding, to (batch, output_frames(time), width).
+        """Map (batch, time, bins), zero on padding, to (batch, output_frames(time), width).
 
-        A chunk of a stream comes with its padding.
+        A chunk of a stream is padded already, so `pad` is false for it.
         """
         features = functional.pad(features, (0, 0, *self.config.padding)) if pad else features
         layers = [getattr(self, name) for name in _NAMES[: len(self.config.convolutions)]]
         # With channels last from the start, no layer has to reorder the large first image.
         image = features[..., None].permute(0, 3, 1, 2)
         if _has_slow_gradients(layers[1]):
-            image, layers = _as_products(features, *layers[:2]), layers[2:]
+            image, layers = _convolve_by_matmul(features, *layers[:2]), layers[2:]
         for layer in layers:
             image = layer(image).relu_()
         return self.out(image.transpose(1, 2).flatten(2))
 
 
 class Convolution(nn.Module):
-    """Pointwise, gate, depthwise, norm, swish, pointwise."""
+    """The Conformer's module: pointwise, GLU, depthwise, norm, swish, pointwise."""
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
@@ -94,28 +95,29 @@ class Convolution(nn.Module):
         self.out = nn.Linear(width, width)
 
     def forward(
-        self, frames: Tensor, real: Tensor | None, past: Tensor | None = None
+        self, frames: Tensor, mask: Tensor | None, past: Tensor | None = None
     ) -> tuple[Tensor, ...]:
-        """(batch, time, width) to the same; `real` is (batch, time), false on padding.
+        """Convolve (batch, time, width) frames, whose (batch, time) mask is false on padding.
 
-        With the (batch, history, width) `past` of a stream, the next one follows.
+        Given the (batch, history, width) `past` of a stream, it also returns the next one.
         """
-        gated, present = functional.glu(self.expand(frames)), []
+        gated = functional.glu(self.expand(frames))
+        present = []
         if self.history:
             # WeNet pads with zeros before the pointwise layer, which leaves that layer's bias.
             fill = functional.glu(self.expand.bias).to(gated.dtype)
             earlier = fill.expand(gated.shape[0], self.history, -1) if past is None else past + fill
             gated = torch.cat([earlier, gated], 1)
             present = [] if past is None else [gated[:, -self.history :] - fill]
-        elif real is not None:
-            gated = gated * real[..., None]
-        mixed = self.depthwise(gated[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]
-        return self.out(functional.silu(self._normalise(mixed, real))), *present
+        elif mask is not None:
+            gated = gated * mask[..., None]
+        convolved = self.depthwise(gated[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]
+        return self.out(functional.silu(self._normalise(convolved, mask))), *present
 
-    def _normalise(self, frames: Tensor, real: Tensor | None) -> Tensor:
+    def _normalise(self, frames: Tensor, mask: Tensor | None) -> Tensor:
         if isinstance(self.norm, nn.LayerNorm):
             return self.norm(frames)
-        if real is None or not self.norm.training:
+        if mask is None or not self.norm.training:
             return self.norm(frames.mT).mT
         # Padding must stay out of the batch's statistics.
-        return frames.index_put((real,), self.norm(frames[real]).to(frames.dtype))
+        return frames.index_put((mask,), self.norm(frames[mask]).to(frames.dtype))

@@ -15,13 +15,13 @@ from harken.models.layers.feed_forward import Dropout, FeedForward
 
 
 class Source(NamedTuple):
-    """The encoder's frames, as each block attends to them."""
+    """The encoder's output, as the keys and values of each block's source attention."""
 
     blocks: list[KeysAndValues]
     mask: Tensor  # (batch, 1, 1, time)
 
     def flat(self) -> list[Tensor]:
-        """As a `Cache` holds it."""
+        """Return the mask, keys and values as one list, which is how a `Cache` holds them."""
         return [self.mask, *itertools.chain(*self.blocks)]
 
     @classmethod
@@ -34,7 +34,7 @@ def in_pairs(tensors: Sequence[Tensor]) -> list[KeysAndValues]:
 
 
 def teacher_forcing(labels: Tensor, end_id: int, reverse: bool = False) -> tuple[Tensor, Tensor]:
-    """(batch, length) labels, padded with -1, to a decoder's inputs and targets.
+    """Turn (batch, length) labels, padded with -1, into a decoder's inputs and targets.
 
     Both are (batch, length + 1). Inputs start with `end_id`; targets end with it, and then -1.
     """
@@ -89,9 +89,8 @@ class Decoder(nn.Module):
         time = frames.shape[1]
         if self.frame_positions:
             frames = frames + positions.sinusoids(0, time, self.width, frames.device)
-        projected = [
-            cast(DecoderBlock, block).source.project_memory(frames) for block in self.blocks
-        ]
+        blocks = cast(Sequence[DecoderBlock], self.blocks)
+        projected = [block.source.project_memory(frames) for block in blocks]
         return Source(projected, masks.real_frames(lengths, time)[:, None, None])
 
     def forward(
@@ -99,7 +98,7 @@ class Decoder(nn.Module):
         tokens: Tensor,
         source: Source,
         past: list[KeysAndValues] | None = None,
-        places: Tensor | None = None,
+        wanted: Tensor | None = None,
         tree: Tensor | None = None,
     ) -> tuple[Tensor, list[KeysAndValues]]:
         """Predict the token after each token.
@@ -107,8 +106,8 @@ class Decoder(nn.Module):
         Args:
             tokens: (batch * hypotheses, length), padded on the right with any valid id.
             past: what the call for the tokens before these returned.
-            places: if only these of the tokens' predictions are wanted.
-            tree: if the tokens are no sequence, (rows, length, length): each one's path to it.
+            wanted: the positions whose predictions are returned; None means all.
+            tree: for a prefix tree of tokens, a (rows, length, length) mask of each one's path.
 
         Returns:
             (batch * hypotheses, length, vocabulary) logits, and the next call's `past`.
@@ -126,4 +125,4 @@ class Decoder(nn.Module):
             block_past = past[index] if past else None
             hidden, cache = block(hidden, mask, source.blocks[index], source.mask, block_past)
             present.append(cache)
-        return self.out(self.final_norm(hidden if places is None else hidden[:, places])), present
+        return self.out(self.final_norm(hidden if wanted is None else hidden[:, wanted])), present

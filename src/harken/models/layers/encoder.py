@@ -9,14 +9,17 @@ from torch import Tensor, nn
 
 from harken.features.cmvn import mean_and_deviation
 from harken.models.layers import masks, positions
-from harken.models.layers.attention import KeysAndValues, SelfAttention
+from harken.models.layers.attention import KeysAndValues, Mask, SelfAttention
 from harken.models.layers.config import EncoderConfig
 from harken.models.layers.convolution import Convolution, Subsampling
 from harken.models.layers.feed_forward import Dropout, FeedForward
 
 
 class Normalisation(nn.Module):
-    """Global mean and variance, kept with the weights."""
+    """Global mean and variance normalisation (CMVN), whose statistics are stored as weights.
+
+    Training estimates them. Features below `floor`, if it is given, are first raised to it.
+    """
 
     mean: Tensor
     inverse_deviation: Tensor
@@ -28,7 +31,7 @@ class Normalisation(nn.Module):
         self.register_buffer("inverse_deviation", torch.ones(bins))
 
     def learn(self, features: Iterable[np.ndarray]) -> None:
-        """Measure (frames, bins) arrays."""
+        """Estimate the statistics from (frames, bins) arrays."""
         mean, deviation = mean_and_deviation(frames.clip(min=self.floor) for frames in features)
         self.mean.copy_(torch.from_numpy(mean))
         self.inverse_deviation.copy_(torch.from_numpy(1 / deviation))
@@ -52,16 +55,16 @@ class TransformerBlock(nn.Module):
         return FeedForward(config.width, config.feed_forward, self.activation(), config.dropout)
 
     def _attend(
-        self, frames: Tensor, mask: Tensor | None, table: Tensor, past: Sequence[Tensor]
+        self, frames: Tensor, mask: Mask, table: Tensor, past: Sequence[Tensor]
     ) -> tuple[Tensor, KeysAndValues]:
         earlier = (past[0], past[1]) if past else None
         attended, present = self.attention(self.attention_norm(frames), mask, table, earlier)
         return frames + self.dropout(attended), present
 
     def forward(
-        self, frames: Tensor, real: Tensor | None, mask: Tensor | None, table: Tensor, *past: Tensor
+        self, frames: Tensor, valid: Tensor | None, mask: Mask, table: Tensor, *past: Tensor
     ) -> tuple[Tensor, ...]:
-        """The frames, and then the `past` for those that follow in a stream."""
+        """Return the frames, then the next `past`. `valid` is (batch, time), false on padding."""
         frames, present = self._attend(frames, mask, table, past)
         return frames + self.dropout(self.feed_forward(self.feed_forward_norm(frames))), *present
 
@@ -78,12 +81,12 @@ class ConformerBlock(TransformerBlock):
         self.final_norm = nn.LayerNorm(config.width, config.norm_epsilon)
 
     def forward(
-        self, frames: Tensor, real: Tensor | None, mask: Tensor | None, table: Tensor, *past: Tensor
+        self, frames: Tensor, valid: Tensor | None, mask: Mask, table: Tensor, *past: Tensor
     ) -> tuple[Tensor, ...]:
         frames = frames.add(self.dropout(self.macaron(self.macaron_norm(frames))), alpha=0.5)
         frames, present = self._attend(frames, mask, table, past)
-        mixed, *history = self.convolution(self.convolution_norm(frames), real, *past[2:])
-        frames = frames + self.dropout(mixed)
+        convolved, *history = self.convolution(self.convolution_norm(frames), valid, *past[2:])
+        frames = frames + self.dropout(convolved)
         update = self.dropout(self.feed_forward(self.feed_forward_norm(frames)))
         return self.final_norm(frames.add(update, alpha=0.5)), *present, *history
 
@@ -121,37 +124,37 @@ class Encoder(nn.Module):
         lengths, time = config.subsampling.output_frames(lengths), frames.shape[1]
         if self.training and config.dynamic_chunks:
             chunk, left_chunks = masks.draw_chunks(time, config.dynamic_left_chunks)
-        real = masks.real_frames(lengths, time)
-        mask = masks.attention_mask(real, chunk, left_chunks)
+        valid = masks.real_frames(lengths, time)
+        mask = masks.attention_mask(valid, chunk, left_chunks)
         frames = self.dropout(frames)
         for block in self.blocks:
-            frames = block(frames, real, mask, table)[0]
+            frames = block(frames, valid, mask, table)[0]
         return self.final_norm(frames), lengths
 
     def step(
-        self, features: Tensor, real: Tensor, offset: Tensor, *state: Tensor
+        self, features: Tensor, valid: Tensor, offset: Tensor, *state: Tensor
     ) -> tuple[Tensor, ...]:
-        """One chunk of a stream: (1, time, bins) to (1, time', width), and then the next state.
+        """Encode a (1, time, bins) chunk of a stream. Return its frames and then the next state.
 
-        That is the keys, the values and any convolutions' history, each with the blocks first.
+        The state is the keys, the values and any convolution caches, each stacked over the blocks.
         """
-        (frames, table), presents = self._embed(features, ~real[..., None], offset), []
-        for number, block in enumerate(self.blocks):
-            frames, *present = block(frames, None, None, table, *(each[number] for each in state))
+        frames, table = self._embed(features, ~valid[..., None], offset)
+        presents = []
+        for index, block in enumerate(self.blocks):
+            frames, *present = block(frames, None, None, table, *(each[index] for each in state))
             presents.append(present)
         return self.final_norm(frames), *map(torch.stack, zip(*presents, strict=True))
 
     def _embed(
         self, features: Tensor, padding: Tensor, offset: int | Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The frames for the first block, and the table of their positions."""
-        config, features = self.config, self.normalisation(features).masked_fill(padding, 0)
+        """Return the input of the first block, and the table of its positions."""
+        config = self.config
+        features = self.normalisation(features).masked_fill(padding, 0)
         frames = self.subsampling(features, pad=isinstance(offset, int))
         time, device = frames.shape[1], frames.device
         if config.positions == "rotary":
             return frames, positions.rotations(offset, time, config.width // config.heads, device)
-        table, frames = (
-            positions.sinusoids(offset, time, config.width, device),
-            frames * config.width**0.5,
-        )
+        table = positions.sinusoids(offset, time, config.width, device)
+        frames = frames * config.width**0.5
         return frames + table if config.positions == "absolute" else frames, table

@@ -3,13 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from harken.models.inference.linear import two_layers
-
 
 class Dropout(nn.Dropout):
     """Dropout that is several times cheaper on a CPU.
 
-    PyTorch draws a random number for each value. This cuts each 64-bit draw in four.
+    PyTorch draws a random number for each value. This gets four from each 64-bit draw.
     """
 
     def forward(self, values: Tensor) -> Tensor:
@@ -20,6 +18,20 @@ class Dropout(nn.Dropout):
         dropped = round(self.p * 2**16)
         keep = torch.ge(draws, dropped - 2**15, out=torch.empty_like(values))
         return values * keep.mul_(2**16 / (2**16 - dropped))
+
+
+class FusableLinear(nn.Module):
+    """A linear layer for decoding that can fuse an activation and a second layer with itself."""
+
+    def fused(self, activation: nn.Module, second: nn.Module, inputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+def two_layers(first: nn.Module, activation: nn.Module, second: nn.Module, x: Tensor) -> Tensor:
+    """Compute `second(activation(first(x)))`, fused if the layers' precision allows."""
+    if isinstance(first, FusableLinear):
+        return first.fused(activation, second, x)
+    return second(activation(first(x)))
 
 
 class FeedForward(nn.Module):

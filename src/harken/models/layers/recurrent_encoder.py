@@ -17,16 +17,16 @@ from harken.models.layers.recurrent import run_recurrent
 class RecurrentBlock(nn.Module):
     def __init__(self, config: RecurrentConfig, inputs: int) -> None:
         super().__init__()
-        kind = nn.LSTM if config.kind == "lstm" else nn.GRU
-        self.forwards = kind(inputs, config.width, batch_first=True)
+        rnn = nn.LSTM if config.kind == "lstm" else nn.GRU
+        self.forwards = rnn(inputs, config.width, batch_first=True)
         self.backwards = (
-            kind(inputs, config.width, batch_first=True) if config.bidirectional else None
+            rnn(inputs, config.width, batch_first=True) if config.bidirectional else None
         )
-        self.norm = nn.LayerNorm(config.width * (1 + config.bidirectional))
+        self.norm = nn.LayerNorm(config.width * (2 if config.bidirectional else 1))
         self.dropout = Dropout(config.dropout)
 
     def forward(self, frames: Tensor, lengths: Tensor, state: Any) -> tuple[Tensor, Any]:
-        """(batch, time, inputs) to (batch, time, width), and the state after the last frame."""
+        """Map (batch, time, inputs) to (batch, time, width), and return the final state too."""
         outputs, state = run_recurrent(self.forwards, frames, state)
         if self.backwards is not None:
             # Packed sequences would do the same, but miss the CPU's fused kernel.
@@ -36,11 +36,11 @@ class RecurrentBlock(nn.Module):
 
 
 def _reversed(frames: Tensor, lengths: Tensor) -> Tensor:
-    """Each item's real frames in reverse order, still before its padding."""
+    """Reverse each utterance's frames, and leave its padding after them."""
     time = frames.shape[1]
-    places = lengths[:, None] - 1 - torch.arange(time, device=frames.device)
-    places = torch.where(places < 0, places + time, places)
-    return frames.gather(1, places[..., None].expand_as(frames))
+    index = lengths[:, None] - 1 - torch.arange(time, device=frames.device)
+    index = torch.where(index < 0, index + time, index)
+    return frames.gather(1, index[..., None].expand_as(frames))
 
 
 class RecurrentEncoder(nn.Module):
@@ -50,7 +50,7 @@ class RecurrentEncoder(nn.Module):
         self.normalisation = Normalisation(bins, config.feature_floor)
         self.subsampling = Subsampling(config.subsampling, bins, config.width, project=False)
         self.dropout = Dropout(config.dropout)
-        width = config.width * (1 + config.bidirectional)
+        width = config.width * (2 if config.bidirectional else 1)
         inputs = [self.subsampling.width] + [width] * (config.layers - 1)
         self.blocks = nn.ModuleList(RecurrentBlock(config, size) for size in inputs)
         self.dense = nn.Sequential()
@@ -61,23 +61,25 @@ class RecurrentEncoder(nn.Module):
     def forward(
         self, features: Tensor, lengths: Tensor, chunk: int | None = None, _: int | None = None
     ) -> tuple[Tensor, Tensor]:
-        """(batch, time, bins) to (batch, time', width) and lengths, `chunk` frames at a time."""
+        """Map (batch, time, bins) to (batch, time', width) and lengths, `chunk` at a time."""
         padding = ~masks.real_frames(lengths, features.shape[1])[..., None]
-        frames = self.subsampling(self.normalisation(features).masked_fill(padding, 0))
+        features = self.normalisation(features).masked_fill(padding, 0)
+        frames = self.dropout(self.subsampling(features))
         lengths = self.config.subsampling.output_frames(lengths)
-        states, pieces = [None] * len(self.blocks), []
-        for piece in self.dropout(frames).split(chunk, 1) if chunk else [self.dropout(frames)]:
+        states = [None] * len(self.blocks)
+        outputs = []
+        for hidden in frames.split(chunk, 1) if chunk else [frames]:
             for index, block in enumerate(self.blocks):
-                piece, states[index] = block(piece, lengths, states[index])
-            pieces.append(piece)
-        return self.dense(torch.cat(pieces, 1)), lengths
+                hidden, states[index] = block(hidden, lengths, states[index])
+            outputs.append(hidden)
+        return self.dense(torch.cat(outputs, 1)), lengths
 
-    def step(self, features: Tensor, real: Tensor, _: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
-        """One chunk of a stream, and then the next state, with the layers on its first axis."""
-        features = self.normalisation(features).masked_fill(~real[..., None], 0)
+    def step(self, features: Tensor, mask: Tensor, _: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        """Encode a chunk of a stream. Return its frames and then the (layers, 1, width) states."""
+        features = self.normalisation(features).masked_fill(~mask[..., None], 0)
         frames, presents = self.subsampling(features, pad=False), []
-        for number, block in enumerate(self.blocks):
-            own = tuple(each[number, None] for each in state)
-            frames, present = block(frames, None, own if len(own) > 1 else own[0])
-            presents.append(present if len(own) > 1 else (present,))
+        for index, block in enumerate(self.blocks):
+            past = tuple(each[index, None] for each in state)
+            frames, present = block(frames, None, past if len(past) > 1 else past[0])
+            presents.append(present if len(past) > 1 else (present,))
         return self.dense(frames), *map(torch.cat, zip(*presents, strict=True))

@@ -1,4 +1,4 @@
-"""The attention decoder as a search sees it."""
+"""The attention decoder behind the interface that the searches use."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -30,7 +30,7 @@ class _State(NamedTuple):
 
 
 class DecoderScorer:
-    """A `harken.search.interfaces.Scorer` over the encoder's (batch, time, width) frames."""
+    """Implements `harken.search.interfaces.Scorer` over (batch, time, width) encoder frames."""
 
     @torch.inference_mode()
     def __init__(self, decoder: Decoder, frames: Tensor, lengths: Tensor, end_id: int) -> None:
@@ -53,52 +53,49 @@ class DecoderScorer:
         index, source = torch.tensor(rows, device=self._device), state.source
         utterances = index[:: state.rows_each] // state.rows_each
         if len(utterances) < len(source.mask):
-            source = Source(rows_of(source.blocks, utterances), source.mask[utterances])
-        return _State(source, state.rows_each, state.past and rows_of(state.past, index))
+            source = Source(_select(source.blocks, utterances), source.mask[utterances])
+        return _State(source, state.rows_each, state.past and _select(state.past, index))
 
     @torch.inference_mode()
     def score(self, sequences: Sequence[Sequence[Sequence[int]]]) -> list[np.ndarray]:
-        """The hypotheses of a list start alike, so each prefix goes through the decoder once."""
-        most = max(map(len, sequences))
+        """Score the hypotheses as prefix trees, so that a shared prefix is decoded once."""
+        max_hypotheses = max(map(len, sequences))
         trees = [
-            _tree_of(found[at : at + _TREE_HYPOTHESES], self.end_id)
-            for found in sequences
-            for at in range(0, most, _TREE_HYPOTHESES)
+            _prefix_tree(nbest[start : start + _TREE_HYPOTHESES], self.end_id)
+            for nbest in sequences
+            for start in range(0, max_hypotheses, _TREE_HYPOTHESES)
         ]
         size = max(len(nodes) for nodes, _ in trees)
-        tokens, sees = (
-            np.zeros((len(trees), size), np.int64),
-            np.zeros((len(trees), size, size), bool),
-        )
-        sees[:, range(size), range(size)] = True
+        tokens = np.zeros((len(trees), size), np.int64)
+        mask = np.tile(np.eye(size, dtype=bool), (len(trees), 1, 1))
         steps = []  # the row, the node, and the token after it
         for row, (nodes, paths) in enumerate(trees):
             for (parent, token), node in nodes.items():
                 tokens[row, node] = token
-                sees[row, node, :node] = sees[row, parent, :node]
+                mask[row, node, :node] = mask[row, parent, :node]
             steps += [(row, *step) for path in paths for step in path]
-        inputs, tree, places = (
-            torch.as_tensor(each, device=self._device) for each in (tokens, sees, np.array(steps).T)
+        inputs, tree, index = (
+            torch.as_tensor(each, device=self._device) for each in (tokens, mask, np.array(steps).T)
         )
         logits = self._decoder(inputs, self._source, tree=tree)[0]
-        log_probs = logits[tuple(places)] - logits.logsumexp(-1)[tuple(places[:2])]
+        log_probs = logits[tuple(index)] - logits.logsumexp(-1)[tuple(index[:2])]
         ends = np.cumsum([len(path) for _, paths in trees for path in paths])
         totals = np.add.reduceat(log_probs.cpu().numpy(), np.append(0, ends[:-1]))
-        return np.split(totals, np.cumsum([len(found) for found in sequences])[:-1])
+        return np.split(totals, np.cumsum([len(nbest) for nbest in sequences])[:-1])
 
 
-def _tree_of(
+def _prefix_tree(
     sequences: Sequence[Sequence[int]], end_id: int
 ) -> tuple[dict[tuple[int, int], int], list[list[tuple[int, int]]]]:
-    """Each node by its parent and its token; and each sequence's nodes, with their next tokens."""
+    """Return the nodes by (parent, token), and each sequence as (node, next token) pairs."""
     nodes, paths = {(-1, end_id): 0}, []
     for tokens in sequences:
-        own = [0]
+        path = [0]
         for token in tokens:
-            own.append(nodes.setdefault((own[-1], token), len(nodes)))
-        paths.append(list(zip(own, [*tokens, end_id], strict=True)))
+            path.append(nodes.setdefault((path[-1], token), len(nodes)))
+        paths.append(list(zip(path, [*tokens, end_id], strict=True)))
     return nodes, paths
 
 
-def rows_of(blocks: list[KeysAndValues], rows: Tensor) -> list[KeysAndValues]:
+def _select(blocks: list[KeysAndValues], rows: Tensor) -> list[KeysAndValues]:
     return [(keys[rows], values[rows]) for keys, values in blocks]

@@ -1,4 +1,4 @@
-"""A transducer's predictor, and its joint network as a search sees it."""
+"""A transducer's predictor, and its joint network behind the interface that the searches use."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ class Predictor(nn.Module):
         self.out = nn.Linear(width, outputs)
 
     def forward(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        """(rows, length) tokens, at first the blank, to (rows, length, outputs) and a state."""
+        """Map (rows, length) tokens, at first the blank, to (rows, length, outputs) and a state."""
         if self.config.kind == "lstm":
             memory = state and tuple(each.transpose(0, 1).contiguous() for each in state)
             hidden, memory = run_recurrent(self.lstm, self.dropout(self.embedding(tokens)), memory)
@@ -36,17 +36,17 @@ class Predictor(nn.Module):
         else:
             context = self.config.context
             earlier = state[0] if state else tokens.new_full((len(tokens), context - 1), BLANK_ID)
-            seen = torch.cat([earlier, tokens], 1)
-            embedded = self.dropout(self.embedding(seen.unfold(1, context, 1)))
-            hidden, state = self.mix(embedded.flatten(2)).relu(), (seen[:, tokens.shape[1] :],)
+            history = torch.cat([earlier, tokens], 1)
+            embedded = self.dropout(self.embedding(history.unfold(1, context, 1)))
+            hidden, state = self.mix(embedded.flatten(2)).relu(), (history[:, tokens.shape[1] :],)
         return self.out(self.dropout(hidden)), state
 
 
 class NetworkJoiner:
-    """A `harken.search.interfaces.Joiner`. A state is the predictor's output and state.
+    """Implements `harken.search.interfaces.Joiner`. A state is the predictor's output and state.
 
     Args:
-        network: has a `predictor`, a layer to `project` the frames, and `join` for a pair of both.
+        network: has a `predictor`, a `project` layer for frames, and `join` for their two outputs.
     """
 
     @torch.inference_mode()
@@ -88,10 +88,10 @@ class NetworkJoiner:
     @torch.inference_mode()
     def advance(self, state: State, rows: np.ndarray, tokens: np.ndarray) -> State:
         state = tuple(each[self._tensor(rows)] for each in state)
-        if len(spoken := self._tensor(np.flatnonzero(tokens != BLANK_ID))):
-            earlier = tuple(each[spoken] for each in state[1:])
-            for whole, part in zip(
-                state, self._predict(self._tensor(tokens)[spoken], earlier), strict=True
-            ):
-                whole[spoken] = part
+        emitting = self._tensor(np.flatnonzero(tokens != BLANK_ID))
+        if len(emitting):
+            previous = tuple(each[emitting] for each in state[1:])
+            updates = self._predict(self._tensor(tokens)[emitting], previous)
+            for tensor, update in zip(state, updates, strict=True):
+                tensor[emitting] = update
         return state

@@ -1,1 +1,1 @@
-"""A network over the sounds of phones, trained with LF-MMI or on alignments."""
+"""A hybrid acoustic model over pdfs, trained with LF-MMI or on Kaldi's alignments."""

@@ -11,7 +11,7 @@ from harken.models.description import Description, ModelSpec, Sources
 from harken.models.kaldi import graph as kaldi
 from harken.models.layers.config import EncoderConfig, RecurrentConfig, TdnnfConfig
 from harken.models.lfmmi import flat_start, from_alignments
-from harken.models.stepping import Stepping, stepping_of
+from harken.models.stepping import Stepping, state_of
 from harken.search import DecodeOptions
 from harken.search.graph import GraphSource
 from harken.search.graph_search import graph_search
@@ -22,7 +22,7 @@ _SCALE_WITH_PRIORS = 0.1
 
 
 class LfmmiDescription(Description):
-    """Its tokens are words. Trained on alignments, it has Kaldi's files in the place of its own."""
+    """The tokens are words. A model trained on alignments has Kaldi's files in place of ours."""
 
     network: ClassVar[str] = "harken.models.lfmmi.network:LfmmiNetwork"
     searches: ClassVar[Mapping[str, Search]] = {"graph_search": graph_search}
@@ -34,18 +34,20 @@ class LfmmiDescription(Description):
 
     tdnnf: TdnnfConfig = TdnnfConfig()
     encoder: EncoderConfig | RecurrentConfig | None = Field(
-        None, description="That of `u2` or `ds2`, with its `kind`, in the TDNN-F's place."
+        None, description="An encoder of `u2` or `ds2`, with its `kind`, to replace the TDNN-F."
     )
     context: Literal["monophone", "biphone"] = Field(
-        "biphone", description="Whether a phone's sound depends on the phone before it."
+        "biphone", description="Whether a phone's pdfs depend on the phone before it."
     )
-    biphone_count: PositiveFloat = Field(100, description="Rarer pairs of phones share a sound.")
-    phone_order: Literal[3, 4] = Field(3, description="Of the denominator's n-grams of phones.")
+    biphone_count: PositiveFloat = Field(100, description="Biphones seen less often share pdfs.")
+    phone_order: Literal[3, 4] = Field(3, description="The order of the denominator's phone LM.")
     word_order: int = Field(
-        2, ge=1, le=10, description="Of the n-grams for decoding without `--lm`."
+        2, ge=1, le=10, description="The order of the word LM that decodes without `--lm`."
     )
-    leaky_hmm_coefficient: float = Field(0.1, gt=0, le=1, description="The denominator's leak.")
-    l2_regularize: float = Field(5e-5, ge=0, description="Weight of the outputs' squares.")
+    leaky_hmm_coefficient: float = Field(
+        0.1, gt=0, le=1, description="The probability of a jump to any state of the denominator."
+    )
+    l2_regularize: float = Field(5e-5, ge=0, description="Weight of an L2 penalty on the outputs.")
     xent_regularize: float = Field(0.1, ge=0, description="Weight of a cross-entropy head's loss.")
 
     @field_validator("encoder", mode="before")
@@ -62,7 +64,7 @@ class LfmmiDescription(Description):
 
     @property
     def factor(self) -> int:
-        """Feature frames for each of the network's."""
+        """The frame subsampling factor."""
         return int(self._subsampling.factor)
 
     def output_frames(self, frames: int) -> int:
@@ -78,15 +80,15 @@ class LfmmiDescription(Description):
         if sources.alignments:
             from_alignments.make_files(sources)
         else:
-            least = self.biphone_count if self.context == "biphone" else float("inf")
-            flat_start.make_files(sources, tokenizer, self.phone_order, least, self.word_order)
+            min_count = self.biphone_count if self.context == "biphone" else math.inf
+            flat_start.make_files(sources, tokenizer, self.phone_order, min_count, self.word_order)
 
     @property
     def streams(self) -> bool:
         return super().streams if self.encoder else not self.tdnnf.subtract_mean
 
     def stepping(self) -> Stepping | None:
-        return stepping_of(self.encoder) if self.encoder else None
+        return state_of(self.encoder) if self.encoder else None
 
     def window_context(self) -> tuple[int, int]:
         return self.tdnnf.context, self.tdnnf.context
@@ -94,14 +96,15 @@ class LfmmiDescription(Description):
     def can_continue(self, model: ModelSpec, alignments: str | None) -> bool:
         if not alignments or kaldi.MODEL not in model.files:
             return not alignments and kaldi.MODEL not in model.files
-        given = Path(alignments) / kaldi.MODEL
-        return given.is_file() and filecmp.cmp(given, model.file(kaldi.MODEL), shallow=False)
+        path = Path(alignments) / kaldi.MODEL
+        return path.is_file() and filecmp.cmp(path, model.file(kaldi.MODEL), shallow=False)
 
     def encoder_settings(self) -> dict[str, Any]:
         return self.model_dump(mode="json", include={"encoder" if self.encoder else "tdnnf"})
 
     def search(self, options: DecodeOptions) -> tuple[str, Search]:
-        if options.chunk and getattr(self.encoder, "bidirectional", not self.encoder):
+        is_bidirectional = isinstance(self.encoder, RecurrentConfig) and self.encoder.bidirectional
+        if options.chunk and (is_bidirectional or not self.encoder):
             raise ConfigError("This encoder takes the whole utterance. Leave --chunk out.")
         return super().search(options)
 

@@ -1,4 +1,4 @@
-"""From transcripts and a lexicon to the files of a model, and from those to its decoding graph."""
+"""Flat-start training's files, made from transcripts and a lexicon, and the graphs they give."""
 
 import itertools
 import logging
@@ -22,11 +22,11 @@ log = logging.getLogger(__name__)
 
 FILES = PHONES, NGRAMS = "phones.json", "words.arpa.gz"
 GUESSED = "guessed-lexicon.txt"  # in the run's folder
-_MOST_TRANSCRIPTS, _MOST_PHONES, _SHOWN_WORDS = 30_000, 1000, 8
+_MAX_TRANSCRIPTS, _MAX_PHONES, _SHOWN_WORDS = 30_000, 1000, 8
 
 
 def make_tokenizer(sources: Sources) -> Tokenizer:
-    """The lexicon's words and the texts'. Without a lexicon, each is spelt with its letters.
+    """Make tokens of the lexicon's and the texts' words. Without a lexicon, letters are the phones.
 
     A model to start from keeps its words and its phones.
     """
@@ -35,28 +35,29 @@ def make_tokenizer(sources: Sources) -> Tokenizer:
     words, start = count_words(sources.texts()), sources.start
     phones = set(PhoneModel.load(start.file(PHONES)).phones) if start else set()
 
-    def in_its_phones(lexicon: Lexicon) -> Lexicon:
+    def in_known_phones(lexicon: Lexicon) -> Lexicon:
         kept = {
-            word: {each: own[each] for each in own if not start or phones.issuperset(each)}
-            for word, own in lexicon.items()
+            word: {pron: prons[pron] for pron in prons if not start or phones.issuperset(pron)}
+            for word, prons in lexicon.items()
         }
-        return {word: own for word, own in kept.items() if own}
+        return {word: prons for word, prons in kept.items() if prons}
 
     lexicon = dict(start.tokenizer.lexicon or {}) if start else {}
     if sources.lexicon:
         lexicon |= in_case_of(words, unstressed(read_lexicon(Path(sources.lexicon)), phones))
     elif is_spelt(lexicon):
         letters = set("".join([*words, *lexicon]))
-        every = words + count_words(sources.dev_texts())
-        lexicon |= {word: {tuple(word): 0} for word in every if letters.issuperset(word)}
-    lexicon = in_its_phones(lexicon)
+        all_words = words + count_words(sources.dev_texts())
+        lexicon |= {word: {tuple(word): 0} for word in all_words if letters.issuperset(word)}
+    lexicon = in_known_phones(lexicon)
     pronouncer = Pronouncer(lexicon)
-    found = {word: pronouncer.look_up(word) for word in words if word not in lexicon}
-    listed = lexicon | in_its_phones({word: own for word, own in found.items() if own})
+    looked_up = {word: pronouncer.look_up(word) for word in words if word not in lexicon}
+    listed = lexicon | in_known_phones({word: prons for word, prons in looked_up.items() if prons})
     missing = Counter({word: words[word] for word in words if word not in listed})
     _check_coverage(missing, words.total(), sources)
     guessed = {word: pronouncer.guess(word) or {(GARBAGE,): 0} for word, _ in missing.most_common()}
-    _report(missing, guessed := in_its_phones(guessed), sources)
+    guessed = in_known_phones(guessed)
+    _report(missing, guessed, sources)
     lexicon = listed | guessed
     known = sorted(lexicon.keys() - SPECIAL_TOKENS)
     return Tokenizer("words", [*SPECIAL_TOKENS, *known], lexicon=lexicon)
@@ -80,11 +81,12 @@ def _check_coverage(missing: Counter[str], total: int, sources: Sources) -> None
 
 
 def _report(missing: Counter[str], guessed: Lexicon, sources: Sources) -> None:
-    (path := sources.folder / GUESSED).unlink(missing_ok=True)
+    path = sources.folder / GUESSED
+    path.unlink(missing_ok=True)
     if guessed:
-        lines = (f"{word} {' '.join(each)}\n" for word, own in guessed.items() for each in own)
+        lines = (f"{word} {' '.join(pron)}\n" for word in guessed for pron in guessed[word])
         files.write_text(path, "".join(lines))
-        garbage = sum((GARBAGE,) in own for own in guessed.values())
+        garbage = sum((GARBAGE,) in prons for prons in guessed.values())
         log.info(
             "The lexicon lacks %d of the transcripts' words, such as %s. %d got a pronunciation "
             "that was learnt from it, and %d the garbage phone %s. All are listed in %s.",
@@ -98,30 +100,26 @@ def _report(missing: Counter[str], guessed: Lexicon, sources: Sources) -> None:
 
 
 def make_files(
-    sources: Sources,
-    tokenizer: Tokenizer,
-    phone_order: int,
-    least_count: float,
-    word_order: int,
+    sources: Sources, tokenizer: Tokenizer, phone_order: int, min_count: float, word_order: int
 ) -> None:
     lexicon = tokenizer.lexicon or {}
-    used = {phone for own in lexicon.values() for each in own for phone in each}
-    earlier = PhoneModel.load(sources.start.file(PHONES)) if sources.start else None
-    phones = earlier.phones if earlier else [SILENCE_NAME, *sorted(used - {SILENCE_NAME})]
-    if len(phones) > _MOST_PHONES:
+    used = {phone for prons in lexicon.values() for pron in prons for phone in pron}
+    initial = PhoneModel.load(sources.start.file(PHONES)) if sources.start else None
+    phones = initial.phones if initial else [SILENCE_NAME, *sorted(used - {SILENCE_NAME})]
+    if len(phones) > _MAX_PHONES:
         raise DataError(
             f"The words have {len(phones):,} different phones or letters, and the limit is "
-            f"{_MOST_PHONES:,}. Give a data.lexicon with fewer."
+            f"{_MAX_PHONES:,}. Give a data.lexicon with fewer."
         )
     spellings = numbered(lexicon, phones)
     texts = [text for text in sources.texts() if spellings.keys() >= set(text.split())]
     if not texts:
         raise DataError("Every transcript has a word that the lexicon lacks. Add those words.")
-    some = itertools.islice(texts, 0, None, -(-len(texts) // _MOST_TRANSCRIPTS))
-    transcripts = ([spellings[word] for word in text.split()] for text in some)
-    model = PhoneModel.estimate(phones, transcripts, phone_order, least_count)
-    if earlier:
-        model = replace(model, sounds=earlier.sounds)
+    sample = itertools.islice(texts, 0, None, -(-len(texts) // _MAX_TRANSCRIPTS))
+    transcripts = ([spellings[word] for word in text.split()] for text in sample)
+    model = PhoneModel.estimate(phones, transcripts, phone_order, min_count)
+    if initial:
+        model = replace(model, sounds=initial.sounds)
     model.save(sources.folder / PHONES)
     write_arpa(estimate_ngrams(texts, word_order), sources.folder / NGRAMS)
     log.info("%d phones, with %d outputs", len(phones), model.num_pdfs)

@@ -1,4 +1,4 @@
-"""The files of a model that learns Kaldi's alignments, and so decodes with Kaldi's graph."""
+"""The files of a model that is trained on Kaldi's alignments, and so decodes with Kaldi's graph."""
 
 import shutil
 from pathlib import Path
@@ -15,7 +15,7 @@ from harken.text import Tokenizer
 PRIORS = "pdf_counts.vec"
 
 
-def _pieces(sources: Sources) -> tuple[int, dict[str, Path], Tokenizer]:
+def _read_experiment(sources: Sources) -> tuple[int, dict[str, Path], Tokenizer]:
     if sources.lexicon:
         raise ConfigError(
             "With data.alignments, the lexicon is in the graph. Leave data.lexicon out."
@@ -29,11 +29,11 @@ def _pieces(sources: Sources) -> tuple[int, dict[str, Path], Tokenizer]:
 
 
 def make_tokenizer(sources: Sources) -> Tokenizer:
-    return _pieces(sources)[2]
+    return _read_experiment(sources)[2]
 
 
 def make_files(sources: Sources) -> None:
-    pdfs, paths, _ = _pieces(sources)
+    pdfs, paths, _ = _read_experiment(sources)
     counts = np.ones(pdfs)
     for _, labels in read_alignments(Path(sources.alignments or "")):
         counts += np.bincount(labels, minlength=pdfs)

@@ -15,6 +15,7 @@ from harken.kaldi import read_object
 from harken.losses.lfmmi import LIMIT, lfmmi_terms
 from harken.models.description import ModelSpec
 from harken.models.frame_scores import FrameScores
+from harken.models.layers import masks
 from harken.models.layers.config import RecurrentConfig
 from harken.models.layers.encoder import Encoder
 from harken.models.layers.recurrent_encoder import RecurrentEncoder
@@ -23,10 +24,10 @@ from harken.models.lfmmi import flat_start
 from harken.models.lfmmi.description import LfmmiDescription
 from harken.models.lfmmi.from_alignments import PRIORS
 from harken.models.network import Network, first_layers, pad_features
-from harken.models.parts import Examples, Part, encoder_parts
+from harken.models.parts import ExampleInputs, Part, encoder_parts
 from harken.search import DecodeOptions
 
-_KEPT_NUMERATORS, _CONSTRAIN_EVERY = 5000, 4
+_CACHED_NUMERATORS, _CONSTRAIN_EVERY = 5000, 4
 
 
 class LfmmiNetwork(Network):
@@ -36,28 +37,27 @@ class LfmmiNetwork(Network):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self._config = config = cast(LfmmiDescription, spec.description)
-        self._tokenizer, bins, log_priors = spec.tokenizer, spec.features.size, None
+        self._tokenizer = spec.tokenizer
+        bins, width = spec.features.size, (config.encoder or config.tdnnf).width
         if isinstance(config.encoder, RecurrentConfig):
             self.encoder = RecurrentEncoder(config.encoder, bins)
             width = self.encoder.width
+        elif config.encoder:
+            self.encoder = Encoder(config.encoder, bins)
         else:
-            self.encoder = (
-                Encoder(config.encoder, bins) if config.encoder else Tdnnf(config.tdnnf, bins)
-            )
-            width = (config.encoder or config.tdnnf).width
+            self.encoder = Tdnnf(config.tdnnf, bins)
         if PRIORS in spec.files:
             counts = torch.tensor(read_object(spec.file(PRIORS), "vector"))
             log_priors, pdfs = (counts / counts.sum()).log().float(), len(counts)
         else:
             self._phones = PhoneModel.load(spec.file(flat_start.PHONES))
-            self._numerator = functools.lru_cache(_KEPT_NUMERATORS)(self._make_numerator)
-            pdfs = self._phones.num_pdfs
+            self._numerator = functools.lru_cache(_CACHED_NUMERATORS)(self._make_numerator)
+            log_priors, pdfs = None, self._phones.num_pdfs
         self.register_buffer("log_priors", log_priors)
         self.output = nn.Linear(width, pdfs)
-        self.xent = (
-            nn.Linear(width, pdfs) if config.xent_regularize and log_priors is None else None
-        )
-        for layer in self.output_layers():  # so that at first, every alignment is as good
+        has_xent = config.xent_regularize and log_priors is None
+        self.xent = nn.Linear(width, pdfs) if has_xent else None
+        for layer in self.output_layers():  # so that at first, all alignments score alike
             for values in layer.parameters():
                 nn.init.zeros_(values)
 
@@ -65,19 +65,20 @@ class LfmmiNetwork(Network):
         self.encoder.normalisation.learn(features)
 
     def output_layers(self) -> list[nn.Module]:
-        return [self.output, *filter(None, [self.xent])]
+        return [self.output, self.xent] if self.xent else [self.output]
 
     def frozen_layers(self, share: float) -> list[nn.Module]:
         return first_layers(self.encoder, share)
 
     def parts(self, spec: ModelSpec) -> Iterator[Part]:
-        examples = Examples(spec, self.encoder, self.encoder.normalisation)
+        examples = ExampleInputs(spec, self.encoder)
         return encoder_parts(self, examples, takes_chunks=isinstance(self.encoder, Encoder))
 
     def after_step(self, step: int) -> None:
-        for layer in self.modules() if step % _CONSTRAIN_EVERY == 0 else ():
-            if isinstance(layer, SemiOrthogonal):
-                layer.constrain()
+        if step % _CONSTRAIN_EVERY == 0:
+            for layer in self.modules():
+                if isinstance(layer, SemiOrthogonal):
+                    layer.constrain()
 
     @functools.cached_property
     def _denominator(self) -> ChainGraph:
@@ -89,7 +90,7 @@ class LfmmiNetwork(Network):
 
     def _make_numerator(self, labels: tuple[int, ...]) -> ChainGraph:
         words = [self._spellings.get(self._tokenizer.tokens[id], {}) for id in labels]
-        if not all(words):  # in the dev set, where it still counts for the WER; no frames fit
+        if not all(words):  # a dev utterance with an unknown word, which still counts for the WER
             return ChainGraph(sentence_fst([]), log_domain=True)
         return ChainGraph(self._phones.numerator(words), log_domain=True)
 
@@ -97,32 +98,27 @@ class LfmmiNetwork(Network):
         self, feats: Tensor, feat_lengths: Tensor, labels: Tensor, label_lengths: Tensor
     ) -> dict[str, Tensor]:
         """`labels` are (batch, length) words; from alignments, a pdf for each frame of `feats`."""
-        config, (frames, lengths) = self._config, self.encoder(feats, feat_lengths)
+        config = self._config
+        frames, lengths = self.encoder(feats, feat_lengths)
         outputs = self.output(frames)
         if self.log_priors is not None:
             log_probs = outputs.float().log_softmax(-1).repeat_interleave(config.factor, 1)
             labels = labels[:, : log_probs.shape[1]]
-            labels = labels.masked_fill(
-                torch.arange(labels.shape[1], device=labels.device)
-                >= config.factor * lengths[:, None],
-                -1,
-            )
+            mask = masks.real_frames(config.factor * lengths, labels.shape[1])
+            targets = labels.masked_fill(~mask, -1).flatten()
             scores = log_probs[:, : labels.shape[1]].flatten(0, 1)
-            return {
-                "loss": functional.nll_loss(
-                    scores, labels.flatten(), ignore_index=-1, reduction="sum"
-                )
-            }
+            return {"loss": functional.nll_loss(scores, targets, ignore_index=-1, reduction="sum")}
         rows = zip(labels.tolist(), label_lengths.tolist(), strict=True)
+        weights = {"leaky_hmm_coefficient", "l2_regularize", "xent_regularize"}
         terms = lfmmi_terms(
-            outputs.clamp(-LIMIT, LIMIT),  # or the numerator alone would gain from more
+            outputs.clamp(
+                -LIMIT, LIMIT
+            ),  # as in the denominator, or the numerator alone would gain
             lengths,
             ChainGraphBatch([self._numerator(tuple(row[:size])) for row, size in rows]),
             self._denominator,
             xent_outputs=self.xent(frames) if self.xent else None,
-            **config.model_dump(
-                include={"leaky_hmm_coefficient", "l2_regularize", "xent_regularize"}
-            ),
+            **config.model_dump(include=weights),
         )
         return {"loss": terms.loss.sum(), "lfmmi_loss": -terms.objective.sum()}
 

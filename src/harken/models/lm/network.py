@@ -17,7 +17,7 @@ class LanguageModelNetwork(Network):
         config, tokens = cast(LanguageModelDescription, spec.description), len(spec.tokenizer)
         self.end_id = spec.tokenizer.end_id
         self.embedding, self.dropout = nn.Embedding(tokens, config.width), Dropout(config.dropout)
-        between = config.dropout * (config.layers > 1)
+        between = config.dropout if config.layers > 1 else 0
         self.lstm = nn.LSTM(
             config.width, config.width, config.layers, batch_first=True, dropout=between
         )
@@ -27,16 +27,13 @@ class LanguageModelNetwork(Network):
         return [self.output]
 
     def predict(self, tokens: Tensor, state: Any = None) -> tuple[Tensor, Any]:
-        """(batch, length) tokens to (batch, length, tokens) logits of the next, and a state."""
+        """Map (batch, length) tokens to (batch, length, tokens) next-token logits and a state."""
         hidden, state = run_recurrent(self.lstm, self.dropout(self.embedding(tokens)), state)
         return self.output(self.dropout(hidden)), state
 
     def forward(self, labels: Tensor) -> dict[str, Tensor]:
-        """The loss of (batch, length) sentences, padded with -1, and of their ends."""
+        """Return the loss of (batch, length) sentences, padded with -1, and of their ends."""
         inputs, targets = teacher_forcing(labels, self.end_id)
         logits = self.predict(inputs)[0].float().flatten(0, 1)
-        return {
-            "loss": functional.cross_entropy(
-                logits, targets.flatten(), ignore_index=-1, reduction="sum"
-            )
-        }
+        loss = functional.cross_entropy(logits, targets.flatten(), ignore_index=-1, reduction="sum")
+        return {"loss": loss}

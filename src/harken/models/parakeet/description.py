@@ -11,6 +11,7 @@ from harken.foreign.model import ForeignModel
 from harken.models import part_names
 from harken.models.description import CTC_SEARCHES, Description, ModelSpec
 from harken.models.layers.config import EncoderConfig, PredictorConfig
+from harken.models.parakeet import hub_folder
 from harken.models.parakeet.front_end import ParakeetFeatures
 from harken.search import DecodeOptions
 from harken.search.ctc import ctc_search
@@ -19,45 +20,38 @@ from harken.search.tdt import tdt_greedy_search
 from harken.segment.comfort_noise import Noise
 from harken.settings import Settings
 
-EUROPEAN_LANGUAGES = (
-    *("bg", "cs", "da", "de", "el", "en", "es", "et", "fi", "fr", "hr", "hu", "it"),
-    *("lt", "lv", "mt", "nl", "pl", "pt", "ro", "ru", "sk", "sl", "sv", "uk"),
-)
-
 
 class FastConformerConfig(Settings):
-    width: PositiveInt = Field(1024, description="Values in an encoder frame.")
+    width: PositiveInt = Field(1024, description="The size of an encoder frame.")
     heads: PositiveInt = Field(8, description="Attention heads.")
     feed_forward: PositiveInt = Field(4096, description="Hidden units of a feed-forward layer.")
     blocks: PositiveInt = Field(24, description="Blocks in the stack.")
     conv_kernel: PositiveInt = Field(9, description="Frames that the convolution spans.")
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout rate.")
     halvings: int = Field(3, ge=1, le=5, description="How often the frame rate is halved.")
-    channels: PositiveInt = Field(256, description="Of the convolutions that do that.")
-    scales_input: bool = Field(False, description="Multiply by the root of the width first.")
+    channels: PositiveInt = Field(256, description="Filters of the subsampling convolutions.")
+    scales_input: bool = Field(False, description="Scale the blocks' input by sqrt(width).")
 
     @property
     def block(self) -> EncoderConfig:
-        """As the shared Conformer block takes it."""
-        sizes = self.model_dump(
-            include={"width", "heads", "feed_forward", "conv_kernel", "dropout"}
-        )
-        kind = {"positions": "absolute", "conv_norm": "batch", "causal": False}
-        return EncoderConfig.parse(sizes | kind, "the encoder")
+        """The same sizes, in the form that the shared Conformer block takes."""
+        sizes = {"width", "heads", "feed_forward", "conv_kernel", "dropout"}
+        fixed = {"positions": "absolute", "conv_norm": "batch", "causal": False}
+        return EncoderConfig.parse(self.model_dump(include=sizes) | fixed, "the encoder")
 
     @property
-    def runs_of_blocks(self) -> list[range]:
-        """Those that each of an export's files holds."""
+    def block_groups(self) -> list[range]:
+        """The blocks that each of an export's encoder files holds."""
         weights = 4 * self.width * self.feed_forward + 8 * self.width**2
-        return part_names.runs_of_blocks(self.blocks, weights)
+        return part_names.block_groups(self.blocks, weights)
 
 
 class TdtConfig(Settings):
-    """A transducer that also predicts how many frames to go on by (Xu and others, 2023)."""
+    """A transducer that also predicts how many frames to advance by (Xu and others, 2023)."""
 
     predictor: PredictorConfig = PredictorConfig(kind="lstm", width=640, layers=2)
     durations: tuple[NonNegativeInt, ...] = Field(
-        (0, 1, 2, 3, 4), min_length=1, description="In encoder frames."
+        (0, 1, 2, 3, 4), min_length=1, description="The possible advances, in encoder frames."
     )
 
 
@@ -65,7 +59,7 @@ class ParakeetDescription(Description):
     network: ClassVar[str] = "harken.models.parakeet.network:ParakeetNetwork"
     features: ClassVar[type[FrontEnd]] = ParakeetFeatures
     pause_seconds: ClassVar[float] = math.inf
-    noise: ClassVar[Noise] = "in silence"  # after a sudden tail it often writes nothing at all
+    noise: ClassVar[Noise] = "in silence"  # noise after the speech often makes it emit nothing
     may_skip_all: ClassVar[bool] = True
     takes_adapters: ClassVar[bool] = True
     finetuning: ClassVar[Mapping[str, Any]] = {
@@ -84,13 +78,13 @@ class ParakeetDescription(Description):
     }
     hub_types: ClassVar[tuple[str, ...]] = ("parakeet_tdt", "parakeet_ctc")
     published: ClassVar[Mapping[str, Sequence[str]]] = {
-        "nvidia/parakeet-tdt-0.6b-v3": EUROPEAN_LANGUAGES,
+        "nvidia/parakeet-tdt-0.6b-v3": hub_folder.EUROPEAN_LANGUAGES,
         "nvidia/parakeet-ctc-0.6b": ("en",),
     }
 
     encoder: FastConformerConfig = FastConformerConfig()
     tdt: TdtConfig | None = Field(None, description="Null means a CTC head instead.")
-    languages: tuple[str, ...] = Field(("en",), description="It tells them apart by itself.")
+    languages: tuple[str, ...] = Field(("en",), description="The languages that the model knows.")
 
     @property
     def searches(self) -> Mapping[str, Search]:  # type: ignore[override]
@@ -104,12 +98,12 @@ class ParakeetDescription(Description):
         return self.languages
 
     def gap_seconds(self, options: DecodeOptions) -> float | None:
-        """Alone, a shorter sound is often given a word of the wrong language."""
+        """A shorter gap, decoded alone, often gets a word of the wrong language."""
         return 2.2 if self.tdt else None
 
     @property
     def parts(self) -> tuple[str, ...]:
-        later = map(part_names.later_encoder, range(2, len(self.encoder.runs_of_blocks) + 1))
+        later = map(part_names.later_encoder, range(2, len(self.encoder.block_groups) + 1))
         heads = (part_names.PREDICTOR, part_names.JOINER) if self.tdt else (part_names.HEAD,)
         return part_names.ENCODER, *later, *heads
 
@@ -128,15 +122,16 @@ class ParakeetDescription(Description):
 
     @classmethod
     def check_hub_config(cls, config: Mapping[str, Any], name: object) -> None:
-        built = {
+        supported = {
             "hidden_act": "silu",
             "subsampler_hidden_act": "relu",
             "subsampling_conv_kernel_size": 3,
             "subsampling_conv_stride": 2,
         }
         encoder = config.get("encoder_config")
-        pairs = [(encoder if isinstance(encoder, dict) else {}, *each) for each in built.items()]
-        for stored, key, value in (*pairs, (config, "hidden_act", "relu")):
+        encoder = encoder if isinstance(encoder, dict) else {}
+        checks = [(encoder, key, value) for key, value in supported.items()]
+        for stored, key, value in (*checks, (config, "hidden_act", "relu")):
             if stored.get(key, value) != value:
                 raise DataError(
                     f"{name}: its {key} is {stored[key]!r}, and Harken builds only {value!r}. "
@@ -145,7 +140,5 @@ class ParakeetDescription(Description):
 
     @classmethod
     def read(cls, source: ForeignModel) -> ModelSpec | None:
-        from harken.models.parakeet.hub_folder import read_folder  # which needs this module
-
         config = source.hub_config(cls.hub_types)
-        return read_folder(source.path, config) if config else None
+        return hub_folder.read_folder(cls, source.path, config) if config else None

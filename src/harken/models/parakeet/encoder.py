@@ -24,12 +24,12 @@ class SeparableSubsampling(nn.Module):
         self.out = nn.Linear(channels * -(-bins // 2**config.halvings), config.width)
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """(batch, time, bins) to (batch, time', width) and its lengths."""
+        """Map (batch, time, bins) to (batch, time', width) and its lengths."""
         # With channels last from the start, no layer has to reorder the large first image.
         image = features[..., None].permute(0, 3, 1, 2)
         for halving in self.halvings:
-            is_real = masks.real_frames(lengths, image.shape[2])[:, None, :, None]
-            image, lengths = halving(image * is_real).relu_(), (lengths + 1) // 2
+            mask = masks.real_frames(lengths, image.shape[2])[:, None, :, None]
+            image, lengths = halving(image * mask).relu_(), (lengths + 1) // 2
         return self.out(image.transpose(1, 2).flatten(2)), lengths
 
 
@@ -37,8 +37,8 @@ class FastConformer(nn.Module):
     def __init__(self, config: FastConformerConfig, bins: int) -> None:
         super().__init__()
         self.config = config
-        self.joins_utterances = False  # so that padding costs nothing, if its layers can take that
-        self._frozen: tuple[Encode, int] | None = None  # with the number of its blocks
+        self.packs_utterances = False  # end to end in one row, so that padding costs nothing
+        self._frozen: tuple[Encode, int] | None = None  # the frozen layers, and their block count
         self.subsampling = SeparableSubsampling(config, bins)
         self.dropout = Dropout(config.dropout)
         self.blocks = nn.ModuleList(
@@ -47,27 +47,27 @@ class FastConformer(nn.Module):
         )
 
     def forward(self, features: Tensor, lengths: Tensor, *_: int | None) -> tuple[Tensor, Tensor]:
-        """(batch, time, bins) to (batch, time', width) and its lengths."""
+        """Map (batch, time, bins) to (batch, time', width) and its lengths."""
         first, count = self._frozen or (self.embed, 0)
         frames, lengths = first(features, lengths)
-        return self.through(self.blocks[count:], frames, lengths), lengths
+        return self.run_blocks(self.blocks[count:], frames, lengths), lengths
 
     def set_apart(self, count: int, wrap: Callable[[Encode], Encode]) -> None:
-        """See `Network.set_apart`."""
+        """Freeze the subsampling and `count` blocks; see `Network.set_apart`."""
 
         @torch.no_grad()
         def first(features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
             self.dropout.eval()
             frames, lengths = self.embed(features, lengths)
-            return self.through(self.blocks[:count].eval(), frames, lengths), lengths
+            return self.run_blocks(self.blocks[:count].eval(), frames, lengths), lengths
 
         self._frozen = wrap(first), count
 
     def train(self, mode: bool = True) -> "FastConformer":
-        """The statistics of a large corpus are worth more than those of a small batch."""
+        """Keep the pretrained batch norm statistics, which are better than a small batch's."""
         super().train(mode)
-        for norm in self.modules() if self._frozen else ():
-            if isinstance(norm, nn.BatchNorm1d):
+        for norm in self.modules():
+            if self._frozen and isinstance(norm, nn.BatchNorm1d):
                 norm.eval()
         return self
 
@@ -76,10 +76,10 @@ class FastConformer(nn.Module):
         scale = self.config.width**0.5 if self.config.scales_input else 1
         return self.dropout(frames * scale), lengths
 
-    def through(self, blocks: Iterable[nn.Module], frames: Tensor, lengths: Tensor) -> Tensor:
-        """(batch, time, width) to the same."""
-        real = masks.real_frames(lengths, frames.shape[1])
-        hidden = frames[real][None] if self.joins_utterances else frames
+    def run_blocks(self, blocks: Iterable[nn.Module], frames: Tensor, lengths: Tensor) -> Tensor:
+        """Pass (batch, time, width) frames through these blocks."""
+        mask = masks.real_frames(lengths, frames.shape[1])
+        hidden = frames[mask][None] if self.packs_utterances else frames
         for block in blocks:
-            hidden = block(hidden, real, real[:, None, None], None)[0]
-        return frames.index_put((real,), hidden[0]) if self.joins_utterances else hidden
+            hidden = block(hidden, mask, mask[:, None, None], None)[0]
+        return frames.index_put((mask,), hidden[0]) if self.packs_utterances else hidden

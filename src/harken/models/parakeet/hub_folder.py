@@ -1,4 +1,4 @@
-"""A Parakeet model as the Hugging Face hub has it."""
+"""Reading a Parakeet model in the Hugging Face hub's format."""
 
 import functools
 import math
@@ -9,16 +9,19 @@ from typing import Any
 from harken import files
 from harken.foreign import hub
 from harken.foreign.model import ForeignWeights
-from harken.models.description import ModelSpec
-from harken.models.parakeet.description import EUROPEAN_LANGUAGES, ParakeetDescription
+from harken.models.description import Description, ModelSpec
 from harken.models.parakeet.front_end import ParakeetFeatures
 from harken.search import DecodeOptions
 from harken.text import Tokenizer
 from harken.text.hub_pieces import HubPieces
 from harken.text.tokenizer import BLANK, END
 
+EUROPEAN_LANGUAGES = (
+    *("bg", "cs", "da", "de", "el", "en", "es", "et", "fi", "fr", "hr", "hu", "it"),
+    *("lt", "lv", "mt", "nl", "pl", "pt", "ro", "ru", "sk", "sl", "sv", "uk"),
+)
 _PIECE_SECONDS = 30
-# Our keys, and theirs. What a file leaves out has the same default on both sides.
+# Our keys, and the hub's. What a file leaves out has the same default on both sides.
 _ENCODER_KEYS = {
     "width": "hidden_size",
     "heads": "num_attention_heads",
@@ -38,7 +41,7 @@ _FEATURE_KEYS = {
 }
 
 
-def read_folder(folder: Path, config: dict[str, Any]) -> ModelSpec:
+def read_folder(family: type[Description], folder: Path, config: dict[str, Any]) -> ModelSpec:
     path, where = hub.weights_of(folder), str(folder)
     with files.open_binary(folder / "tokenizer.json") as stream:
         pieces = stream.read()
@@ -46,26 +49,25 @@ def read_folder(folder: Path, config: dict[str, Any]) -> ModelSpec:
         encoder, is_tdt = config["encoder_config"], config["model_type"] == "parakeet_tdt"
         blank = config["blank_token_id" if is_tdt else "pad_token_id"]
         names = HubPieces(pieces).pieces(config["vocab_size"])
-        rows = [blank, *(id for id in range(len(names)) if id != blank)]
-        tokens = [BLANK, *(names[id] or f"<{id}>" for id in rows[1:]), END]
+        hub_ids = [blank, *(id for id in range(len(names)) if id != blank)]
+        tokens = [BLANK, *(names[id] or f"<{id}>" for id in hub_ids[1:]), END]
+        sizes = _renamed(encoder, _ENCODER_KEYS)
+        sizes["halvings"] = round(math.log2(encoder.get("subsampling_factor", 8)))
+        sizes["scales_input"] = encoder.get("scale_input", True)
         model = {
-            "encoder": _renamed(encoder, _ENCODER_KEYS)
-            | {
-                "halvings": round(math.log2(encoder.get("subsampling_factor", 8))),
-                "scales_input": encoder.get("scale_input", True),
-            },
+            "encoder": sizes,
             "tdt": _tdt(config) if is_tdt else None,
             "languages": _languages(folder, tokens),
         }
         features = _renamed(hub.preprocessing(folder), _FEATURE_KEYS)
-        most_tokens = config.get("max_symbols_per_step", 10)
-        read = functools.partial(_read_weights, path, rows, encoder)
+        max_tokens = config.get("max_symbols_per_step", 10)
+        read = functools.partial(_read_weights, path, hub_ids, encoder)
         return ModelSpec(
             "parakeet",
-            ParakeetDescription.parse(model, where),
+            family.parse(model, where),
             ParakeetFeatures.parse(features, where),
             Tokenizer("pieces", tokens, pieces),
-            DecodeOptions(piece_seconds=_PIECE_SECONDS, frame_tokens=most_tokens),
+            DecodeOptions(piece_seconds=_PIECE_SECONDS, frame_tokens=max_tokens),
             foreign=ForeignWeights(path, read),
         )
 
@@ -80,7 +82,7 @@ def _tdt(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _languages(folder: Path, tokens: list[str]) -> list[str]:
-    """As its card says. Without one: only the multilingual model has Greek letters."""
+    """Read them from the model card. Without one, only the multilingual model has Greek tokens."""
     if listed := hub.card(folder).get("language"):
         return [listed] if isinstance(listed, str) else sorted(listed)
     is_multilingual = any(re.search("[α-ω]", token) for token in tokens)
@@ -88,8 +90,8 @@ def _languages(folder: Path, tokens: list[str]) -> list[str]:
 
 
 def _read_weights(
-    path: Path, rows: list[int], encoder: dict[str, Any], network: Any
+    path: Path, hub_ids: list[int], encoder: dict[str, Any], network: Any
 ) -> dict[str, Any]:
     from harken.models.parakeet import weights  # loads PyTorch
 
-    return weights.read(path, rows, encoder, network)
+    return weights.read(path, hub_ids, encoder, network)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from harken.losses.tdt import tdt_loss
-from harken.models import part_names, parts
+from harken.models import parts
 from harken.models.ctc_network import CtcNetwork
 from harken.models.description import ModelSpec
 from harken.models.inference.convolution import CpuConvolution
@@ -16,12 +16,12 @@ from harken.models.network import Encode
 from harken.models.parakeet.cpu_subsampling import CpuSubsampling
 from harken.models.parakeet.description import ParakeetDescription
 from harken.models.parakeet.encoder import FastConformer
-from harken.models.parts import Calling, Examples, Part
+from harken.models.parts import ExampleInputs, FunctionModule, Part
 
 
 class ParakeetNetwork(CtcNetwork):
-    is_all_weights: ClassVar[bool] = True
-    frames_at_once: ClassVar[float] = 9600
+    can_skip_init: ClassVar[bool] = True
+    max_group_frames: ClassVar[float] = 9600
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
@@ -34,17 +34,17 @@ class ParakeetNetwork(CtcNetwork):
             self.predictor = Predictor(tdt.predictor, self._tokens, tdt.predictor.width)
             self.out = nn.Linear(tdt.predictor.width, self._tokens + len(tdt.durations))
 
-    def prepare_to_decode(self, fuses: bool) -> None:
+    def prepare_to_decode(self, fuse_kernels: bool) -> None:
         sizes = self.config.encoder
         convolution = cast(Any, self.encoder.blocks[0]).convolution
-        self.encoder.joins_utterances = fuses and CpuConvolution.fits(convolution)
-        if self.encoder.joins_utterances:  # a step of the search costs much the same for any batch
+        self.encoder.packs_utterances = fuse_kernels and CpuConvolution.fits(convolution)
+        if self.encoder.packs_utterances:  # a step of the search costs much the same for any batch
             self.batch_seconds, self.pads = 240, False
-        if fuses and sizes.halvings > 1 and sizes.channels % 16 == 0:
+        if fuse_kernels and sizes.halvings > 1 and sizes.channels % 16 == 0:
             self.encoder.subsampling = CpuSubsampling(self.encoder.subsampling)
 
     def learn_normalisation(self, features: Iterable[np.ndarray]) -> None:
-        """Its front end standardises each utterance."""
+        """Do nothing, since the front end standardises each utterance."""
 
     def output_layers(self) -> list[nn.Module]:
         return [self.ctc or self.out]
@@ -59,10 +59,9 @@ class ParakeetNetwork(CtcNetwork):
             return super().forward(feats, feat_lengths, labels, label_lengths)
         frames, lengths = self.encoder(feats, feat_lengths)
         predictions, _ = self.predictor(functional.pad(labels.clamp(min=0), (1, 0)))
-        sides = self.project(frames), predictions
-        return {
-            "loss": tdt_loss(*sides, self._logits, labels, lengths, label_lengths, tdt.durations)
-        }
+        inputs = self.project(frames), predictions
+        loss = tdt_loss(*inputs, self._logits, labels, lengths, label_lengths, tdt.durations)
+        return {"loss": loss}
 
     def _logits(self, frames: Tensor, predictions: Tensor) -> Tensor:
         return self.out((frames + predictions).relu())
@@ -71,30 +70,28 @@ class ParakeetNetwork(CtcNetwork):
         return NetworkJoiner(self, frames) if self.config.tdt else None
 
     def join(self, frames: Tensor, predictions: Tensor) -> Tensor:
-        """(rows, width) of each to the log-probabilities of the tokens and then the durations."""
+        """Map (rows, width) of each to the log-probabilities of the tokens, then the durations."""
         logits = self._logits(frames, predictions)
-        sides = logits[..., : self._tokens], logits[..., self._tokens :]
-        return torch.cat([each.log_softmax(-1) for each in sides], -1)
+        heads = logits[..., : self._tokens], logits[..., self._tokens :]
+        return torch.cat([each.log_softmax(-1) for each in heads], -1)
 
     def parts(self, spec: ModelSpec) -> Iterator[Part]:
-        examples = Examples(spec, self.encoder)
+        examples = ExampleInputs(spec, self.encoder)
         yield from self._encoder_parts(examples)
         if self.ctc:
-            yield parts.head_part(Calling(self.ctc, self.scores), examples)
+            yield parts.head_part(FunctionModule(self.ctc, self.scores), examples.frames)
         else:
             yield from parts.transducer_parts(self, examples)
 
-    def _encoder_parts(self, examples: Examples) -> Iterator[Part]:
-        encoder, outputs = self.encoder, ["frames", "frame_counts"]
-        first, *later = (
-            encoder.blocks[run.start : run.stop] for run in self.config.encoder.runs_of_blocks
-        )
+    def _encoder_parts(self, examples: ExampleInputs) -> Iterator[Part]:
+        encoder, groups = self.encoder, self.config.encoder.block_groups
+        first, *later = (encoder.blocks[group.start : group.stop] for group in groups)
 
-        def begin(features: Tensor, lengths: Tensor, *_: Tensor) -> Any:
+        def run_first(features: Tensor, lengths: Tensor, *_: Tensor) -> Any:
             frames, lengths = encoder.embed(features, lengths)
-            return encoder.through(first, frames, lengths), lengths
+            return encoder.run_blocks(first, frames, lengths), lengths
 
-        module = Calling(nn.ModuleList([encoder.subsampling, first]), begin)
-        yield Part(part_names.ENCODER, module, examples.utterances, parts.FEATURE_AXES, outputs)
-        trials = [begin(*examples.utterances(trial).values()) for trial in range(4)]
-        yield from parts.later_encoder_parts(later, encoder.through, trials)
+        module = FunctionModule(nn.ModuleList([encoder.subsampling, first]), run_first)
+        yield parts.encoder_part(module, examples.utterances)
+        trials = [run_first(*examples.utterances(trial).values()) for trial in range(4)]
+        yield from parts.later_encoder_parts(later, encoder.run_blocks, trials)

@@ -1,4 +1,4 @@
-"""Our network's weights from the hub's."""
+"""Converting a Parakeet checkpoint from the hub to our network's weights."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from harken.errors import DataError
 from harken.foreign.weights import Renames, convert, read_hub
 
-_NEVER = -1e4  # the logit of our end token, which the model does not have
+_IMPOSSIBLE = -1e4  # the logit of our end token, which the model does not have
 _RENAMES: Renames = [
     (r"subsampling\.halvings\.0\.0", "subsampling.layers.0"),
-    # Each later halving is two convolutions and a ReLU, and they number all those in one run.
+    # Each later halving is two convolutions and a ReLU, which the hub numbers in one sequence.
     *(
-        (rf"subsampling\.halvings\.{halving}\.{own}", f"subsampling.layers.{3 * halving - 1 + own}")
+        (rf"subsampling\.halvings\.{halving}\.{i}", f"subsampling.layers.{3 * halving - 1 + i}")
         for halving in range(1, 5)
-        for own in (0, 1)
+        for i in (0, 1)
     ),
     (r"subsampling\.out", "subsampling.linear"),
     (r"encoder\.blocks", "encoder.layers"),
@@ -46,8 +46,8 @@ _RENAMES: Renames = [
     (r"^predictor", "decoder"),
     (r"^out\.", "joint.head."),
 ]
-_BY_TOKEN = r"ctc_head\.\w+|joint\.head\.\w+|decoder\.embedding\.weight"
-# For each of their switches, the biases that a model lacks if it is off. Ours are then zero.
+_HAS_ROW_PER_TOKEN = r"ctc_head\.\w+|joint\.head\.\w+|decoder\.embedding\.weight"
+# For each of the hub's switches, the biases that a model lacks if it is off. Ours are then zero.
 _OPTIONAL_BIASES = {
     "attention_bias": r"\.(attention|macaron|feed_forward)\.(project|expand|out)\.bias",
     "convolution_bias": r"\.convolution\.(expand|depthwise|out)\.bias",
@@ -57,17 +57,17 @@ _OPTIONAL_BIASES = {
 def read(
     path: Path, rows: Sequence[int], encoder: Mapping[str, Any], network: nn.Module
 ) -> dict[str, Tensor]:
-    """`rows` has their row for each of our tokens but the last. `encoder` is their settings."""
+    """`rows` has the hub's id for each of our tokens but the last; `encoder` the hub's settings."""
     theirs = read_hub(path)
-    for name in filter(re.compile(_BY_TOKEN).fullmatch, list(theirs)):
+    for name in filter(re.compile(_HAS_ROW_PER_TOKEN).fullmatch, list(theirs)):
         if len(stored := theirs[name]) < len(rows):
             raise DataError(
                 f"{path}: {name} has {len(stored)} rows, but its configuration calls for "
                 f"{len(rows)} tokens. Use the files of one model together."
             )
-        end = torch.full_like(stored[:1], _NEVER if name.endswith("bias") else 0)
+        end = torch.full_like(stored[:1], _IMPOSSIBLE if name.endswith("bias") else 0)
         theirs[name] = torch.cat([stored[list(rows)], end, stored[len(rows) :]])
-    absent = [own for key, own in _OPTIONAL_BIASES.items() if not encoder.get(key, True)]
+    absent = [bias for key, bias in _OPTIONAL_BIASES.items() if not encoder.get(key, True)]
     zeros = {
         name: torch.zeros(values.shape)
         for name, values in network.state_dict().items()

@@ -10,7 +10,7 @@ from harken.models.ctc_network import CtcNetwork
 from harken.models.description import ModelSpec
 from harken.models.layers.encoder import Encoder
 from harken.models.layers.transducer import NetworkJoiner, Predictor
-from harken.models.parts import Examples, Part, encoder_parts, transducer_parts
+from harken.models.parts import ExampleInputs, Part, transducer_parts
 from harken.models.transducer.description import TransducerDescription
 from harken.search.interfaces import BLANK_ID
 
@@ -45,10 +45,9 @@ class TransducerNetwork(CtcNetwork):
         return NetworkJoiner(self, frames)
 
     def join(self, frames: Tensor, predictions: Tensor) -> Tensor:
-        """(rows, joint_width) of each to (rows, tokens) log-probabilities."""
+        """Map (rows, joint_width) of each to (rows, tokens) log-probabilities."""
         return joint_logits(frames, predictions, self.out.weight, self.out.bias).log_softmax(-1)
 
     def parts(self, spec: ModelSpec) -> Iterator[Part]:
-        examples = Examples(spec, self.encoder, self.encoder.normalisation)
-        yield from encoder_parts(self, examples)
-        yield from transducer_parts(self, examples)
+        yield from super().parts(spec)
+        yield from transducer_parts(self, ExampleInputs(spec, self.encoder))

@@ -30,7 +30,7 @@ class U2Description(EncoderDescription):
     reverse_weight: float = Field(
         0.3, gt=0, lt=1, description="The right-to-left decoder's share of the attention loss."
     )
-    label_smoothing: float = Field(0.1, ge=0, lt=1, description="For the attention loss.")
+    label_smoothing: float = Field(0.1, ge=0, lt=1, description="The decoders' label smoothing.")
     length_normalized_loss: bool = Field(
         False, description="Divide the attention loss by tokens, not by utterances."
     )

@@ -1,4 +1,4 @@
-"""WeNet's and PaddleSpeech's U2 models and recipes. The families that derive from U2 share it."""
+"""Reading WeNet's and PaddleSpeech's U2 models and recipes, also for the families based on U2."""
 
 import functools
 from collections.abc import Mapping
@@ -33,12 +33,7 @@ def convert_paddle(
 
 
 def read_paddle(family: type[Description], source: ForeignModel) -> ModelSpec | None:
-    def read_weights(*arguments: Any) -> dict[str, Any]:
-        from harken.models.u2.weights import from_paddle  # loads PyTorch
-
-        return from_paddle(*arguments)
-
-    return checkpoints.read_paddle(family, source, read_weights, trained_searches)
+    return checkpoints.read_paddle(family, source, _from_paddle, trained_searches)
 
 
 def read_wenet(family: type[Description], source: ForeignModel) -> ModelSpec | None:
@@ -50,6 +45,12 @@ def read_wenet(family: type[Description], source: ForeignModel) -> ModelSpec | N
     weights = ForeignWeights(checkpoint, functools.partial(_from_wenet, checkpoint, keys, folders))
     tokenizer = wenet.tokenizer(keys, folders)
     return checkpoints.make_spec(family, keys, tokenizer, trained_searches(keys), weights)
+
+
+def _from_paddle(*arguments: Any) -> dict[str, Any]:
+    from harken.models.u2.weights import from_paddle  # loads PyTorch
+
+    return from_paddle(*arguments)
 
 
 def _from_wenet(*arguments: Any) -> dict[str, Any]:

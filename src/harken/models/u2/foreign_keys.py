@@ -4,7 +4,7 @@ from harken.foreign.config_converter import ConfigConverter
 
 _SUBSAMPLING = {"conv2d": 4, "conv2d6": 6, "conv2d8": 8}
 _ONE_DROPOUT = "dropout_rate serves positions too, and attention has none"
-_AS_HERE = {
+_FIXED_VALUES = {
     "normalize_before": True,
     "concat_after": False,
     "layer_norm_type": "layer_norm",
@@ -30,7 +30,7 @@ def translate_u2(keys: ConfigConverter, epsilon: float) -> None:
         keys.ignore(_ONE_DROPOUT, *attentions, unless=(0,))
         keys.take("train.checkpoint_activations", f"{theirs}.gradient_checkpointing")
         keys.get(f"{theirs}.use_sdpa")
-        for name, value in _AS_HERE.items():
+        for name, value in _FIXED_VALUES.items():
             keys.need(f"{theirs}.{name}", value)
     _translate_encoder(keys)
     _translate_heads(keys)
@@ -42,7 +42,8 @@ def _translate_encoder(keys: ConfigConverter) -> None:
         keys.take(f"model.encoder.{ours}", f"encoder_conf.{theirs}", default)
 
     def choose(ours: str, theirs: str, choices: dict[str, object]) -> None:
-        keys.need(key := f"encoder_conf.{theirs}", *choices)
+        key = f"encoder_conf.{theirs}"
+        keys.need(key, *choices)
         if key not in keys.misfits:
             keys.take(f"model.encoder.{ours}", key, next(iter(choices.values())), choices.get)
 
@@ -55,14 +56,10 @@ def _translate_encoder(keys: ConfigConverter) -> None:
     keys.need("encoder_conf.final_norm", True)
     keys.get("encoder_conf.max_len")
     keys.need("encoder_conf.activation_type", "swish" if is_conformer else "relu")
-    keys.need(
-        "encoder_conf.selfattention_layer_type", "rel_selfattn" if is_conformer else "selfattn"
-    )
-    choose(
-        "positions",
-        "pos_enc_layer_type",
-        {"rel_pos": "key"} if is_conformer else {"abs_pos": "absolute"},
-    )
+    attention = "rel_selfattn" if is_conformer else "selfattn"
+    keys.need("encoder_conf.selfattention_layer_type", attention)
+    positions: dict[str, object] = {"rel_pos": "key"} if is_conformer else {"abs_pos": "absolute"}
+    choose("positions", "pos_enc_layer_type", positions)
     if is_conformer:
         take("conv_kernel", "cnn_module_kernel", 15)
         take("causal", "causal", False)
@@ -75,26 +72,21 @@ def _translate_encoder(keys: ConfigConverter) -> None:
 
 
 def _translate_heads(keys: ConfigConverter) -> None:
-    if is_two_way(keys):
+    if is_bidirectional(keys):
         keys.take("model.decoder.reverse_blocks", "decoder_conf.r_num_blocks", 0)
     else:
         keys.put("model.decoder.reverse_blocks", 0, "decoder", "decoder_conf.r_num_blocks")
     keys.need("decoder_conf.input_layer", "embed")
     keys.need("decoder_conf.activation_type", "relu")
-    keys.get("decoder_conf.tie_word_embedding")  # a checkpoint has both copies
-    keys.ignore(
-        "the two layers are trained apart", "decoder_conf.tie_word_embedding", unless=(False,)
-    )
-    for name in (
-        "use_output_layer",
-        "src_attention",
-        "src_query_bias",
-        "src_key_bias",
-        "src_value_bias",
-    ):
+    tied = "decoder_conf.tie_word_embedding"
+    keys.get(tied)  # either value loads, since a checkpoint has both copies
+    keys.ignore("the two layers are trained apart", tied, unless=(False,))
+    biases = "src_query_bias", "src_key_bias", "src_value_bias"
+    for name in ("use_output_layer", "src_attention", *biases):
         keys.need(f"decoder_conf.{name}", True)
     for name, default in (("ctc_weight", 0.5), ("reverse_weight", 0)):
-        if 0 < (weight := keys.get(key := f"model_conf.{name}", default, float)) < 1:
+        key = f"model_conf.{name}"
+        if 0 < (weight := keys.get(key, default, float)) < 1:
             keys.put(f"model.{name}", weight, key)
         elif name == "ctc_weight" or keys.ours["model.decoder.reverse_blocks"]:
             keys.ignore(f"every head is trained, with model.{name}=0.3", key)
@@ -102,14 +94,14 @@ def _translate_heads(keys: ConfigConverter) -> None:
     keys.take("model.length_normalized_loss", "model_conf.length_normalized_loss", False)
 
 
-def is_two_way(keys: ConfigConverter) -> bool:
-    """The toolkits differ in their default."""
+def is_bidirectional(keys: ConfigConverter) -> bool:
+    """Whether the model has a right-to-left decoder too. The toolkits differ in their default."""
     default = "bitransformer" if keys.toolkit == "WeNet" else "transformer"
     return bool(keys.get("decoder", default) == "bitransformer")
 
 
 def trained_searches(keys: ConfigConverter) -> dict[str, object]:
-    """The `decode` settings that use no head which had no share in the loss."""
+    """Return `decode` settings that avoid any head which had no share in the loss."""
     ctc_weight = keys.get("model_conf.ctc_weight", 0.5, float)
     method = {0: "attention", 1: "ctc_prefix_beam_search"}.get(ctc_weight)
     return {"method": method, "reverse_weight": keys.get("model_conf.reverse_weight", 0, float)}
@@ -117,14 +109,11 @@ def trained_searches(keys: ConfigConverter) -> dict[str, object]:
 
 def translate_optimiser(keys: ConfigConverter) -> None:
     keys.ignore("Harken trains with AdamW", "optim", unless=("adam", "adamw"))
+    decay = "optim_conf.weight_decay"
     if keys.get("optim") == "adamw":
-        keys.take("train.weight_decay", "optim_conf.weight_decay", kind=float)
+        keys.take("train.weight_decay", decay, kind=float)
     else:
-        keys.ignore(
-            "train.weight_decay is decoupled from the gradient",
-            "optim_conf.weight_decay",
-            unless=(0,),
-        )
+        keys.ignore("train.weight_decay is decoupled from the gradient", decay, unless=(0,))
     keys.take("train.accumulate", "accum_grad")
     keys.take("train.log_every", "log_interval")
     keys.take("train.precision", "use_amp", kind=lambda mixed: "auto" if mixed else "float32")

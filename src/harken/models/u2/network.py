@@ -10,7 +10,7 @@ from harken.models.description import ModelSpec
 from harken.models.layers.decoder import Decoder, teacher_forcing
 from harken.models.layers.encoder import Encoder
 from harken.models.layers.scorer import DecoderScorer
-from harken.models.parts import Examples, Part, decoder_parts, encoder_parts
+from harken.models.parts import ExampleInputs, Part, decoder_parts
 from harken.models.u2.description import U2Description
 
 
@@ -23,11 +23,8 @@ class U2Network(CtcNetwork):
         self.encoder = Encoder(self.config.encoder, spec.features.size)
         self.ctc = nn.Linear(width, tokens)
         self.decoder = Decoder(decoder, decoder.blocks, width, tokens)
-        self.reverse_decoder = (
-            Decoder(decoder, decoder.reverse_blocks, width, tokens)
-            if decoder.reverse_blocks
-            else None
-        )
+        blocks = decoder.reverse_blocks
+        self.reverse_decoder = Decoder(decoder, blocks, width, tokens) if blocks else None
 
     def output_layers(self) -> list[nn.Module]:
         decoders = (each for each in self.children() if isinstance(each, Decoder))
@@ -50,7 +47,7 @@ class U2Network(CtcNetwork):
         decoder: Decoder,
         reverse_decoder: Decoder | None = None,
     ) -> Tensor:
-        """Of (batch, time, width) frames and (batch, length) labels, padded with -1."""
+        """`frames` is (batch, time, width), and `labels` is (batch, length), padded with -1."""
         config = self.config
 
         def loss_of(decoder: Decoder, reverse: bool) -> Tensor:
@@ -70,8 +67,8 @@ class U2Network(CtcNetwork):
         return DecoderScorer(decoder, frames, lengths, self.end_id) if decoder else None
 
     def parts(self, spec: ModelSpec) -> Iterator[Part]:
-        examples = Examples(spec, self.encoder, self.encoder.normalisation)
-        yield from encoder_parts(self, examples)
+        yield from super().parts(spec)
+        examples = ExampleInputs(spec, self.encoder)
         yield from decoder_parts(part_names.DECODER, self.decoder, examples)
         if self.reverse_decoder:
             yield from decoder_parts(part_names.REVERSE_DECODER, self.reverse_decoder, examples)

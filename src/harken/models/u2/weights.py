@@ -1,4 +1,4 @@
-"""U2's weights from those of WeNet and PaddleSpeech, which share their names."""
+"""Converting U2's weights from WeNet and PaddleSpeech, which both give them the same names."""
 
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from torch import Tensor
 from harken.foreign import companions, paddle, pickles
 from harken.foreign.config_converter import ConfigConverter
 from harken.foreign.weights import Renames, convert
-from harken.models.u2.foreign_keys import is_two_way
+from harken.models.u2.foreign_keys import is_bidirectional
 
 _LAYERS: Renames = [
     (r"subsampling\.first", "embed.conv.0"),
@@ -45,35 +45,34 @@ _LAYERS: Renames = [
 ]
 _NORMS = {"conformer": ("norm_mha", "norm_ff"), "transformer": ("norm1", "norm2")}
 # The table of positions is computed here, and `concat_linear` was stored even when it was unused.
-UNUSED = r"\.pe$|\.concat_linear\d?\."
-EMPTY_DECODER = r"|^decoder\.right_decoder\.(?!decoders)"  # what one of no blocks still has
+_UNUSED = r"\.pe$|\.concat_linear\d?\."
+_EMPTY_DECODER = r"|^decoder\.right_decoder\.(?!decoders)"  # stored even if it has no blocks
 _PADDLE_BATCH_NORM = [(r"\.running_mean", "._mean"), (r"\.running_var", "._variance")]
 
 
-def attention_renames(kind: str, factor: int) -> Renames:
-    """For an encoder of this kind and subsampling factor, and for its decoders."""
-    projection = [(r"embed\.out\.0", "embed.linear")] if factor > 4 else []
-    norms = zip(("attention_norm", "feed_forward_norm"), _NORMS[kind], strict=True)
+def _renames(encoder: Any) -> Renames:
+    """Return the renames for an encoder with these settings, and for the decoders' layers."""
+    projection = [(r"embed\.out\.0", "embed.linear")] if encoder.subsampling.factor > 4 else []
+    norms = zip(("attention_norm", "feed_forward_norm"), _NORMS[encoder.kind], strict=True)
     return [*_LAYERS, *norms, *projection]
 
 
-def decoder_renames(is_two_way: bool) -> Renames:
+def _head_renames(keys: ConfigConverter) -> Renames:
     sides = [(r"^decoder", "decoder.left_decoder"), (r"^reverse_decoder", "decoder.right_decoder")]
-    return [(r"^ctc\.", "ctc.ctc_lo."), *sides * is_two_way]
+    return [(r"^ctc\.", "ctc.ctc_lo."), *(sides if is_bidirectional(keys) else [])]
 
 
 def from_wenet(
     path: Path, keys: ConfigConverter, folders: list[Path], network: Any
 ) -> dict[str, Tensor]:
-    theirs, encoder = pickles.read_pytorch(path), network.config.encoder
-    named = keys.get("cmvn_conf.cmvn_file") or keys.get("cmvn_file")
+    theirs = pickles.read_pytorch(path)
+    cmvn_file = keys.get("cmvn_conf.cmvn_file") or keys.get("cmvn_file")
     bins = len(network.encoder.normalisation.mean)
-    steps = companions.inner_normalisation(theirs, path, bins, folders, named)
-    renames = attention_renames(encoder.kind, encoder.subsampling.factor)
-    renames += decoder_renames(is_two_way(keys))
-    unused = UNUSED + (network.reverse_decoder is None) * EMPTY_DECODER
-    given = companions.normalisation_weights(steps, bins)
-    return convert(theirs, network, renames, path, given=given, unused=unused)
+    steps = companions.inner_normalisation(theirs, path, bins, folders, cmvn_file)
+    renames = _renames(network.config.encoder) + _head_renames(keys)
+    unused = _UNUSED if network.reverse_decoder else _UNUSED + _EMPTY_DECODER
+    cmvn = companions.normalisation_weights(steps, bins)
+    return convert(theirs, network, renames, path, given=cmvn, unused=unused)
 
 
 def from_paddle(
@@ -84,12 +83,12 @@ def from_paddle(
     heads: Renames | None = None,
 ) -> dict[str, Tensor]:
     """`heads` renames the decoders and CTC layers, if they are not U2's own."""
-    theirs, encoder = pickles.read_paddle(path), network.config.encoder
+    theirs = pickles.read_paddle(path)
     bins = len(network.encoder.normalisation.mean)
     steps = paddle.outer_normalisation(keys, folders, bins)
-    if named := keys.get("cmvn_file"):
-        steps += companions.inner_normalisation(theirs, path, bins, folders, named)
-    renames = attention_renames(encoder.kind, encoder.subsampling.factor)
-    renames += (heads or decoder_renames(is_two_way(keys))) + _PADDLE_BATCH_NORM
-    given, unused = companions.normalisation_weights(steps, bins), UNUSED + r"|\.global_cmvn\."
-    return convert(theirs, network, renames, path, given=given, unused=unused, transposed=True)
+    if cmvn_file := keys.get("cmvn_file"):
+        steps += companions.inner_normalisation(theirs, path, bins, folders, cmvn_file)
+    renames = _renames(network.config.encoder) + (heads or _head_renames(keys)) + _PADDLE_BATCH_NORM
+    cmvn = companions.normalisation_weights(steps, bins)
+    unused = _UNUSED + r"|\.global_cmvn\."
+    return convert(theirs, network, renames, path, given=cmvn, unused=unused, transposed=True)

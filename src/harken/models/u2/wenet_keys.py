@@ -1,4 +1,4 @@
-"""WeNet's YAML, in its old spellings and its new."""
+"""Translating WeNet's YAML, in its old spellings and its new."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,7 @@ from harken.models.u2.foreign_keys import translate_optimiser, translate_u2
 
 
 def is_wenet(values: Mapping[str, Any]) -> bool:
-    """PaddleSpeech's files have an `encoder_conf` too, so rule those out first."""
+    """Whether the YAML is WeNet's. Rule PaddleSpeech's out first: it has `encoder_conf` too."""
     marks = {"dataset_conf", "collate_conf", "max_epoch", "tokenizer_conf", "is_json_cmvn"}
     return "encoder_conf" in values or not marks.isdisjoint(values)
 
@@ -30,7 +30,9 @@ def translate(values: Mapping[str, Any], where: object) -> ConfigConverter:
         keys.theirs["encoder"] = "conformer"
     translate_u2(keys, epsilon=1e-5)
     _translate_features(keys)
-    _translate_data(keys)
+    _translate_tokens(keys)
+    _translate_batches(keys)
+    _translate_augmentation(keys)
     translate_optimiser(keys)
     keys.take("train.epochs", "max_epoch")
     keys.take("train.clip", "grad_clip")
@@ -54,67 +56,62 @@ def _translate_features(keys: ConfigConverter) -> None:
     keys.need_nothing_else(f"{new}.")
 
 
-def _translate_data(keys: ConfigConverter) -> None:
+def _translate_tokens(keys: ConfigConverter) -> None:
     splits = "tokenizer_conf.split_with_space", "dataset_conf.split_with_space"
-    units = "words" if any(list(map(keys.get, splits))) else "characters"
+    are_split = [keys.get(key) for key in splits]  # reading each marks it as honoured
+    units = "words" if any(are_split) else "characters"
     if keys.get("tokenizer") == "bpe":
         units = "sentencepiece"
         keys.take("data.pieces", "output_dim")
     keys.put("data.units", units, "tokenizer", *splits)
     if not keys.get("tokenizer"):
         keys.remarks.append(f"It names no tokenizer, so data.units={units} is a guess.")
-    made = "cmvn", "cmvn_conf.", "cmvn_file", "is_json_cmvn", "tokenizer_conf.special_tokens."
+    derived = "cmvn", "cmvn_conf.", "cmvn_file", "is_json_cmvn", "tokenizer_conf.special_tokens."
     paths = (f"tokenizer_conf.{name}_path" for name in ("symbol_table", "bpe"))
     sizes = () if units == "sentencepiece" else ("output_dim",)
-    keys.ignore(FROM_THE_DATA, *made, *paths, *sizes, "vocab_size")
+    keys.ignore(FROM_THE_DATA, *derived, *paths, *sizes, "vocab_size")
     keys.need("tokenizer_conf.is_multilingual", False)
     keys.need("tokenizer_conf.num_languages", 1)
 
-    def of(name: str) -> str:
-        return f"dataset_conf.{name}"
 
+def _dataset(name: str) -> str:
+    return f"dataset_conf.{name}"
+
+
+def _translate_batches(keys: ConfigConverter) -> None:
     def seconds(frames: float) -> float:
         return float(frames) * keys.ours.get("features.frame_shift", 10) / 1000
 
-    longest = keys.take(
-        "data.max_seconds",
-        of("filter_conf.max_length"),
-        60,
-        lambda n: min(seconds(n), MOST_SECONDS),
-    )
-    filters = (key for key in keys.theirs if key.startswith(of("filter_conf.")))
-    keys.ignore(
-        NO_FILTERS,
-        *(key for key in filters if key != of("filter_conf.max_length")),
-        unless=(0,),
-    )
-    keys.ignore(AS_PLANNED, *map(of, ("shuffle_conf.", "sort_conf.")))
-    keys.ignore(AS_PLANNED, of("shuffle"), of("sort"), unless=(True,))
-    if (kind := keys.get(key := of("batch_conf.batch_type"), "static")) == "static":
-        size = keys.take("data.batch_utterances", of("batch_conf.batch_size"), 16, int)
-        keys.put(
-            "data.batch_seconds",
-            size * longest,
-            of("batch_conf.batch_size"),
-            of("filter_conf.max_length"),
-        )
-    elif kind == "dynamic":
-        keys.take("data.batch_seconds", of("batch_conf.max_frames_in_batch"), 120, seconds)
+    max_length, batch_size = _dataset("filter_conf.max_length"), _dataset("batch_conf.batch_size")
+    longest = keys.take("data.max_seconds", max_length, 60, lambda n: min(seconds(n), MOST_SECONDS))
+    filters = (key for key in keys.theirs if key.startswith(_dataset("filter_conf.")))
+    keys.ignore(NO_FILTERS, *(key for key in filters if key != max_length), unless=(0,))
+    keys.ignore(AS_PLANNED, _dataset("shuffle_conf."), _dataset("sort_conf."))
+    keys.ignore(AS_PLANNED, _dataset("shuffle"), _dataset("sort"), unless=(True,))
+    batch_type = keys.get(_dataset("batch_conf.batch_type"), "static")
+    if batch_type == "static":
+        size = keys.take("data.batch_utterances", batch_size, 16, int)
+        keys.put("data.batch_seconds", size * longest, batch_size, max_length)
+    elif batch_type == "dynamic":
+        keys.take("data.batch_seconds", _dataset("batch_conf.max_frames_in_batch"), 120, seconds)
     else:
-        keys.ignore(AS_PLANNED, of("batch_conf."))
-    speeds = [0.9, 1.0, 1.1] if keys.get(key := of("speed_perturb")) else [1.0]
-    keys.put("augment.speeds", speeds, key)
-    for name in ("spec_sub", "spec_trim"):
-        if keys.get(of(name)):
-            keys.ignore("Harken has no such augmentation", of(name), of(f"{name}_conf."))
+        keys.ignore(AS_PLANNED, _dataset("batch_conf."))
+
+
+def _translate_augmentation(keys: ConfigConverter) -> None:
+    perturb, spec_aug = _dataset("speed_perturb"), _dataset("spec_aug")
+    keys.put("augment.speeds", [0.9, 1.0, 1.1] if keys.get(perturb) else [1.0], perturb)
+    for switch in (_dataset("spec_sub"), _dataset("spec_trim")):
+        if keys.get(switch):
+            keys.ignore("Harken has no such augmentation", switch, f"{switch}_conf.")
         else:
-            keys.overlook(of(f"{name}_conf."))
-    if keys.get(of("spec_aug"), True):
-        keys.take("augment.frequency_masks", of("spec_aug_conf.num_f_mask"), 2)
-        keys.take("augment.frequency_mask_bins", of("spec_aug_conf.max_f"), 10)
-        keys.take("augment.time_masks", of("spec_aug_conf.num_t_mask"), 2)
-        keys.take("augment.time_mask_frames", of("spec_aug_conf.max_t"), 50)
+            keys.overlook(f"{switch}_conf.")
+    if keys.get(spec_aug, True):
+        keys.take("augment.frequency_masks", f"{spec_aug}_conf.num_f_mask", 2)
+        keys.take("augment.frequency_mask_bins", f"{spec_aug}_conf.max_f", 10)
+        keys.take("augment.time_masks", f"{spec_aug}_conf.num_t_mask", 2)
+        keys.take("augment.time_mask_frames", f"{spec_aug}_conf.max_t", 50)
     else:
-        keys.overlook(of("spec_aug_conf."))
-        keys.put("augment.frequency_masks", 0, of("spec_aug"))
-        keys.put("augment.time_masks", 0, of("spec_aug"))
+        keys.overlook(f"{spec_aug}_conf.")
+        keys.put("augment.frequency_masks", 0, spec_aug)
+        keys.put("augment.time_masks", 0, spec_aug)

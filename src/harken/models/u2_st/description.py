@@ -35,7 +35,7 @@ class U2STDescription(U2Description):
         0,
         ge=0,
         lt=1,
-        description="CTC's share of the translation's loss. Above 0, CTC guides the search too, "
+        description="CTC's share of the translation's loss. Above 0, CTC joins the search too, "
         "which helps where there is little speech.",
     )
 

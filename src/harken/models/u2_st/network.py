@@ -10,7 +10,7 @@ from harken.models.u2_st.description import U2STDescription
 
 
 class U2STNetwork(U2Network):
-    """U2's own heads translate. Both languages share one list of tokens."""
+    """U2's own heads translate, and two more transcribe. Both languages share one tokenizer."""
 
     config: U2STDescription
 

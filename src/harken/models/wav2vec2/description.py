@@ -17,15 +17,15 @@ from harken.search import DecodeOptions
 from harken.search.interfaces import Search
 from harken.text import Tokenizer
 
-_LEAST_VARIANCE = 1e-7
+_MIN_VARIANCE = 1e-7
 
 
 class Samples(FrontEnd):
-    """Each sample is a frame of one value."""
+    """The raw waveform as features: each sample is a frame of one value."""
 
     size: ClassVar[int] = 1
 
-    sample_frequency: int = Field(16000, ge=1000, le=384_000, description="In hertz.")
+    sample_frequency: int = Field(16000, ge=1000, le=384_000, description="The sample rate.")
     standardize: bool = Field(True, description="Give each utterance mean 0 and variance 1.")
 
     @property
@@ -37,7 +37,7 @@ class Samples(FrontEnd):
 
     def compute(self, samples: np.ndarray) -> np.ndarray:
         if self.standardize and len(samples):
-            samples = (samples - samples.mean()) / np.sqrt(samples.var() + _LEAST_VARIANCE)
+            samples = (samples - samples.mean()) / np.sqrt(samples.var() + _MIN_VARIANCE)
         return np.array(samples, np.float32)[:, None]
 
 
@@ -57,9 +57,9 @@ class Wav2Vec2Description(HubDescription):
     }
 
     convolutions: tuple[tuple[PositiveInt, PositiveInt], ...] = Field(
-        (), description="The kernel and the stride of each layer that takes the samples."
+        (), description="The kernel size and stride of each layer of the feature extractor."
     )
-    masks_padding: bool = Field(False, description="Whether it was trained with padding masked.")
+    masks_padding: bool = Field(False, description="Whether to mask padding during training.")
 
     def output_frames(self, frames: Any) -> Any:
         for kernel, stride in self.convolutions:

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from harken.collate import collate_frames
-from harken.models import hub, part_names, parts
+from harken.models import hub, parts
 from harken.models.ctc_network import CtcNetwork
 from harken.models.description import ModelSpec
 from harken.models.layers import masks
-from harken.models.parts import FRAME_AXES, Calling, Examples, Inputs, Part
+from harken.models.parts import ExampleInputs, FunctionModule, Inputs, Part
 from harken.models.wav2vec2 import library
 from harken.models.wav2vec2.description import Wav2Vec2Description
 
@@ -20,20 +20,19 @@ class SampleEncoder(nn.Module):
         super().__init__()
         self._config = config = cast(Wav2Vec2Description, spec.description)
         changes = {"hidden_dropout": config.dropout}
-        self.model = library.build(
-            library.read_config(spec.file(hub.CONFIG), config.hub_types, changes)
-        )
-        # Or it would ask for the samples' gradient, and so run backwards through frozen layers.
+        hub_config = library.read_config(spec.file(hub.CONFIG), config.hub_types, changes)
+        self.model = library.build(hub_config)
+        # Otherwise it asks for the samples' gradient, and so runs backwards through frozen layers.
         self.model.feature_extractor._requires_grad = False
 
     def forward(self, samples: Tensor, lengths: Tensor, *_: int | None) -> tuple[Tensor, Tensor]:
-        """(batch, samples, 1) to (batch, time, width) and its lengths."""
+        """Map (batch, samples, 1) to (batch, time, width) and its lengths."""
         samples, frame_counts = samples[..., 0], self._config.output_frames(lengths)
         if self.training:
-            real = masks.real_frames(lengths, samples.shape[1]).long()
-            frames = self.model(samples, real if self._config.masks_padding else None)[0]
+            mask = masks.real_frames(lengths, samples.shape[1]).long()
+            frames = self.model(samples, mask if self._config.masks_padding else None)[0]
             return frames, frame_counts
-        # One at a time, since padding would reach the real frames through a group norm.
+        # Utterances go one at a time, since padding would change them through a group norm.
         rows = zip(samples, lengths.tolist(), strict=True)
         with torch.no_grad():
             return collate_frames([self.model(x[None, :n])[0][0] for x, n in rows]), frame_counts
@@ -48,35 +47,27 @@ class Wav2Vec2Network(CtcNetwork):
     def frozen_layers(self, share: float) -> list[nn.Module]:
         model = self.encoder.model
         blocks = model.encoder.layers[: int(share * len(model.encoder.layers))]
+        if not blocks:
+            return [model.feature_extractor]
         below = [each for each in model.encoder.children() if each is not model.encoder.layers]
-        return [
-            model.feature_extractor,
-            *([model.feature_projection, *below, *blocks] * bool(blocks)),
-        ]
+        return [model.feature_extractor, model.feature_projection, *below, *blocks]
 
     def parts(self, spec: ModelSpec) -> Iterator[Part]:
         """The encoder's file takes one utterance, and so no padding."""
-        examples = Examples(spec, self.encoder)
-        fewest = next(n for n in itertools.count(1) if spec.description.output_frames(n) > 0)
+        examples = ExampleInputs(spec, self.encoder)
+        shortest = next(n for n in itertools.count(1) if spec.description.output_frames(n) > 0)
 
         def encode(samples: Tensor, lengths: Any, *_: Tensor) -> Any:
             return self.encoder.model(samples[..., 0])[0], spec.description.output_frames(lengths)
 
         def utterance(trial: int) -> Inputs:
-            time = fewest + [8000, 0, 3001, 20_000][trial]
-            given = {"features": examples.features(1, time), "lengths": torch.tensor([time])}
-            return given | parts.whole_utterance()
+            time = shortest + [8000, 0, 3001, 20_000][trial]
+            inputs = {"features": examples.features(1, time), "lengths": torch.tensor([time])}
+            return inputs | parts.no_chunk_limits()
 
-        def frames(trial: int) -> Inputs:
-            own = encode(*utterance(trial).values())[0]
-            return {"frames": own.expand(2 + trial, -1, -1).contiguous()}
+        def frames(trial: int) -> Tensor:
+            return encode(*utterance(trial).values())[0].expand(2 + trial, -1, -1).contiguous()
 
-        free, outputs = {"features": {1: "time"}}, ["frames", "frame_counts"]
-        yield Part(part_names.ENCODER, Calling(self.encoder, encode), utterance, free, outputs)
-        yield Part(
-            part_names.HEAD,
-            Calling(cast(nn.Linear, self.ctc), self.scores),
-            frames,
-            FRAME_AXES,
-            ["scores"],
-        )
+        part = parts.encoder_part(FunctionModule(self.encoder, encode), utterance)
+        yield part._replace(dynamic_axes={"features": {1: "time"}})
+        yield parts.head_part(FunctionModule(cast(nn.Linear, self.ctc), self.scores), frames)

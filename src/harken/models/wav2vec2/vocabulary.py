@@ -1,4 +1,4 @@
-"""A hub model's letters as our tokens."""
+"""Mapping a hub model's letters to our tokens."""
 
 from pathlib import Path
 
@@ -6,24 +6,22 @@ from harken.errors import DataError
 from harken.foreign import hub
 from harken.text.tokenizer import BLANK, END, SPACE, UNKNOWN
 
+_LETTER_TOKENIZERS = (None, "Wav2Vec2CTCTokenizer", "Wav2Vec2Tokenizer")
+
 
 def token_rows(folder: Path, size: int) -> dict[str, int | None]:
-    """Our tokens in order, each with its row of the hub's output layer, if it has one."""
+    """Return our tokens in order, each with its row of the hub's output layer if it has one."""
     stored = hub.optional_json(folder / "tokenizer_config.json")
-    if (kind := stored.get("tokenizer_class")) not in (
-        None,
-        "Wav2Vec2CTCTokenizer",
-        "Wav2Vec2Tokenizer",
-    ):
+    if (kind := stored.get("tokenizer_class")) not in _LETTER_TOKENIZERS:
         raise DataError(f"{folder}: its tokenizer is {kind}. Take a model that spells in letters.")
     names = {}
-    for key, usual, ours in (
+    for key, default, ours in (
         ("eos", "</s>", END),
         ("unk", "<unk>", UNKNOWN),
         ("word_delimiter", "|", SPACE),
         ("pad", "<pad>", BLANK),
     ):
-        token = stored.get(f"{key}_token") or usual
+        token = stored.get(f"{key}_token") or default
         names[token["content"] if isinstance(token, dict) else token] = ours
     listed = hub.optional_json(folder / "added_tokens.json") | hub.read_json(folder / "vocab.json")
     tokens = {id: token for token, id in listed.items()}

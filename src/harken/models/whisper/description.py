@@ -2,15 +2,15 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from pydantic import Field, NonNegativeInt, PositiveInt
-
 from harken import files
 from harken.errors import DataError, UtteranceError
 from harken.foreign.model import ForeignModel
 from harken.models import hub, part_names
 from harken.models.description import ModelSpec, Sources
+from harken.models.whisper import hub_folder
+from harken.models.whisper.config import WhisperConfig
 from harken.models.whisper.front_end import WhisperFeatures
-from harken.models.whisper.request import FREED_FILE, Request, read_freed
+from harken.models.whisper.request import UNSUPPRESSED_FILE, Request, read_unsuppressed
 from harken.models.whisper.search import whisper_search
 from harken.search import DecodeOptions
 from harken.search.interfaces import Search
@@ -18,12 +18,10 @@ from harken.text import Tokenizer
 from harken.text.languages import CODES
 
 
-class WhisperDescription(hub.HubDescription):
-    """Its ids of tokens are the hub's."""
-
+class WhisperDescription(WhisperConfig):
     network: ClassVar[str] = "harken.models.whisper.network:WhisperNetwork"
     searches: ClassVar[Mapping[str, Search]] = {"attention": whisper_search}
-    files: ClassVar[tuple[str, ...]] = (hub.CONFIG, FREED_FILE)
+    files: ClassVar[tuple[str, ...]] = (hub.CONFIG, UNSUPPRESSED_FILE)
     learns_tokens: ClassVar[bool] = False
     has_history: ClassVar[bool] = True
     features: ClassVar[Any] = WhisperFeatures
@@ -38,27 +36,9 @@ class WhisperDescription(hub.HubDescription):
         "train.learning_rate": 1e-4,
     }
 
-    prompt: tuple[NonNegativeInt, ...] = Field(
-        (0,), min_length=1, description="The tokens before the text; a language's comes second."
-    )
-    languages: dict[str, NonNegativeInt] = Field({}, description="The token of each.")
-    added: tuple[NonNegativeInt, ...] = Field(
-        (), description="Tokens of text that it was given later."
-    )
-    suppressed: tuple[NonNegativeInt, ...] = Field((), description="Tokens that it never gives.")
-    suppressed_first: tuple[NonNegativeInt, ...] = Field((), description="Nor these, at first.")
-    alignment_heads: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] = Field(
-        (), description="The layer and the head of each cross-attention that follows the speech."
-    )
-    most_tokens: PositiveInt = Field(444, description="Of a transcript.")
-
     @property
     def language_codes(self) -> Sequence[str]:
         return list(self.languages) or ["en"]
-
-    @property
-    def prompt_tokens(self) -> int:
-        return self.most_tokens // 2 + 1
 
     def output_frames(self, frames: Any) -> Any:
         return (frames + 1) // 2
@@ -74,19 +54,20 @@ class WhisperDescription(hub.HubDescription):
         return part_names.ENCODER, part_names.DECODER
 
     def gap_seconds(self, options: DecodeOptions) -> float | None:
-        """A translation's words lie less exactly over their speech."""
+        """Allow longer gaps in a translation, whose words are timed less exactly."""
         return 3 if options.task == "translate" else 1.5
 
     def request(self, spec: ModelSpec, options: DecodeOptions, hotwords: Sequence[str]) -> Request:
         return Request(spec, options, hotwords)
 
     def make_files(self, sources: Sources, tokenizer: Tokenizer) -> None:
+        """Also record the suppressed tokens that the training texts use, to allow them later."""
         super().make_files(sources, tokenizer)
         assert sources.start
         banned = Request(sources.start, DecodeOptions()).banned_first.tolist()
         used = {token for text in sources.texts() for token in tokenizer.encode(text)}
-        if freed := used.intersection(banned).union(read_freed(sources.start)):
-            files.write_text(sources.folder / FREED_FILE, json.dumps(sorted(freed)))
+        if allowed := used.intersection(banned).union(read_unsuppressed(sources.start)):
+            files.write_text(sources.folder / UNSUPPRESSED_FILE, json.dumps(sorted(allowed)))
 
     @classmethod
     def check_hub_config(cls, config: Mapping[str, Any], name: object) -> None:
@@ -97,7 +78,5 @@ class WhisperDescription(hub.HubDescription):
 
     @classmethod
     def read(cls, source: ForeignModel) -> ModelSpec | None:
-        from harken.models.whisper.hub_folder import read_folder  # which needs this module
-
         config = source.hub_config(cls.hub_types)
-        return read_folder(source.path, config) if config else None
+        return hub_folder.read_folder(cls, source.path, config) if config else None

@@ -10,8 +10,8 @@ from harken.features.front_end import FrontEnd
 from harken.features.slaney import mel_energies
 
 _RATE, _HOP, _WINDOW = 16000, 160, 400
-_TAIL_SAMPLES = 4800  # of silence, by which it knows that the speech has ended
-_LEAST_LOG, _RANGE = -10, 8  # in powers of ten
+_TAIL_SAMPLES = 4800  # of silence, from which the model can tell that the speech has ended
+_MIN_LOG, _RANGE = -10, 8  # in powers of ten
 
 
 class WhisperFeatures(FrontEnd):
@@ -19,40 +19,41 @@ class WhisperFeatures(FrontEnd):
     frame_shift: ClassVar[float] = 1000 * _HOP / _RATE
 
     size: int = Field(80, ge=1, le=1024, description="Mel bins.")
-    window_frames: int = Field(3000, ge=100, le=30_000, description="The most that it takes.")
-    fill_window: bool = Field(True, description="Pad every clip to that, as Whisper was trained.")
+    window_frames: int = Field(3000, ge=100, le=30_000, description="The longest input.")
+    fill_window: bool = Field(True, description="Pad to the window, as Whisper was trained.")
 
     @property
     def most_seconds(self) -> float:
         return self.window_frames * _HOP / _RATE
 
     def frames(self, samples: int) -> int:
-        own = (samples + _TAIL_SAMPLES) // _HOP
-        return self.window_frames if self.fill_window else min(own, self.window_frames)
+        count = (samples + _TAIL_SAMPLES) // _HOP
+        return self.window_frames if self.fill_window else min(count, self.window_frames)
 
     def compute(self, samples: np.ndarray) -> np.ndarray:
         if len(samples) > self.window_frames * _HOP:
             limit = self.most_seconds
             detail = f"it lasts {len(samples) / _RATE:.1f} s, and Whisper takes {limit:g}. Cut it."
             raise UtteranceError("too long", detail)
-        if not samples.any():  # for which it would invent a word
+        if not samples.any():  # the model would invent a word for digital silence
             return np.empty((0, self.size), np.float32)
         count = self.frames(len(samples))
         # The frames after these hold only padding.
-        heard = min(count, (len(samples) + _WINDOW) // _HOP + 1)
-        padded = np.pad(np.pad(samples, (0, heard * _HOP - len(samples))), _WINDOW // 2, "reflect")
+        unpadded = min(count, (len(samples) + _WINDOW) // _HOP + 1)
+        padded = np.pad(samples, (0, unpadded * _HOP - len(samples)))
+        padded = np.pad(padded, _WINDOW // 2, "reflect")
         energies = mel_energies(padded, _RATE, np.hanning(_WINDOW + 1)[:-1], _HOP, self.size)
-        logs = np.full((count, self.size), _LEAST_LOG, np.float32)
-        logs[:heard] = np.log10(energies[:heard].clip(min=10.0**_LEAST_LOG))
+        logs = np.full((count, self.size), _MIN_LOG, np.float32)
+        logs[:unpadded] = np.log10(energies[:unpadded].clip(min=10.0**_MIN_LOG))
         return (logs.clip(min=logs.max() - _RANGE) + 4) / 4
 
     def without_padding(self, features: np.ndarray) -> np.ndarray:
-        """Padding is a run of equal frames."""
+        """Drop the run of equal frames at the end."""
         differs = (features != features[-1:]).any(1)
         return features[: len(features) - differs[::-1].argmax()] if len(features) else features
 
     def part(self, features: np.ndarray, frames: range) -> np.ndarray:
-        own = features[frames.start : frames.stop]
-        least = max(own.max() - _RANGE / 4, (_LEAST_LOG + 4) / 4)
-        padding = self.frames(len(own) * _HOP) - len(own)
-        return np.pad(own, ((0, padding), (0, 0)), constant_values=min(least, own.min()))
+        kept = features[frames.start : frames.stop]
+        floor = max(kept.max() - _RANGE / 4, (_MIN_LOG + 4) / 4)
+        padding = self.frames(len(kept) * _HOP) - len(kept)
+        return np.pad(kept, ((0, padding), (0, 0)), constant_values=min(floor, kept.min()))

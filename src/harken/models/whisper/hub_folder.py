@@ -1,4 +1,4 @@
-"""A Whisper model as the Hugging Face hub has it."""
+"""Reading a Whisper model in the Hugging Face hub's format."""
 
 import functools
 from pathlib import Path
@@ -9,7 +9,7 @@ from harken.foreign import hub
 from harken.foreign.model import ForeignWeights
 from harken.models.description import ModelSpec
 from harken.models.hub import CONFIG
-from harken.models.whisper.description import WhisperDescription
+from harken.models.whisper.config import WhisperConfig
 from harken.models.whisper.front_end import WhisperFeatures
 from harken.search import DecodeOptions
 from harken.text import Tokenizer
@@ -17,27 +17,29 @@ from harken.text.hub_pieces import HubPieces, is_control
 from harken.text.languages import code_of
 from harken.text.tokenizer import BLANK, END, UNKNOWN
 
-_FEWEST_MULTILINGUAL_TOKENS, _END_OF_ENGLISH_TOKENS = 51865, 50256
+_MIN_MULTILINGUAL_TOKENS, _ENGLISH_ONLY_END_ID = 51865, 50256
 
 
-def read_folder(folder: Path, config: dict[str, Any]) -> ModelSpec:
+def read_folder(family: type[WhisperConfig], folder: Path, config: dict[str, Any]) -> ModelSpec:
     with hub.naming_gaps(folder):
-        return _read(folder, config, hub.weights_of(folder))
+        return _read(family, folder, config)
 
 
-def _read(folder: Path, config: dict[str, Any], weights: Path) -> ModelSpec:
+def _read(family: type[WhisperConfig], folder: Path, config: dict[str, Any]) -> ModelSpec:
+    weights = hub.weights_of(folder)
     # Older models have these settings in their configuration.
     stored = hub.optional_json(folder / "generation_config.json") or config
-    pieces = _pieces(folder)
-    names, end = HubPieces(pieces).pieces(config["vocab_size"]), config["eos_token_id"]
+    pieces = _tokenizer_json(folder)
+    names = HubPieces(pieces).pieces(config["vocab_size"])
+    end = config["eos_token_id"]
     later = {name: id for id, name in enumerate(names) if name and id > end}
     special = {name.strip("<|>"): id for name, id in later.items() if is_control(name)}
     forced = {place: id for place, id in stored.get("forced_decoder_ids") or () if id is not None}
-    start, languages = config["decoder_start_token_id"], _languages(stored, config, special, forced)
-    prompt = _prompt(start, special, forced, bool(languages))
+    languages = _languages(stored, config, special, forced)
+    prompt = _prompt(config["decoder_start_token_id"], special, forced, bool(languages))
     controls = {*languages.values(), *prompt, config.get("pad_token_id")}
     added = {name: id for name, id in later.items() if not is_control(name) and id not in controls}
-    description = WhisperDescription(
+    description = family(
         prompt=prompt,
         languages=languages,
         added=tuple(added.values()),
@@ -55,23 +57,21 @@ def _read(folder: Path, config: dict[str, Any], weights: Path) -> ModelSpec:
     decode = DecodeOptions(
         beam=1,
         piece_seconds=features.most_seconds,
-        language=_own_language(stored.get("language"), forced.get(1), languages),
+        language=_default_language(stored.get("language"), forced.get(1), languages),
         task="translate" if task == "translate" else None,
     )
-    return ModelSpec(
-        *("whisper", description, features, tokenizer, decode),
-        files={CONFIG: folder / hub.CONFIG},
-        foreign=ForeignWeights(weights, functools.partial(_read_weights, weights)),
-    )
+    files = {CONFIG: folder / hub.CONFIG}
+    foreign = ForeignWeights(weights, functools.partial(_read_weights, weights))
+    return ModelSpec("whisper", description, features, tokenizer, decode, files, foreign=foreign)
 
 
 def _languages(
     stored: dict[str, Any], config: dict[str, Any], special: dict[str, int], forced: dict[int, int]
 ) -> dict[str, int]:
     listed = {name.strip("<|>"): id for name, id in (stored.get("lang_to_id") or {}).items()}
-    is_large = config["vocab_size"] >= _FEWEST_MULTILINGUAL_TOKENS
+    is_large = config["vocab_size"] >= _MIN_MULTILINGUAL_TOKENS
     # An English-only model has one token fewer, unless someone has added more.
-    is_english = config["eos_token_id"] == _END_OF_ENGLISH_TOKENS
+    is_english = config["eos_token_id"] == _ENGLISH_ONLY_END_ID
     if not stored.get("is_multilingual", listed or (is_large and not is_english)):
         return {}
     usual = range(config["decoder_start_token_id"] + 1, special["translate"])
@@ -84,15 +84,16 @@ def _languages(
 def _prompt(
     start: int, special: dict[str, int], forced: dict[int, int], has_languages: bool
 ) -> tuple[int, ...]:
-    """The tokens before the text, but for the language's. The task in them is to transcribe."""
-    usual = {2: special["transcribe"]} if has_languages else {}
-    tokens = [id for place, id in sorted((usual | forced).items()) if place > has_languages]
+    """Return the tokens before the text, without the language's and with the transcribe task."""
+    default = {2: special["transcribe"]} if has_languages else {}
+    first = 2 if has_languages else 1
+    tokens = [id for position, id in sorted((default | forced).items()) if position >= first]
     tokens = [special["transcribe"] if id == special.get("translate") else id for id in tokens]
     return start, *tokens, *{special["notimestamps"]}.difference(tokens)
 
 
-def _pieces(folder: Path) -> bytes:
-    """Its `tokenizer.json`, or one that is made from the older files."""
+def _tokenizer_json(folder: Path) -> bytes:
+    """Read `tokenizer.json`, or build it from the older `vocab.json` and `merges.txt`."""
     if (path := folder / "tokenizer.json").is_file():
         return path.read_bytes()
     older = [folder / name for name in ("vocab.json", "merges.txt")]
@@ -113,8 +114,10 @@ def _pieces(folder: Path) -> bytes:
     return str(tokenizer.to_str()).encode()
 
 
-def _own_language(name: str | None, forced: int | None, languages: dict[str, int]) -> str | None:
-    """A fine-tuned model may name the one that it has learnt, or force its token."""
+def _default_language(
+    name: str | None, forced: int | None, languages: dict[str, int]
+) -> str | None:
+    """Return the language that a fine-tuned model names, or whose token it forces."""
     if name:
         return code_of(name.strip("<|>"), list(languages))
     return next((code for code, id in languages.items() if id == forced), None)
@@ -126,9 +129,8 @@ def _read_weights(path: Path, network: Any) -> dict[str, Any]:
     stored = {name.removeprefix("model."): each for name, each in read_hub(path).items()}
     output = stored.pop("proj_out.weight", None)
     weights = convert(stored, network, [(r"^model\.", "")], path)
-    if output is not None and not output.float().equal(
-        weights["model.decoder.embed_tokens.weight"]
-    ):
+    embedding = weights["model.decoder.embed_tokens.weight"]
+    if output is not None and not output.float().equal(embedding):
         raise DataError(
             f"{path}: proj_out.weight differs from the embedding, which is not Whisper."
         )

@@ -7,14 +7,14 @@ from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_valid
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harken.models.inference.linear import two_layers
 from harken.models.layers import masks
-from harken.models.layers.attention import DotProducts, KeysAndValues
+from harken.models.layers.attention import DotProductAttention, KeysAndValues
+from harken.models.layers.feed_forward import two_layers
 from harken.settings import Settings
 
 
 class Sizes(Settings):
-    """What is needed of the hub's `config.json`."""
+    """The keys of the hub's `config.json` that the network is built from."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -37,10 +37,8 @@ class Sizes(Settings):
 
     @model_validator(mode="after")
     def _check_fit(self) -> Self:
-        if (
-            self.d_model % self.encoder_attention_heads
-            or self.d_model % self.decoder_attention_heads
-        ):
+        heads = self.encoder_attention_heads, self.decoder_attention_heads
+        if any(self.d_model % count for count in heads):
             raise ValueError("d_model must divide by the attention heads")
         if (self.pad_token_id or 0) >= self.vocab_size:
             raise ValueError("pad_token_id must be below vocab_size")
@@ -55,33 +53,36 @@ class Attention(nn.Module):
         self.v_proj = nn.Linear(width, width)
         self.q_proj = nn.Linear(width, width)
         self.out_proj = nn.Linear(width, width)
-        self.attend = None if is_causal else DotProducts()
+        self.attend = None if is_causal else DotProductAttention(self._dropout)
 
     def _split(self, values: Tensor) -> Tensor:
-        """(batch, time, width) to (batch, heads, time, head_size)."""
+        """Split (batch, time, width) into (batch, heads, time, head_size)."""
         return values.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
     def project_memory(self, frames: Tensor) -> KeysAndValues:
         return self._split(self.k_proj(frames)), self._split(self.v_proj(frames))
 
+    def _query(self, hidden: Tensor, batch: int) -> Tensor:
+        """Project (batch * hypotheses, length, width) as one long query for each utterance."""
+        return self._split(self.q_proj(hidden).reshape(batch, -1, hidden.shape[-1]))
+
     def stored_memory(self, frames: Tensor) -> KeysAndValues:
         assert self.attend
-        keys, values = map(self.attend.stored, self.project_memory(frames))
+        keys, values = map(self.attend.store, self.project_memory(frames))
         return keys, values
 
     def logits(self, queries: Tensor, memory: KeysAndValues, heads: list[int]) -> Tensor:
-        """(batch * hypotheses, length, width) to (batch, heads, hypotheses * length, time)."""
-        together = self.q_proj(queries).reshape(memory[0].shape[0], -1, queries.shape[-1])
-        keys = memory[0][:, heads].to(together.dtype)
-        return self._split(together)[:, heads] @ keys.mT * keys.shape[-1] ** -0.5
+        """Return the (batch, heads, hypotheses * length, time) attention logits of these heads."""
+        query = self._query(queries, memory[0].shape[0])[:, heads]
+        return query @ memory[0][:, heads].to(query.dtype).mT * query.shape[-1] ** -0.5
 
     def forward(self, queries: Tensor, memory: KeysAndValues, mask: Tensor | None) -> Tensor:
-        """(batch * hypotheses, length, width) to the same. Hypotheses share their memory."""
-        together = self.q_proj(queries).reshape(memory[0].shape[0], -1, queries.shape[-1])
-        query, dropout = self._split(together), self._dropout * self.training
+        """Attend from (batch * hypotheses, length, width) queries, which share their memory."""
+        query = self._query(queries, memory[0].shape[0])
         if self.attend:
-            attended = self.attend(query, *memory, mask, dropout=dropout)
+            attended = self.attend(query, memory, mask)
         else:
+            dropout = self._dropout if self.training else 0
             attended = functional.scaled_dot_product_attention(query, *memory, mask, dropout)
         return self.out_proj(attended.transpose(1, 2).reshape(queries.shape))
 
@@ -110,7 +111,7 @@ class Block(nn.Module):
         source_mask: Tensor | None = None,
         past: KeysAndValues | None = None,
     ) -> tuple[Tensor, KeysAndValues, Tensor]:
-        """(rows, length, width) to the same, the next `past`, and the queries to the source."""
+        """Return the (rows, length, width) output, the next `past`, and the source's queries."""
         queries = self.self_attn_layer_norm(hidden)
         keys, values = self.self_attn.project_memory(queries)
         if past:
@@ -137,25 +138,24 @@ class Encoder(nn.Module):
         self.layer_norm = nn.LayerNorm(sizes.d_model)
 
     def embed(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """(batch, time, bins) to (batch, time / 2, width), and its lengths."""
-        real = masks.real_frames(lengths, features.shape[1])[:, None]
-        frames = functional.gelu(self.conv1(features.mT * real)) * real
+        """Map (batch, time, bins) to the first block's (batch, time / 2, width), and lengths."""
+        mask = masks.real_frames(lengths, features.shape[1])[:, None]
+        frames = functional.gelu(self.conv1(features.mT * mask)) * mask
         frames = functional.gelu(self.conv2(frames)).mT
-        places = torch.arange(frames.shape[1], device=frames.device)
-        return (frames + self.embed_positions(places)).contiguous(), (lengths + 1) // 2
+        positions = torch.arange(frames.shape[1], device=frames.device)
+        return (frames + self.embed_positions(positions)).contiguous(), (lengths + 1) // 2
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Likewise, through all the blocks."""
-        most = 2 * self.embed_positions.num_embeddings  # augmentation may have stretched it
-        frames, lengths = self.embed(features[:, :most], lengths)
-        mask = mask_of(frames, lengths)
-        needed = None if mask.all() else mask  # attention is quicker without one
+        max_frames = 2 * self.embed_positions.num_embeddings  # augmentation may have made more
+        frames, lengths = self.embed(features[:, :max_frames], lengths)
+        mask = key_mask(frames, lengths)
+        padding_mask = None if mask.all() else mask  # attention is quicker without a mask
         for layer in self.layers:
-            frames = layer(frames, needed)[0]
+            frames = layer(frames, padding_mask)[0]
         return self.layer_norm(frames), lengths
 
 
-def mask_of(frames: Tensor, lengths: Tensor) -> Tensor:
+def key_mask(frames: Tensor, lengths: Tensor) -> Tensor:
     return masks.real_frames(lengths, frames.shape[1])[:, None, None]
 
 
@@ -173,7 +173,7 @@ class Decoder(nn.Module):
         return [layer.encoder_attn for layer in self.layers]  # type: ignore[misc]
 
     def project_memory(self, frames: Tensor) -> list[KeysAndValues]:
-        """Once, for all the steps of a search."""
+        """Project the encoder's frames once, for all the steps of a search."""
         return [each.stored_memory(frames) for each in self.source_attentions]
 
     def forward(
@@ -183,19 +183,18 @@ class Decoder(nn.Module):
         mask: Tensor,
         past: list[KeysAndValues] | None = None,
     ) -> tuple[Tensor, list[KeysAndValues], list[Tensor]]:
-        """(rows, length) of the hub's ids to what a `Block` gives, the last two for each layer."""
+        """Map (rows, length) hub ids to hidden states, and each block's `past` and queries."""
         start, length = past[0][0].shape[2] if past else 0, tokens.shape[1]
-        places = start + torch.arange(length, device=tokens.device)
-        hidden = self.embed_tokens(tokens) + self.embed_positions(places)
-        known = torch.arange(start + length, device=tokens.device)
-        earlier = known <= places[:, None] if length > 1 else None
+        positions = start + torch.arange(length, device=tokens.device)
+        hidden = self.embed_tokens(tokens) + self.embed_positions(positions)
+        key_positions = torch.arange(start + length, device=tokens.device)
+        causal = key_positions <= positions[:, None] if length > 1 else None
         present, queries = [], []
-        for number, layer in enumerate(self.layers):
-            hidden, own, asked = layer(
-                hidden, earlier, sources[number], mask, past[number] if past else None
-            )
-            present.append(own)
-            queries.append(asked)
+        for index, layer in enumerate(self.layers):
+            layer_past = past[index] if past else None
+            hidden, cache, query = layer(hidden, causal, sources[index], mask, layer_past)
+            present.append(cache)
+            queries.append(query)
         return self.layer_norm(hidden), present, queries
 
 

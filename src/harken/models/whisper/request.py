@@ -1,8 +1,8 @@
-"""What Whisper is told before the text, and its own ids of our tokens."""
+"""Whisper's decoder prefix, its suppressed tokens, and the map from our token ids to the hub's."""
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
@@ -11,59 +11,55 @@ from harken.errors import ConfigError, DataError
 from harken.foreign.hub import read_json
 from harken.models import hub
 from harken.models.description import ModelSpec
+from harken.models.whisper.config import WhisperConfig
 from harken.search import DecodeOptions
 
-if TYPE_CHECKING:
-    from harken.models.whisper.description import WhisperDescription
-
-OWN_TOKENS = 2  # the blank and the unknown token come before the hub's own
-FREED_FILE = "freed_tokens.json"
+ID_OFFSET = 2  # our ids start with the blank and the unknown token, and then have the hub's
+UNSUPPRESSED_FILE = "freed_tokens.json"
 _TURBO = {"encoder_layers": 32, "decoder_layers": 4}
-_LONGEST_TOKEN = 64  # characters
+_MAX_TOKEN_CHARACTERS = 64
 
 
 class Request:
     """The options of one way to decode, checked against the model.
 
     Attributes:
-        hub_ids: (our tokens,) the hub's id of each. The blank and the unknown one have the end's.
-        banned: our ids of what it never gives; and in `banned_first`, not as the first token.
-        most_earlier: the tokens that it takes as the text before a piece.
+        hub_ids: the hub's id for each of ours. The blank and the unknown token map to the end.
+        banned: our ids of the tokens that are never emitted; `banned_first` is for the first step.
+        max_context_tokens: the most tokens of prompt and previous text that can precede a piece.
     """
 
     def __init__(
         self, spec: ModelSpec, options: DecodeOptions, hotwords: Sequence[str] = ()
     ) -> None:
-        self.config = config = cast("WhisperDescription", spec.description)
+        self.config = config = cast(WhisperConfig, spec.description)
         self.tokenizer, self._spec, self.has_hotwords = spec.tokenizer, spec, bool(hotwords)
-        end = self.tokenizer.end_id - OWN_TOKENS
-        self.hub_ids = np.array([*[end] * OWN_TOKENS, *range(end + 1), *config.added])
-        self.banned = self._ours(config.suppressed)
-        self.banned_first = self._ours(config.suppressed + config.suppressed_first)
+        end = self.tokenizer.end_id - ID_OFFSET
+        self.hub_ids = np.array([*[end] * ID_OFFSET, *range(end + 1), *config.added])
+        self.banned = self._banned_ids(config.suppressed)
+        self.banned_first = self._banned_ids(config.suppressed + config.suppressed_first)
         self.no_speech = self._special("nospeech") or self._special("nocaptions")
-        self._earlier = self._special("startofprev")
+        self._start_of_previous = self._special("startofprev")
         self._after_language = self._task_tokens(options.task)
-        self.most_earlier = config.prompt_tokens
+        self.max_context_tokens = config.prompt_tokens
         self._prompt = self._prompt_tokens(options, hotwords)
 
-    def _ours(self, suppressed: Sequence[int]) -> np.ndarray:
-        ids = np.setdiff1d(
-            np.flatnonzero(np.isin(self.hub_ids, suppressed)), read_freed(self._spec)
-        )
-        return np.union1d(ids, range(OWN_TOKENS))
+    def _banned_ids(self, suppressed: Sequence[int]) -> np.ndarray:
+        ids = np.flatnonzero(np.isin(self.hub_ids, suppressed))
+        return np.union1d(np.setdiff1d(ids, read_unsuppressed(self._spec)), range(ID_OFFSET))
 
-    def in_our_order(self, logits: np.ndarray) -> np.ndarray:
-        """(rows, the hub's ids) to (rows, our tokens). Most are one run, which is quick to copy."""
-        own, added = self.hub_ids[:OWN_TOKENS], list(self.config.added)
-        return np.hstack([logits[:, own], logits[:, : own[0] + 1], logits[:, added]])
+    def to_our_ids(self, logits: np.ndarray) -> np.ndarray:
+        """Reorder (rows, hub ids) logits by our ids. Most form one slice, which copies quickly."""
+        ends, added = self.hub_ids[:ID_OFFSET], list(self.config.added)
+        return np.hstack([logits[:, ends], logits[:, : ends[0] + 1], logits[:, added]])
 
-    def before_text(self, language: str | None, earlier: Sequence[int] = ()) -> list[int]:
-        """The hub's ids. The text that was said `earlier` gets what room the prompt leaves."""
-        room = self.most_earlier - len(self._prompt)
-        text = self.hub_ids[[*self._prompt, *earlier[max(0, len(earlier) - room) :]]].tolist()
-        context = [self._earlier, *text] if text and self._earlier else []
-        named = [self.config.languages[language]] if language in self.config.languages else []
-        return [*context, self.config.prompt[0], *named, *self._after_language]
+    def before_text(self, language: str | None, previous: Sequence[int] = ()) -> list[int]:
+        """Return the hub ids before the text. `previous` gets the room that the prompt leaves."""
+        room = self.max_context_tokens - len(self._prompt)
+        text = self.hub_ids[[*self._prompt, *previous[max(0, len(previous) - room) :]]].tolist()
+        context = [self._start_of_previous, *text] if text and self._start_of_previous else []
+        tag = [self.config.languages[language]] if language in self.config.languages else []
+        return [*context, self.config.prompt[0], *tag, *self._after_language]
 
     def _special(self, name: str) -> int | None:
         return self.tokenizer.hub_id(f"<|{name}|>")
@@ -83,29 +79,30 @@ class Request:
         return [translate if each == transcribe else each for each in tokens]
 
     def _prompt_tokens(self, options: DecodeOptions, hotwords: Sequence[str]) -> list[int]:
-        """Hotwords are named in it too, unless they would take over half of its room."""
-        if not self._earlier:
+        """Encode the prompt. Hotwords go before it, unless they would fill half the room left."""
+        if not self._start_of_previous:
             if options.prompt or options.previous_text:
                 raise ConfigError("This Whisper model has no token for a prompt. Leave it out.")
             return []
         text = " ".join((options.prompt or "").split())
-        tokens = self.tokenizer.encode(text[: _LONGEST_TOKEN * (self.most_earlier + 1)])
-        if len(tokens) > self.most_earlier:
-            fitting = self.tokenizer.decode(tokens[: self.most_earlier])
+        limit = self.max_context_tokens
+        tokens = self.tokenizer.encode(text[: _MAX_TOKEN_CHARACTERS * (limit + 1)])
+        if len(tokens) > limit:
+            fitting = self.tokenizer.decode(tokens[:limit])
             raise ConfigError(
-                f"The prompt is over the limit of {self.most_earlier} tokens. Shorten it to its "
-                f"first {len(fitting):,} characters, or give long lists of names as --hotwords."
+                f"The prompt is over the limit of {limit} tokens. Shorten it to its first "
+                f"{len(fitting):,} characters, or give long lists of names as --hotwords."
             )
-        room = (self.most_earlier - len(tokens)) // 2
-        named = self.tokenizer.encode(f"{', '.join(hotwords[: room + 1])}.") if hotwords else []
-        return named * (len(named) <= room) + tokens
+        room = (limit - len(tokens)) // 2
+        listed = self.tokenizer.encode(f"{', '.join(hotwords[: room + 1])}.") if hotwords else []
+        return listed + tokens if len(listed) <= room else tokens
 
 
-def read_freed(spec: ModelSpec) -> list[int]:
-    """Our ids of the suppressed tokens that fine-tuning has taught it."""
-    if FREED_FILE not in spec.files:
+def read_unsuppressed(spec: ModelSpec) -> list[int]:
+    """Return our ids of the suppressed tokens that fine-tuning has taught the model."""
+    if UNSUPPRESSED_FILE not in spec.files:
         return []
     try:
-        return [int(each) for each in json.loads(files.read_text(spec.files[FREED_FILE]))]
+        return [int(each) for each in json.loads(files.read_text(spec.files[UNSUPPRESSED_FILE]))]
     except (ValueError, TypeError):
-        raise DataError(f"{spec.files[FREED_FILE]} is damaged. Copy it again.") from None
+        raise DataError(f"{spec.files[UNSUPPRESSED_FILE]} is damaged. Copy it again.") from None
