@@ -12,17 +12,17 @@ from tests.kaldi import test_fixtures
 from tests.kaldi.shapes import MADE
 from tests.kaldi.test_networks import CASES
 
-QUICK = ("tdnn-1.ark", "recurrent-2.ark")
+QUICK = "tdnn-1.ark"
 
 
 @pytest.mark.parametrize(
     "case",
     [
         pytest.param(
-            case, id=case["expected"], marks=[] if case["expected"] in QUICK else pytest.mark.full
+            case, id=case["expected"], marks=[] if case["expected"] == QUICK else pytest.mark.full
         )
         for case in CASES
-        if case["expected"] in QUICK or not case["options"]
+        if case["expected"] in (QUICK, "recurrent-2.ark") or not case["options"]
     ],
 )
 def test_onnx_runtime_gives_kaldis_outputs(case, harken_cli, tmp_path, monkeypatch):

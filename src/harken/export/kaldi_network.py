@@ -10,7 +10,7 @@ from harken import files, kaldi
 from harken.errors import DataError
 from harken.export.onnx_files import Inputs, require_extra, write_checked
 
-# Batch sizes, and frames beyond the fewest. The first is traced and the others are the check.
+# Each is a batch size and the frames beyond the minimum. The example is traced; the trials check.
 _EXAMPLE, _TRIALS = (2, 107), ((1, 0), (3, 1), (1, 46), (4, 233))
 
 
@@ -22,10 +22,11 @@ def export_nnet(
     overwrite: bool = True,
     **options: Any,
 ) -> float:
-    """Write what `load_nnet(model, **options)` computes, for any batch size and length.
+    """Export a Kaldi network as one ONNX file, for any batch size and length.
 
-    The inputs are `features`, `ivector` if the network takes one, and `lengths` if asked for.
-    With `overwrite`, the file may replace one that an earlier export wrote.
+    The file computes what `load_nnet(model, **options)` does. Its inputs are `features`, `ivector`
+    if the network takes one, and `lengths` if asked for. With `overwrite`, it may replace a file
+    that an earlier export wrote.
 
     Returns:
         The largest difference between ONNX Runtime and PyTorch, on sizes that were not traced.
@@ -43,25 +44,24 @@ def _write(network: Any, out: Path, with_lengths: bool) -> float:
     random = torch.Generator().manual_seed(0)
     period = network.options.online_ivector_period
 
-    def inputs(batch: int, more_frames: int) -> Inputs:
-        time = network.min_frames + more_frames
+    def inputs(batch: int, extra_frames: int) -> Inputs:
+        time = network.min_frames + extra_frames
         values = {"features": torch.randn(batch, time, network.input_dim, generator=random)}
         if network.ivector_dim:
             rows = [-(-time // period) + 1] if period else []
             values["ivector"] = torch.randn(batch, *rows, network.ivector_dim, generator=random)
         if with_lengths:
-            values["lengths"] = time - torch.arange(batch) * (more_frames // batch)
+            values["lengths"] = time - torch.arange(batch) * (extra_frames // batch)
         return values
 
-    free_axes = {
+    dynamic_axes = {
         "features": {0: "batch", 1: "time"},
         "ivector": {0: "batch"} | ({1: "rows"} if period else {}),
         "lengths": {0: "batch"},
     }
-    facts = {"left_context": network.left_context, "right_context": network.right_context}
-    facts |= network.options.model_dump(exclude={"feature_transform", "class_frame_counts"})
+    metadata = {"left_context": network.left_context, "right_context": network.right_context}
+    metadata |= network.options.model_dump(exclude={"feature_transform", "class_frame_counts"})
     # Tracing takes a size of 1 for a fixed one, so the example has several chunks.
     example = inputs(_EXAMPLE[0], _EXAMPLE[1] + 2 * min(network.options.chunk or 0, 10_000))
-    return write_checked(
-        network, out, example, free_axes, [inputs(*each) for each in _TRIALS], facts
-    )
+    trials = [inputs(*sizes) for sizes in _TRIALS]
+    return write_checked(network, out, example, dynamic_axes, trials, metadata)

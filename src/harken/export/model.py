@@ -27,11 +27,11 @@ def export_model(
     family: str | None = None,
     allow_commands: bool = False,
 ) -> dict[str, float]:
-    """Write a folder that `harken.load` opens without PyTorch.
+    """Export a model as a folder of ONNX files, which `harken.load` opens without PyTorch.
 
     Returns:
         For each file, its largest difference from PyTorch on sizes that were not traced. With
-        `int8`, that is the root of the mean squared difference, as a share of the outputs' own.
+        `int8`, that is the root-mean-square difference, relative to the outputs.
     """
     onnx_files.require_extra()
     with files.new_folder(Path(out), "export", [CONFIG_FILE]) as folder:
@@ -39,17 +39,19 @@ def export_model(
 
 
 def _write(spec: ModelSpec, folder: Path, int8: bool) -> dict[str, float]:
-    network, gaps = load_network(spec, "cpu").requires_grad_(False), {}
+    network = load_network(spec, "cpu").requires_grad_(False)
+    differences = {}
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         save_spec(spec, folder, EXPORT_FORMAT)
-        for name, module, inputs, free_axes, outputs in network.parts(spec):
-            log.info("Exporting %s", path := f"{name}.onnx")
+        for name, module, inputs, dynamic_axes, outputs in network.parts(spec):
+            path = f"{name}.onnx"
+            log.info("Exporting %s", path)
             trials = [inputs(trial) for trial in (1, 2, 3)]
-            gaps[path] = onnx_files.write_checked(
-                module, folder / path, inputs(0), free_axes, trials, {}, outputs, int8
+            differences[path] = onnx_files.write_checked(
+                module, folder / path, inputs(0), dynamic_axes, trials, {}, outputs, int8
             )
         if spec.folder and (tuned := spec.folder / tuned_weights.FILE).exists():
             shutil.copyfile(tuned, folder / tuned.name)
     checksums.write(folder)
-    return gaps
+    return differences

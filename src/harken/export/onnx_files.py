@@ -1,4 +1,4 @@
-"""Writing a module as ONNX, once ONNX Runtime has given PyTorch's results with it."""
+"""Writing a module as an ONNX file, after checking that ONNX Runtime gives PyTorch's results."""
 
 import contextlib
 import io
@@ -16,7 +16,7 @@ from harken import files
 from harken.errors import HarkenError, import_extra
 from harken.models.parts import Inputs, check_size
 
-TOLERANCE = 1e-3  # of the largest output, or absolute if that is below 1
+TOLERANCE = 1e-3  # relative to the largest output, or absolute if that is below 1
 _INT8_TOLERANCE = 0.3
 
 
@@ -29,40 +29,36 @@ def write_checked(
     module: torch.nn.Module,
     path: Path,
     example: Inputs,
-    free_axes: Mapping[str, Mapping[int, str]],
+    dynamic_axes: Mapping[str, Mapping[int, str]],
     trials: Sequence[Inputs],
-    facts: Mapping[str, Any],
+    metadata: Mapping[str, Any],
     outputs: Sequence[str] = ("output",),
     int8: bool = False,
 ) -> float:
-    """Trace `module` on `example`, and give the largest difference from it on the `trials`.
+    """Trace `module` on `example`, and return the file's largest error on the `trials`.
 
     Args:
-        free_axes: for each input, the names of the axes whose size may change.
-        facts: stored as the file's metadata.
-        int8: once it has passed, quantise it. The difference is then that of `_relative_error`.
+        dynamic_axes: for each input, the names of the axes whose size may change.
+        int8: quantise the file once it has passed. The result is then a `_relative_error`.
     """
     check_size(module)
-    model, largest = _traced(module, example, free_axes, outputs, int8), 0.0
-    model.metadata_props.extend(
-        _onnx().StringStringEntryProto(key=key, value=str(facts[key])) for key in facts
-    )
+    model = _trace(module, example, dynamic_axes, outputs, int8)
+    for key, value in metadata.items():
+        model.metadata_props.add(key=key, value=str(value))
     data = model.SerializeToString()
+    largest = 0.0
     for inputs, actual, expected in _results(data, module, trials):
-        gap = (
-            float(np.abs(actual - expected).max(initial=0))
-            if actual.shape == expected.shape
-            else np.inf
-        )
-        if not gap <= TOLERANCE * np.abs(expected).max(initial=1):
-            shapes = {name: tuple(each.shape) for name, each in inputs.items()}
+        is_same_shape = actual.shape == expected.shape
+        error = float(np.abs(actual - expected).max(initial=0)) if is_same_shape else np.inf
+        if not error <= TOLERANCE * np.abs(expected).max(initial=1):
+            shapes = {name: tuple(tensor.shape) for name, tensor in inputs.items()}
             raise HarkenError(
-                f"ONNX Runtime differs from PyTorch by {gap:.2g} on {shapes}, so {path.name} was "
+                f"ONNX Runtime differs from PyTorch by {error:.2g} on {shapes}, so {path.name} was "
                 "not written. Check the model for NaN, or try other versions of the onnx extra."
             )
-        largest = max(largest, gap)
+        largest = max(largest, error)
     if int8:
-        data = _quantised(model)
+        data = _quantise(model)
         largest = max(_relative_error(*pair) for _, *pair in _results(data, module, trials))
         if not largest <= _INT8_TOLERANCE:
             raise HarkenError(
@@ -73,7 +69,7 @@ def write_checked(
 
 
 class _ByName(torch.nn.Module):
-    """The exporter cannot match free axes with a `**inputs`."""
+    """Takes the inputs as one dict, since the exporter cannot match axes to `**inputs`."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         super().__init__()
@@ -83,14 +79,10 @@ class _ByName(torch.nn.Module):
         return self.module(**inputs)
 
 
-def _onnx() -> Any:
-    return import_extra("onnx", "onnx", "Export")
-
-
-def _traced(
+def _trace(
     module: torch.nn.Module,
     example: Inputs,
-    free_axes: Mapping[str, Mapping[int, str]],
+    dynamic_axes: Mapping[str, Mapping[int, str]],
     outputs: Sequence[str],
     fold_weights: bool,
 ) -> Any:
@@ -100,7 +92,7 @@ def _traced(
         program = torch.onnx.export(
             _ByName(module).eval().requires_grad_(False),
             kwargs={"inputs": example},
-            dynamic_shapes={"inputs": {name: dict(free_axes.get(name, {})) for name in example}},
+            dynamic_shapes={"inputs": {name: dict(dynamic_axes.get(name, {})) for name in example}},
             input_names=list(example),
             output_names=list(outputs),
             dynamo=True,
@@ -109,7 +101,7 @@ def _traced(
         )
         assert program is not None
         # Only a weight that is stored as it is used can be quantised.
-        limits = dict.fromkeys(("input_size_limit", "output_size_limit") * fold_weights, 2**28)
+        limits = {"input_size_limit": 2**28, "output_size_limit": 2**28} if fold_weights else {}
         optimizer.fold_constants(program.model, onnx_shape_inference=True, **limits)
         optimizer.remove_unused_nodes(program.model)
     for node in program.model.graph.all_nodes():
@@ -120,7 +112,7 @@ def _traced(
 def _results(
     data: bytes, module: torch.nn.Module, trials: Sequence[Inputs]
 ) -> Iterator[tuple[Inputs, np.ndarray, np.ndarray]]:
-    """For each trial and output: ONNX Runtime's, and PyTorch's."""
+    """Yield the inputs, ONNX Runtime's result and PyTorch's, for each trial and output."""
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
@@ -129,22 +121,21 @@ def _results(
     for inputs in trials:
         with torch.no_grad():
             expected = module(**inputs)
-        actual = session.run(None, {name: each.numpy() for name, each in inputs.items()})
-        for own, theirs in zip(
-            actual, expected if isinstance(expected, tuple) else [expected], strict=True
-        ):
-            yield inputs, own.astype(float), theirs.numpy().astype(float)
+        expected = expected if isinstance(expected, tuple) else [expected]
+        actual = session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
+        for array, tensor in zip(actual, expected, strict=True):
+            yield inputs, array.astype(float), tensor.numpy().astype(float)
 
 
 def _relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected) + 1e-6))
 
 
-def _quantised(model: Any) -> bytes:
-    """The weights of matrix products, by columns. Seven bits cannot overflow on older CPUs."""
+def _quantise(model: Any) -> bytes:
+    """Quantise the matrices' weights per column, to 7 bits, which cannot overflow on older CPUs."""
     from onnxruntime.quantization import quantize_dynamic
 
-    del model.graph.value_info[:]  # it turns some weights round, and keeps their old shapes
+    del model.graph.value_info[:]  # the quantiser transposes weights but keeps their old shapes
     with _quietly(), tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "int8.onnx")
         quantize_dynamic(model, path, ["MatMul", "LSTM"], per_channel=True, reduce_range=True)
@@ -153,7 +144,7 @@ def _quantised(model: Any) -> bytes:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter's remarks are about its own insides, and the trials say whether it worked."""
+    """Silence the exporter, whose warnings are about its internals. The trials check its work."""
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
