@@ -37,7 +37,7 @@ def transcribe(recognizer: harken.Recognizer, records: list[dict]) -> dict[str, 
     for language in dict.fromkeys(each.get("language", "en") for each in records):
         own = [each for each in records if each.get("language", "en") == language]
         features = [recognizer.features(*audio.read(each["path"])) for each in own]
-        found = recognizer.in_language(language).transcribe_features(features)
+        found = recognizer.changed(language=language).transcribe_features(features)
         heard |= {each["id"]: said.text for each, said in zip(own, found, strict=True)}
     return heard
 

@@ -61,7 +61,7 @@ def time_decoding(model: Path, lm: Path, dev: Path) -> None:
     }
     write("ark:scores", scores.items())
     Path("model").write_text(transition_model(graph))
-    programs.run("fstconvert --fst_type=const - HCLG.fst", stdin=graph.fst.copied().to_bytes())
+    programs.run("fstconvert --fst_type=const - HCLG.fst", stdin=graph.fst.to_fst().to_bytes())
     said = {}
 
     def ours() -> None:

@@ -13,11 +13,11 @@ import kaldi_native_io
 import kaldiio
 import numpy as np
 import torch
+from more_itertools import chunked
 
 from benchmarks.timing import data_folder, median_seconds, restart_under_fair_conditions
 from harken import audio, features, kaldi
 from harken.collate import collate_frames
-from harken.corpus.pool import in_groups
 from tests.kaldi import programs
 
 RATE, CLIP_SECONDS, CLIPS = 16000, 12, 150
@@ -163,7 +163,7 @@ def time_network(title: str, model: Path, table: str, batch_size: int, rounds: i
 
     def outputs() -> Iterable[tuple[str, torch.Tensor]]:
         pairs = sorted(kaldi.read_table(table), key=lambda pair: len(pair[1]))
-        for batch in in_groups(pairs, batch_size):
+        for batch in chunked(pairs, batch_size):
             lengths = torch.tensor([len(matrix) for _, matrix in batch])
             padded = collate_frames([torch.from_numpy(matrix) for _, matrix in batch])
             results = network(padded, ivector, lengths), network.output_lengths(lengths)

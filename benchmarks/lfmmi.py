@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -19,6 +20,7 @@ from harken.collate import ChainGraph, ChainGraphBatch
 from harken.kaldi import Fst
 from harken.models.lfmmi import network
 from harken.training.config import Recipe
+from harken.training.step import TrainingStep
 
 STEPS, WARM_UP = 120, 20
 BATCH, FRAMES, PDFS = 16, 150, 3000
@@ -37,18 +39,20 @@ def time_share(scratch: str) -> None:
         seconds["loss"] += time.process_time() - start
         return losses.lfmmi_terms(outputs, *others, **options)
 
-    class Timed(tasks.Trainer):
-        def _step(self, *arguments: object) -> dict[str, float]:
-            start, before = time.process_time(), seconds["loss"]
-            with mock.patch.object(network, "lfmmi_terms", timed):
-                result = super()._step(*arguments)
-            loss = seconds["loss"] - before
-            marks.append((loss, time.process_time() - start - loss))
-            return result
+    run_step = TrainingStep.__call__
+
+    def timed_step(*arguments: Any) -> dict[str, float]:
+        start, before = time.process_time(), seconds["loss"]
+        with mock.patch.object(network, "lfmmi_terms", timed):
+            result = run_step(*arguments)
+        loss = seconds["loss"] - before
+        marks.append((loss, time.process_time() - start - loss))
+        return result
 
     settings = [f"data.lexicon={an4 / 'lexicon.txt'}", f"train.max_steps={STEPS}", "data.workers=0"]
     arguments = tasks.RunArguments(output=scratch, train=an4 / "train.jsonl", dev=an4 / "dev.jsonl")
-    Timed(Recipe.load("lfmmi-small", settings), arguments).run()
+    with mock.patch.object(TrainingStep, "__call__", timed_step):
+        tasks.Trainer(Recipe.load("lfmmi-small", settings), arguments).run()
     loss, step = 1000 * np.mean(marks[WARM_UP:], 0)
     print(
         f"lfmmi-small on AN4: the loss takes {loss:.1f} ms of a step's {step:.1f}, or "

@@ -17,10 +17,10 @@ import soundfile
 import soxr
 import torch
 import webdataset
+from more_itertools import chunked
 
 from benchmarks.timing import data_folder, median_seconds, restart_under_fair_conditions
 from harken import audio, corpus, streamdata
-from harken.corpus.pool import in_groups
 
 RATE, BINS, CLIP_SECONDS, CLIPS, BATCH, ROUNDS = 16000, 80, 12, 192, 16, 5
 WORKER_ROUNDS = 15  # the clock is noisier than CPU time
@@ -64,7 +64,7 @@ def streamed(folder: Path, augmented: bool) -> Iterable[Any]:
 def peer_batches(clips: Iterable[tuple[np.ndarray, str]], augmented: bool) -> Iterator[Any]:
     """The peers' lightest way: no sampler, soxr for speed, and Lhotse's features clip by clip."""
     extractor = lhotse.Fbank(lhotse.FbankConfig(num_mel_bins=BINS, dither=augmented / 32768))
-    for group in in_groups(clips, BATCH):
+    for group in chunked(clips, BATCH):
         feats, labels = [], []
         for samples, text in group:
             if augmented and (speed := random.choice(SPEEDS)) != 1:

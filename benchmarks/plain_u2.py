@@ -65,7 +65,7 @@ class PlainU2(Network):
         frames = self.drop(first.out(image.transpose(1, 2).flatten(2)) * config.width**0.5)
         lengths, time = config.subsampling.output_frames(lengths), frames.shape[1]
         chunks = masks.draw_chunks(time, False) if self.training else (None, None)
-        mask = masks.attention_mask(masks.real_frames(lengths, time), *chunks)
+        mask = masks.attention_mask(masks.length_mask(lengths, time), *chunks)
         table = positions.sinusoids(0, time, config.width, frames.device)
         for block in encoder.blocks:
             frames = frames + 0.5 * self.feed_forward(block.macaron, block.macaron_norm(frames))
@@ -78,7 +78,7 @@ class PlainU2(Network):
         return encoder.final_norm(frames), lengths
 
     def decode(self, decoder: Any, tokens: Tensor, frames: Tensor, lengths: Tensor) -> Tensor:
-        length, real = tokens.shape[1], masks.real_frames(lengths, frames.shape[1])[:, None, None]
+        length, real = tokens.shape[1], masks.length_mask(lengths, frames.shape[1])[:, None, None]
         table = positions.sinusoids(0, length, decoder.width, tokens.device)
         hidden = self.drop(decoder.embedding(tokens) * decoder.width**0.5 + table)
         earlier = torch.ones(length, length, dtype=torch.bool).tril()
@@ -134,8 +134,8 @@ class PlainScorer:
     def hidden(self, owners: Tensor, tokens: Tensor) -> Tensor:
         return self.network.decode(self.decoder, tokens, self.frames[owners], self.lengths[owners])
 
-    def init(self, rows_each: int) -> tuple[Tensor, Tensor]:
-        owners = torch.arange(len(self.frames)).repeat_interleave(rows_each)
+    def init(self, beam_size: int) -> tuple[Tensor, Tensor]:
+        owners = torch.arange(len(self.frames)).repeat_interleave(beam_size)
         return owners, owners.new_empty(len(owners), 0)
 
     @torch.inference_mode()

@@ -16,7 +16,8 @@ import harken
 from benchmarks.timing import data_folder, median_seconds, restart_under_fair_conditions
 from harken.models.description import WEIGHTS_FILE, ModelSpec
 from harken.models.folder import save_spec
-from harken.models.network import build_network, write_tensors
+from harken.models.network import build_network
+from harken.models.tensor_files import write_tensors
 from harken.tasks import Recipe
 from harken.text import make_tokenizer
 

@@ -12,7 +12,7 @@ from tests.tones import say
 @pytest.mark.parametrize("count", [0, 1, 8000])
 def test_a_pages_sound_is_the_recording(count):
     samples = say("do re mi fa", 16000)[:count]
-    kind, data = media.sound(samples, 16000).split(",")
+    kind, data = media.audio_url(samples, 16000).split(",")
     assert kind == "data:audio/mpeg;base64" and data
     if count > 1:
         heard, rate = soundfile.read(io.BytesIO(base64.b64decode(data)))

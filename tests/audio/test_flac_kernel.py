@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from harken.audio.flac_kernel import decode_sound_flac
+from harken.audio.flac_kernel import decode_trusted_flac
 
 
 def signals(seed):
@@ -27,7 +27,7 @@ def encode(samples, rate=16000, **options):
 
 
 def assert_decodes(data, pcm, rate):
-    samples, decoded_rate = decode_sound_flac(data)
+    samples, decoded_rate = decode_trusted_flac(data)
     assert decoded_rate == rate
     np.testing.assert_array_equal(samples * 32768, pcm)
 
@@ -57,18 +57,18 @@ def test_residuals_that_are_not_rice_coded_are_read():
 
 def test_other_files_are_left_to_libsndfile():
     others = [encode(np.zeros((9, 2))), encode(np.zeros(9), subtype="PCM_24"), b"RIFF" * 20, b""]
-    assert [decode_sound_flac(data) for data in others] == [None] * 4
+    assert [decode_trusted_flac(data) for data in others] == [None] * 4
 
 
 def test_damage_cannot_take_it_outside_its_arrays():
     random, data = np.random.default_rng(0), encode(signals(3)[-1])
     for length in range(0, len(data) - 2, 37):
-        assert decode_sound_flac(data[:length]) is None
+        assert decode_trusted_flac(data[:length]) is None
     for _ in range(2000):
         damaged = np.frombuffer(data, np.uint8).copy()
         noise = random.integers(0, 256, 3)
         damaged[random.integers(26, random.choice([200, len(data)]), 3)] = noise
-        decoded = decode_sound_flac(damaged.tobytes())
+        decoded = decode_trusted_flac(damaged.tobytes())
         assert decoded is None or len(decoded[0]) == len(signals(3)[-1])
 
 

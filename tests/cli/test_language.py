@@ -11,7 +11,8 @@ import torch
 import harken
 from harken.models.folder import load_spec
 from harken.models.lm.scorer import NeuralScorer
-from harken.models.network import load_network, read_tensors
+from harken.models.network import load_network
+from harken.models.tensor_files import read_tensors
 from harken.search.fusion import text_scores
 from tests.tones import TINY, say
 
@@ -106,7 +107,7 @@ def test_kaldis_text_loses_its_ids(harken_cli, tmp_path):
     (tmp_path / "text").write_text("u1 do re\nu2 re\n")
     (tmp_path / "utt2spk").touch()
     harken_cli("lm", tmp_path / "text", tmp_path / "lm.arpa")
-    assert harken.text.read_arpa(tmp_path / "lm.arpa").real_words == ["do", "re"]
+    assert harken.text.read_arpa(tmp_path / "lm.arpa").vocabulary == ["do", "re"]
 
 
 def test_a_recipes_language_model_goes_into_the_model_folder(tones, lm, harken_cli, tmp_path):

@@ -205,3 +205,14 @@ def test_kaldi_takes_our_directory_and_computes_the_same(harken_cli, kaldi_progr
         np.testing.assert_allclose(
             kaldi.open_table("scp:out/cmvn.scp")[speaker], expected, rtol=1e-12
         )
+
+
+def test_a_command_that_mixes_the_channels_is_obeyed():
+    left, right = SAMPLES["r1"][:8000], SAMPLES["r2"][:8000]
+    soundfile.write("stereo.wav", np.c_[left, right], 16000)
+    Path("stereo").mkdir()
+    Path("stereo/wav.scp").write_text("a stereo.wav\nb sox stereo.wav -c 1 -t wav - |\n")
+    corpus.write_features("stereo", "ark:stereo.ark", jobs=1)
+    table = dict(kaldi.read_table("ark:stereo.ark"))
+    for id, samples in {"a": left / 32768, "b": (left / 2 + right / 2) / 32768}.items():
+        np.testing.assert_allclose(table[id], features.fbank(samples, 16000), atol=1e-3)

@@ -26,7 +26,7 @@ QUICK = "tdnn-1.ark"
     ],
 )
 def test_onnx_runtime_gives_kaldis_outputs(case, harken_cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(products, "LEAST_WEIGHTS_TO_CONVOLVE", 61)  # so that both ways are used
+    monkeypatch.setattr(products, "MIN_WEIGHTS_TO_CONVOLVE", 61)  # so that both ways are used
     settings = [f"{name}={value}" for name, value in case["options"].items()]
     with_lengths = ["--with-lengths"] if case["model"] == "recurrent" else []
     model, out = MADE / f"{case['model']}.raw", tmp_path / "model.onnx"

@@ -28,7 +28,7 @@ def assert_same_hypotheses(source, exported, tmp_path, streaming="cache", **marg
     harken.text.write_arpa(harken.text.estimate_ngrams(["do re mi fa"]), lm := tmp_path / "lm")
     description = harken.load(source).spec.description
     assert description.streams == (streaming is not None)
-    assert bool(description.stepping()) == (streaming == "cache")
+    assert bool(description.streaming_state()) == (streaming == "cache")
     chunks = [{}, {"chunk": 4, "left_chunks": 1}] if streaming == "cache" else [{}]
     for method in description.searches:
         for chunking in chunks:

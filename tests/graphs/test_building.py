@@ -9,7 +9,7 @@ from harken import files
 from harken.errors import DataError
 from harken.files import array_cache
 from harken.graphs import building
-from harken.graphs.building import BuiltGraphs
+from harken.graphs.building import GraphBuilder
 from harken.graphs.ctc import CtcSpeller
 from harken.text import arpa, estimate_ngrams, make_tokenizer, read_arpa, write_arpa
 from harken.text.pruning import prune_ngrams
@@ -19,13 +19,13 @@ from tests.graphs.test_ctc_graph import LINES, TOKENIZER, certain, search
 @pytest.fixture
 def lm(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(array_cache, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(array_cache, "_MIN_BYTES", 0)
     write_arpa(estimate_ngrams(LINES, 2), tmp_path / "lm.arpa")
     return tmp_path / "lm.arpa"
 
 
 def decode(lm, frames, tokenizer=TOKENIZER):
-    return search(BuiltGraphs(CtcSpeller(tokenizer), lm).graph, certain(frames))[0]
+    return search(GraphBuilder(CtcSpeller(tokenizer), lm).graph, certain(frames))[0]
 
 
 def test_a_graph_is_built_once_for_its_inputs_content(lm, monkeypatch):
@@ -33,7 +33,7 @@ def test_a_graph_is_built_once_for_its_inputs_content(lm, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(arpa, "read_arpa", None)
         patch.setattr(CtcSpeller, "transducer", None)
-        graph = BuiltGraphs(CtcSpeller(TOKENIZER), lm.rename(lm := lm.with_name("moved"))).graph
+        graph = GraphBuilder(CtcSpeller(TOKENIZER), lm.rename(lm := lm.with_name("moved"))).graph
         assert arpa.open_arpa(lm).log_prob(["ba"]) == pytest.approx(
             estimate_ngrams(LINES, 2).log_prob(["ba"]), abs=1e-4
         )
@@ -43,7 +43,7 @@ def test_a_graph_is_built_once_for_its_inputs_content(lm, monkeypatch):
     assert isinstance(memory, mmap.mmap)
     write_arpa(estimate_ngrams(["b", "a"], 2), lm)
     assert decode(lm, "ba b") == "b a b"
-    BuiltGraphs(CtcSpeller(make_tokenizer(["abc"], "characters")), lm)
+    GraphBuilder(CtcSpeller(make_tokenizer(["abc"], "characters")), lm)
     assert len(list(files.cache_folder("graphs").glob("*/"))) == 3
 
 
@@ -100,7 +100,7 @@ def test_a_model_too_large_for_memory_says_how_to_prune(lm, monkeypatch, harken_
 
 
 def test_adding_words_without_the_memory_says_how_to_prune(lm, monkeypatch):
-    graphs = BuiltGraphs(CtcSpeller(TOKENIZER), lm)
+    graphs = GraphBuilder(CtcSpeller(TOKENIZER), lm)
     monkeypatch.setattr(building, "usable_memory", lambda: 1000)
     with pytest.raises(DataError, match=r"harken lm .* --prune"):
         graphs.with_words(["bab"])

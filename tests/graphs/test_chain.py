@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from harken.graphs.building import BuiltGraphs
+from harken.graphs.building import GraphBuilder
 from harken.graphs.chain import PhoneModel
 from harken.graphs.phones import PhoneSpeller
 from harken.models.frame_scores import FrameScores
@@ -39,7 +39,7 @@ def phone_sequences(line):
 
 
 def pdfs(model, phones, durations):
-    biphones = [model.sounds[left, phone] for left, phone in itertools.pairwise((0, *phones))]
+    biphones = [model.biphones[left, phone] for left, phone in itertools.pairwise((0, *phones))]
     return tuple(
         2 * k + (n > 0)
         for k, frames in zip(biphones, durations, strict=True)
@@ -103,7 +103,7 @@ def test_rare_pairs_share_a_biphone_and_no_two_phones_do(tmp_path):
     sizes = [estimate(min_count=min_count).num_pdfs for min_count in (0.1, 1.5, math.inf)]
     assert sizes[0] > sizes[1] > sizes[2] == 2 * len(PHONES)
     (model := estimate()).save(tmp_path / "phones.json")
-    assert len({*model.sounds.ravel()}) == sum(len({*column}) for column in model.sounds.T)
+    assert len({*model.biphones.ravel()}) == sum(len({*column}) for column in model.biphones.T)
     assert (
         PhoneModel.load(tmp_path / "phones.json").denominator().to_text()
         == model.denominator().to_text()
@@ -117,7 +117,7 @@ def test_the_decoding_graph_has_the_same_biphones_and_times_the_words(tmp_path):
         for word, prons in WORDS.items()
     }
     write_arpa(estimate_ngrams(LINES, 2), tmp_path / "lm")
-    graph = BuiltGraphs(PhoneSpeller(model, lexicon), tmp_path / "lm").graph
+    graph = GraphBuilder(PhoneSpeller(model, lexicon), tmp_path / "lm").graph
     sequence = pdfs(model, (0, 3, 3, 1, 2, 1, 0, 2, 3), (2, 1, 3, 1, 2, 2, 4, 1, 2))
     scores = np.where(np.eye(model.num_pdfs)[list(sequence)], 0, -99)[None].astype(np.float32)
     (best,) = graph_search(

@@ -6,7 +6,7 @@ import pytest
 
 from harken.errors import DataError
 from harken.graphs import ctc
-from harken.graphs.building import BuiltGraphs
+from harken.graphs.building import GraphBuilder
 from harken.graphs.grammars import ngram_fst
 from harken.models.frame_scores import FrameScores
 from harken.search import DecodeOptions
@@ -27,7 +27,7 @@ def lm(tmp_path):
 
 
 def ctc_graph(lm, lexicon=None):
-    return BuiltGraphs(ctc.CtcSpeller(TOKENIZER, lexicon), lm).graph
+    return GraphBuilder(ctc.CtcSpeller(TOKENIZER, lexicon), lm).graph
 
 
 def search(graph, scores):
@@ -59,7 +59,7 @@ def test_the_best_path_equals_brute_force(seed, lm):
     spellings, best = TOKENIZER.spellings, -np.inf
     for path in itertools.product([0, *TOKENIZER.encode(" ab")], repeat=6):
         letters = "".join(spellings[token] for token, _ in itertools.groupby(path))
-        for words in segmentations(letters.removeprefix(" "), model.real_words):
+        for words in segmentations(letters.removeprefix(" "), model.vocabulary):
             best = max(best, scores[range(6), path].sum() + model.log_prob(words))
     assert search(ctc_graph(lm), scores)[1].score == pytest.approx(best, abs=0.02)
 
@@ -68,7 +68,7 @@ def test_the_best_path_equals_brute_force(seed, lm):
 def test_the_grammar_gives_the_models_scores(order):
     model, random = estimate_ngrams(LINES, order), np.random.default_rng(order)
     fst = ngram_fst(model)
-    for words in (random.choice(model.real_words, size) for size in range(12)):
+    for words in (random.choice(model.vocabulary, size) for size in range(12)):
         state, cost = fst.start, 0
         for label in [*(model.ids[word] + 1 for word in words), None]:
             while True:

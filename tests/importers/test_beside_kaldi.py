@@ -129,7 +129,7 @@ def test_each_kind_of_adaptation_decodes_as_kaldi_does(kind, own, speech, kaldi_
             dict(kaldi.read_table(f"ark:{own / name}")) for name in ("feats", "ivectors")
         )
         for _, ids in kaldi.read_table(f"ark:{own}/test/spk2utt", "tokens"):
-            ours = recognizer._backend.extractor.extract(feats[id] for id in ids)
+            ours = recognizer.backend.extractor.extract(feats[id] for id in ids)
             for id, rows in zip(ids, ours, strict=True):
                 np.testing.assert_allclose(rows, theirs[id], atol=0.01)
         stored = dict(kaldi.read_table(f"ark:{own}/decode/hyp_wav.txt", "tokens"))

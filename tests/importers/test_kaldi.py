@@ -140,6 +140,6 @@ def test_a_speakers_utterances_stay_together_however_they_are_listed(tones, tmp_
         return iter(own)
 
     monkeypatch.setattr("harken.recognizer.batches._WINDOW_PIECES", 3)
-    monkeypatch.setattr(recognizer._backend, "adapt", adapt)
+    monkeypatch.setattr(recognizer.backend, "adapt", adapt)
     assert harken.evaluation.evaluate(recognizer, tones.train).score.wer == 0
     assert sizes == [10] * 12

@@ -44,7 +44,7 @@ def test_networks_compute_what_kaldi_did(case, suffix):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["expected"])
 def test_the_convolution_of_large_layers_computes_what_kaldi_did(case, monkeypatch):
-    monkeypatch.setattr(products, "LEAST_WEIGHTS_TO_CONVOLVE", 0)
+    monkeypatch.setattr(products, "MIN_WEIGHTS_TO_CONVOLVE", 0)
     check(MADE, case, "raw")
 
 

@@ -135,7 +135,7 @@ def test_symbol_tables_longer_than_a_block_are_read_and_their_damage_is_named():
     fst.input_symbols = fst.output_symbols = table
     fst.write(str(path := Path("G.fst")))
     assert read_words(path) == words
-    for copy in (map_fst(path).copied(), kaldi.read_object(path)):
+    for copy in (map_fst(path).to_fst(), kaldi.read_object(path)):
         assert copy.to_text() == "0\t1\t3\t4\n1\n"
     Path("cut.fst").write_bytes(path.read_bytes()[:-500])
     for read in (map_fst, kaldi.read_object):

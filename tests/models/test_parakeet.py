@@ -52,7 +52,7 @@ def assert_as_transformers(folder, clips):
         ids = generated[0].tolist() if is_ctc else generated.sequences[0].tolist()
         ids = [id for id, _ in itertools.groupby(ids)] if is_ctc else ids
         theirs.append(" ".join(pieces.decode(ids).split()))
-    frames, lengths = recognizer._backend.encoder(*pad_features(features[:4], "cpu"))
+    frames, lengths = recognizer.backend.encoder(*pad_features(features[:4], "cpu"))
     for ours, length, expected in zip(frames, lengths, outputs, strict=False):
         np.testing.assert_allclose(ours[:length], expected[:length], atol=1e-3, rtol=1e-3)
     assert [each.text for each in recognizer.transcribe_features(features)] == theirs

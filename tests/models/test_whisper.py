@@ -94,7 +94,7 @@ def test_a_prompt_is_text(whisper):
     prompt = "<|en|> <|0.00|> <sos/eos> ñ"
     request = load(whisper, prompt=prompt).decoder.context.request
     pieces = transformers.PreTrainedTokenizerFast(tokenizer_file=str(whisper / "tokenizer.json"))
-    text = request.before_text("en")[1:-4]
+    text = request.prefix("en")[1:-4]
     assert pieces.decode(text) == f" {prompt}" and max(text) < request.hub_ids[-1]
 
 
@@ -135,10 +135,10 @@ def test_a_tuned_model_keeps_its_languages_forced_tokens_and_task(whisper, tmp_p
     harken.importers.import_model(tmp_path, folder := tmp_path / "model")
     decoder = harken.load(folder).decoder
     assert (decoder.options.language, decoder.options.task) == ("hsb", "translate")
-    assert decoder.context.request.before_text("hsb") == [ids[name] for name in start]
-    assert ids["<|transcribe|>"] in load(
-        folder, task="transcribe"
-    ).decoder.context.request.before_text("en")
+    assert decoder.context.request.prefix("hsb") == [ids[name] for name in start]
+    assert ids["<|transcribe|>"] in load(folder, task="transcribe").decoder.context.request.prefix(
+        "en"
+    )
 
 
 def planted(folder, token, times):

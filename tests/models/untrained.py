@@ -2,7 +2,7 @@
 
 import torch
 
-from harken.models.description import WEIGHTS_FILE, ModelSpec, Sources
+from harken.models.description import WEIGHTS_FILE, ModelSpec, TrainingInputs
 from harken.models.folder import save_spec
 from harken.models.network import build_network
 from harken.models.tensor_files import write_tensors
@@ -18,7 +18,7 @@ def write_untrained(folder, family, *settings):
     config = Recipe.load(
         f"{family}-small", [*SETTINGS[family], *rate, "decode.vad=false", *settings]
     ).config
-    sources = Sources([TEXT].__iter__, [].__iter__, None, None, None, folder / "files")
+    sources = TrainingInputs([TEXT].__iter__, [].__iter__, None, None, None, folder / "files")
     tokenizer = config.model.make_tokenizer(sources) or make_tokenizer([TEXT], "words")
     (folder / "files").mkdir(parents=True)
     config.model.make_files(sources, tokenizer)

@@ -9,7 +9,7 @@ from harken.recognizer.aligning import align_scores
 from harken.recognizer.cutting import cut_recording
 from harken.recognizer.word_matching import align_words
 from harken.text import make_tokenizer
-from harken.text.loose import words_of
+from harken.text.raw_transcripts import words_of
 
 
 def spoken(text, confidence=0.9):

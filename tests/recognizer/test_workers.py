@@ -10,10 +10,10 @@ import pytest
 import harken
 from harken import cores
 from harken.cli.output import describe_pace
-from harken.models.whisper.search import _Reader
+from harken.models.whisper.search import _GuardedSearch
 from harken.recognizer.batches import Job, windows
-from harken.recognizer.lanes import map_in_threads
 from harken.recognizer.runner import Recording
+from harken.recognizer.workers import map_in_threads
 from harken.stopping import stop_if_asked
 from tests.importers.hub_models import write_parakeet, write_whisper
 from tests.tones import say
@@ -90,7 +90,7 @@ def test_work_that_nobody_waits_for_stops():
 
 def test_a_batch_that_is_read_again_is_not_its_own_previous_text(whisper, monkeypatch):
     recognizer = harken.load(whisper, "cpu", harken.DecodeOptions(previous_text=True, guards=False))
-    expected, read, calls = recognizer.transcribe(LONG, 16000).text, _Reader.read, []
+    expected, read, calls = recognizer.transcribe(LONG, 16000).text, _GuardedSearch.decode, []
 
     def failing_once(self, pieces):
         calls.append(pieces)
@@ -98,9 +98,9 @@ def test_a_batch_that_is_read_again_is_not_its_own_previous_text(whisper, monkey
             raise MemoryError
         return read(self, pieces)
 
-    monkeypatch.setattr(_Reader, "read", failing_once)
+    monkeypatch.setattr(_GuardedSearch, "decode", failing_once)
     assert recognizer.transcribe(LONG, 16000).text == expected
-    assert calls[2][0].before_text == calls[0][0].before_text
+    assert calls[2][0].prefix == calls[0][0].prefix
 
 
 def test_a_batch_is_halved_when_memory_runs_out(whisper, monkeypatch):

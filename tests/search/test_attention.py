@@ -23,8 +23,8 @@ class TableScorer:
     def __init__(self, seed, utterances):
         self.seed, self.utterances = seed, utterances
 
-    def init(self, rows_each):
-        return [(utterance, ()) for utterance in self.utterances for _ in range(rows_each)]
+    def init(self, beam_size):
+        return [(utterance, ()) for utterance in self.utterances for _ in range(beam_size)]
 
     def step(self, state, tokens, count):
         state = [

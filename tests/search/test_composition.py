@@ -8,7 +8,7 @@ import pytest
 
 from harken.errors import DataError
 from harken.graphs import building
-from harken.graphs.building import BuiltGraphs
+from harken.graphs.building import GraphBuilder
 from harken.graphs.chain import PhoneModel
 from harken.graphs.ctc import CtcSpeller
 from harken.graphs.phones import PhoneSpeller
@@ -31,7 +31,7 @@ def random_graphs(seed, folder):
     lines = [" ".join(random.choice(words, random.integers(1, 5))) for _ in range(12)]
     write_arpa(estimate_ngrams(lines, 1 + seed % 4), folder / "lm.arpa")
     if seed % 3 == 0:
-        return BuiltGraphs(CtcSpeller(make_tokenizer(lines, "characters")), folder / "lm.arpa")
+        return GraphBuilder(CtcSpeller(make_tokenizer(lines, "characters")), folder / "lm.arpa")
     lexicon = {
         word: {tuple(each): random.random() for each in random.choice(strings, 2)} for word in words
     }
@@ -39,14 +39,14 @@ def random_graphs(seed, folder):
     model = PhoneModel(
         phones, np.array([[0, 1, 3, 5], [0, 2, 3, 6], [0, 1, 4, 6], [0, 2, 4, 5]]), {}
     )
-    return BuiltGraphs(PhoneSpeller(model, lexicon), folder / "lm.arpa")
+    return GraphBuilder(PhoneSpeller(model, lexicon), folder / "lm.arpa")
 
 
 def by_openfst(graph, folder):
     grammar, halves = graph.grammar, []
     sources = np.arange(len(grammar.final_costs)).repeat(np.diff(grammar.firsts))
     second = Fst.from_arcs(grammar.start, grammar.final_costs, sources, *grammar[3:7])
-    for fst, order in ((graph.fst.copied(), "olabel"), (second, "ilabel")):
+    for fst, order in ((graph.fst.to_fst(), "olabel"), (second, "ilabel")):
         (folder / "half").write_bytes(fst.to_bytes())
         halves.append(kaldifst.StdVectorFst.read(str(folder / "half")))
         kaldifst.arcsort(halves[-1], sort_type=order)
@@ -92,7 +92,7 @@ def test_loops_that_take_no_frame_are_refused_in_either_half():
         lexicon = Fst.from_arcs(0, [0], [0, 0], [1, 2], [1, mark_output], 0, 0)
         grammar = Grammar.of(Fst.from_arcs(1, [0, 0], [1], 0, 0, 0, backoff_target))
         return DecodingGraph(
-            map_fst(lexicon), np.zeros(2), np.zeros(2), [""], grammar=grammar, marks=[2]
+            map_fst(lexicon), np.zeros(2), np.zeros(2), [""], grammar=grammar, disambig=[2]
         )
 
     graph(2, 0)

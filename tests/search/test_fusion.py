@@ -7,7 +7,7 @@ import pytest
 from harken.errors import DataError
 from harken.search import attention, transducer
 from harken.search.ctc import PrefixSearch
-from harken.search.fusion import FusedJoiner, FusedScorer, Summed, text_scores
+from harken.search.fusion import FusedJoiner, FusedScorer, SummedScorer, text_scores
 from harken.search.hotwords import HotwordScorer
 from harken.search.interfaces import Candidates
 from harken.search.ngram_scorer import NgramScorer
@@ -53,7 +53,7 @@ def test_ctc_with_a_scorer_equals_brute_force(seed):
     for path in itertools.product(range(3), repeat=5):
         collapsed = tuple(token for token, _ in itertools.groupby(path) if token)
         totals[collapsed] = np.logaddexp(totals.get(collapsed, -np.inf), logs[range(5), path].sum())
-    search, order = PrefixSearch(100, Summed([text, text])), np.argsort(-logs)
+    search, order = PrefixSearch(100, SummedScorer([text, text])), np.argsort(-logs)
     for part in (slice(2), slice(2, 5)):
         search.advance(Candidates(np.take_along_axis(logs, order, 1)[part], order[part]))
     found, expected = (
@@ -96,8 +96,8 @@ class TableDecoder:
         logits -= [999, *[999 * (len(prefix) >= 3)] * 2, 2]
         return logits - np.logaddexp.reduce(logits)
 
-    def init(self, rows_each):
-        return [()] * rows_each
+    def init(self, beam_size):
+        return [()] * beam_size
 
     def step(self, state, tokens, count):
         state = [prefix + (t,) * (t != 3) for prefix, t in zip(state, tokens.tolist(), strict=True)]
@@ -128,7 +128,7 @@ def test_any_units_give_the_score_of_the_words(units):
     random, known = np.random.default_rng(0), sorted({*" ".join(LINES).split()})
     unknown = ["ca", "hats", "tea", "eat"]
     tokenizer, model = make_tokenizer([*LINES, *unknown], units), estimate_ngrams(LINES, 3)
-    scorer = NgramScorer(model, tokenizer, model.real_words).weighted(0.7, 1.5)
+    scorer = NgramScorer(model, tokenizer, model.vocabulary).weighted(0.7, 1.5)
     texts = [" ".join(random.choice(known + unknown, random.integers(6))) for _ in range(60)]
     expected = [
         0.7 * model.log_prob(text.split()) + 1.5 * len(text.split()) - scorer.spelling_cost(text)
@@ -142,7 +142,7 @@ def test_a_model_of_single_characters_takes_each_as_a_word():
     lines = ["今天天气很好", "明天很好"]
     tokenizer, model = make_tokenizer(lines, "characters"), estimate_ngrams(map(" ".join, lines), 2)
     scores = text_scores(
-        NgramScorer(model, tokenizer, model.real_words), [tokenizer.encode("明天天气")]
+        NgramScorer(model, tokenizer, model.vocabulary), [tokenizer.encode("明天天气")]
     )
     assert scores == pytest.approx([model.log_prob("明天天气")])
 

@@ -17,8 +17,8 @@ class Table:
     def __init__(self, probs, utterances):
         self.probs, self.utterances, self.steps = probs, utterances, 0
 
-    def init(self, rows_each):
-        return [(each, None) for each in self.utterances for _ in range(rows_each)]
+    def init(self, beam_size):
+        return [(each, None) for each in self.utterances for _ in range(beam_size)]
 
     def step(self, state, tokens, count):
         self.steps += 1

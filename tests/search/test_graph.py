@@ -11,7 +11,7 @@ import pytest
 
 from harken.errors import DataError
 from harken.kaldi import Fst
-from harken.kaldi.mapped_fst import in_place, map_fst
+from harken.kaldi.mapped_fst import map_bytes, map_fst
 from harken.models.frame_scores import FrameScores
 from harken.search import DecodeOptions, graph_decoder
 from harken.search.graph import INSIDE_WORD, DecodingGraph
@@ -189,7 +189,7 @@ def test_every_form_of_file_gives_the_same_graph(tmp_path):
     (tmp_path / "piped").write_bytes(data.replace(struct.pack("<q", 30), struct.pack("<q", -1), 1))
     for path in tmp_path.iterdir():
         mapped = map_fst(path)
-        assert mapped.copied().to_text() == fst.to_text()
+        assert mapped.to_fst().to_text() == fst.to_text()
         assert decode(graph_of(mapped), scores).cost == pytest.approx(
             shortest(fst, scores), abs=1e-3
         )
@@ -229,7 +229,7 @@ def test_damaged_files_give_our_error_or_a_result(layout, tmp_path):
         for place in random.integers(len(damaged), size=2) if damaged else ():
             damaged[place] = random.choice([0, 1, 127, 128, 255])
         try:
-            graph = graph_of(in_place(bytes(damaged), "graph"))
+            graph = graph_of(map_bytes(bytes(damaged), "graph"))
             batch = FrameScores(np.zeros((1, 6, 4), np.float32), np.array([6]))
             graph_search(batch, DecodeOptions(nbest=3), DecodingContext(graph=graph))
         except DataError:

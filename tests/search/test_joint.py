@@ -22,8 +22,8 @@ class TableDecoder:
     def __init__(self, seed, utterances):
         self.seed, self.utterances = seed, utterances
 
-    def init(self, rows_each):
-        return [(utterance, ()) for utterance in range(self.utterances) for _ in range(rows_each)]
+    def init(self, beam_size):
+        return [(utterance, ()) for utterance in range(self.utterances) for _ in range(beam_size)]
 
     def step(self, state, tokens, count):
         state = [

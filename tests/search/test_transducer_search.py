@@ -23,10 +23,10 @@ class TableJoiner:
     def init(self, rows):
         return [()] * rows
 
-    def step(self, state, utterances, times, is_full, count):
+    def step(self, state, utterances, times, at_limit, count):
         rows = zip(utterances, times, state, strict=True)
         table = np.array([log_probs(self.seed, self.utterances[u], t, p) for u, t, p in rows])
-        table[is_full, 1:] = -np.inf
+        table[at_limit, 1:] = -np.inf
         best = np.argsort(-table)[:, :count]
         return Candidates(np.take_along_axis(table, best, 1), best)
 
@@ -76,9 +76,9 @@ def test_a_beam_of_one_is_greedy_and_a_batch_changes_nothing(seed):
 @pytest.mark.parametrize("beam", [1, 3])
 def test_a_model_that_would_repeat_a_token_for_ever_moves_on(beam):
     class Repeater(TableJoiner):
-        def step(self, state, utterances, times, is_full, count):
-            log_probs = np.where(is_full[:, None], [-9.0, -np.inf], [0.0, -20.0])
-            tokens = np.where(is_full[:, None], [0, 1], [1, 0])
+        def step(self, state, utterances, times, at_limit, count):
+            log_probs = np.where(at_limit[:, None], [-9.0, -np.inf], [0.0, -20.0])
+            tokens = np.where(at_limit[:, None], [0, 1], [1, 0])
             return Candidates(log_probs[:, :count], tokens[:, :count])
 
     assert beam_search(Repeater(0, [0]), np.array([5]), beam, 2)[0].tokens == (1,) * 10

@@ -234,5 +234,5 @@ def test_two_real_voices_are_told_apart(published, outside_data):
     samples, rate = harken.audio.read(outside_data / "data/cases/two-speakers.flac")
     windows = speakers.windows_of(Span(0, len(samples) / rate))
     embeddings = published.embed(np.array_split(samples, 9), rate, windows)
-    nearest = (embeddings @ speakers.find_voices(embeddings, windows, None).T).argmax(1)
+    nearest = (embeddings @ speakers.cluster_speakers(embeddings, windows, None).T).argmax(1)
     assert np.count_nonzero(np.diff(nearest)) == 1

@@ -12,7 +12,7 @@ import torch
 
 import harken
 from harken.recognizer import Segment, Transcript, Word
-from harken.recognizer.placing import in_recording
+from harken.recognizer.recording_times import in_recording
 from harken.segment import silero
 from harken.segment.pieces import PieceLimits, speech_pieces
 from harken.segment.timeline import Span, Timeline

@@ -44,5 +44,5 @@ def two_voices(monkeypatch):
         assert sum(map(len, blocks)) / rate >= windows[-1].start
         return np.eye(2, 192)[[int(window.start > 8) for window in windows]]
 
-    monkeypatch.setattr("harken.segment.speakers._FEWEST_WINDOWS", 2)
+    monkeypatch.setattr("harken.segment.speakers._MIN_WINDOWS", 2)
     monkeypatch.setattr(harken.Recognizer, "speaker_model", SimpleNamespace(embed=embed))

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from rapidfuzz.distance import LCSseq
 
-from harken.text.loose import text_of, words_of
 from harken.text.matching import anchors, match
 from harken.text.normalisation import Style
-from harken.text.spoken import are_said_alike, readings
+from harken.text.raw_transcripts import text_of, words_of
+from harken.text.spoken import same_spoken_form, spoken_forms
 from harken.text.style import Restyler
 
 
@@ -37,21 +37,21 @@ from harken.text.style import Restyler
     ],
 )
 def test_what_is_written_has_its_spoken_form(written, spoken):
-    assert spoken in readings(written, "en")
-    assert are_said_alike([written], spoken.upper().split(), "en")
-    assert not are_said_alike([written], [*spoken.split(), "seven"], "en")
+    assert spoken in spoken_forms(written, "en")
+    assert same_spoken_form([written], spoken.upper().split(), "en")
+    assert not same_spoken_form([written], [*spoken.split(), "seven"], "en")
 
 
 def test_numbers_of_other_languages_and_odd_ones():
-    assert readings("1.200", "de")[0] == "eintausendzweihundert"
-    assert readings("42", "a language without rules") == ["42"]
-    assert readings("$3", "en", after="million")[0] == "three"
-    assert readings("million.", "en", before="$3")[0] == "million dollars"
+    assert spoken_forms("1.200", "de")[0] == "eintausendzweihundert"
+    assert spoken_forms("42", "a language without rules") == ["42"]
+    assert spoken_forms("$3", "en", after="million")[0] == "three"
+    assert spoken_forms("million.", "en", before="$3")[0] == "million dollars"
     assert not any(
-        are_said_alike([a], [b], "en")
+        same_spoken_form([a], [b], "en")
         for a, b in [("1.5", "15"), ("$42", "€42"), ("3:05", "three")]
     )
-    assert len(readings("9" * 5000, "en")[0].split()) == 5000
+    assert len(spoken_forms("9" * 5000, "en")[0].split()) == 5000
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -71,9 +71,9 @@ def test_a_short_passage_is_found_between_two_long_gaps(seed):
     )
     reference, hypothesis = start + added + short + end, start + short + cut + end
     stretches = list(match(reference, hypothesis))
-    assert [n for each in stretches for n in each.written] == list(range(len(reference)))
-    assert [n for each in stretches for n in each.heard] == list(range(len(hypothesis)))
-    equal = {(each.written[0], each.heard[0]) for each in stretches if each.is_equal}
+    assert [n for each in stretches for n in each.reference] == list(range(len(reference)))
+    assert [n for each in stretches for n in each.hypothesis] == list(range(len(hypothesis)))
+    equal = {(each.reference[0], each.hypothesis[0]) for each in stretches if each.is_equal}
     assert all(reference[a] == hypothesis[b] for a, b in equal)
     if len(anchors(added, cut, 3)) < 20:  # or else chance matches form the longer chain
         assert len(equal & {(2050 + n, 50 + n) for n in range(30)}) >= 26

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from harken.text import make_tokenizer, score
-from harken.text.scoring import add_up, align, count_errors
+from harken.text.scoring import align, count_errors, sum_errors
 
 
 def random_pairs(seed, count=200):
@@ -69,7 +69,7 @@ def test_counts_equal_sclites_on_real_hypotheses(outside_data, tmp_path, charact
         table = subprocess.check_output(command.split(), cwd=tmp_path, text=True)
         _, length, _, *kinds, total, _ = map(int, re.findall(r"\d+", re.search("Sum .*", table)[0]))
         result = score(references.values(), [hypotheses[id] for id in references])
-        ours = add_up(result.characters if characters else result.words)
+        ours = sum_errors(result.characters if characters else result.words)
         if characters and method == "attention":
             # At 59 % CER, sclite's weights once prefer an alignment with one error more.
             assert (ours.length, ours.total) == (length, total - 1)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from harken.models.description import Sources
+from harken.models.description import TrainingInputs
 from harken.shards.index import Entry, Shard, ShardFile
 from harken.training import auto_settings
 from harken.training.config import Recipe
@@ -26,7 +26,9 @@ def choose(recipe, split):
     def texts():
         return (entry.text for entry in split.entries())
 
-    return auto_settings.choose(recipe, split, Sources(texts, texts, None, None, None, Path()))
+    return auto_settings.choose(
+        recipe, split, TrainingInputs(texts, texts, None, None, None, Path())
+    )
 
 
 def prose(count, words):

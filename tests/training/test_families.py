@@ -17,8 +17,9 @@ from harken.corpus.checks import target_text
 from harken.errors import ConfigError, UtteranceError
 from harken.evaluation.translation import score_translations
 from harken.features.front_end import Fbank
-from harken.models.description import ModelSpec, Sources
-from harken.models.network import build_network, read_tensors
+from harken.models.description import ModelSpec, TrainingInputs
+from harken.models.network import build_network
+from harken.models.tensor_files import read_tensors
 from harken.text import make_tokenizer
 from harken.training.config import Recipe
 from harken.training.recipe_files import presets
@@ -128,7 +129,7 @@ def test_every_search_is_right_and_does_not_depend_on_the_batch(run, corpora, tm
 def test_every_preset_builds_its_network(name, tmp_path):
     config, sources = (
         Recipe.load(name).config,
-        Sources(["a b"].__iter__, [].__iter__, *[None] * 3, tmp_path),
+        TrainingInputs(["a b"].__iter__, [].__iter__, *[None] * 3, tmp_path),
     )
     tokenizer = config.model.make_tokenizer(sources) or make_tokenizer(["a b"])
     config.model.make_files(sources, tokenizer)

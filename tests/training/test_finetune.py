@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import harken
-from harken.models.network import read_tensors
+from harken.models.tensor_files import read_tensors
 from tests.importers import experiment
 from tests.importers.hub_models import write_ctc, write_whisper
 from tests.importers.test_checkpoints import MADE

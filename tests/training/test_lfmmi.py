@@ -13,7 +13,7 @@ import harken
 from harken import kaldi
 from harken.models.layers.config import TdnnfConfig
 from harken.models.layers.tdnnf import SemiOrthogonal, Tdnnf
-from harken.models.network import read_tensors
+from harken.models.tensor_files import read_tensors
 from tests.importers import experiment
 from tests.tones import PITCHES, read_manifest, say, write_manifest
 from tests.training.test_families import SETTINGS

@@ -16,7 +16,7 @@ import pytest
 import torch
 from torch.distributed import HashStore
 
-from harken.models.network import read_tensors
+from harken.models.tensor_files import read_tensors
 from harken.training import ranks
 from harken.training.interrupts import deferred_interrupts
 from tests.tones import TINY, read_manifest, write_corpus

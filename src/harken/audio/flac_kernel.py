@@ -173,7 +173,7 @@ def _decode_frames(data: ndarray, start: int, out: ndarray) -> bool:
     return True
 
 
-def decode_sound_flac(data: bytes) -> tuple[np.ndarray, int] | None:
+def decode_trusted_flac(data: bytes) -> tuple[np.ndarray, int] | None:
     """Decode bytes known to be intact to (samples,) float32 and a rate; None if unsupported."""
     stream_info = int.from_bytes(data[18:26])
     rate, count = stream_info >> 44, stream_info % 2**36
@@ -191,7 +191,7 @@ def decode_sound_flac(data: bytes) -> tuple[np.ndarray, int] | None:
 
 def decode_checked_flac(data: bytes) -> tuple[np.ndarray, int] | None:
     """Decode to (samples,) int16 and a rate; None unless they match the header's MD5 sum."""
-    if not any(data[26:42]) or not (decoded := decode_sound_flac(data)):
+    if not any(data[26:42]) or not (decoded := decode_trusted_flac(data)):
         return None
     with np.errstate(invalid="ignore"):
         samples = (decoded[0] * 32768).astype("<i2")

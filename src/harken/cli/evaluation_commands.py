@@ -214,7 +214,7 @@ def compare(
         )
         if out:
             comparison.write_page(out / PAGE, embedded_audio)
-    note(comparison.contestants[0].evaluation.tally.describe())
+    note(comparison.results[0].evaluation.tally.describe())
     if json:
         result(dumps(comparison.summary))
     else:

@@ -82,7 +82,7 @@ class ClipLoader:
         return bool(layout and layout.is_pcm16)
 
     def load(self, utterance: Utterance) -> Clip | Problem:
-        name = name_of(utterance.source)
+        name = source_name(utterance.source)
         try:
             if utterance.source != self._source:
                 self._recording = _open(utterance.source, name)
@@ -112,7 +112,7 @@ def by_recording(items: Iterable[Utterance | Problem]) -> list[Utterance | Probl
     return [item for group in groups.values() for item in group]
 
 
-def name_of(source: Source) -> str:
+def source_name(source: Source) -> str:
     if isinstance(source, Command):
         return f"the output of `{source.line}`"
     if isinstance(source, InParquet):
@@ -159,7 +159,7 @@ def _feature_clip(data: bytes, frame_rate: int) -> Clip:
 
 
 def _cut(recording: Clip, utterance: Utterance, name: str) -> Clip:
-    samples = pick_channel(recording.samples, utterance.heard_channel, name)
+    samples = pick_channel(recording.samples, utterance.effective_channel, name)
     if utterance.start is not None:
         start, duration = utterance.start, utterance.duration
         end = recording.duration if duration is None else start + duration

@@ -103,8 +103,9 @@ class Extractor:
     ) -> tuple[np.ndarray, float, bool] | Problem:
         if isinstance(item, Problem):
             return item
-        channel = self.channel if item.channel is None else item.channel
-        clip = loader.load(dataclasses.replace(item, channel=channel, text=""))
+        if item.channel is None and item.default_channel != "mix":
+            item = dataclasses.replace(item, channel=self.channel)
+        clip = loader.load(dataclasses.replace(item, text=""))
         if isinstance(clip, Problem):
             return clip
         try:
@@ -117,7 +118,7 @@ class Extractor:
         if clip.feature_size:
             detail = "the corpus has only its features. Add a wav.scp."
             raise UtteranceError("missing audio", detail)
-        samples = clip.samples[:, 0] if clip.samples.dtype.kind == "i" else to_mono(clip.samples)
+        samples = to_mono(clip.samples)
         options = dict(self.options)
         if warp and self.kind in ("fbank", "mfcc"):
             options["vtln_warp"] = warp

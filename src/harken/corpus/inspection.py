@@ -96,7 +96,7 @@ def _write_page(path: Path, corpus: str, stats: CorpusStats, summary: dict[str, 
     for utterance, label in stats.examples().items():
         if not isinstance(clip := loader.load(utterance), Problem) and not clip.feature_size:
             mono = to_mono(clip.samples)
-            sound, picture = media.sound(mono, clip.rate), media.spectrogram(mono, clip.rate)
+            sound, picture = media.audio_url(mono, clip.rate), media.spectrogram(mono, clip.rate)
             samples.append((label, utterance, clip.duration, sound, picture))
     histograms = {}
     if stats.durations:
@@ -112,7 +112,7 @@ def _write_page(path: Path, corpus: str, stats: CorpusStats, summary: dict[str, 
         problems=grouped(stats.problems),
         warnings=grouped(stats.warnings),
         samples=samples,
-        most_seconds=media.MOST_SECONDS,
+        max_seconds=media.MAX_SECONDS,
     )
 
 

@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import TypeVar
@@ -24,11 +24,6 @@ def default_start_method() -> str:
     """Python's default, except a fork server, whose workers miss changes to the environment."""
     method = multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
     return "spawn" if method == "forkserver" else method
-
-
-def in_groups(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    iterator = iter(items)
-    return iter(lambda: list(itertools.islice(iterator, size)), [])
 
 
 def follow_parent() -> None:

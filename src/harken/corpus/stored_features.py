@@ -32,7 +32,7 @@ def read_feature_folder(folder: Path, allow_commands: bool) -> Iterator[Utteranc
         if streams.is_command(locations.split_range(value)[0]) and not allow_commands:
             detail = f"{table.where(key)} is a command. If you trust it, pass --allow-commands."
             raise UtteranceError("command not allowed", detail)
-        return locations.anchor(value, find)
+        return locations.resolve_path(value, find)
 
     for id in features.rows | texts.rows:
         try:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from harken.shards.index import Entry, ShardFile
 
@@ -64,7 +64,7 @@ class Utterance:
         start: where a segment starts in its recording, in seconds; None for a whole recording.
         channel: counted from 0. None means `default_channel`, or else all channels mixed.
         translation: the target text for speech translation, if the corpus has one.
-        default_channel: the channel that the layout takes when none is named, as Kaldi takes 0.
+        default_channel: what the corpus asks for when no channel is named, if anything.
         place: the file and the line that list the utterance, for messages.
     """
 
@@ -76,7 +76,7 @@ class Utterance:
     start: float | None = None
     channel: int | None = None
     translation: str | None = None
-    default_channel: int | None = None
+    default_channel: int | Literal["mix"] | None = None
     is_model_labelled: bool = False
     place: str | None = field(default=None, compare=False, repr=False)
 
@@ -84,5 +84,6 @@ class Utterance:
         return f"{self.place}: {detail}" if self.place else detail
 
     @property
-    def heard_channel(self) -> int | None:
-        return self.default_channel if self.channel is None else self.channel
+    def effective_channel(self) -> int | None:
+        channel = self.default_channel if self.channel is None else self.channel
+        return None if channel == "mix" else channel

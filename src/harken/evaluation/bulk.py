@@ -40,7 +40,7 @@ from harken.recognizer.recognizer import Speakers
 from harken.recognizer.runner import Recording, Result
 from harken.redaction import redacted
 from harken.search import DecodeOptions
-from harken.segment.echo import sides_of
+from harken.segment.echo import speaker_channels
 
 STANDARD_INPUT = Path("-")
 _UNIT_UTTERANCES = 200
@@ -167,7 +167,7 @@ class Transcriber:
     ) -> Any:
         def pieces(item: Utterance) -> Iterator[PieceFeatures]:
             if isinstance(item.source, Path):
-                return self._pieces(item.source, item.source, item.heard_channel)
+                return self._pieces(item.source, item.source, item.effective_channel)
             return pieces_of(item, ClipLoader(), self.recognizer)
 
         def as_record(result: Result) -> Any:
@@ -254,7 +254,7 @@ class Transcriber:
         if channel != "each" and self.speakers != "channels":
             return [channel]
         with opened(source, str(path), self.track) as recording:
-            return range(recording.channels) if channel else sides_of(recording)
+            return range(recording.channels) if channel else speaker_channels(recording)
 
     def _pieces(self, source: Any, path: Path, channel: int | None) -> Iterator[PieceFeatures]:
         with opened(source, str(path), self.track) as recording:

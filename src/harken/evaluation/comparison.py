@@ -44,16 +44,16 @@ class ModelResult(NamedTuple):
 class Comparison:
     """The results of several models on the same utterances, scored by one rule."""
 
-    contestants: list[ModelResult]
+    results: list[ModelResult]
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
         """Return each model's `Score.summary`, and its `Score.compare` with the best model."""
-        best = min(self.contestants, key=lambda each: each.evaluation.score.wer)
+        best = min(self.results, key=lambda each: each.evaluation.score.wer)
         speakers = [each.speaker for each in best.evaluation.utterances]
         by_speaker = len(set(filter(None, speakers))) >= _MIN_SPEAKERS
         groups, models = speakers if by_speaker else (), []
-        for result in self.contestants:
+        for result in self.results:
             evaluation = result.evaluation
             entry = {"model": result.name, **evaluation.score.summary()}
             entry["speed"] = evaluation.audio_seconds / evaluation.elapsed
@@ -83,7 +83,7 @@ class Comparison:
         return rows
 
     def write_page(self, path: Path, audio: AudioCount = 0) -> None:
-        names, evaluations, _ = zip(*self.contestants, strict=True)
+        names, evaluations, _ = zip(*self.results, strict=True)
         first, differing = evaluations[0], []
         for index, utterance in enumerate(first.utterances):
             hypotheses = [first.score.words_of(each.hypotheses[index]) for each in evaluations]

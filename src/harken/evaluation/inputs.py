@@ -79,7 +79,7 @@ def pieces_of(
     front_end.check_source(clip.feature_size, clip.rate)
     if front_end.takes_audio:
         # A corpus's short utterances are trimmed already.
-        is_long = clip.duration > recognizer.decoder.piece_limits.whole
+        is_long = clip.duration > recognizer.decoder.piece_limits.max_uncut_seconds
         yield from recognizer.pieces([to_mono(clip.samples)], clip.rate, may_trim and is_long)
     else:
         piece = Piece(np.empty(0), 0, clip.duration, clip.duration)

@@ -95,8 +95,8 @@ def audio_notice(clips: Sequence[AudioClip | None]) -> str:
 def _embedded(loader: ClipLoader, utterance: Utterance) -> AudioClip | None:
     if isinstance(utterance.source, Path) and utterance.start is None:
         with contextlib.suppress(UtteranceError), blocks.opened(utterance.source) as recording:
-            room, head = media.MOST_SECONDS * recording.rate, []
-            for block in blocks.mono(recording, utterance.heard_channel):
+            room, head = media.MAX_SECONDS * recording.rate, []
+            for block in blocks.mono(recording, utterance.effective_channel):
                 head.append(block)
                 if (room := room - len(block)) < 0:
                     break
@@ -108,5 +108,7 @@ def _embedded(loader: ClipLoader, utterance: Utterance) -> AudioClip | None:
 
 
 def _as_clip(samples: np.ndarray, rate: int) -> AudioClip:
-    is_cut = len(samples) > media.MOST_SECONDS * rate
-    return media.sound(samples, rate), f"Only its first {media.MOST_SECONDS} s. " if is_cut else ""
+    is_cut = len(samples) > media.MAX_SECONDS * rate
+    return media.audio_url(
+        samples, rate
+    ), f"Only its first {media.MAX_SECONDS} s. " if is_cut else ""

@@ -12,7 +12,7 @@ from harken.models.folder import CONFIG_FILE, METRICS_IN_RUN
 from harken.pages import write_page
 from harken.redaction import redacted
 from harken.text.normalisation import describe_rule
-from harken.text.scoring import Errors, add_up
+from harken.text.scoring import Errors, sum_errors
 
 _MAX_CONFUSIONS, _MAX_SPEAKERS = 50, 200
 FILES = "hyp.txt", "ref.txt", "report.html"
@@ -69,7 +69,7 @@ def _analyse(rows: list[Row], errors: list[Errors]) -> dict[str, Any]:
     for row, row_errors in zip(rows, errors, strict=True):
         if row.utterance.speaker:
             by_speaker[row.utterance.speaker].append(row_errors)
-    speakers = [(name, len(counts), add_up(counts)) for name, counts in by_speaker.items()]
+    speakers = [(name, len(counts), sum_errors(counts)) for name, counts in by_speaker.items()]
     confusions = Counter(pair for row in rows for pair in row.pairs if pair[0] != pair[1])
     return {
         "speakers": sorted(speakers, key=lambda row: -row[2].rate)[:_MAX_SPEAKERS],

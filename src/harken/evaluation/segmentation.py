@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from harken import files
-from harken.corpus.clips import ClipLoader, name_of
+from harken.corpus.clips import ClipLoader, source_name
 from harken.corpus.journal import journal_in
 from harken.corpus.layouts import Corpus, scan
 from harken.corpus.tally import SKIPPED_FILE, Problem, Tally
@@ -20,7 +20,7 @@ from harken.pages import media, write_page
 from harken.recognizer import Transcript
 from harken.recognizer.cutting import Cut, cut_recording
 from harken.redaction import redacted
-from harken.text.loose import WrittenWord, words_of
+from harken.text.raw_transcripts import WrittenWord, words_of
 from harken.text.scripts import split_words
 
 MANIFEST, DROPPED, PAGE = "manifest.jsonl", "dropped.jsonl", "report.html"
@@ -119,7 +119,7 @@ def segment_corpus(
             try:
                 cuts = list(_corpus_cuts(recording, transcript, transcriber, out, outputs))
             except UtteranceError as error:
-                detail = f"{name_of(recording.whole.source)}: {error.detail}"
+                detail = f"{source_name(recording.whole.source)}: {error.detail}"
                 result.tally.problems.append(Problem(recording.whole.id, error.reason, detail))
                 continue
             result.tally.used += 1
@@ -138,7 +138,7 @@ def _recordings(items: Iterable[Utterance | Problem], tally: Tally) -> list[_Rec
         if isinstance(item, Problem):
             tally.problems.append(item)
         else:
-            by_recording.setdefault((item.source, item.heard_channel), []).append(item)
+            by_recording.setdefault((item.source, item.effective_channel), []).append(item)
     recordings, id_counts = [], Counter[str]()
     for parts in by_recording.values():
         parts.sort(key=lambda part: part.start or 0)
@@ -149,7 +149,7 @@ def _recordings(items: Iterable[Utterance | Problem], tally: Tally) -> list[_Rec
         whole = replace(parts[0], id=id, text="", start=None, duration=None)
         written = words_of((part.text, part.speaker) for part in parts)
         if any(part.text.strip() for part in parts) and not written:
-            detail = f"that of {name_of(whole.source)} has no words. Add them, or remove it."
+            detail = f"that of {source_name(whole.source)} has no words. Add them, or remove it."
             tally.problems.append(Problem(id, "empty transcript", detail))
         else:
             recordings.append(_Recording(whole, written))
@@ -166,7 +166,7 @@ def _corpus_cuts(
     whole, written = recording
     language = transcriber.recognizer.decoder.spoken_form_language(transcript.language)
     cuts = cut_recording(written, transcript, language, whole.speaker)
-    path, channel = whole.source, whole.heard_channel
+    path, channel = whole.source, whole.effective_channel
     if not isinstance(path, Path):  # a manifest can only name files
         if isinstance(clip := ClipLoader().load(whole), Problem):
             raise UtteranceError(clip.reason, clip.detail)

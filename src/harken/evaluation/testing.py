@@ -22,7 +22,7 @@ from harken.search import DecodeOptions
 from harken.shards import index, storage, urls
 from harken.text.normalisation import Normalization
 from harken.text.replacements import Replacements
-from harken.text.scoring import lenient
+from harken.text.scoring import lenient_summary
 
 _FLAG = "--max-skipped"
 
@@ -57,7 +57,9 @@ class Evaluation:
     @functools.cached_property
     def _summary(self) -> dict[str, Any]:
         references = [utterance.text for utterance in self.utterances]
-        summary = self.score.summary() | lenient(references, self.hypotheses, self.score.normalize)
+        summary = self.score.summary() | lenient_summary(
+            references, self.hypotheses, self.score.normalize
+        )
         if self.is_translation:
             summary |= score_translations(references, self.hypotheses)
         return summary | {

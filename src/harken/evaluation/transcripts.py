@@ -8,7 +8,7 @@ from harken import files, text
 from harken.errors import DataError
 from harken.recognizer.formats import as_field
 from harken.text.normalisation import Normalization, rule_for
-from harken.text.scoring import lenient
+from harken.text.scoring import lenient_summary
 
 
 def as_line(id: str, words: str) -> str:
@@ -59,7 +59,7 @@ def score_files(
     scores = [text.score(references.values(), texts, rule, replace) for texts in hypotheses]
     summary, *others = (
         score.summary()
-        | lenient(references.values(), texts, rule)
+        | lenient_summary(references.values(), texts, rule)
         | {"missing": [id for id in references if id not in system]}
         for score, texts, system in zip(scores, hypotheses, systems, strict=True)
     )

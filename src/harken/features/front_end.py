@@ -28,7 +28,7 @@ class FrontEnd(Settings):
     takes_audio: ClassVar[bool] = True
 
     @property
-    def most_seconds(self) -> float:
+    def max_seconds(self) -> float:
         """The longest audio that the front end takes at once."""
         return math.inf
 

@@ -1,6 +1,6 @@
 """Reading users' files and writing outputs safely."""
 
-from harken.files.finding import cache_folder, is_file, locate, loosely, open_binary
+from harken.files.finding import cache_folder, fold_name, is_file, locate, open_binary
 from harken.files.locks import locked
 from harken.files.outputs import Outputs, new_folder
 from harken.files.text import (

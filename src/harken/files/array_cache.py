@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _VERSION = 1  # raise it when any of the cached computations changes
 _MAX_ENTRIES = 6  # of each kind; the least recently used are evicted
-_LEAST_BYTES = 2**20  # a smaller entry is quick to recompute, and is not stored
+_MIN_BYTES = 2**20  # a smaller entry is quick to recompute, and is not stored
 _NAMES = "names.txt"
 
 
@@ -73,7 +73,7 @@ def _read(folder: Path) -> Arrays | None:
 
 
 def _write(folder: Path, arrays: Arrays) -> None:
-    if sum(each.nbytes for each in arrays.values()) < _LEAST_BYTES:
+    if sum(each.nbytes for each in arrays.values()) < _MIN_BYTES:
         return
     with _file_lock(folder.parent / ".lock"):
         remove_partial(folder.parent)

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from harken.errors import DataError
 
 
-def loosely(name: str) -> str:
+def fold_name(name: str) -> str:
     """Fold case and Unicode composition, as Windows and macOS do when they compare names."""
     return unicodedata.normalize("NFC", name).casefold()
 
@@ -41,7 +41,7 @@ def _loose_match(path: Path) -> Path | None:
     try:
         for part in path.parts[bool(path.anchor) :]:
             if not (match / part).exists():
-                (part,) = _listing(match.absolute(), match.stat().st_mtime_ns)[loosely(part)]
+                (part,) = _listing(match.absolute(), match.stat().st_mtime_ns)[fold_name(part)]
             match /= part
     except (OSError, ValueError, KeyError):
         return None
@@ -52,7 +52,7 @@ def _loose_match(path: Path) -> Path | None:
 def _listing(folder: Path, _changed_at: int) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {}
     for path in folder.iterdir():
-        names.setdefault(loosely(path.name), []).append(path.name)
+        names.setdefault(fold_name(path.name), []).append(path.name)
     return names
 
 

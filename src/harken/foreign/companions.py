@@ -13,7 +13,7 @@ from harken.kaldi import read_object
 from harken.text import Tokenizer
 from harken.text.tokenizer import BLANK, END, SPACE, UNKNOWN, Units
 
-Normalising = tuple[np.ndarray, np.ndarray]  # the mean and the inverse standard deviation
+Cmvn = tuple[np.ndarray, np.ndarray]  # the mean and the inverse standard deviation
 _MIN_VARIANCE = 1e-20
 
 
@@ -31,7 +31,7 @@ def find(folders: Sequence[Path], configured: object, *patterns: str) -> Path | 
     return None
 
 
-def need(folders: Sequence[Path], what: str, configured: object, *patterns: str) -> Path:
+def require(folders: Sequence[Path], what: str, configured: object, *patterns: str) -> Path:
     if not (path := find(folders, configured, *patterns)):
         name = PurePosixPath(str(configured or patterns[0])).name
         raise DataError(f"{folders[0]} lacks {name}, {what}. Copy it there.")
@@ -52,7 +52,7 @@ def make_tokenizer(
         raise DataError(f"{pieces} is no SentencePiece model. Copy it again.") from None
 
 
-def read_statistics(source: Path | Mapping[str, Any], bins: int, where: object) -> Normalising:
+def read_statistics(source: Path | Mapping[str, Any], bins: int, where: object) -> Cmvn:
     """Read CMVN statistics, stored as JSON or as Kaldi's matrix."""
     if isinstance(source, Path):
         where = source
@@ -79,11 +79,13 @@ def read_statistics(source: Path | Mapping[str, Any], bins: int, where: object) 
 
 def inner_normalisation(
     weights: dict[str, Any], path: Path, bins: int, folders: Sequence[Path], configured: object
-) -> list[Normalising]:
+) -> list[Cmvn]:
     """Pop the global CMVN from the weights, or else read it from the `configured` file."""
     names = [f"encoder.global_cmvn.{name}" for name in ("mean", "istd")]
     if not any(name in weights for name in names):
-        source = configured and need(folders, "the features' statistics", configured, "global_cmvn")
+        source = configured and require(
+            folders, "the features' statistics", configured, "global_cmvn"
+        )
         return [read_statistics(source, bins, path)] if isinstance(source, Path) else []
     for name in names:
         if name not in weights or list(weights[name].shape) != [bins]:
@@ -94,7 +96,7 @@ def inner_normalisation(
     return [(mean, scale)]
 
 
-def normalisation_weights(steps: Sequence[Normalising], bins: int) -> dict[str, np.ndarray]:
+def normalisation_weights(steps: Sequence[Cmvn], bins: int) -> dict[str, np.ndarray]:
     """Compose successive normalisations into the weights of an encoder's single one."""
     mean, scale = np.zeros(bins), np.ones(bins)
     for step_mean, step_scale in steps:

@@ -9,10 +9,10 @@ from harken import settings
 from harken.errors import ConfigError
 
 # Reasons for ignoring keys, which several toolkits share.
-FROM_THE_DATA = "tokens and statistics are made from the training set"
-AS_PLANNED = "each epoch is shuffled, and batched by duration"
-NO_FILTERS = "only what cannot be learnt is skipped"
-MOST_SECONDS = 300  # the upper bound of `data.max_seconds`
+WHY_DERIVED = "tokens and statistics are made from the training set"
+WHY_BATCHING = "each epoch is shuffled, and batched by duration"
+WHY_FILTERS = "only what cannot be learnt is skipped"
+MAX_SECONDS = 300  # the upper bound of `data.max_seconds`
 
 
 class ConfigConverter:
@@ -27,7 +27,7 @@ class ConfigConverter:
         self.toolkit, self.where = toolkit, str(where)
         self.theirs = {key: item for key, item in settings.flatten(values).items() if item != {}}
         self.ours: dict[str, Any] = {}
-        self.misfits: dict[str, str] = {}
+        self.unsupported: dict[str, str] = {}
         self.remarks: list[str] = []
         self._sources: dict[str, list[str]] = {}
         self._ignored: dict[str, str] = {}
@@ -57,10 +57,10 @@ class ConfigConverter:
         if present := [key for key in keys if key in self.theirs]:
             self._sources[ours] = present
 
-    def need(self, key: str, *allowed: object) -> None:
+    def require(self, key: str, *allowed: object) -> None:
         """Record the key as unsupported unless it is absent or has an `allowed` value."""
         if (value := self.get(key, allowed[0])) not in allowed:
-            self.misfits[key] = f"{key} is {value!r}, not {' or '.join(map(repr, allowed))}"
+            self.unsupported[key] = f"{key} is {value!r}, not {' or '.join(map(repr, allowed))}"
 
     def ignore(self, why: str, *keys: str, unless: tuple[object, ...] = ()) -> None:
         """Report these keys as not honoured, unless they have one of the values in `unless`."""
@@ -69,7 +69,7 @@ class ConfigConverter:
             if self.theirs[key] not in (None, "", *unless):
                 self._ignored[key] = why
 
-    def overlook(self, *keys: str) -> None:
+    def accept(self, *keys: str) -> None:
         """Accept keys that have no effect here, without reporting them."""
         self._seen.update(self._matching(keys))
 
@@ -78,19 +78,19 @@ class ConfigConverter:
         groups = tuple(key for key in keys if key.endswith("."))
         return [key for key in self.theirs if key in keys or key.startswith(groups)]
 
-    def need_nothing_else(self, *groups: str) -> None:
+    def reject_unknown(self, *groups: str) -> None:
         for key in self.theirs.keys() - self._seen:
             if key.startswith(groups) and self.get(key) is not None:
-                self.misfits[key] = f"{key} is unknown"
+                self.unsupported[key] = f"{key} is unknown"
 
-    def check_fit(self) -> None:
-        if self.misfits:
+    def check_supported(self) -> None:
+        if self.unsupported:
             raise ConfigError(
-                f"{self.where}: Harken has no such network: {'; '.join(self.misfits.values())}. "
-                "docs/pretrained.md lists those that it has."
+                f"{self.where}: Harken has no such network: "
+                f"{'; '.join(self.unsupported.values())}. docs/migrating.md lists those it has."
             )
 
-    def account(self) -> tuple[str, str]:
+    def report(self) -> tuple[str, str]:
         """Return a report of the converted keys, and one of any that cannot be honoured."""
         converted = [f"{self.where} is {self.toolkit}'s, and was converted:"]
         for ours, keys in self._sources.items():

@@ -59,7 +59,7 @@ def _weights_path(folder: Path) -> Path | None:
     return next((folder / name for name in WEIGHTS if (folder / name).is_file()), None)
 
 
-def weights_of(folder: Path) -> Path:
+def find_weights(folder: Path) -> Path:
     """Return the file of weights, or the index of a sharded checkpoint."""
     if not (weights := _weights_path(folder)):
         raise DataError(f"{folder} lacks model.safetensors or pytorch_model.bin. Copy it there.")
@@ -85,7 +85,7 @@ def is_complete(folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def naming_gaps(folder: Path) -> Iterator[None]:
+def json_errors(folder: Path) -> Iterator[None]:
     """Turn the errors of a block that reads JSON values without checks into a `DataError`."""
     try:
         yield

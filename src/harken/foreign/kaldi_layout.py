@@ -9,7 +9,7 @@ from harken import files
 from harken.errors import ConfigError, DataError
 from harken.kaldi.streams import is_command
 
-TOOLKIT, TAKES = "Kaldi", {"graph", "features", "extractor", "settings"}
+TOOLKIT, IMPORT_OPTIONS = "Kaldi", {"graph", "features", "extractor", "settings"}
 
 _NETWORKS = ("final.mdl", "am/final.mdl")
 _LEVELS_UP = 4  # a recipe's exp/chain/tdnn is three below its conf
@@ -23,7 +23,7 @@ def first_file(folder: Path, *names: str) -> Path | None:
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
-def need_file(folder: Path, *names: str) -> Path:
+def require_file(folder: Path, *names: str) -> Path:
     if path := first_file(folder, *names):
         return path
     raise DataError(f"{folder} lacks {' or '.join(names)}. Copy it there from the experiment.")
@@ -39,7 +39,7 @@ def find_network(source: Path) -> tuple[Path, Path]:
         raise DataError(f"{source} does not exist. Give the folder that holds final.mdl.")
     if (source / "final.nnet").exists():
         raise DataError(f"{source} is an nnet1 experiment. Only nnet2 and nnet3 can be imported.")
-    return source, need_file(source, *_NETWORKS)
+    return source, require_file(source, *_NETWORKS)
 
 
 def _nearest(
@@ -116,19 +116,19 @@ def find_feature_conf(folder: Path, size_of: Callable[[Path], int], size: int) -
     return _only(confs, "feature settings", "--features")
 
 
-def is_its_extractor(folder: Path, extractor: Path) -> bool:
+def extractor_matches(folder: Path, extractor: Path) -> bool:
     """Whether the extractor's id, or else its checksum, is the network's `final.ie.id`."""
     if not (network_id := first_file(folder, "final.ie.id")):
         return True
     if extractor_id := first_file(extractor, "final.ie.id"):
         return files.read_text(extractor_id).strip() == files.read_text(network_id).strip()
-    digest = hashlib.md5(need_file(extractor, "final.ie").read_bytes(), usedforsecurity=False)
+    digest = hashlib.md5(require_file(extractor, "final.ie").read_bytes(), usedforsecurity=False)
     return files.read_text(network_id).strip() in ("", digest.hexdigest())
 
 
 def find_extractor(folder: Path) -> Path:
     def fits(path: Path) -> bool:
-        return is_its_extractor(folder, path.parent)
+        return extractor_matches(folder, path.parent)
 
     inside = [f"{name}/final.ie" for name in ("ivector", "ivector_extractor", "extractor")]
     nearby = ["extractor/final.ie", "*/extractor/final.ie"]

@@ -12,7 +12,7 @@ class ForeignModel(NamedTuple):
 
     toolkit: str
     path: Path
-    given: Mapping[str, Any]
+    options: Mapping[str, Any]
 
     def hub_config(self, types: Sequence[str]) -> dict[str, Any] | None:
         """Return `config.json` if this is a hub model of one of these types, or else None."""

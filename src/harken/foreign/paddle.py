@@ -40,7 +40,7 @@ def find_files(source: Path, config: Path | None = None) -> tuple[Path, Path, li
 def tokenizer(keys: ConfigConverter, folders: list[Path]) -> Tokenizer:
     tokens, where = keys.get("vocab_filepath"), keys.where
     if not isinstance(tokens, list):
-        path = companions.need(folders, "the list of tokens", tokens, "vocab.txt")
+        path = companions.require(folders, "the list of tokens", tokens, "vocab.txt")
         where = str(path)
         tokens = [line.partition(" ")[0] for _, line in files.read_lines(path) if line.strip(" \t")]
         tokens = tokens if BLANK in tokens else [BLANK, *tokens]
@@ -48,18 +48,18 @@ def tokenizer(keys: ConfigConverter, folders: list[Path]) -> Tokenizer:
     units, pieces = keys.ours["data.units"], None
     if units == "sentencepiece":
         configured = f"{keys.get('spm_model_prefix', 'spm')}.model"
-        pieces = companions.need(folders, "the SentencePiece model", configured, "*.model")
+        pieces = companions.require(folders, "the SentencePiece model", configured, "*.model")
     return companions.make_tokenizer(list(map(str, tokens)), len(tokens) - 1, units, pieces, where)
 
 
 def outer_normalisation(
     keys: ConfigConverter, folders: list[Path], bins: int
-) -> list[companions.Normalising]:
+) -> list[companions.Cmvn]:
     """Read the CMVN step of the preprocessing. A released model has the statistics in its YAML."""
     step = f"{paddle_keys.PROCESS}.cmvn_json"
     if not keys.get(f"{step}.type"):
         return []
     source: Any = settings.unflatten(keys.theirs)[paddle_keys.PROCESS]["cmvn_json"].get("cmvn_path")
     if not isinstance(source, dict):
-        source = companions.need(folders, "the features' statistics", source, "mean_std.json")
+        source = companions.require(folders, "the features' statistics", source, "mean_std.json")
     return [companions.read_statistics(source, bins, keys.where)]

@@ -8,10 +8,10 @@ from harken import settings
 from harken.errors import ConfigError
 from harken.foreign import companions
 from harken.foreign.config_converter import (
-    AS_PLANNED,
-    FROM_THE_DATA,
-    MOST_SECONDS,
-    NO_FILTERS,
+    MAX_SECONDS,
+    WHY_BATCHING,
+    WHY_DERIVED,
+    WHY_FILTERS,
     ConfigConverter,
 )
 
@@ -80,7 +80,7 @@ def _preprocessing(configured: object, path: Path) -> dict[str, Any]:
     if not configured:
         return {}
     if not isinstance(configured, dict):
-        path = companions.need(search_folders(path), "its preprocessing", configured)
+        path = companions.require(search_folders(path), "its preprocessing", configured)
         configured = settings.read_yaml(path)
     try:
         return {str(step["type"]): dict(step) for step in configured["process"]}
@@ -99,16 +99,16 @@ def _convert_features(keys: ConfigConverter, stored_features: bool) -> None:
     def masks(step: str) -> int:
         return 2 if step in steps else 0
 
-    keys.need("spectrum_type", "fbank")
-    keys.need("delta_delta", False)
+    keys.require("spectrum_type", "fbank")
+    keys.require("delta_delta", False)
     keys.take("features.frame_shift", "stride_ms")
     steps = _steps(keys)
     if takes_stored_features(keys):
         if not stored_features:
-            keys.misfits[PROCESS] = f"{PROCESS} has no fbank_kaldi, so it takes stored features"
+            keys.unsupported[PROCESS] = f"{PROCESS} has no fbank_kaldi, so it takes stored features"
         keys.take("features.size", "feat_dim")
         keys.put("features.norm_means", False)
-        keys.overlook("window_ms")
+        keys.accept("window_ms")
     else:
         keys.take("features.num_mel_bins", "feat_dim", 80)
         keys.take("features.frame_length", "window_ms")
@@ -123,19 +123,19 @@ def _convert_features(keys: ConfigConverter, stored_features: bool) -> None:
         for ours, theirs, default in (("shift", "n_shift", 160), ("length", "win_length", 400)):
             key = key_of("fbank_kaldi", theirs)
             keys.put(f"features.frame_{ours}", 1000 * keys.get(key, default, float) / rate, key)
-        keys.overlook(key_of("fbank_kaldi", "energy_floor"))  # the features have no energy
+        keys.accept(key_of("fbank_kaldi", "energy_floor"))  # the features have no energy
     keys.take("augment.time_warp_frames", key_of("time_warp", "max_time_warp"))
     keys.take("augment.frequency_masks", key_of("freq_mask", "n_mask"), masks("freq_mask"))
     keys.take("augment.frequency_mask_bins", key_of("freq_mask", "F"))
     keys.take("augment.time_masks", key_of("time_mask", "n_mask"), masks("time_mask"))
     keys.take("augment.time_mask_frames", key_of("time_mask", "T"))
     keys.put("augment.speeds", [1.0])
-    keys.need(key_of("cmvn_json", "norm_means"), True)
-    keys.need(key_of("cmvn_json", "norm_vars"), True)
-    keys.ignore(FROM_THE_DATA, key_of("cmvn_json", "cmvn_path"), key_of("cmvn_json", "cmvn_path."))
+    keys.require(key_of("cmvn_json", "norm_means"), True)
+    keys.require(key_of("cmvn_json", "norm_vars"), True)
+    keys.ignore(WHY_DERIVED, key_of("cmvn_json", "cmvn_path"), key_of("cmvn_json", "cmvn_path."))
     for step in steps:
-        keys.need(key_of(step, "type"), *_STEP_TYPES)
-        keys.overlook(key_of(step, "inplace"))
+        keys.require(key_of(step, "type"), *_STEP_TYPES)
+        keys.accept(key_of(step, "inplace"))
         keys.ignore("the warp is linear", key_of(step, "mode"))
         zero_fill = key_of(step, "replace_with_zero")
         keys.ignore("masks are filled with the mean", zero_fill, unless=(False,))
@@ -145,22 +145,22 @@ def _convert_data(keys: ConfigConverter) -> None:
     keys.take("data.units", "unit_type", "characters", _UNITS.__getitem__)
     keys.take("data.workers", "num_workers")
     derived = "vocab_filepath", "spm_model_prefix", "cmvn_file", "mean_std_filepath", "output_dim"
-    keys.ignore(FROM_THE_DATA, *derived)
-    keys.overlook("cmvn_file_type", "input_dim")
+    keys.ignore(WHY_DERIVED, *derived)
+    keys.accept("cmvn_file_type", "input_dim")
     keys.ignore("give --train and --dev", "train_manifest", "dev_manifest", "test_manifest")
-    keys.take("data.max_seconds", "max_input_len", kind=lambda n: min(float(n), MOST_SECONDS))
+    keys.take("data.max_seconds", "max_input_len", kind=lambda n: min(float(n), MAX_SECONDS))
     size = keys.take("data.batch_utterances", "batch_size", 16, int)
     frames = keys.get("maxlen_in", 512, float)
     if _streams_shards(keys):  # with shards, maxlen_in is a filter
-        keys.put("data.max_seconds", min(frames / 100, MOST_SECONDS), "maxlen_in")
+        keys.put("data.max_seconds", min(frames / 100, MAX_SECONDS), "maxlen_in")
     # A batch shrinks when its utterances exceed maxlen_in, which a few recipes give in seconds.
     keys.put("data.batch_seconds", size * (frames if frames < 100 else frames / 100), "maxlen_in")
     limits = ["min_output_len", "max_output_len", "min_input_len", "minlen_in", "minlen_out"]
     limits += ["maxlen_out", "min_output_input_ratio", "max_output_input_ratio"]
-    keys.ignore(NO_FILTERS, *limits, unless=(0, float("inf")))
+    keys.ignore(WHY_FILTERS, *limits, unless=(0, float("inf")))
     batching = ["sortagrad", "minibatches", "shuffle_size", "sort_size", "shuffle_method"]
     batching += ["batch_count", "batch_bins", "batch_frames_in", "batch_frames_out"]
-    keys.ignore(AS_PLANNED, *batching, "batch_frames_inout", unless=(0, "auto"))
-    keys.need("subsampling_factor", 1)
-    keys.need("num_encs", 1)
-    keys.overlook("dist_sampler", "raw_wav", "keep_transcription_text")
+    keys.ignore(WHY_BATCHING, *batching, "batch_frames_inout", unless=(0, "auto"))
+    keys.require("subsampling_factor", 1)
+    keys.require("num_encs", 1)
+    keys.accept("dist_sampler", "raw_wav", "keep_transcription_text")

@@ -41,7 +41,7 @@ def convert(
     renames: Renames,
     path: Path,
     *,
-    given: Mapping[str, np.ndarray | Tensor] = {},
+    precomputed: Mapping[str, np.ndarray | Tensor] = {},
     unused: str = "^$",
     transposed: bool = False,
 ) -> dict[str, Tensor]:
@@ -54,7 +54,7 @@ def convert(
         transposed: whether their linear layers are (inputs, outputs).
     """
     remaining = dict(theirs)
-    weights = {name: torch.as_tensor(value).float() for name, value in given.items()}
+    weights = {name: torch.as_tensor(value).float() for name, value in precomputed.items()}
     for name, target in network.state_dict().items():
         if name in weights:
             continue

@@ -22,7 +22,7 @@ def find_files(source: Path, config: Path | None = None) -> tuple[Path, Path, li
     """From a folder or checkpoint, find the checkpoint, the YAML and the folders to search."""
     folder = source.parent if source.is_file() else source
     checkpoint = source if source.suffix == ".pt" else _find_checkpoint(folder)
-    config = config or companions.need([folder], "WeNet's configuration", None, CONFIG, "*.yaml")
+    config = config or companions.require([folder], "WeNet's configuration", None, CONFIG, "*.yaml")
     # An experiment's paths start two folders up, at its recipe.
     return checkpoint, config, [folder, config.parent, *folder.resolve().parents[:2]]
 
@@ -38,7 +38,7 @@ def _find_checkpoint(folder: Path) -> Path:
 def tokenizer(keys: ConfigConverter, folders: list[Path]) -> Tokenizer:
     configured = keys.get("tokenizer_conf.symbol_table_path")
     patterns = "units.txt", "words.txt", "lang_char.txt", "*units.txt"
-    path = companions.need(folders, "the list of tokens", configured, *patterns)
+    path = companions.require(folders, "the list of tokens", configured, *patterns)
     by_id = {}
     for number, line in files.read_lines(path):
         match = re.fullmatch(r"(.+?)[ \t]+(\d{1,9})\s*", line)
@@ -57,7 +57,7 @@ def tokenizer(keys: ConfigConverter, folders: list[Path]) -> Tokenizer:
     units, pieces = keys.ours["data.units"], None
     if units == "sentencepiece" or any(re.fullmatch("▁.+", token) for token in tokens):
         units, configured = "sentencepiece", keys.get("tokenizer_conf.bpe_path")
-        pieces = companions.need(folders, "the SentencePiece model", configured, "*.model")
+        pieces = companions.require(folders, "the SentencePiece model", configured, "*.model")
     elif not {"▁", "<space>"}.isdisjoint(tokens):  # its text had spaces between the letters
         units = "characters"
     return companions.make_tokenizer(tokens, end, units, pieces, path)

@@ -47,7 +47,7 @@ class Speller(Protocol):
         """The column and the role of each input label; see `DecodingGraph`."""
 
 
-class BuiltGraphs:
+class GraphBuilder:
     """A `GraphSource` that builds its graphs from a `Speller` and an ARPA file."""
 
     def __init__(self, speller: Speller, lm: Path) -> None:
@@ -77,9 +77,9 @@ class BuiltGraphs:
         if len(self._ngrams.keys) * _BYTES_PER_NGRAM > usable_memory():
             raise MemoryError  # or the system would kill the process with no message
         model = self._ngrams.recased(self._speller.can_write)
-        spellings = self._speller.spell([*model.real_words, *new_words])
+        spellings = self._speller.spell([*model.vocabulary, *new_words])
         if not new_words:
-            usable(model.real_words, spellings.__contains__, str(self._lm), self._speller.fault)
+            usable(model.vocabulary, spellings.__contains__, str(self._lm), self._speller.fault)
         grammar = ngram_fst(model, len(new_words))
         return self._on_the_fly([*model.words, *new_words], spellings, grammar)
 

@@ -47,7 +47,7 @@ class PhoneModel:
     """
 
     phones: list[str]
-    sounds: np.ndarray
+    biphones: np.ndarray
     costs: dict[History, dict[int, float]]
 
     @classmethod
@@ -88,7 +88,7 @@ class PhoneModel:
 
     @property
     def num_pdfs(self) -> int:
-        return 2 * (int(self.sounds.max()) + 1)
+        return 2 * (int(self.biphones.max()) + 1)
 
     @property
     def _start(self) -> History:
@@ -102,7 +102,7 @@ class PhoneModel:
             if not target:
                 finals[state] = cost + _LOG_2
                 continue
-            label = 2 * self.sounds[max(target[1][-2], SILENCE), target[1][-1]] + 1
+            label = 2 * self.biphones[max(target[1][-2], SILENCE), target[1][-1]] + 1
             rows.append((state, label, label, cost + _LOG_2, ids.setdefault(target, len(ids))))
         loops = {target: label + 1 for _, label, _, _, target in rows}
         rows += [(state, label, label, _LOG_2, state) for state, label in loops.items()]
@@ -130,7 +130,7 @@ class PhoneModel:
 
     def columns_and_roles(self) -> tuple[np.ndarray, np.ndarray]:
         columns, roles = columns_and_roles(self.num_pdfs)
-        roles[columns // 2 == self.sounds[SILENCE, SILENCE]] = PAUSE
+        roles[columns // 2 == self.biphones[SILENCE, SILENCE]] = PAUSE
         return columns, roles
 
     def transducer(self, tree: Tree) -> tuple[Fst, Lookahead]:
@@ -138,12 +138,12 @@ class PhoneModel:
         graph = Transducer(tree)
         phones, first, later = tree.units, tree.first_nodes, tree.later_nodes
         inside, parents = graph.states(np.arange(len(phones))), tree.parents[later]
-        pdfs = 2 * self.sounds[phones[parents], phones[later]]
+        pdfs = 2 * self.biphones[phones[parents], phones[later]]
         graph.arcs(inside[parents], inside[later], unit_label(pdfs), tree.outputs[later])
         graph.arcs(inside[later], inside[later], unit_label(pdfs + 1))
 
         # There is a root for each preceding phone, so a word's first node has several biphones.
-        roots, biphones = graph.states(np.zeros(len(self.phones))), self.sounds[:, phones[first]]
+        roots, biphones = graph.states(np.zeros(len(self.phones))), self.biphones[:, phones[first]]
         distinct, examples, ids = np.unique(biphones, return_index=True, return_inverse=True)
         nodes = np.tile(first, len(roots))[examples]
         starting = graph.states(nodes)
@@ -153,7 +153,7 @@ class PhoneModel:
         graph.arcs(starting, inside[nodes])
 
         ends, outputs = np.append(graph.start, inside[tree.leaves]), np.append(0, tree.last_outputs)
-        pause, silence = inside[0], 2 * self.sounds[SILENCE, SILENCE]
+        pause, silence = inside[0], 2 * self.biphones[SILENCE, SILENCE]
         graph.arcs(ends, roots[np.append(SILENCE, phones[tree.leaves])], 0, outputs, _LOG_2)
         graph.arcs(ends, pause, unit_label(silence), outputs, _LOG_2)
         graph.arcs(pause, pause, unit_label(silence + 1))
@@ -162,7 +162,7 @@ class PhoneModel:
 
     def save(self, path: Path) -> None:
         rows = [[*history, *pair] for history, row in self.costs.items() for pair in row.items()]
-        stored = {"phones": self.phones, "sounds": self.sounds.tolist(), "ngrams": rows}
+        stored = {"phones": self.phones, "sounds": self.biphones.tolist(), "ngrams": rows}
         files.write_text(path, json.dumps(stored, ensure_ascii=False))
 
     @classmethod

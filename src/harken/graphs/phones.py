@@ -19,7 +19,7 @@ SILENCE_NAME = "SIL"
 _MANY_WORDS = 20
 
 
-def is_spelt(lexicon: Lexicon) -> bool:
+def is_graphemic(lexicon: Lexicon) -> bool:
     """Whether the lexicon's units are just its words' letters."""
     return all(list(prons) == [tuple(word)] for word, prons in lexicon.items())
 
@@ -31,7 +31,7 @@ def within_phones(lexicon: Lexicon, phones: Iterable[str]) -> Lexicon:
     return {word: prons for word, prons in kept.items() if prons}
 
 
-def numbered(lexicon: Lexicon, phones: Sequence[str]) -> dict[str, Pronunciations]:
+def with_phone_ids(lexicon: Lexicon, phones: Sequence[str]) -> dict[str, Pronunciations]:
     """The part of the lexicon that is `within_phones`, with each phone replaced by its index."""
     ids = {phone: id for id, phone in enumerate(phones)}
     return {
@@ -44,7 +44,7 @@ class Pronouncer:
     """Looks words up in a lexicon leniently, and guesses the pronunciations that it lacks."""
 
     def __init__(self, lexicon: Lexicon) -> None:
-        self._lexicon, self._is_spelt = lexicon, is_spelt(lexicon)
+        self._lexicon, self._is_graphemic = lexicon, is_graphemic(lexicon)
 
     @functools.cached_property
     def _casefolded(self) -> Lexicon:
@@ -57,7 +57,7 @@ class Pronouncer:
 
     def look_up(self, word: str) -> dict[tuple[str, ...], float] | None:
         """Find the word as written, or else in any case and without surrounding punctuation."""
-        if self._is_spelt:
+        if self._is_graphemic:
             return {tuple(word): 0}
         bare = normalized(word, "punctuation").casefold()
         if is_marker(word) and bare.strip("<>") == SILENCE_NAME.casefold():
@@ -81,7 +81,7 @@ class PhoneSpeller:
         words = (word for word in (*lexicon, *self._added) if not is_marker(word))
         self._letters = set("".join(words))
         self.transducer, self.columns_and_roles = model.transducer, model.columns_and_roles
-        self.identity: object = model.phones, model.sounds.tolist(), lexicon, self._added
+        self.identity: object = model.phones, model.biphones.tolist(), lexicon, self._added
         self.fault = "have no pronunciation, and none can be learnt for them"
 
     def can_write(self, word: str) -> bool:
@@ -99,7 +99,7 @@ class PhoneSpeller:
             for word, prons in (listed | guessed).items()
             if prons and ((GARBAGE,) not in prons or is_marker(word))
         }
-        return numbered(kept, self._phones)
+        return with_phone_ids(kept, self._phones)
 
 
 def _read_added(path: Path, lexicon: Lexicon, phones: Sequence[str]) -> Lexicon:

@@ -27,7 +27,7 @@ class ConstArpa(NamedTuple):
     order: int
     cells: np.ndarray
     unigrams: np.ndarray
-    far: np.ndarray
+    overflow: np.ndarray
 
 
 def read_const_arpa(path: Path) -> ConstArpa:
@@ -49,6 +49,8 @@ def read_const_arpa(path: Path) -> ConstArpa:
         file.fail(f"its order is {order}, and the limit is {MAX_ORDER}.")
     file.expect(b"</LmInfo> ", "</LmInfo>")
     cells = section("LmStates", "<i8", "<i4")
-    unigrams, far = (section(name, "<i4", "<i8").copy() for name in ("LmUnigram", "LmOverflow"))
+    unigrams, overflow = (
+        section(name, "<i4", "<i8").copy() for name in ("LmUnigram", "LmOverflow")
+    )
     file.expect(b"</ConstArpaLm>", "</ConstArpaLm>")
-    return ConstArpa(start, end, unknown, order, cells, unigrams, far)
+    return ConstArpa(start, end, unknown, order, cells, unigrams, overflow)

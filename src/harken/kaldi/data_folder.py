@@ -42,7 +42,7 @@ class KeyedFile:
     def __init__(self, path: Path, *, may_be_absent: bool = False) -> None:
         self.path = path
         self.rows: dict[str, tuple[int, str]] = {}
-        self.repeats: list[tuple[int, str]] = []
+        self.duplicates: list[tuple[int, str]] = []
         self.conflicts: dict[str, int] = {}
         if may_be_absent and not path.exists():
             return
@@ -50,7 +50,7 @@ class KeyedFile:
             if key not in self.rows:
                 self.rows[key] = (number, value)
                 continue
-            self.repeats.append((number, key))
+            self.duplicates.append((number, key))
             if value != self.rows[key][1]:
                 self.conflicts[key] = number
 
@@ -161,6 +161,6 @@ class DataFolder:
             if "\n" in (value := str(table[key])) or "\r" in value:
                 raise DataError(f"{name} has a line break in the value of {key!r}. Remove it.")
             if is_moved and name.endswith(".scp"):
-                value = locations.anchor(value, find)
+                value = locations.resolve_path(value, find)
             lines.append(f"{key} {value}".rstrip(" ") + "\n")
         return "".join(lines)

@@ -30,7 +30,7 @@ def search_folders(folder: Path) -> list[Path]:
     return [Path(), folder, *folder.resolve().parents[:3]]
 
 
-def anchor(location: str, find: Callable[[str], Path]) -> str:
+def resolve_path(location: str, find: Callable[[str], Path]) -> str:
     """Replace the path in a location with `find(path)`, keeping any offset and range."""
     name = split_range(location)[0]
     if streams.is_command(name):

@@ -67,7 +67,7 @@ def read_grammar(path: Path) -> fst.Fst:
     """Read a grammar of OpenFst's type `ngram`, or of any type that `map_fst` reads."""
     file = MappedFile.open(path)
     if not file.data[:13].endswith(b"ngram"):
-        return map_fst(path).copied()
+        return map_fst(path).to_fst()
     file.header(("ngram",))
     states, count, final_count = (file.number("<i8", "a count") for _ in range(3))
     # The histories form a tree, latest word first. It is stored level by level, as a 1 for each

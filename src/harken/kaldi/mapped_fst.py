@@ -38,10 +38,10 @@ class MappedFst(NamedTuple):
         labels = [np.zeros(0, np.int32)]
         for first in range(0, len(self.final_costs), _BLOCK_STATES):
             part = self._replace(firsts=self.firsts[first : first + _BLOCK_STATES + 1])
-            labels.append(np.unique(part.copied().arcs["olabel"]))
+            labels.append(np.unique(part.to_fst().arcs["olabel"]))
         return np.unique(np.concatenate(labels))
 
-    def copied(self) -> fst.Fst:
+    def to_fst(self) -> fst.Fst:
         counts = (np.diff(self.firsts) - self.gap) // 4
         first_arcs = np.append(0, counts.cumsum())
         shifts = self.firsts[:-1] - 4 * first_arcs[:-1]
@@ -100,16 +100,16 @@ class MappedFile:
 def map_fst(source: Path | fst.Fst) -> MappedFst:
     """Map a plain binary file. A gzipped file, a text file or an `Fst` is held in memory."""
     if isinstance(source, fst.Fst):
-        return in_place(source.to_bytes(), "the graph")
+        return map_bytes(source.to_bytes(), "the graph")
     if is_plain_file(str(source)) and (file := MappedFile.open(source)).data[:4] == fst.MAGIC:
         return map_states(file, file.header())
     with open_reader(str(source)) as reader:
         is_binary = reader.peek(len(fst.MAGIC)) == fst.MAGIC
         data = reader.rest() if is_binary else fst.read_fst(reader).to_bytes()
-        return in_place(data, reader.name)
+        return map_bytes(data, reader.name)
 
 
-def in_place(data: bytes | mmap.mmap, name: str) -> MappedFst:
+def map_bytes(data: bytes | mmap.mmap, name: str) -> MappedFst:
     """Index the bytes of a binary FST file without copying its arcs."""
     file = MappedFile(data, name)
     return map_states(file, file.header())

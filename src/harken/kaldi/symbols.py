@@ -40,5 +40,5 @@ def read_word_boundaries(path: Path) -> dict[int, str]:
     return positions
 
 
-def read_phone_list(path: Path) -> list[int]:
+def read_integers(path: Path) -> list[int]:
     return [int(phone) for phone in re.findall("[0-9]{1,9}", files.read_text(path))]

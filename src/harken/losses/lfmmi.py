@@ -13,7 +13,7 @@ from harken.losses.sequence import Reduction, check_reduction
 
 log = logging.getLogger(__name__)
 
-LIMIT = 30  # the denominator clamps the outputs to this size, so that single precision suffices
+MAX_OUTPUT = 30  # the denominator clamps the outputs to this, so that single precision suffices
 
 
 class LfmmiTerms(NamedTuple):
@@ -105,7 +105,7 @@ def lfmmi_terms(
         if scores.is_cpu and scores.dtype == torch.float32:
             from harken.losses import lfmmi_cpu as backend  # type: ignore[no-redef]  # loads Numba
         num, occupancy = backend.numerator(scores, lengths, numerators)
-        emissions = scores.clamp(-LIMIT, LIMIT).exp_()
+        emissions = scores.clamp(-MAX_OUTPUT, MAX_OUTPUT).exp_()
         den, gradient = backend.denominator(emissions, lengths, shared, leaky_hmm_coefficient)
         has_path = (num != -torch.inf) | scores.amax((1, 2)).isnan()  # NaN must show in the loss
         objective = torch.where(has_path, num - den, 0).to(scores.dtype)

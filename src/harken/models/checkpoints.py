@@ -25,7 +25,7 @@ def make_spec(
     weights: ForeignWeights,
 ) -> ModelSpec:
     config = settings.merge({"decode": decode}, settings.unflatten(keys.ours))
-    where = f"{keys.where}, as translated"
+    where = f"{keys.where}, as converted"
     return ModelSpec(
         config["family"],
         family.parse(config["model"], where, "model."),
@@ -45,9 +45,9 @@ def read_paddle(
     """Read a PaddleSpeech model, or return None if the source is not one of this family."""
     if source.toolkit != paddle.TOOLKIT:
         return None
-    checkpoint, config, folders = paddle.find_files(source.path, **source.given)
+    checkpoint, config, folders = paddle.find_files(source.path, **source.options)
     if not (keys := family.convert_recipe(settings.read_yaml(config), config)):
         return None
-    keys.check_fit()
+    keys.check_supported()
     weights = ForeignWeights(checkpoint, functools.partial(read_weights, checkpoint, keys, folders))
     return make_spec(family, keys, paddle.tokenizer(keys, folders), decode(keys), weights)

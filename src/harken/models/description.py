@@ -16,7 +16,7 @@ from harken.features.front_end import Fbank, FrontEnd
 from harken.foreign.config_converter import ConfigConverter
 from harken.foreign.model import ForeignModel, ForeignWeights
 from harken.models import part_names
-from harken.models.stepping import Stepping
+from harken.models.streaming_state import StreamingState
 from harken.search import DecodeOptions, ctc_greedy_search, ctc_prefix_beam_search
 from harken.search.graph import GraphSource
 from harken.search.graph_search import graph_search
@@ -38,7 +38,7 @@ CTC_SEARCHES: Mapping[str, Search] = {
 Example = tuple[int, Sequence[Any]]  # an utterance's number of feature frames, and its labels
 
 
-class Sources(NamedTuple):
+class TrainingInputs(NamedTuple):
     """The inputs from which a family makes its tokenizer and files before training."""
 
     texts: Callable[[], Iterator[str]]
@@ -64,12 +64,12 @@ class Description(Settings):
         pause_seconds: the pause that ends a piece of a recording. It is infinite for a family that
             does as well on several utterances in one piece as on each alone.
         noise: where faint noise is added. Some models emit a word only if more audio follows it.
-        may_skip_all: whether the model sometimes emits nothing for a piece of clear speech.
+        may_skip_pieces: whether the model sometimes emits nothing for a piece of clear speech.
         tester: the `module:Class` that `harken test` runs.
         trainer: the `module:Class` that `harken train` runs, or "" if it cannot be trained.
         automatic: the settings that may be `auto`, which `choose_settings` then fills in.
-        sources: which of `lexicon`, `alignments` and `graph`, under `data`, the family takes.
-        fewest_bins: the smallest feature size that the network takes.
+        data_keys: which of `lexicon`, `alignments` and `graph`, under `data`, the family takes.
+        min_bins: the smallest feature size that the network takes.
         learns_tokens: whether the network's `output_layers` have a row for each token.
         takes_adapters: whether `train.rank` works. If so, no run may change the model's tokens.
         finetuning: the dotted keys and values in which it departs from the preset `finetune`.
@@ -84,12 +84,12 @@ class Description(Settings):
     has_history: ClassVar[bool] = False
     pause_seconds: ClassVar[float] = 0.25
     noise: ClassVar[Noise] = "in silence and after"
-    may_skip_all: ClassVar[bool] = False
+    may_skip_pieces: ClassVar[bool] = False
     tester: ClassVar[str] = "harken.tasks:Tester"
     trainer: ClassVar[str] = "harken.tasks:Trainer"
     automatic: ClassVar[frozenset[str]] = frozenset()
-    sources: ClassVar[tuple[str, ...]] = ()
-    fewest_bins: ClassVar[int] = 1
+    data_keys: ClassVar[tuple[str, ...]] = ()
+    min_bins: ClassVar[int] = 1
     learns_tokens: ClassVar[bool] = True
     takes_adapters: ClassVar[bool] = False
     finetuning: ClassVar[Mapping[str, Any]] = {}
@@ -121,7 +121,7 @@ class Description(Settings):
         return ()
 
     @property
-    def prompt_tokens(self) -> int:
+    def max_prompt_tokens(self) -> int:
         """The longest prompt, in tokens. A model that takes a prompt takes a temperature too."""
         return 0
 
@@ -146,9 +146,9 @@ class Description(Settings):
     @property
     def streams(self) -> bool:
         """Whether the model can decode an utterance chunk by chunk, before its end."""
-        return self.stepping() is not None
+        return self.streaming_state() is not None
 
-    def stepping(self) -> Stepping | None:
+    def streaming_state(self) -> StreamingState | None:
         """Describe the state that the encoder carries between chunks; None if it carries none."""
         return None
 
@@ -187,13 +187,13 @@ class Description(Settings):
 
     def graphs(self, spec: "ModelSpec", options: DecodeOptions) -> GraphSource:
         """Return the graphs for `graph_search`. By default they are built for the CTC head."""
-        from harken.graphs.building import BuiltGraphs
+        from harken.graphs.building import GraphBuilder
         from harken.graphs.ctc import CtcSpeller
 
         if not options.lm:
             raise ConfigError("graph_search needs an ARPA file as --lm. `harken lm` makes one.")
         lexicon = Path(options.lexicon) if options.lexicon else None
-        return BuiltGraphs(CtcSpeller(spec.tokenizer, lexicon), Path(options.lm))
+        return GraphBuilder(CtcSpeller(spec.tokenizer, lexicon), Path(options.lm))
 
     def text_scorer(self, spec: "ModelSpec", tokenizer: Tokenizer, device: Any) -> Any:
         """Load the model as the language model of a recogniser that has this tokenizer."""
@@ -203,15 +203,15 @@ class Description(Settings):
 
     # Training
 
-    def choose(self, examples: Sequence[Example]) -> dict[str, Any]:
+    def choose_settings(self, examples: Sequence[Example]) -> dict[str, Any]:
         """Return values for the `automatic` settings that suit these training utterances."""
         return {}
 
-    def make_tokenizer(self, sources: Sources) -> Tokenizer | None:
+    def make_tokenizer(self, sources: TrainingInputs) -> Tokenizer | None:
         """Build the family's own tokenizer, or return None for the one that `data.units` names."""
         return None
 
-    def make_files(self, sources: Sources, tokenizer: Tokenizer) -> None:
+    def make_files(self, sources: TrainingInputs, tokenizer: Tokenizer) -> None:
         """Write the family's `files` into the run's folder; by default, those of --init."""
         if sources.start:
             for name, path in sources.start.files.items():

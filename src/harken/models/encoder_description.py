@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from harken.models.description import Description, Example
-from harken.models.stepping import Stepping, state_of
+from harken.models.streaming_state import StreamingState, state_of
 
 _FACTOR = "encoder.subsampling.factor"
 # A frame rate suits a corpus if this share of the transcripts fit, with a margin for fast speech.
@@ -15,17 +15,17 @@ class EncoderDescription(Description):
     """A subclass declares `encoder` with a settings class that has a `subsampling` field."""
 
     automatic: ClassVar[frozenset[str]] = frozenset({_FACTOR})
-    fewest_bins: ClassVar[int] = 7
+    min_bins: ClassVar[int] = 7
 
     encoder: Any
 
     def output_frames(self, frames: int) -> int:
         return int(self.encoder.subsampling.output_frames(frames))
 
-    def stepping(self) -> Stepping | None:
+    def streaming_state(self) -> StreamingState | None:
         return state_of(self.encoder) if self.has_word_times else None
 
-    def choose(self, examples: Sequence[Example]) -> dict[str, Any]:
+    def choose_settings(self, examples: Sequence[Example]) -> dict[str, Any]:
         """Subsample by 4 unless the tokens come too fast for that; 2 is twice the work."""
         by_four = self.changed({_FACTOR: 4})
         fitting = sum(

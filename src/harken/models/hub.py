@@ -6,7 +6,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from harken.errors import ConfigError
-from harken.models.description import Description, Sources
+from harken.models.description import Description, TrainingInputs
 from harken.search import DecodeOptions
 from harken.search.interfaces import Search
 from harken.text import Tokenizer
@@ -24,7 +24,7 @@ class HubDescription(Description):
         None, ge=0, lt=1, description="The blocks' dropout rate; null keeps the published one."
     )
 
-    def make_tokenizer(self, sources: Sources) -> Tokenizer | None:
+    def make_tokenizer(self, sources: TrainingInputs) -> Tokenizer | None:
         if not sources.start:
             raise ConfigError(
                 "This family starts from all of a hub model. Use `harken train finetune --init "

@@ -25,16 +25,16 @@ def check_memory(weights: Path, copies: float = _COPIES_TO_DECODE) -> None:
         )
 
 
-def is_shortage(error: Exception) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 @contextlib.contextmanager
-def naming_shortage(purpose: str) -> Iterator[None]:
+def explain_out_of_memory(purpose: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if is_shortage(error):
+        if is_out_of_memory(error):
             raise HarkenError(f"There is too little memory to {purpose}. {_REMEDY}") from None
         raise
 

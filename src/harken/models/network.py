@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from harken.collate import collate_frames
 from harken.errors import ConfigError, DataError
 from harken.models.description import ModelSpec
-from harken.models.memory import check_memory, naming_shortage
+from harken.models.memory import check_memory, explain_out_of_memory
 from harken.models.parts import Part
 from harken.models.registry import dynamic_import
-from harken.models.tensor_files import read_tensors, write_tensors  # noqa: F401
+from harken.models.tensor_files import read_tensors
 from harken.search import DecodeOptions
 from harken.search.interfaces import Encoded
 from harken.stopping import stop_if_asked
@@ -171,7 +171,7 @@ class Network(nn.Module):
         """Estimate the global mean and variance from the training set's (frames, bins) arrays."""
         raise NotImplementedError
 
-    def choose(self, features: Iterable[np.ndarray]) -> dict[str, Any]:
+    def choose_settings(self, features: Iterable[np.ndarray]) -> dict[str, Any]:
         """Return values for `auto` settings that a trained network can infer from features."""
         return {}
 
@@ -183,7 +183,7 @@ class Network(nn.Module):
         """Return the layers that `train.freeze` fixes: the first, and this share of the blocks."""
         return []
 
-    def set_apart(self, share: float, wrap: Callable[[Encode], Encode]) -> None:
+    def wrap_frozen_layers(self, share: float, wrap: Callable[[Encode], Encode]) -> None:
         """Run `frozen_layers(share)` as one function without dropout, which `wrap` may cache.
 
         Only a family that `takes_adapters` needs this.
@@ -220,7 +220,7 @@ def load_network(spec: ModelSpec, device: str | torch.device | None) -> Network:
     """Load a stored model's network as it was trained, in evaluation mode."""
     target = choose_device(device)
     check_memory(spec.weights_file)
-    with naming_shortage("load the model"):
+    with explain_out_of_memory("load the model"):
         return dynamic_import(spec.description.network).load(spec).to(target).eval()
 
 

@@ -15,7 +15,7 @@ from harken.search import DecodeOptions
 Location = str | os.PathLike[str]
 # For each toolkit: the test for its models, and the options that `harken import` takes with them.
 _TOOLKITS = {
-    kaldi_layout.TOOLKIT: (kaldi_layout.is_experiment, kaldi_layout.TAKES),
+    kaldi_layout.TOOLKIT: (kaldi_layout.is_experiment, kaldi_layout.IMPORT_OPTIONS),
     hub.TOOLKIT: (hub.is_hub_folder, set()),
     wenet.TOOLKIT: (wenet.is_wenet, {"config"}),
     paddle.TOOLKIT: (paddle.is_paddle, {"config"}),

@@ -8,7 +8,7 @@ NO_LIMIT = 2**30  # as a chunk's size, or a number of chunks
 _MAX_WEIGHTS_PER_FILE = 2**27  # ONNX would allow twice that, but tracing holds several copies
 
 
-def memory_of(decoder: str) -> str:
+def memory_projection(decoder: str) -> str:
     """Name the part that projects the encoder's frames to a decoder's keys and values."""
     return f"{decoder}_memory"
 

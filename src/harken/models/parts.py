@@ -12,7 +12,7 @@ from harken.errors import ConfigError
 from harken.models import part_names as names
 from harken.models.description import ModelSpec
 from harken.models.layers.decoder import Source, in_pairs
-from harken.models.stepping import Stepping
+from harken.models.streaming_state import StreamingState
 
 Inputs = dict[str, Tensor]
 _FRAME_AXES = {"frames": {0: "batch", 1: "time"}, "lengths": {0: "batch"}}
@@ -96,7 +96,7 @@ def encoder_parts(
     yield encoder_part(FunctionModule(network.encoder, encode), examples.utterances)
     if names.HEAD in description.parts:
         yield head_part(FunctionModule(network, network.scores), examples.frames)
-    if layout := description.stepping():
+    if layout := description.streaming_state():
         yield _step_part(network.encoder, layout, examples)
 
 
@@ -110,7 +110,7 @@ def head_part(module: nn.Module, frames: Callable[[int], Tensor]) -> Part:
     )
 
 
-def _step_part(encoder: Any, layout: Stepping, examples: ExampleInputs) -> Part:
+def _step_part(encoder: Any, layout: StreamingState, examples: ExampleInputs) -> Part:
     states = {f"state_{index}": shape for index, shape in enumerate(layout.shapes)}
 
     def inputs(trial: int) -> Inputs:
@@ -123,7 +123,7 @@ def _step_part(encoder: Any, layout: Stepping, examples: ExampleInputs) -> Part:
         return tensors
 
     axes = {"features": {1: "time"}, "real": {1: "time"}}
-    axes |= {name: {3: "past"} for name in list(states)[: layout.growing]}
+    axes |= {name: {3: "past"} for name in list(states)[: layout.num_caches]}
     outputs = ["frames", *(f"next_{name}" for name in states)]
     return Part(names.STEP, FunctionModule(encoder, encoder.step), inputs, axes, outputs)
 
@@ -168,7 +168,7 @@ def cached_decoder_parts(name: str, decoder: DecoderExport) -> Iterator[Part]:
         return dict(zip(("frames", "lengths"), encoded(trial), strict=True))
 
     module = FunctionModule(decoder.module, project)
-    yield Part(names.memory_of(name), module, frames, _FRAME_AXES, ["mask", *sources])
+    yield Part(names.memory_projection(name), module, frames, _FRAME_AXES, ["mask", *sources])
 
     def predict(tokens: Tensor, wanted: Tensor, *cache: Tensor) -> tuple[Tensor, ...]:
         source = Source.from_flat(cache[: -len(pasts)])

@@ -11,14 +11,14 @@ import numpy as np
 
 from harken import audio, features
 
-_RATE, MOST_SECONDS = 16000, 120
+_RATE, MAX_SECONDS = 16000, 120
 _QUICK_MP3 = {"b": "40k", "compression_level": "7"}  # over three times as fast as the default
 _BINS, _MAX_COLUMNS, _RANGE = 64, 1000, 14  # the range is in natural logarithms: 60 dB
 _COLOURS = (0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)
 
 
 def _start_of(samples: np.ndarray, rate: int) -> np.ndarray:
-    return audio.resample(samples[: MOST_SECONDS * rate], rate, _RATE)
+    return audio.resample(samples[: MAX_SECONDS * rate], rate, _RATE)
 
 
 class Links:
@@ -43,7 +43,7 @@ def _data_url(kind: str, data: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"
 
 
-def sound(samples: np.ndarray, rate: int) -> str:
+def audio_url(samples: np.ndarray, rate: int) -> str:
     """Encode (samples,) float32 as a data URL of MP3, which is small and plays in any browser."""
     import av  # slow to load
 

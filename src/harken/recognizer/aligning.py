@@ -15,7 +15,7 @@ from harken.text import Tokenizer, clean
 from harken.text.matching import anchors
 from harken.text.normalisation import normalized
 from harken.text.scripts import is_unspaced, split_words
-from harken.text.spoken import plain, readings
+from harken.text.spoken import spoken_forms, word_key
 from harken.text.tokenizer import SPACE
 
 _WILDCARD = -1  # the label of a word that the model cannot spell; it matches any token
@@ -124,7 +124,7 @@ def _spellings(text: str, tokenizer: Tokenizer, language: str) -> Iterator[_Spel
     for before, chunk, after in zip(["", *spaced], spaced, [*spaced[1:], ""], strict=False):
         for index, word in enumerate([chunk] if tokenizer.units == "words" else split_words(chunk)):
             bare = normalized(word, "both")
-            spoken = [form for form in readings(word, language, before, after) if form != bare]
+            spoken = [form for form in spoken_forms(word, language, before, after) if form != bare]
             forms = map(tokenizer.spelling_of, [*spoken, word])
             spellings = [tokenizer.encode(form) for form in forms if form is not None]
             follows_space = index == 0 and not is_unspaced(word[0])
@@ -141,7 +141,7 @@ def _labels(
     space = tokenizer.ids.get(SPACE)
 
     def letters(ids: Sequence[int]) -> str:
-        return plain(tokenizer.decode(ids))
+        return word_key(tokenizer.decode(ids))
 
     is_recognized = functools.cache(letters(greedy_ids).__contains__)
     for word, follows_space, spellings in spelt:

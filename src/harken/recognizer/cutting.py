@@ -11,11 +11,11 @@ from rapidfuzz.distance import Indel, Levenshtein
 from harken.errors import UtteranceError
 from harken.recognizer.transcript import Transcript, Word
 from harken.recognizer.word_matching import spread_over
-from harken.text.loose import WrittenWord, text_of
 from harken.text.matching import Stretch, anchors, match
 from harken.text.normalisation import Style
+from harken.text.raw_transcripts import WrittenWord, text_of
 from harken.text.scripts import ends_sentence, join_words, split_words
-from harken.text.spoken import are_said_alike, plain
+from harken.text.spoken import same_spoken_form, word_key
 
 _MIN_SECONDS, _MAX_SECONDS = 0.5, 30
 _SHORT_SECONDS, _LONG_SECONDS = 1.5, 20  # utterances go beyond these only for lack of a good cut
@@ -59,7 +59,7 @@ def cut_recording(
         part
         for word in result.words or ()
         for part in spread_over(split_words(word.text), word.start, word.end, word.confidence)
-        if plain(part.text)
+        if word_key(part.text)
     ]
     if not recognized:
         raise UtteranceError("no speech", "the model hears no words in it. Listen to it.")
@@ -91,7 +91,7 @@ def _mismatch(written: Sequence[WrittenWord], recognized: Sequence[Word]) -> Utt
 def _pair_words(
     written: Sequence[WrittenWord], recognized: Sequence[Word], language: str
 ) -> list[_Pair]:
-    keys = [plain(word.text) for word in written], [plain(word.text) for word in recognized]
+    keys = [word_key(word.text) for word in written], [word_key(word.text) for word in recognized]
     shorter = min(map(len, keys))
     if shorter >= _MIN_WORDS_FOR_ANCHORS and len(anchors(*keys, 3)) < _MIN_ANCHOR_SHARE * shorter:
         raise _mismatch(written, recognized)
@@ -163,7 +163,7 @@ def _classify(pair: _Pair, language: str) -> _Pair:
     for variant in variants:
         # The normaliser would drop what is in brackets.
         texts = [re.sub(r"[()\[\]<>]", " ", word.text).strip() for word in variant.written]
-        if are_said_alike(texts, [word.text for word in pair.recognized], language):
+        if same_spoken_form(texts, [word.text for word in pair.recognized], language):
             return variant
     compared = [_compare_letters(variant) for variant in variants]
     return compared[-1] if compared[0].fault else compared[0]
@@ -171,8 +171,8 @@ def _classify(pair: _Pair, language: str) -> _Pair:
 
 def _compare_letters(pair: _Pair) -> _Pair:
     """Count the wrong letters, and set a fault unless a recognition error could explain them."""
-    ref = "".join(plain(word.text) for word in pair.written)
-    hyp = "".join(plain(word.text) for word in pair.recognized)
+    ref = "".join(word_key(word.text) for word in pair.written)
+    hyp = "".join(word_key(word.text) for word in pair.recognized)
     pair = pair._replace(wrong_letters=Levenshtein.distance(ref, hyp))
     if not (ref and hyp):
         return pair._replace(fault="not heard" if ref else "not in the transcript")
@@ -286,7 +286,7 @@ class _Cutter:
         pairs = self._pairs[span.start : span.stop]
         written = [word for pair in pairs for word in pair.written]
         recognized = [word for pair in pairs for word in pair.recognized]
-        letters = sum(len(plain(word.text)) for word in written)
+        letters = sum(len(word_key(word.text)) for word in written)
         score = 1 - sum(pair.wrong_letters for pair in pairs) / max(1, letters)
         if not self._has_transcript:
             score = float(np.mean([word.confidence for word in recognized]))

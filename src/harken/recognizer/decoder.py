@@ -20,11 +20,11 @@ from harken.recognizer.transcript import Alternative, Transcript, Word
 from harken.recognizer.tuned_weights import TunedWeights
 from harken.search import DecodeOptions
 from harken.search.alignment import TokenAlignment
-from harken.search.fusion import Summed
+from harken.search.fusion import SummedScorer
 from harken.search.graph import DecodingGraph
 from harken.search.graph_search import graph_search
 from harken.search.hotwords import HotwordScorer
-from harken.search.interfaces import DecodingContext, Encoded, Hypothesis, PieceFacts
+from harken.search.interfaces import DecodingContext, Encoded, Hypothesis, PieceInfo
 from harken.search.scores import SegmentScores, compression_ratio
 from harken.segment.pieces import PieceLimits
 from harken.text.arpa import open_arpa
@@ -77,12 +77,12 @@ class Decoder:
     @property
     def piece_limits(self) -> PieceLimits:
         options, description = self.options, self.spec.description
-        max_seconds = self.spec.features.most_seconds
+        max_seconds = self.spec.features.max_seconds
         # An n-best list needs a single piece, so pauses must not cut the recording.
         usual_pause = description.pause_seconds if options.nbest == 1 else math.inf
         return PieceLimits(
-            longest=min(options.piece_seconds, max_seconds),
-            whole=min(2 * options.piece_seconds, max_seconds),
+            max_seconds=min(options.piece_seconds, max_seconds),
+            max_uncut_seconds=min(2 * options.piece_seconds, max_seconds),
             may_overlap=description.has_word_times,
             pause=options.pause_seconds or usual_pause,
             noise=description.noise,
@@ -152,14 +152,14 @@ class Decoder:
                     bonuses[phrase] += lm.spelling_cost(phrase)
         if bonuses:
             scorers.append(HotwordScorer(bonuses, self.spec.tokenizer))
-        scorer = Summed(scorers) if len(scorers) > 1 else next(iter(scorers), None)
+        scorer = SummedScorer(scorers) if len(scorers) > 1 else next(iter(scorers), None)
         return DecodingContext(scorer, request=request)
 
     def decode(
         self,
         encoded: Encoded,
         timed: Sequence[bool],
-        pieces: Sequence[PieceFacts] = (),
+        pieces: Sequence[PieceInfo] = (),
         turn: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> list[Transcript]:
         """Search the batch. Utterances that are `timed`, and all of a graph's, get word times."""
@@ -239,5 +239,5 @@ def _open_lm(path: Path, spec: ModelSpec, device: Any) -> Any:
     from harken.search.ngram_scorer import NgramScorer  # loads Numba
 
     model = open_arpa(path).recased(spec.tokenizer.can_spell)
-    words = usable(model.real_words, spec.tokenizer.can_spell, str(path))
+    words = usable(model.vocabulary, spec.tokenizer.can_spell, str(path))
     return NgramScorer(model, spec.tokenizer, words)

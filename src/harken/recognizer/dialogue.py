@@ -12,7 +12,7 @@ from harken.errors import DataError
 from harken.recognizer.transcript import Segment, Transcript, Turn, Word, commonest_language
 from harken.search.scores import SegmentScores
 from harken.segment.echo import Levels
-from harken.segment.speakers import find_voices, likeliest_speakers, windows_of
+from harken.segment.speakers import cluster_speakers, likeliest_speakers, windows_of
 from harken.segment.timeline import Span
 from harken.text.scripts import ends_clause, ends_sentence, join_words
 
@@ -54,7 +54,7 @@ def by_voices(
     windows = list(itertools.chain(*by_segment))
     max_count = min(len(windows), sum(len(part.words) for part in segments))
     embeddings = embed(windows)
-    cosines = embeddings @ find_voices(embeddings, windows, count and min(count, max_count)).T
+    cosines = embeddings @ cluster_speakers(embeddings, windows, count and min(count, max_count)).T
     numbers: dict[int, int] = {}
     parts: list[Part] = []
     for part, spans in zip(segments, by_segment, strict=True):

@@ -11,14 +11,14 @@ from dataclasses import replace
 from harken.recognizer.aligning import Alignment
 from harken.recognizer.batches import PieceFeatures, jobs_of
 from harken.recognizer.decoder import Decoder
-from harken.recognizer.placing import recording_time
+from harken.recognizer.recording_times import recording_time
 from harken.recognizer.runner import BatchRunner
 from harken.recognizer.stitching import stitch
 from harken.recognizer.transcript import Transcript, Word, joined
 from harken.recognizer.word_matching import align_words
 from harken.segment.pauses import Piece
 from harken.text.normalisation import normalized
-from harken.text.spoken import readings
+from harken.text.spoken import spoken_forms
 
 # Where the transcript has far more or fewer words than were recognised, a passage is missing on one
 # side, and forcing would smear the words around it.
@@ -76,7 +76,7 @@ def _spoken_form(word: str, decoder: Decoder) -> list[str]:
     bare = normalized(word, "punctuation")
     forms = [bare]
     if any(map(str.isdigit, word)):
-        forms += readings(word, decoder.spoken_form_language(), "", "")
+        forms += spoken_forms(word, decoder.spoken_form_language(), "", "")
     cased = (each for form in forms for each in (form, form.upper(), form.lower()))
     return next(filter(decoder.can_say, (word, *cased)), bare).split()
 

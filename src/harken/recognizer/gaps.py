@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from harken.recognizer.transcript import Transcript, Word, shifted
-from harken.search.scores import LEAST_LOG_PROB, MOST_NO_SPEECH, compression_ratio
+from harken.search.scores import MAX_NO_SPEECH, MIN_LOG_PROB, compression_ratio
 from harken.text.scripts import join_words
 
 _BLUR_SECONDS = 0.25  # a word's sound may reach this far past its times
@@ -57,7 +57,7 @@ def retry_ranges(features: np.ndarray, frame_seconds: float, min_seconds: float)
 def is_trusted(gap: Transcript) -> bool:
     """Whether to keep a gap's words. The model has skipped them once, so any doubt counts."""
     return bool(gap.words) and all(
-        (each.avg_logprob or 0) >= LEAST_LOG_PROB and (each.no_speech_prob or 0) <= MOST_NO_SPEECH
+        (each.avg_logprob or 0) >= MIN_LOG_PROB and (each.no_speech_prob or 0) <= MAX_NO_SPEECH
         for each in gap.segment_scores
     )
 

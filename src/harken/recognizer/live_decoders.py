@@ -33,7 +33,10 @@ class BufferedDecoder:
     def __init__(self, decoder: Decoder, runner: BatchRunner, endpointing: bool) -> None:
         self._spec, self._runner = decoder.spec, runner
         limits = decoder.piece_limits
-        self._limits = limits.longest, limits.longest if endpointing else limits.whole
+        self._limits = (
+            limits.max_seconds,
+            limits.max_seconds if endpointing else limits.max_uncut_seconds,
+        )
         self._buffer, self._start = np.empty(0, np.float32), 0.0
         self._histories: dict[Decoder, History] = {}
 
@@ -59,14 +62,14 @@ class ChunkDecoder:
 
     def __init__(self, decoder: Decoder, backend: Backend, endpointing: bool) -> None:
         self._spec = spec = decoder.spec
-        self._state_spec = spec.description.stepping()
+        self._state_spec = spec.description.streaming_state()
         self._decoder, self._backend = decoder, backend
         if self._state_spec and not decoder.options.chunk:
             self._decoder = decoder.changed({"chunk": _DEFAULT_CHUNK})
         self._options = options = self._decoder.options
         self._endpointing = endpointing and not options.vad
         limits = decoder.piece_limits
-        self._max_seconds = limits.longest if endpointing else limits.whole
+        self._max_seconds = limits.max_seconds if endpointing else limits.max_uncut_seconds
         self._partial = (GraphPartial if decoder.graph else CtcPartial)(options, decoder.context)
         self._ended: list[Transcript] = []
         self._reset()
@@ -116,7 +119,7 @@ class ChunkDecoder:
 
     def _has_ended(self) -> bool:
         length = self._seconds(self._encoder.consumed)
-        pause = self._partial.quiet_frames * self._decoder.frame_seconds
+        pause = self._partial.silent_frames * self._decoder.frame_seconds
         if length > self._max_seconds:  # ever shorter pauses will do
             patience = 1 - (length - self._max_seconds) / _OVERTIME_SECONDS
             return pause >= patience * min(_SHORT_PAUSE_SECONDS, self._options.endpoint_seconds)
@@ -126,7 +129,7 @@ class ChunkDecoder:
     def _end_utterance(self, flush: bool) -> None:
         encoded = self._encoder.close(flush)
         # A token is emitted after its sound, so the next word may have begun. Cut before it.
-        carried = 0 if flush else int(_CARRIED_SHARE * self._partial.quiet_frames)
+        carried = 0 if flush else int(_CARRIED_SHARE * self._partial.silent_frames)
         frames = self._encoder.consumed - carried * self._decoder.subsampling
         start, length = self._seconds(self._first_frame), self._seconds(frames)
         self._first_frame += frames

@@ -15,7 +15,7 @@ from harken.errors import ConfigError, DataError, HarkenError, import_extra
 from harken.models.description import ModelSpec
 from harken.models.folder import EXPORT_FORMAT
 from harken.models.frame_scores import FrameScores
-from harken.models.memory import naming_shortage
+from harken.models.memory import explain_out_of_memory
 from harken.models.part_names import (
     DECODER,
     ENCODER,
@@ -84,7 +84,7 @@ class OnnxNetwork:
             settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
             try:
                 # Loaded from bytes, a model cannot name other files to be read.
-                with naming_shortage("load the model"):
+                with explain_out_of_memory("load the model"):
                     data, providers = path.read_bytes(), ["CPUExecutionProvider"]
                     self._sessions[name] = self._runtime.InferenceSession(data, settings, providers)
                 if b"DynamicQuantize" in data:  # no batching: the items would share one scale
@@ -186,12 +186,17 @@ class _Joiner:
         return self._network.run(JOINER, self._frames[utterances, times], state[0])[0]
 
     def step(
-        self, state: Any, utterances: np.ndarray, times: np.ndarray, is_full: np.ndarray, count: int
+        self,
+        state: Any,
+        utterances: np.ndarray,
+        times: np.ndarray,
+        at_limit: np.ndarray,
+        count: int,
     ) -> Candidates:
         from harken.search.pruning import best_tokens  # loads Numba
 
         log_probs = self.log_probs(state, utterances, times)
-        log_probs[is_full, BLANK_ID + 1 :] = -np.inf
+        log_probs[at_limit, BLANK_ID + 1 :] = -np.inf
         return best_tokens(log_probs, count)
 
     def advance(self, state: Any, rows: np.ndarray, tokens: np.ndarray) -> list[np.ndarray]:

@@ -28,7 +28,7 @@ from harken.recognizer.stream import Stream
 from harken.recognizer.transcript import Transcript, joined
 from harken.recognizer.word_matching import align_words
 from harken.search import DecodeOptions
-from harken.segment.echo import Levels, sides_of
+from harken.segment.echo import Levels, speaker_channels
 from harken.segment.pauses import cut_at_pauses
 from harken.segment.pieces import speech_pieces
 from harken.segment.timeline import Span
@@ -54,7 +54,7 @@ class Recognizer:
         speaker_model: str | os.PathLike[str] | None = None,
     ) -> None:
         self.spec = spec
-        self._backend, self._speaker_model = backend, speaker_model
+        self.backend, self._speaker_model = backend, speaker_model
         self.decoder = Decoder(spec, options, backend.device)
         self._make_runner: MakeRunner = BatchRunner
 
@@ -69,11 +69,7 @@ class Recognizer:
 
     @property
     def device(self) -> str:
-        return str(self._backend.device)
-
-    @property
-    def backend(self) -> Backend:
-        return self._backend
+        return str(self.backend.device)
 
     @property
     def has_word_times(self) -> bool:
@@ -86,9 +82,6 @@ class Recognizer:
 
         return SpeakerModel(self._speaker_model)
 
-    def in_language(self, language: str) -> "Recognizer":
-        return self.changed(language=language)
-
     def changed(self, **options: Any) -> "Recognizer":
         """Return a copy with other options, except the precision, the search or any file."""
         recognizer = copy.copy(self)
@@ -97,7 +90,7 @@ class Recognizer:
 
     def runner(self, decoders: Sequence[Decoder] = ()) -> BatchRunner:
         """Make a runner for many recordings, with these decoders or else its own."""
-        return self._make_runner(self.spec, self._backend, decoders or [self.decoder])
+        return self._make_runner(self.spec, self.backend, decoders or [self.decoder])
 
     def run_by(self, make_runner: MakeRunner) -> "Recognizer":
         """Return a copy that uses another kind of runner, such as the server's."""
@@ -146,7 +139,7 @@ class Recognizer:
             if audio.channel is not None or not audio.is_file:
                 raise ConfigError("speakers='channels' takes a file, and all of its channels.")
             with audio.recording() as recording:
-                return [replace(audio, channel=number) for number in sides_of(recording)]
+                return [replace(audio, channel=number) for number in speaker_channels(recording)]
         if speakers != "auto" and not (type(speakers) is int and speakers > 0):
             raise ConfigError(f"speakers is {speakers!r}. Give channels, auto, or their number.")
         _ = self.speaker_model
@@ -181,7 +174,7 @@ class Recognizer:
 
         With `endpointing`, it returns each utterance as a final transcript as soon as that ends.
         """
-        return Stream(self.decoder, self._backend, self.runner(), sample_rate, endpointing)
+        return Stream(self.decoder, self.backend, self.runner(), sample_rate, endpointing)
 
     def align(self, audio: Audio, text: str, sample_rate: int | None = None) -> Alignment:
         """Find the times of the words and tokens of `text`. `audio` is as for `transcribe`."""

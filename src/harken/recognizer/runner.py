@@ -10,16 +10,16 @@ import numpy as np
 
 from harken.errors import DataError, UnreachableError
 from harken.models.description import ModelSpec
-from harken.models.memory import is_shortage, naming_shortage
+from harken.models.memory import explain_out_of_memory, is_out_of_memory
 from harken.recognizer.backend import Backend
 from harken.recognizer.batches import Job, PieceFeatures, batches, jobs_of, windows
 from harken.recognizer.decoder import Decoder
 from harken.recognizer.gaps import gaps_between, is_trusted, retry_ranges, with_gap_words
-from harken.recognizer.lanes import MAX_WORKERS, Turn, map_in_threads
-from harken.recognizer.placing import recording_time
+from harken.recognizer.recording_times import recording_time
 from harken.recognizer.stitching import stitch
 from harken.recognizer.transcript import Transcript, joined
-from harken.search.interfaces import History, PieceFacts
+from harken.recognizer.workers import MAX_WORKERS, Turn, map_in_threads
+from harken.search.interfaces import History, PieceInfo
 
 
 class Recording(NamedTuple):
@@ -141,13 +141,13 @@ class BatchRunner:
         if not batch:
             return [[] for _ in decoders]
         timed = [job.timed for job in batch]
-        with naming_shortage("transcribe"):
+        with explain_out_of_memory("transcribe"):
             try:
                 encoded = self._backend.encode([job.features for job in batch], decoders[0].options)
                 facts = {each: [self._facts(job, each) for job in batch] for each in decoders}
                 return [each.decode(encoded, timed, facts[each], turn.taken) for each in decoders]
             except Exception as error:
-                if len(batch) == 1 or not is_shortage(error):
+                if len(batch) == 1 or not is_out_of_memory(error):
                     raise
         encoded = None  # type: ignore[assignment]  # frees its memory
         half, longest = len(batch) // 2, self._seconds(max(len(job.features) for job in batch))
@@ -156,10 +156,10 @@ class BatchRunner:
             halves = [self._search(part, decoders, Turn()) for part in (batch[:half], batch[half:])]
         return [first + second for first, second in zip(*halves, strict=True)]
 
-    def _facts(self, job: Job, decoder: Decoder) -> PieceFacts:
+    def _facts(self, job: Job, decoder: Decoder) -> PieceInfo:
         frames = len(self._spec.features.without_padding(job.features))
         histories = {} if job.histories is None else job.histories
-        return PieceFacts(frames, self._seconds(frames), histories.setdefault(decoder, History()))
+        return PieceInfo(frames, self._seconds(frames), histories.setdefault(decoder, History()))
 
     def _fill_gaps(
         self, jobs: Sequence[Job], transcripts: list[Transcript], decoder: Decoder
@@ -173,7 +173,7 @@ class BatchRunner:
             features = front_end.without_padding(job.features)
             if transcript.words:
                 gaps = list(gaps_between(transcript.words, features, step, min_seconds))
-            elif self._spec.description.may_skip_all and decoder.options.vad:
+            elif self._spec.description.may_skip_pieces and decoder.options.vad:
                 gaps = retry_ranges(features, step, min_seconds)
             else:  # without voice activity detection, the piece may well have no speech
                 continue

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from harken.recognizer.placing import in_recording
+from harken.recognizer.recording_times import in_recording
 from harken.recognizer.transcript import Segment, Transcript, Word, shifted
 from harken.segment.pauses import Piece
 from harken.text.scripts import join_words

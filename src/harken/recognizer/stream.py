@@ -10,7 +10,7 @@ from harken.errors import ConfigError, DataError
 from harken.recognizer.backend import Backend
 from harken.recognizer.decoder import Decoder
 from harken.recognizer.live_decoders import BufferedDecoder, ChunkDecoder
-from harken.recognizer.placing import in_recording
+from harken.recognizer.recording_times import in_recording
 from harken.recognizer.runner import BatchRunner
 from harken.recognizer.transcript import Transcript, joined
 from harken.segment.timeline import Timeline

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from harken.models.frame_scores import FrameScores
-from harken.models.stepping import Stepping
+from harken.models.streaming_state import StreamingState
 from harken.recognizer.backend import Backend
 from harken.search import DecodeOptions
 from harken.search.interfaces import Encoded
@@ -22,7 +22,7 @@ class StreamingEncoder:
     """
 
     def __init__(
-        self, backend: Backend, state_spec: Stepping, options: DecodeOptions, bins: int
+        self, backend: Backend, state_spec: StreamingState, options: DecodeOptions, bins: int
     ) -> None:
         self._backend, self._state_spec, self._options = backend, state_spec, options
         self._subsampling, self._chunk = state_spec.subsampling, options.chunk or 1
@@ -52,7 +52,7 @@ class StreamingEncoder:
         frames, self._state = self._backend.step(features, mask, offset, self._state)
         if self._options.left_chunks is not None:
             keep = self._options.left_chunks * self._chunk
-            for index, cache in enumerate(self._state[: self._state_spec.growing]):
+            for index, cache in enumerate(self._state[: self._state_spec.num_caches]):
                 self._state[index] = cache[..., max(0, cache.shape[-2] - keep) :, :]
         used = output_frames * self._subsampling.factor
         self._buffer = self._buffer[max(0, used - self._padding) :]

@@ -12,7 +12,7 @@ from harken.recognizer.transcript import Word
 from harken.text import Tokenizer, clean
 from harken.text.matching import match
 from harken.text.scripts import join_words, split_words
-from harken.text.spoken import plain
+from harken.text.spoken import word_key
 
 _MIN_WORD_SECONDS, _TICK_SECONDS, _MAX_MISSED_WORDS = 0.04, 0.0005, 10
 
@@ -22,8 +22,8 @@ def align_words(
 ) -> Alignment:
     """Time the words of `text`. Unmatched ones share the time of what lies in their place."""
     words = _words_of(text)
-    recognized = [word for word in recognized if plain(word.text)]
-    reference, hypothesis = list(map(plain, words)), [plain(word.text) for word in recognized]
+    recognized = [word for word in recognized if word_key(word.text)]
+    reference, hypothesis = list(map(word_key, words)), [word_key(word.text) for word in recognized]
     timed: list[Word] = []
     unmatched: list[Word] = []
     for ref, hyp, is_equal in match(reference, hypothesis):
@@ -46,7 +46,7 @@ def _words_of(text: str) -> list[str]:
     """Split text into words. Punctuation that stands alone joins the word before it."""
     words: list[str] = []
     for word in split_words(clean(text)):
-        if plain(word):
+        if word_key(word):
             words.append(word)
         elif words:
             words[-1] += word

@@ -13,20 +13,20 @@ class Cache(NamedTuple):
 
     Attributes:
         source: the mask of the encoder's frames, and each block's keys and values of them. They
-            have a row for each utterance, which its `rows_each` hypotheses share.
+            have a row for each utterance, which its `beam_size` hypotheses share.
         past: each block's keys and values of the tokens so far, with a row for each hypothesis.
     """
 
     source: Sequence[Any]
-    rows_each: int = 1
+    beam_size: int = 1
     past: Sequence[Any] = ()
 
     def select(self, rows: np.ndarray) -> Self:
         """The cache with only these rows, under the rules of `StepScorer.select`."""
-        utterances, source = rows[:: self.rows_each] // self.rows_each, self.source
+        utterances, source = rows[:: self.beam_size] // self.beam_size, self.source
         if len(utterances) < len(source[0]):
             source = [each[utterances] for each in source]
-        elif self.rows_each == 1:
+        elif self.beam_size == 1:
             return self
         return self._replace(source=source, past=[each[rows] for each in self.past])
 
@@ -51,12 +51,12 @@ class CachedDecoder(Protocol):
         """The batch's cache before any token."""
 
     def predict(
-        self, tokens: np.ndarray, cache: Cache, first: int, attends: bool = False
+        self, tokens: np.ndarray, cache: Cache, first: int, with_attention: bool = False
     ) -> Prediction:
         """Append (rows, length) tokens, and predict at the positions from `first` on."""
 
 
-class Attending(Protocol):
+class HasCachedDecoder(Protocol):
     """An `Encoded` whose search drives its decoder directly."""
 
     def cached_decoder(self) -> CachedDecoder: ...
@@ -73,8 +73,8 @@ class CachedScorer:
     def __init__(self, decoder: CachedDecoder, end_id: int) -> None:
         self._decoder, self.end_id = decoder, end_id
 
-    def init(self, rows_each: int) -> Cache:
-        return self._decoder.cache._replace(rows_each=rows_each)
+    def init(self, beam_size: int) -> Cache:
+        return self._decoder.cache._replace(beam_size=beam_size)
 
     def step(self, state: Cache, tokens: np.ndarray, count: int) -> tuple[Candidates, Cache]:
         logits, state, _ = self._decoder.predict(tokens[:, None], state, 0)
@@ -100,7 +100,7 @@ class CachedScorer:
 
 
 def best_of_logits(logits: np.ndarray, count: int) -> Candidates:
-    from harken.search.pruning import best_tokens, log_totals  # loads Numba
+    from harken.search.pruning import best_tokens, log_sum_exp  # loads Numba
 
     best, tokens = best_tokens(logits, count)
-    return Candidates(best - log_totals(logits)[..., None], tokens)
+    return Candidates(best - log_sum_exp(logits)[..., None], tokens)

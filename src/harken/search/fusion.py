@@ -10,7 +10,7 @@ from harken.search.interfaces import BLANK_ID, Candidates, Joiner, StepScorer, T
 _PRE_BEAM_RATIO = 2  # the text scorer sees this many of the network's candidates for each one kept
 
 
-class Summed:
+class SummedScorer:
     """A `TextScorer` that adds up the scores of several."""
 
     def __init__(self, scorers: Sequence[TextScorer]) -> None:
@@ -52,8 +52,8 @@ class FusedScorer:
         self._inner, self._text, self._utterances = inner, text, utterances
         self.end_id = inner.end_id
 
-    def init(self, rows_each: int) -> tuple[Any, Any]:
-        return self._inner.init(rows_each), self._text.init(rows_each * self._utterances)
+    def init(self, beam_size: int) -> tuple[Any, Any]:
+        return self._inner.init(beam_size), self._text.init(beam_size * self._utterances)
 
     def step(self, state: Any, tokens: np.ndarray, count: int) -> tuple[Candidates, Any]:
         best, inner = self._inner.step(state[0], tokens, _PRE_BEAM_RATIO * count)
@@ -77,9 +77,14 @@ class FusedJoiner:
         return self._inner.init(rows), self._text.init(rows)
 
     def step(
-        self, state: Any, utterances: np.ndarray, times: np.ndarray, is_full: np.ndarray, count: int
+        self,
+        state: Any,
+        utterances: np.ndarray,
+        times: np.ndarray,
+        at_limit: np.ndarray,
+        count: int,
     ) -> Candidates:
-        best = self._inner.step(state[0], utterances, times, is_full, _PRE_BEAM_RATIO * count)
+        best = self._inner.step(state[0], utterances, times, at_limit, _PRE_BEAM_RATIO * count)
         is_end = (times == self._lengths[utterances] - 1)[:, None] & (best.tokens == BLANK_ID)
         gains = self._text.gains(state[1], np.where(is_end, self._text.end_id, best.tokens))
         return top_k(best.log_probs + gains, best.tokens, count)

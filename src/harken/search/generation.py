@@ -14,7 +14,7 @@ _PERIODS = np.arange(1, _MAX_PERIOD + 1)
 _LOOP_THRESHOLDS = np.maximum(2 * _PERIODS, _MIN_REPEATED)
 
 
-class Reading(NamedTuple):
+class GeneratedSequence(NamedTuple):
     """A generated sequence, without its end token.
 
     Attributes:
@@ -33,7 +33,7 @@ def generate(
     width: int,
     temperature: float = 0,
     patience: float = 1,
-) -> list[Reading]:
+) -> list[GeneratedSequence]:
     """Each utterance's best sequence of at most `limits[utterance]` tokens.
 
     `width` is the beam, or with a `temperature` the number of samples. Each utterance gets the same
@@ -41,7 +41,7 @@ def generate(
     reaches `patience` times the threshold for a loop.
     """
     end, random = scorer.end_id, np.random.default_rng(round(1000 * temperature))
-    ended: list[list[Reading]] = [[] for _ in limits]
+    ended: list[list[GeneratedSequence]] = [[] for _ in limits]
     active, state = np.arange(len(limits)), scorer.init(width)
     scores = np.zeros((len(limits), width))
     scores[:, 1:] = 0 if temperature else -np.inf
@@ -69,7 +69,9 @@ def generate(
             path = *history[rows[item, pick], _MAX_PERIOD:].tolist(), int(chosen[item, pick])
             period = int(_PERIODS[loops[item, pick].argmax()]) if loops[item, pick].any() else 0
             sequence = tuple(token for token in path if token != end)
-            ended[active[item]].append(Reading(sequence, totals[item, pick] / length, period))
+            ended[active[item]].append(
+                GeneratedSequence(sequence, totals[item, pick] / length, period)
+            )
         totals[is_over] = -np.inf
         kept = np.arange(len(active))[:, None], np.argsort(-totals, 1, kind="stable")[:, :width]
         best_means = zip(active, totals.max(1) / length, strict=True)
@@ -85,7 +87,7 @@ def generate(
     return [max(nbest, key=lambda each: (not each.period, each.mean)) for nbest in ended]
 
 
-def _should_continue(ended: list[Reading], best_mean: float, width: int) -> bool:
+def _should_continue(ended: list[GeneratedSequence], best_mean: float, width: int) -> bool:
     """Whether an utterance's best unfinished hypothesis, with `best_mean`, is worth extending."""
     if best_mean == -np.inf:
         return False

@@ -29,7 +29,7 @@ class DecodingGraph:
         repeats: how many of the graph's frames each frame of scores stands for.
         grammar: if given, `fst` is only the lexicon, and the search composes the two on the fly.
         lookahead: that lexicon's look-ahead tables.
-        marks: that lexicon's disambiguation symbols, which are input labels that take no frame.
+        disambig: that lexicon's disambiguation symbols, which are input labels that take no frame.
         rescorer: gives a finished lattice the costs of another language model, times a weight.
     """
 
@@ -44,7 +44,7 @@ class DecodingGraph:
         *,
         grammar: Grammar | None = None,
         lookahead: Lookahead = NO_LOOKAHEAD,
-        marks: Sequence[int] = (),
+        disambig: Sequence[int] = (),
         rescorer: "Callable[[Lattice, float], Lattice] | None" = None,
     ) -> None:
         from harken.search import graph_checks  # loads Numba
@@ -53,8 +53,8 @@ class DecodingGraph:
         self.repeats, self.grammar, self.lookahead = repeats, grammar, lookahead
         self.rescorer = rescorer
         # Maps an input label to itself, to 0 if it takes no frame, or to -1 if it is invalid.
-        self.inputs = np.full(max([len(columns) - 1, *marks]) + 1, -1, np.int32)
-        self.inputs[: len(columns)], self.inputs[list(marks)] = np.arange(len(columns)), 0
+        self.inputs = np.full(max([len(columns) - 1, *disambig]) + 1, -1, np.int32)
+        self.inputs[: len(columns)], self.inputs[list(disambig)] = np.arange(len(columns)), 0
         if grammar:
             grammar.check(words, f"The grammar of {fst.name}")
         self.columns = np.append(0, columns[1:]).astype(np.int32)

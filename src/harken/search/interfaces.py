@@ -51,8 +51,8 @@ class StepScorer(Protocol):
 
     end_id: int
 
-    def init(self, rows_each: int) -> Any:
-        """The state of `rows_each` empty hypotheses for each utterance."""
+    def init(self, beam_size: int) -> Any:
+        """The state of `beam_size` empty hypotheses for each utterance."""
 
     def step(self, state: Any, tokens: np.ndarray, count: int) -> tuple[Candidates, Any]:
         """Append the (rows,) tokens, which start as `end_id`. Returns (rows, count) candidates."""
@@ -73,9 +73,14 @@ class Joiner(Protocol):
         """The state of `rows` empty hypotheses."""
 
     def step(
-        self, state: Any, utterances: np.ndarray, times: np.ndarray, is_full: np.ndarray, count: int
+        self,
+        state: Any,
+        utterances: np.ndarray,
+        times: np.ndarray,
+        at_limit: np.ndarray,
+        count: int,
     ) -> Candidates:
-        """(rows, count) candidates, each row at its own frame. `is_full` rows give no token."""
+        """(rows, count) candidates, each row at its own frame. `at_limit` rows give no token."""
 
     def advance(self, state: Any, rows: np.ndarray, tokens: np.ndarray) -> Any:
         """The state of these rows, each with its token appended unless that is the blank."""
@@ -116,7 +121,7 @@ class History:
     tokens: tuple[int, ...] = ()
 
 
-class PieceFacts(NamedTuple):
+class PieceInfo(NamedTuple):
     """A batch item's length without padding, in feature frames and seconds, and its history."""
 
     frames: int
@@ -136,7 +141,7 @@ class DecodingContext(NamedTuple):
     graph: DecodingGraph | None = None
     phrases: Mapping[tuple[int, ...], float] = {}
     request: Any = None
-    pieces: Sequence[PieceFacts] = ()
+    pieces: Sequence[PieceInfo] = ()
     turn: Callable[[], AbstractContextManager[None]] = nullcontext
 
 

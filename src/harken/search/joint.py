@@ -34,13 +34,13 @@ class JointScorer:
         self._log_probs = np.ascontiguousarray(log_probs.transpose(0, 2, 1), np.float32)
         self._lengths = lengths.astype(np.int64)
 
-    def init(self, rows_each: int) -> _State:
-        utterances = np.arange(len(self._lengths)).repeat(rows_each)
+    def init(self, beam_size: int) -> _State:
+        utterances = np.arange(len(self._lengths)).repeat(beam_size)
         paths = np.full((len(utterances), self._log_probs.shape[2] + 1, 2), -np.inf)
         paths[:, 0, 0] = 0
         paths[:, 1:, 0] = self._log_probs[utterances, 0].cumsum(1, dtype=np.float64)
         last_tokens = np.full(len(utterances), -1)
-        inner = self._decoder.init(rows_each)
+        inner = self._decoder.init(beam_size)
         return _State(inner, utterances, last_tokens, paths, np.zeros(len(paths)))
 
     def step(self, state: _State, tokens: np.ndarray, count: int) -> tuple[Candidates, _State]:

@@ -27,7 +27,7 @@ class NgramScorer:
         self.end_id, self._alpha, self._beta = tokenizer.end_id, 1.0, 0.0
         self._known, spellings = set(words), tokenizer.spellings
         spells_words = tokenizer.units != "words"
-        self._is_by_character = spells_words and set(map(len, model.real_words)) == {1}
+        self._is_by_character = spells_words and set(map(len, model.vocabulary)) == {1}
         if self._is_by_character:
             spellings = [" ".join(spelling) + " " for spelling in spellings]
         self._letter_cost = math.log(len(set("".join(words))) + 1) if spells_words else 0.0

@@ -15,7 +15,7 @@ def _trailing_silence(so_far: int, is_spoken: np.ndarray) -> int:
 class CtcPartial:
     """Partial results from the CTC head, whichever search gives the final result.
 
-    `quiet_frames` counts the frames since the last token.
+    `silent_frames` counts the frames since the last token.
     """
 
     def __init__(self, options: DecodeOptions, context: DecodingContext) -> None:
@@ -24,13 +24,13 @@ class CtcPartial:
     def reset(self) -> None:
         self._search = PrefixSearch(self._beam, self._text)
         self.tokens: tuple[int, ...] = ()
-        self.quiet_frames = 0
+        self.silent_frames = 0
 
     def advance(self, encoded: Encoded) -> None:
         frames = Candidates(*(each[0] for each in encoded.ctc_candidates(self._beam)))
         self._search.advance(frames)
         self.tokens = self._search.hypotheses()[0].tokens
-        self.quiet_frames = _trailing_silence(self.quiet_frames, frames.tokens[:, 0] != BLANK_ID)
+        self.silent_frames = _trailing_silence(self.silent_frames, frames.tokens[:, 0] != BLANK_ID)
 
 
 class GraphPartial:
@@ -45,7 +45,7 @@ class GraphPartial:
     def reset(self) -> None:
         self._decoder.reset()
         self.tokens: tuple[int, ...] = ()
-        self.quiet_frames = 0
+        self.silent_frames = 0
 
     def advance(self, encoded: Encoded) -> None:
         self._decoder.advance(encoded.ctc_log_probs()[0])
@@ -54,4 +54,4 @@ class GraphPartial:
         labels = lattice.labels[links]
         self.tokens = tuple(lattice.words_of(links))
         roles = self._decoder.graph.roles[labels[labels != 0]]
-        self.quiet_frames = _trailing_silence(0, roles != PAUSE)
+        self.silent_frames = _trailing_silence(0, roles != PAUSE)

@@ -33,7 +33,7 @@ def _select(rows: ndarray, best: ndarray, tokens: ndarray) -> None:
                     best[row, i], tokens[row, i] = score, token
 
 
-def log_totals(logits: ndarray) -> ndarray:
+def log_sum_exp(logits: ndarray) -> ndarray:
     """The log-sum-exp along the last axis."""
     rows = np.require(logits, np.float32, ["C", "W"]).reshape(-1, logits.shape[-1])
     return _log_sum_exp(rows).reshape(logits.shape[:-1])

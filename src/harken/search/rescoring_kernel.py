@@ -78,7 +78,9 @@ def _find(new: ConstArpa, words: ndarray) -> tuple[float, int]:
         elif value > 1:
             offset += value // 2
         else:
-            offset = new.far[abs(value) // 2] - 1 if abs(value) // 2 < len(new.far) else -1
+            offset = (
+                new.overflow[abs(value) // 2] - 1 if abs(value) // 2 < len(new.overflow) else -1
+            )
     return np.nan, -1
 
 

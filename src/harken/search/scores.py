@@ -3,7 +3,7 @@
 import zlib
 from typing import NamedTuple
 
-LEAST_LOG_PROB, MOST_NO_SPEECH, MOST_COMPRESSION = -1.0, 0.6, 2.4
+MIN_LOG_PROB, MAX_NO_SPEECH, MAX_COMPRESSION = -1.0, 0.6, 2.4
 
 
 class SegmentScores(NamedTuple):

@@ -72,7 +72,7 @@ class Levels:
         return np.asarray(np.minimum(gain, 10 ** (-_MARGIN_DB / 10)) * np.maximum(source, ringing))
 
 
-def sides_of(recording: Blocks) -> range:
+def speaker_channels(recording: Blocks) -> range:
     """Return a recording's channel numbers, after checking that the channels differ."""
     remedy = "Use --speakers auto, which tells them apart by their voices."
     if recording.channels < 2:

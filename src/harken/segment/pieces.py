@@ -14,8 +14,8 @@ from harken.segment.voice_activity import SpeechChunk, SpeechFilter
 class PieceLimits(NamedTuple):
     """The arguments of `cut_at_pauses`, followed by those of `SpeechFilter`."""
 
-    longest: float
-    whole: float
+    max_seconds: float
+    max_uncut_seconds: float
     may_overlap: bool
     pause: float
     noise: Noise = "in silence and after"

@@ -12,7 +12,7 @@ WINDOW_SECONDS, _HOP_SECONDS = 1.5, 0.5
 _MAX_CLUSTERED = 3000  # windows: the time and memory of clustering grow with their square
 _RELIABLE_SECONDS = 0.7  # a shorter window says little about its speaker
 _LINKAGE_COSINE, _MERGE_COSINE = 0.38, 0.7  # for one speaker: between windows, between centroids
-_FEWEST_WINDOWS, _MIN_SHARE = 4, 0.005  # for a cluster to count as a speaker
+_MIN_WINDOWS, _MIN_SHARE = 4, 0.005  # for a cluster to count as a speaker
 _KMEANS_STEPS = 5
 
 
@@ -24,7 +24,9 @@ def windows_of(speech: Span) -> list[Span]:
     return [Span(start, start + WINDOW_SECONDS) for start in starts.tolist()]
 
 
-def find_voices(embeddings: np.ndarray, windows: Sequence[Span], count: int | None) -> np.ndarray:
+def cluster_speakers(
+    embeddings: np.ndarray, windows: Sequence[Span], count: int | None
+) -> np.ndarray:
     """Cluster unit (windows, size) into unit (speakers, size) centroids. None estimates `count`."""
     is_reliable = np.array([end - start >= _RELIABLE_SECONDS for start, end in windows])
     points = embeddings[is_reliable] if is_reliable.sum() >= 2 * (count or 1) else embeddings
@@ -32,7 +34,7 @@ def find_voices(embeddings: np.ndarray, windows: Sequence[Span], count: int | No
     if len(points) == 1:
         return points
     tree = hierarchy.linkage(points, "average", "cosine")
-    min_size = max(_FEWEST_WINDOWS, _MIN_SHARE * len(points))
+    min_size = max(_MIN_WINDOWS, _MIN_SHARE * len(points))
     groups = _large_clusters(hierarchy.fcluster(tree, 1 - _LINKAGE_COSINE, "distance"), min_size)
     while count and len(groups) < count:  # cut lower, until there are enough
         cuts = (hierarchy.fcluster(tree, n, "maxclust") for n in range(count, 4 * count))

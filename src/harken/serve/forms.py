@@ -68,7 +68,7 @@ def recognizer_for(recognizer: Recognizer, options: Options) -> Recognizer:
     changes: dict[str, Any] = {}
     if options.language and description.language_codes:
         changes["language"] = options.language
-    if max_tokens := description.prompt_tokens:
+    if max_tokens := description.max_prompt_tokens:
         prompt = " ".join(options.prompt.split())
         while (excess := len(tokens := tokenizer.encode(prompt)) - max_tokens) > 0:
             # Like OpenAI, keep a long prompt's end. That may tokenise differently, hence the loop.

@@ -15,8 +15,8 @@ from harken.recognizer import Recognizer, Transcript
 from harken.recognizer.backend import Backend
 from harken.recognizer.batches import Job, batches
 from harken.recognizer.decoder import Decoder
-from harken.recognizer.lanes import MAX_WORKERS, Turn
 from harken.recognizer.runner import BatchRunner
+from harken.recognizer.workers import MAX_WORKERS, Turn
 from harken.stopping import stop_if_asked, stop_signal
 
 SHORT_SECONDS = 60

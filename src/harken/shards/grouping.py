@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 from harken.audio.decoding import SUFFIXES
 from harken.errors import ShardError, UtteranceError
-from harken.shards.storage import Unpacked, open_shard
+from harken.shards.storage import TarStream, open_shard
 from harken.shards.tar import ESCAPED_GROUP, KEY_NOTE
 from harken.shards.tar_reader import MAX_MEMBER_BYTES, Member, read_members
 
@@ -66,7 +66,7 @@ def is_packed_by_us(url: str) -> bool:
 
 
 def read_samples(
-    source: Unpacked, max_bytes: int = MAX_MEMBER_BYTES, first_dot: bool = False
+    source: TarStream, max_bytes: int = MAX_MEMBER_BYTES, first_dot: bool = False
 ) -> Iterator[RawSample | UtteranceError]:
     """Yield each sample, or its error. A `ShardError` names the last sample that was complete."""
     last_key = None

@@ -50,7 +50,7 @@ def exists(url: str) -> bool:
     return True
 
 
-class Unpacked:
+class TarStream:
     """A shard's tar bytes, unzipped if need be. Closing it closes the underlying stream.
 
     Attributes:
@@ -91,8 +91,8 @@ class Unpacked:
         self._stream.close()
 
 
-def open_shard(url: str, hashed: bool = False, read_ahead: bool = False) -> Unpacked:
-    return Unpacked(open_stream(url, read_ahead), url, hashed)
+def open_shard(url: str, hashed: bool = False, read_ahead: bool = False) -> TarStream:
+    return TarStream(open_stream(url, read_ahead), url, hashed)
 
 
 @contextlib.contextmanager

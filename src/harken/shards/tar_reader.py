@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from harken.errors import ShardError
-from harken.shards.storage import Unpacked
+from harken.shards.storage import TarStream
 
 MAX_MEMBER_BYTES = 2**30
 _MAX_EXTENSION_BYTES = 2**20
@@ -59,18 +59,18 @@ def _pax_records(data: bytes) -> dict[bytes, bytes]:
     return records
 
 
-def _read_exactly(source: Unpacked, count: int) -> bytes:
+def _read_exactly(source: TarStream, count: int) -> bytes:
     data = source.read(count)
     if len(data) < count:
         raise ShardError(f"{source.url} is cut short at byte {source.position:,}. Copy it again.")
     return data
 
 
-def _damaged(source: Unpacked, what: str) -> ShardError:
+def _damaged(source: TarStream, what: str) -> ShardError:
     return ShardError(f"{source.url} has {what} before byte {source.position:,}. Copy it again.")
 
 
-def read_members(source: Unpacked, max_bytes: int = MAX_MEMBER_BYTES) -> Iterator[Member]:
+def read_members(source: TarStream, max_bytes: int = MAX_MEMBER_BYTES) -> Iterator[Member]:
     """Yield the files, and check the stream to its end. One over `max_bytes` has no `data`."""
     extended: dict[bytes, bytes] = {}
     while (header := _read_exactly(source, _BLOCK)) != _ZEROS:
@@ -112,7 +112,7 @@ def read_members(source: Unpacked, max_bytes: int = MAX_MEMBER_BYTES) -> Iterato
     _check_end(source, bool(extended))
 
 
-def _check_end(source: Unpacked, header_expected: bool) -> None:
+def _check_end(source: TarStream, header_expected: bool) -> None:
     """Two zero blocks end an archive. A header that was wiped looks like the first of them."""
     rest = _read_exactly(source, _BLOCK)
     while rest:

@@ -20,15 +20,15 @@ from harken.redaction import redacted
 from harken.shards import storage, urls
 from harken.shards.cache import ShardCache
 from harken.shards.grouping import RawSample, read_samples
-from harken.shards.storage import Unpacked
+from harken.shards.storage import TarStream
 from harken.shards.tar_reader import MAX_MEMBER_BYTES
 from harken.simd import kernel
 from harken.streamdata.audio_stages import with_waveform
 from harken.streamdata.handlers import Handler, reraise_exception
 from harken.streamdata.stage import Sample, pipelinefilter
 
-Opener = Callable[[str], Unpacked]
-Parser = Callable[[Unpacked], Iterator[RawSample | UtteranceError]]
+Opener = Callable[[str], TarStream]
+Parser = Callable[[TarStream], Iterator[RawSample | UtteranceError]]
 
 
 @kernel
@@ -67,9 +67,9 @@ def _decode(raw: RawSample, url: str) -> Sample:
     return sample
 
 
-def _open_in_background(open_shard: Opener, url: str) -> Callable[[], Unpacked]:
+def _open_in_background(open_shard: Opener, url: str) -> Callable[[], TarStream]:
     """Open the shard in a daemon thread. A pool's threads would delay exit during a download."""
-    opened: Future[Unpacked] = Future()
+    opened: Future[TarStream] = Future()
 
     def run() -> None:
         try:
@@ -81,7 +81,7 @@ def _open_in_background(open_shard: Opener, url: str) -> Callable[[], Unpacked]:
     return opened.result
 
 
-def _start_opening(item: Any, open_shard: Opener) -> Callable[[], Unpacked]:
+def _start_opening(item: Any, open_shard: Opener) -> Callable[[], TarStream]:
     """Return a function that returns the open shard. A remote one starts opening at once."""
     url = os.fspath(item["url"] if isinstance(item, Mapping) else item)
     if urls.is_remote(url):
@@ -90,7 +90,7 @@ def _start_opening(item: Any, open_shard: Opener) -> Callable[[], Unpacked]:
 
 
 def _samples_or_errors(
-    opened: Callable[[], Unpacked], parse: Parser
+    opened: Callable[[], TarStream], parse: Parser
 ) -> Iterator[Sample | Exception]:
     try:
         with contextlib.closing(opened()) as source:
@@ -158,12 +158,12 @@ def cached_tarfile_samples(
     size = cache_size if cache_size >= 0 else settings.number_from_environment("WDS_CACHE_SIZE", 0)
     cache = ShardCache(cache_dir or os.environ.get("WDS_CACHE", "./_cache"), size or None)
 
-    def open_shard(url: str) -> Unpacked:
+    def open_shard(url: str) -> TarStream:
         if urls.local_path(url) and not always:
             return storage.open_shard(url)
         if verbose:
             print(f"{redacted(url_to_name(url))} through {cache.folder}", file=sys.stderr)
-        return Unpacked(cache.open(str(urls.resolved(url))), url)
+        return TarStream(cache.open(str(urls.resolved(url))), url)
 
     parse = functools.partial(read_samples, max_bytes=max_member_bytes, first_dot=first_dot)
     return _read(src, open_shard, handler, parse)

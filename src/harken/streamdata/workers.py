@@ -13,7 +13,7 @@ from typing import Any, cast
 import torch
 from torch.utils.data import Dataset, get_worker_info
 
-from harken.audio.flac_kernel import decode_sound_flac
+from harken.audio.flac_kernel import decode_trusted_flac
 from harken.corpus import stored_features
 from harken.corpus.tally import Problem, Tally
 from harken.corpus.utterance import Packed
@@ -40,7 +40,7 @@ def make_task(seed: tuple[int, int], items: Iterable[Item]) -> Task:
 
 def _add_checked_audio(sample: Sample, data: bytes) -> Sample:
     """Decode without CRC checks: these bytes match the index, and `prepare` verified them."""
-    if decoded := decode_sound_flac(data):
+    if decoded := decode_trusted_flac(data):
         return with_waveform(sample, decoded[0]) | {"sample_rate": decoded[1]}
     return add_audio(sample, data)
 

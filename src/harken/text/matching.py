@@ -21,8 +21,8 @@ _MAX_REPEATS = 16  # a more frequent phrase is a poor anchor, and slow to match
 class Stretch(NamedTuple):
     """Word indices on both sides: one matching word, or everything between two matches."""
 
-    written: range
-    heard: range
+    reference: range
+    hypothesis: range
     is_equal: bool
 
 

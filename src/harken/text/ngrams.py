@@ -46,7 +46,7 @@ class NgramModel:
         return self.ids.get(UNKNOWN, self.ids.get(UNKNOWN.upper(), -1))
 
     @property
-    def real_words(self) -> list[str]:
+    def vocabulary(self) -> list[str]:
         return [word for word in self.words if word.lower() not in (START, END, UNKNOWN)]
 
     @functools.cached_property

@@ -36,7 +36,7 @@ class Errors(NamedTuple):
         return 100 * self.total / max(self.length, 1)
 
 
-def add_up(errors: Iterable[Errors]) -> Errors:
+def sum_errors(errors: Iterable[Errors]) -> Errors:
     return Errors(*map(sum, zip((0, 0, 0, 0), *errors, strict=True)))
 
 
@@ -132,16 +132,16 @@ class Score:
     @property
     def wer(self) -> float:
         """The word error rate over all utterances, in per cent."""
-        return add_up(self.words).rate
+        return sum_errors(self.words).rate
 
     @property
     def cer(self) -> float:
         """The character error rate over all utterances, in per cent."""
-        return add_up(self.characters).rate
+        return sum_errors(self.characters).rate
 
     def summary(self) -> dict[str, Any]:
         """Return the rates and their intervals in per cent, and the word counts behind them."""
-        words = add_up(self.words)
+        words = sum_errors(self.words)
         return {
             "wer": self.wer,
             "wer_interval": _interval(self.words),
@@ -204,18 +204,18 @@ def score(
         ref, hyp = (scored_words(each, rule, replacements) for each in (reference, hypothesis))
         words.append(count_errors(ref, hyp))
         characters.append(count_errors("".join(ref), "".join(hyp)))
-    if not add_up(words).length:
+    if not sum_errors(words).length:
         raise DataError("The references hold no words. Give lines of an id and its words.")
     return Score(words, characters, rule, replacements)
 
 
-def lenient(
+def lenient_summary(
     references: Iterable[str], hypotheses: Iterable[str], normalize: Normalization
 ) -> dict[str, float]:
     """If `normalize` is "none", return `normalized_wer`: the WER without case and punctuation."""
     if normalize != "none":
         return {}
-    errors = add_up(
+    errors = sum_errors(
         count_errors(scored_words(reference, "both"), scored_words(hypothesis, "both"))
         for reference, hypothesis in zip(references, hypotheses, strict=True)
     )

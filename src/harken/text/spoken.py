@@ -38,26 +38,26 @@ _ENGLISH = {
 }
 
 
-def plain(word: str) -> str:
+def word_key(word: str) -> str:
     """Reduce a word to case-folded letters and digits, the key by which spellings are compared."""
     return normalized(word, "both").replace(" ", "").replace("'", "")
 
 
-def readings(word: str, language: str, before: str = "", after: str = "") -> list[str]:
+def spoken_forms(word: str, language: str, before: str = "", after: str = "") -> list[str]:
     """List a word's spoken forms in lower case, likeliest first, given its neighbouring words."""
     word = word.lower()
     if language == "en":
-        if plain(word) in _SCALES and (units := _CURRENCIES.get(before[:1])):
-            return [f"{plain(word)} {units[0]}s", plain(word)]
+        if word_key(word) in _SCALES and (units := _CURRENCIES.get(before[:1])):
+            return [f"{word_key(word)} {units[0]}s", word_key(word)]
         for pattern, replacement in _REWRITES:
             word = re.sub(pattern, replacement, word)
     parts = _NUMBER.findall(word)
-    choices = (_forms_of_part(part, language, plain(after) in _SCALES) for part in parts)
+    choices = (_forms_of_part(part, language, word_key(after) in _SCALES) for part in parts)
     forms = (normalized(each, "both") for each in _combinations(choices))
     return list(dict.fromkeys(forms))
 
 
-def are_said_alike(one: Sequence[str], other: Sequence[str], language: str) -> bool:
+def same_spoken_form(one: Sequence[str], other: Sequence[str], language: str) -> bool:
     """Whether two runs of words differ only in how they are written."""
     if language == "en":
         first, second = (normalized(" ".join(each), "english") for each in (one, other))
@@ -72,8 +72,8 @@ def are_said_alike(one: Sequence[str], other: Sequence[str], language: str) -> b
         orders = numbers, numbers[::-1]
         if not any(subset == [n for n in superset if n in subset] for subset, superset in orders):
             return False
-    forms = (_combinations(readings(word, language) for word in side) for side in (one, other))
-    keys, other_keys = (set(map(plain, each)) for each in forms)
+    forms = (_combinations(spoken_forms(word, language) for word in side) for side in (one, other))
+    keys, other_keys = (set(map(word_key, each)) for each in forms)
     return bool(keys & other_keys)
 
 
@@ -84,7 +84,7 @@ def _combinations(choices: Iterable[list[str]]) -> Iterable[str]:
 def _forms_of_part(part: str, language: str, has_scale: bool) -> list[str]:
     number = part.lstrip("$€£")
     if not number[:1].isdecimal():
-        return [*_ENGLISH.get(plain(part), ()), part] if language == "en" else [part]
+        return [*_ENGLISH.get(word_key(part), ()), part] if language == "en" else [part]
     try:
         digits = " ".join(_spelt(int(each), language) for each in number if each.isdecimal())
         if len(number) > _MAX_DIGITS:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from harken.text.matching import match
 from harken.text.normalisation import Style
 from harken.text.scripts import ends_sentence
-from harken.text.spoken import are_said_alike, plain
+from harken.text.spoken import same_spoken_form, word_key
 
 _SIGNS_AFTER = re.compile(r"[^\w']*$")
 
@@ -31,10 +31,10 @@ class Restyler:
         self._usual = {key: counts.most_common(1)[0][0] for key, counts in forms.items()}
 
     def __call__(self, text: str, hypothesis: str) -> str:
-        ref_words, hyp_words = text.split(), [word for word in _words(hypothesis) if plain(word)]
+        ref_words, hyp_words = text.split(), [word for word in _words(hypothesis) if word_key(word)]
         words: list[str] = []
-        keys = [plain(word) or word for word in ref_words]
-        for ref_range, hyp_range, _ in match(keys, list(map(plain, hyp_words))):
+        keys = [word_key(word) or word for word in ref_words]
+        for ref_range, hyp_range, _ in match(keys, list(map(word_key, hyp_words))):
             ref, hyp = [ref_words[i] for i in ref_range], [hyp_words[j] for j in hyp_range]
             words += self._restyled(ref, hyp, words[-1] if words else ".")
         if self._lacking.has_punctuation and words and not ends_sentence(words[-1]):
@@ -66,7 +66,7 @@ class Restyler:
         if [_bare(word).lower() for word in ref] == [_bare(word).lower() for word in hyp]:
             return True
         has_digits = any(map(str.isdecimal, "".join(hyp)))
-        return has_digits and are_said_alike(ref, hyp, self._language)
+        return has_digits and same_spoken_form(ref, hyp, self._language)
 
 
 def _words(hypothesis: str) -> list[str]:

@@ -120,7 +120,7 @@ class Tokenizer:
         """Look up a piece in a `bytes` model's hub vocabulary, which has the special tokens too."""
         return self._bytes.id_of(piece) if self._bytes else None
 
-    def sounds(self, text: str) -> Sequence[int | str]:
+    def output_units(self, text: str) -> Sequence[int | str]:
         """Return the shortest output of a network for the text: token ids, or else phones."""
         if not self.lexicon:
             return self.encode(text)

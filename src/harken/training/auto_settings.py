@@ -5,7 +5,7 @@ import math
 import statistics
 from typing import Any
 
-from harken.models.description import Sources
+from harken.models.description import TrainingInputs
 from harken.segment import silero
 from harken.segment.voice_activity import VoiceDetector
 from harken.settings import flatten
@@ -35,7 +35,7 @@ _MIN_DETECTED_SHARE = 0.8
 def choose(
     recipe: Recipe,
     train: Split,
-    sources: Sources,
+    sources: TrainingInputs,
     start: StartingPoint | None = None,
     world_size: int = 1,
 ) -> tuple[Config, Tokenizer]:
@@ -73,12 +73,12 @@ def choose(
     if start and "decode.language" in recipe.automatic:
         start_config = config.model_copy(update={"features": start.spec.features})
         features = sample_features(train, start_config, tokenizer, _AUDIO_EXAMPLES)
-        config = fill(config, start.network.choose(features))
+        config = fill(config, start.network.choose_settings(features))
     examples = []
     for entry in entries:
         labels = max(map(tokenizer.encode, texts_of(entry, config.model)), key=len)
         examples.append((feature_frames(entry, config), labels))
-    config = fill(config, flatten({"model": config.model.choose(examples)}))
+    config = fill(config, flatten({"model": config.model.choose_settings(examples)}))
 
     frames = sum(config.model.output_frames(frames) for frames, _ in examples)
     frame_rate = max(0, frames) / sum(durations)

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from harken import files
 from harken.corpus.journal import stamp
 from harken.errors import DataError
-from harken.models.network import read_tensors, write_tensors
+from harken.models.tensor_files import read_tensors, write_tensors
 from harken.training.optimisation import Optimisation
 
 _NETWORK, _OPTIMIZER = "network.", "optimizer."

@@ -197,7 +197,7 @@ class Config(Settings):
     @model_validator(mode="after")
     def _check_fit(self) -> Self:
         for key in ("lexicon", "alignments", "graph"):
-            if getattr(self.data, key) and key not in self.model.sources:
+            if getattr(self.data, key) and key not in self.model.data_keys:
                 raise ValueError(f"the family {self.family} takes no data.{key}")
         if self.train.rank and not self.model.takes_adapters:
             raise ValueError(f"the family {self.family} takes no train.rank")
@@ -210,10 +210,8 @@ class Config(Settings):
                 "samples have no bins: set augment.frequency_masks, stretch, colour_db "
                 "and time_warp_frames to 0"
             )
-        if self.features.size < self.model.fewest_bins:
-            raise ValueError(
-                f"features.num_mel_bins or size must be {self.model.fewest_bins} or more"
-            )
+        if self.features.size < self.model.min_bins:
+            raise ValueError(f"features.num_mel_bins or size must be {self.model.min_bins} or more")
         return self
 
 

@@ -9,7 +9,7 @@ from harken import files
 from harken.models import checksums
 from harken.models.description import WEIGHTS_FILE, ModelSpec
 from harken.models.folder import CONFIG_FILE, save_spec
-from harken.models.network import write_tensors
+from harken.models.tensor_files import write_tensors
 from harken.recognizer import tuned_weights
 from harken.training.adapters import Adapters
 from harken.training.checkpoints import Candidate, Checkpoints, Weights

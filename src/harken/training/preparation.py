@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harken.errors import ConfigError, UtteranceError
-from harken.models.description import Description, Sources
+from harken.models.description import Description, TrainingInputs
 from harken.shards.index import Entry
 from harken.text import Tokenizer
 from harken.text.replacements import Replacements
@@ -108,7 +108,7 @@ def prepare_run(
     if resuming:
         tokenizer = Tokenizer.load(run.path)
     else:
-        sources = Sources(
+        sources = TrainingInputs(
             functools.partial(_texts, train, config.model),
             functools.partial(_texts, dev, config.model),
             **config.data.model_dump(include={"lexicon", "alignments", "graph"}),
@@ -127,7 +127,7 @@ def prepare_run(
     def fits(entry: Entry) -> bool:
         config.features.check_source(entry.feature_size, entry.sample_rate)
         frames = data_loading.feature_frames(entry, config)
-        check_fit(config.model, frames, map(tokenizer.sounds, texts_of(entry, config.model)))
+        check_fit(config.model, frames, map(tokenizer.output_units, texts_of(entry, config.model)))
         return True
 
     def is_trainable(entry: Entry) -> bool:

@@ -74,9 +74,9 @@ def _finetune_values(
 def _convert_foreign(values: dict[str, Any], path: Path) -> dict[str, Any]:
     if not (keys := convert_recipe(values, path)):
         return values
-    keys.check_fit()
-    translated, lost = keys.account()
-    log.info(translated)
+    keys.check_supported()
+    converted, lost = keys.report()
+    log.info(converted)
     if lost:
         log.warning(lost)
     return settings.unflatten(keys.ours)

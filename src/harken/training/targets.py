@@ -43,7 +43,7 @@ def label(source: Iterable[Sample], model: Description, tokenizer: Tokenizer) ->
     for sample in source:
         texts = [sample[_SAMPLE_KEYS[target]] for target in model.targets]
         labels = [tokenizer.encode(text) for text in texts]
-        phones = list(map(tokenizer.sounds, texts)) if tokenizer.lexicon else labels
+        phones = list(map(tokenizer.output_units, texts)) if tokenizer.lexicon else labels
         try:
             check_fit(model, len(sample["feat"]), phones)
         except UtteranceError as error:

@@ -136,7 +136,9 @@ class Trainer(Task):
         if not train.rank:
             return self.model
         cache = functools.partial(FrozenOutputs, self.folder.frozen)
-        self.model.set_apart(share, cache if self.config.augment.is_cacheable else lambda run: run)
+        self.model.wrap_frozen_layers(
+            share, cache if self.config.augment.is_cacheable else lambda run: run
+        )
         self.model.train()
         precision = choose_precision(train.precision, self.device, self._size)
         return Adapters(self.model, train.rank, precision)

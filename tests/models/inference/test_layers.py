@@ -22,7 +22,7 @@ from harken.models.layers.feed_forward import two_layers
 from harken.models.parakeet.cpu_subsampling import CpuSubsampling
 from harken.models.parakeet.description import FastConformerConfig
 from harken.models.parakeet.encoder import SeparableSubsampling
-from harken.search.pruning import log_totals
+from harken.search.pruning import log_sum_exp
 
 needs_onednn = pytest.mark.skipif(not hardware.has_onednn(), reason="needs an x86 processor")
 
@@ -104,7 +104,7 @@ def test_attention_is_near_and_padding_changes_no_bit(dtype, is_relative, size):
     lengths, layer, ours = [21, 40, 1, 16], nn.Linear(2 * size, 2 * size), CpuAttention(dtype)
     query, key, value = torch.randn(4, 40, 3, 2, size).permute(2, 0, 3, 1, 4)
     biases = torch.randn(2, 2, 1, size)
-    mask = masks.real_frames(torch.tensor(lengths), 40)[:, None, None]
+    mask = masks.length_mask(torch.tensor(lengths), 40)[:, None, None]
 
     def attend(module, span, mask):
         distances = RelativePositions(layer, *biases) if is_relative else None
@@ -121,7 +121,7 @@ def test_attention_is_near_and_padding_changes_no_bit(dtype, is_relative, size):
 @pytest.mark.parametrize("kind", [lambda: CpuAttention(torch.float32), CudaAttention])
 def test_attention_to_a_stored_memory(kind, count):
     query, (key, value) = torch.randn(3, 2, count, 32), torch.randn(2, 3, 2, 37, 32)
-    mask, ours = masks.real_frames(torch.tensor([37, 3, 16]), 37)[:, None, None], kind()
+    mask, ours = masks.length_mask(torch.tensor([37, 3, 16]), 37)[:, None, None], kind()
     actual = ours(query, (ours.store(key), ours.store(value)), mask)
     assert error(actual, DotProductAttention()(query, (key, value), mask)) < 0.01
 
@@ -138,7 +138,7 @@ def test_a_stepped_lstm_is_pytorchs():
 def test_log_totals_are_scipys(size):
     logits = np.random.default_rng(size).normal(0, 30, (2, 3, size))
     logits[..., 1::3] = -np.inf
-    np.testing.assert_allclose(log_totals(logits), scipy.special.logsumexp(logits, -1), atol=1e-4)
+    np.testing.assert_allclose(log_sum_exp(logits), scipy.special.logsumexp(logits, -1), atol=1e-4)
 
 
 @pytest.mark.parametrize(("bins", "halvings"), [(32, 3), (21, 2), (13, 4)])
@@ -148,6 +148,6 @@ def test_the_fused_subsampling_is_the_plain_one(bins, halvings):
     features = torch.randn(5, 40, bins)
     expected, counts = plain(features, lengths)
     actual, actual_counts = CpuSubsampling(plain)(features, lengths)
-    real = masks.real_frames(counts, expected.shape[1])
+    real = masks.length_mask(counts, expected.shape[1])
     assert torch.equal(actual_counts, counts)
     torch.testing.assert_close(actual[real], expected[real])

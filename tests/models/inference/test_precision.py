@@ -53,7 +53,7 @@ def wavlm(tmp_path_factory):
 def outputs(recognizer, clips=CLIPS):
     """Return the encoder's output, or Whisper's logits, for each clip."""
     features = [recognizer.features(clip, 16000) for clip in clips]
-    encoded = recognizer._backend.encode(features, recognizer.options)
+    encoded = recognizer.backend.encode(features, recognizer.options)
     if recognizer.spec.family == "whisper":
         return list(encoded.predict(np.full((len(clips), 3), 5), encoded.cache, 0).logits)
     pairs = zip(encoded.frames, encoded.lengths, strict=True)
@@ -130,7 +130,7 @@ def test_weights_are_converted_once_unless_something_changes(
 
 def test_a_cache_that_cannot_be_written_costs_only_time(parakeet, tmp_path):
     (tmp_path / "cache").write_text("")
-    network = harken.load(parakeet, "cpu", precision="int8")._backend
+    network = harken.load(parakeet, "cpu", precision="int8").backend
     assert any(isinstance(each, Int8Linear) and each.codes.any() for each in network.modules())
 
 

@@ -56,17 +56,17 @@ def _pair_up(paths: list[Path]) -> tuple[dict[Path, list[Path]], list[Path]]:
     """Each recording's transcripts of the best kind, and the transcripts without a recording."""
     names = {path: id_of(Path(path.name)) for path in paths if is_audio(path)}
     exact_names = set(names.values())
-    loose_names = {files.loosely(name): name for name in names.values()}
+    loose_names = {files.fold_name(name): name for name in names.values()}
     ranked, unpaired = defaultdict(list), []
     for path in paths:
         if (suffix := path.suffix.lower()) not in _TRANSCRIPT_SUFFIXES:
             continue
         stem = id_of(Path(path.name))
-        name = stem if stem in exact_names else loose_names.get(files.loosely(stem))
+        name = stem if stem in exact_names else loose_names.get(files.fold_name(stem))
         base, _, tag = stem.rpartition(".")
         # As in talk.en.srt, talk.wav.txt and LibriTTS's talk.normalized.txt.
         if not name and (suffix in CUE_READERS or is_audio(stem) or tag == "normalized"):
-            name = loose_names.get(files.loosely(base))
+            name = loose_names.get(files.fold_name(base))
         if name:
             ranked[name].append(((_TRANSCRIPT_SUFFIXES.index(suffix), len(stem) > len(name)), path))
         elif tag != "original":

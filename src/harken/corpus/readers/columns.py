@@ -47,7 +47,7 @@ class Columns(NamedTuple):
 
 
 def _normalise(name: str) -> str:
-    return re.sub(r"[\W_]", "", files.loosely(name))
+    return re.sub(r"[\W_]", "", files.fold_name(name))
 
 
 def named_for(role: str, header: list[str]) -> list[int]:

@@ -47,11 +47,11 @@ def _read(folder: Path, allow_commands: bool, need_text: bool) -> Items:
             start=start,
             duration=duration,
             channel=channel if command_channel is None else command_channel,
-            default_channel=None if is_mixed else 0,  # Kaldi takes the first channel
+            default_channel="mix" if is_mixed else 0,  # Kaldi takes the first channel
         )
-    reported = {id for _, id in listed.repeats}
+    reported = {id for _, id in listed.duplicates}
     for table in (listed, texts):
-        for number, id in table.repeats:
+        for number, id in table.duplicates:
             if table is listed or id not in reported:
                 detail = f"{table.path}, line {number} repeats the id. Remove or rename it."
                 yield Problem(id, "duplicate id", detail)

@@ -73,7 +73,7 @@ def _read(path: Path, options: ReadOptions) -> Items:
     find = functools.lru_cache(1024)(lambda name: files.locate(name, [path.parent, Path()]))
     for where, line in json_records.records(path):
         if options.columns or '"audio_filepath"' not in line:
-            line = _translated(line, options.columns)
+            line = _converted(line, options.columns)
         try:
             record = schema.model_validate_json(line)
         except pydantic.ValidationError as error:
@@ -88,7 +88,7 @@ def _read(path: Path, options: ReadOptions) -> Items:
                 continue
         source: Source = find(record.audio_filepath)
         if _IN_ARCHIVE.search(name := record.audio_filepath):
-            source = Stored(locations.anchor(name, find), None, DEFAULT_FRAME_RATE)
+            source = Stored(locations.resolve_path(name, find), None, DEFAULT_FRAME_RATE)
         yield Utterance(
             id=record.id or default_id(name, record.offset, record.channel),
             text="" if record.text is None else str(record.text),
@@ -103,8 +103,8 @@ def _read(path: Path, options: ReadOptions) -> Items:
         )
 
 
-def _translated(line: str, columns: Mapping[str, str]) -> str:
-    """A line that cannot be translated is returned as it is, so that validation reports it."""
+def _converted(line: str, columns: Mapping[str, str]) -> str:
+    """A line that cannot be converted is returned as it is, so that validation reports it."""
     try:
         return json.dumps(foreign_records.translate(json.loads(line), columns))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

@@ -87,13 +87,13 @@ def _columns(schema: Any, options: ReadOptions, path: Path) -> dict[str, str]:
     names, types = list(schema.names), {each.name: str(each.type) for each in schema}
     columns = {}
     for role, name in options.columns.items():
-        known = {files.loosely(each): each for each in names}
+        known = {files.fold_name(each): each for each in names}
         known = {str(number): each for number, each in enumerate(names, 1)} | known
-        if files.loosely(name) not in known:
+        if files.fold_name(name) not in known:
             raise DataError(
                 f"{path} has no column {name!r} for the {role}. Choose from: {', '.join(names)}."
             )
-        columns[role] = known[files.loosely(name)]
+        columns[role] = known[files.fold_name(name)]
 
     def with_name(role: str) -> list[str]:
         return [names[index] for index in named_for(role, names)]
@@ -114,7 +114,7 @@ def _columns(schema: Any, options: ReadOptions, path: Path) -> dict[str, str]:
     embedded = [name for name in names if _AUDIO_TYPE.search(types[name])]
     paths = [name for name in with_name("audio") if types[name].endswith("string")]
     choose("audio", [name for name in embedded if name in with_name("audio")], embedded, paths)
-    text_names = [name for each in _TEXT_NAMES for name in names if files.loosely(name) == each]
+    text_names = [name for each in _TEXT_NAMES for name in names if files.fold_name(name) == each]
     if options.need_text or text_names or len(with_name("text")) == 1:
         choose("text", text_names[:1], with_name("text"))
     audio = columns.pop("audio")

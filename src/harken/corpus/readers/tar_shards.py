@@ -15,7 +15,7 @@ from harken.corpus.utterance import Streamed, Utterance
 from harken.errors import DataError, UtteranceError, warn_once
 from harken.shards import index, urls
 from harken.shards.grouping import RawSample, read_samples
-from harken.shards.storage import Unpacked
+from harken.shards.storage import TarStream
 
 
 def find_shards(corpus: urls.Location, allow_commands: bool) -> list[str] | None:
@@ -57,7 +57,7 @@ def _read_list(path: Path, allow_commands: bool) -> list[str] | None:
     ]
 
 
-def read_shard(source: Unpacked, need_text: bool = True) -> Iterator[Utterance | Problem]:
+def read_shard(source: TarStream, need_text: bool = True) -> Iterator[Utterance | Problem]:
     """Yield the shard's samples, and close it. Damage to the archive raises `ShardError`."""
     with contextlib.closing(source):
         for item in read_samples(source):

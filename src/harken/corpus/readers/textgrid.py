@@ -37,7 +37,7 @@ def cues(path: Path, options: ReadOptions) -> list[Cue]:
         raise DataError(f"{path} is cut short or no TextGrid. Save it as a text file.") from None
     names = [name for name, _ in tiers]
     if chosen := options.columns.get("text"):
-        tiers = [tier for tier in tiers if files.loosely(tier[0]) == files.loosely(chosen)]
+        tiers = [tier for tier in tiers if files.fold_name(tier[0]) == files.fold_name(chosen)]
     else:
         candidates = [tier for tier in tiers if not _OTHER_TIER.fullmatch(tier[0])]
         tiers = (

@@ -6,12 +6,12 @@ from torch.nn import functional
 
 from harken.kaldi.nnet.descriptors import Taps, join
 
-LEAST_WEIGHTS_TO_CONVOLVE = 2**17  # with fewer, the set-up of PyTorch's convolution costs too much
+MIN_WEIGHTS_TO_CONVOLVE = 2**17  # with fewer, the set-up of PyTorch's convolution costs too much
 
 
 def arrange(weight: Tensor) -> None:
     """Store a small layer's weights in input-major order, which its products read fastest."""
-    if weight.numel() < LEAST_WEIGHTS_TO_CONVOLVE:
+    if weight.numel() < MIN_WEIGHTS_TO_CONVOLVE:
         weight.data = weight.data.T.contiguous().T
 
 
@@ -20,7 +20,7 @@ def affine(*operands: Tensor | Taps, weight: Tensor, bias: Tensor | None = None)
     first = operands[0]
     frames, stride, dilation = first if isinstance(first, Taps) else (join(*operands), 1, 1)  # type: ignore[arg-type]
     taps = weight.shape[1] // frames.shape[2]
-    is_small = weight.numel() < LEAST_WEIGHTS_TO_CONVOLVE
+    is_small = weight.numel() < MIN_WEIGHTS_TO_CONVOLVE
     if is_small and _can_use_kernel(frames, weight):
         from harken.kaldi.nnet.product_kernel import convolve  # loads Numba
 

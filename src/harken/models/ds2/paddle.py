@@ -33,7 +33,7 @@ def convert_recipe(values: Mapping[str, Any], path: Path) -> ConfigConverter | N
     sizes = keys.get("fc_layers_size_list", [], lambda sizes: list(sizes)[:count] if count else [])
     keys.put("model.encoder.dense", sizes, "num_fc_layers", "fc_layers_size_list")
     keys.ignore("there are always two", "num_conv_layers", unless=(2,))
-    keys.need("blank_id", 0)
+    keys.require("blank_id", 0)
     keys.take("train.learning_rate", "lr", kind=float)
     keys.take("train.epoch_decay", "lr_decay", 1, float)
     keys.put("train.decay", "exponential", "lr_decay")
@@ -53,5 +53,5 @@ def read_weights(
     cmvn = companions.normalisation_weights(paddle.outer_normalisation(keys, folders, bins), bins)
     theirs = pickles.read_paddle(path)
     return weights.convert(
-        theirs, network, _RENAMES, path, given=cmvn, unused=_UNUSED, transposed=True
+        theirs, network, _RENAMES, path, precomputed=cmvn, unused=_UNUSED, transposed=True
     )

@@ -8,7 +8,7 @@ from harken.cores import usable_cores
 from harken.models.description import ModelSpec
 from harken.models.inference import weight_cache
 from harken.models.inference.precision import choose_precision, convert
-from harken.models.memory import naming_shortage
+from harken.models.memory import explain_out_of_memory
 from harken.models.network import Network, choose_device, load_network
 from harken.models.registry import dynamic_import
 
@@ -18,7 +18,7 @@ _BYTES_PER_BATCH, _MAX_BATCHES = 4 * 2**30, 8
 
 def load_to_decode(spec: ModelSpec, device: str | None, precision: str) -> Network:
     target, cls = choose_device(device), dynamic_import(spec.description.network)
-    with naming_shortage("load the model"):
+    with explain_out_of_memory("load the model"):
         network: Network = cls.empty(spec) if cls.can_skip_init else load_network(spec, "cpu")
         precision = choose_precision(precision, network.size, target)
         if not cls.can_skip_init:

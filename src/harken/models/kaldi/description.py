@@ -73,5 +73,5 @@ class KaldiDescription(Description):
             return None
         from harken.models.kaldi.experiment import read_experiment  # loads PyTorch
 
-        options = map(source.given.get, ("graph", "features", "extractor", "settings"))
+        options = map(source.options.get, ("graph", "features", "extractor", "settings"))
         return read_experiment(cls, source.path, *options)

@@ -9,7 +9,7 @@ from typing import Any
 from harken import files, settings
 from harken.errors import ConfigError, DataError
 from harken.foreign import kaldi_layout as layout
-from harken.foreign.kaldi_layout import first_file, need_file
+from harken.foreign.kaldi_layout import first_file, require_file
 from harken.kaldi.conf import read_conf, read_options
 from harken.kaldi.ivectors import IvectorOptions
 from harken.kaldi.nnet.summary import describe_nnet
@@ -55,7 +55,7 @@ def read_experiment(
         )
     paths, words = graph_files(network, graph, facts["pdfs"])
     if rescoring := first_file(folder, NEW_LM):
-        paths |= {name: need_file(folder, name) for name in RESCORING}
+        paths |= {name: require_file(folder, name) for name in RESCORING}
     configured = _conf(folder, "conf/model.conf", "conf/online.conf")
     if path := first_file(folder, "init/info.txt"):  # of the chain2 scripts
         info = {key: value for _, key, value in files.read_keyed_lines(path) if key in _CHAIN}
@@ -69,12 +69,12 @@ def read_experiment(
     paths |= {STATS: stats} if stats else {}
     if "ivector" in facts["inputs"]:
         extractor = extractor or layout.find_extractor(folder)
-        if not layout.is_its_extractor(folder, extractor):
+        if not layout.extractor_matches(folder, extractor):
             raise DataError(
                 f"{extractor} is not the extractor that {folder / 'final.ie.id'} names. Give that "
                 "one, or remove the file."
             )
-        paths |= {place: need_file(extractor, name) for name, place in EXTRACTOR.items()}
+        paths |= {place: require_file(extractor, name) for name, place in EXTRACTOR.items()}
         model |= {"ivector": _ivector_options(folder, extractor)}
         if extractor == folder / "ivector":  # as Vosk does
             listed = str(configured.get("endpoint.silence_phones", _VOSK_SILENCE))
@@ -146,7 +146,7 @@ def _cmvn(
             places = [folder, *folder.resolve().parents]
             conf = first_file(folder, "conf/online_cmvn.conf") or files.locate(named, places)
             options = read_conf(conf) | options
-        stats = need_file(network.parent, STATS, f"ivector_extractor/{STATS}")
+        stats = require_file(network.parent, STATS, f"ivector_extractor/{STATS}")
         return {"online_cmvn": options}, stats
     if (folder / "cmvn_opts").exists():
         return {"norm_means": True} | options, None
@@ -165,6 +165,6 @@ def _ivector_options(folder: Path, extractor: Path) -> dict[str, Any]:
         "max_count": _VOSK_MAX_COUNT if is_vosk else 0,
         "online_cmvn_iextractor": (extractor / "online_cmvn_iextractor").exists(),
         **{key: configured[key] for key in configured if key in IvectorOptions.model_fields},
-        **read_conf(need_file(extractor, "splice_opts", "splice.conf", "../conf/splice.conf")),
-        "cmvn": read_conf(need_file(extractor, "online_cmvn.conf", "../conf/online_cmvn.conf")),
+        **read_conf(require_file(extractor, "splice_opts", "splice.conf", "../conf/splice.conf")),
+        "cmvn": read_conf(require_file(extractor, "online_cmvn.conf", "../conf/online_cmvn.conf")),
     }

@@ -9,7 +9,7 @@ import numpy as np
 
 from harken import files
 from harken.errors import ConfigError, DataError
-from harken.foreign.kaldi_layout import need_file
+from harken.foreign.kaldi_layout import require_file
 from harken.graphs.grammars import sentence_fst
 from harken.kaldi import symbols
 from harken.kaldi.const_arpa import read_const_arpa
@@ -43,10 +43,10 @@ def graph_files(model: Path, graph: Path, pdfs: int) -> tuple[dict[str, Path], T
         )
     paths = {GRAPH: graph}
     if graph.name == LEXICON:
-        paths = {name: need_file(folder, name) for name in _LOOKAHEAD}
+        paths = {name: require_file(folder, name) for name in _LOOKAHEAD}
     # As in Vosk, a grammar's own symbol table is preferred to words.txt.
     listed = read_words(paths[GRAMMAR]) if GRAMMAR in paths else None
-    listed = listed or symbols.read_symbols(need_file(folder, "words.txt"))
+    listed = listed or symbols.read_symbols(require_file(folder, "words.txt"))
     lists = [place / "phones.txt" for place in (model.parent, folder)]
     if all(path.is_file() for path in lists) and _phones(lists[0]) != _phones(lists[1]):
         raise DataError(
@@ -82,7 +82,7 @@ class KaldiGraphs:
             fst, firsts, ranges, end_label = read_lookahead(spec.file(LEXICON))
             parts["lookahead"] = Lookahead.of(firsts, ranges, end_label)
             parts["grammar"] = Grammar.of(read_grammar(spec.file(GRAMMAR)))
-            parts["marks"] = _disambiguation_ids(spec.file(DISAMBIG), len(transitions.pdfs))
+            parts["disambig"] = _disambiguation_ids(spec.file(DISAMBIG), len(transitions.pdfs))
         else:
             fst = map_fst(spec.file(GRAPH))
         roles = _roles(transitions, spec)
@@ -117,7 +117,7 @@ class KaldiGraphs:
 
 
 def _disambiguation_ids(path: Path, labels: int) -> list[int]:
-    ids = symbols.read_phone_list(path)
+    ids = symbols.read_integers(path)
     if not all(labels <= id < labels + _MAX_DISAMBIG for id in ids):
         raise DataError(
             f"{path} was made for another network. Use the files of one model together."
@@ -148,7 +148,7 @@ def _roles(transitions: TransitionModel, spec: ModelSpec) -> np.ndarray:
                 "this network."
             )
     elif path := spec.files.get(SILENCES):
-        positions = dict.fromkeys(symbols.read_phone_list(path), "nonword")
+        positions = dict.fromkeys(symbols.read_integers(path), "nonword")
 
     def is_at(*wanted: str) -> np.ndarray:
         return np.isin(transitions.phones, [id for id in positions if positions[id] in wanted])

@@ -91,7 +91,7 @@ class Decoder(nn.Module):
             frames = frames + positions.sinusoids(0, time, self.width, frames.device)
         blocks = cast(Sequence[DecoderBlock], self.blocks)
         projected = [block.source.project_memory(frames) for block in blocks]
-        return Source(projected, masks.real_frames(lengths, time)[:, None, None])
+        return Source(projected, masks.length_mask(lengths, time)[:, None, None])
 
     def forward(
         self,

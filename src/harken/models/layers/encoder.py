@@ -119,12 +119,12 @@ class Encoder(nn.Module):
             (batch, time', width) and its (batch,) lengths. Padding frames are unspecified.
         """
         config = self.config
-        padding = ~masks.real_frames(lengths, features.shape[1])[..., None]
+        padding = ~masks.length_mask(lengths, features.shape[1])[..., None]
         frames, table = self._embed(features, padding, 0)
         lengths, time = config.subsampling.output_frames(lengths), frames.shape[1]
         if self.training and config.dynamic_chunks:
             chunk, left_chunks = masks.draw_chunks(time, config.dynamic_left_chunks)
-        valid = masks.real_frames(lengths, time)
+        valid = masks.length_mask(lengths, time)
         mask = masks.attention_mask(valid, chunk, left_chunks)
         frames = self.dropout(frames)
         for block in self.blocks:

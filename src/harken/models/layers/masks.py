@@ -8,7 +8,7 @@ from torch import Tensor
 MAX_TRAINING_CHUNK = 25
 
 
-def real_frames(lengths: Tensor, time: int) -> Tensor:
+def length_mask(lengths: Tensor, time: int) -> Tensor:
     """Return a (batch, time) mask that is false on padding."""
     return torch.arange(time, device=lengths.device) < lengths[:, None]
 

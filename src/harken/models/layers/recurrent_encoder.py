@@ -62,7 +62,7 @@ class RecurrentEncoder(nn.Module):
         self, features: Tensor, lengths: Tensor, chunk: int | None = None, _: int | None = None
     ) -> tuple[Tensor, Tensor]:
         """Map (batch, time, bins) to (batch, time', width) and lengths, `chunk` at a time."""
-        padding = ~masks.real_frames(lengths, features.shape[1])[..., None]
+        padding = ~masks.length_mask(lengths, features.shape[1])[..., None]
         features = self.normalisation(features).masked_fill(padding, 0)
         frames = self.dropout(self.subsampling(features))
         lengths = self.config.subsampling.output_frames(lengths)

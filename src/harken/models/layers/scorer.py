@@ -25,7 +25,7 @@ def best_candidates(log_probs: Tensor, count: int) -> Candidates:
 
 class _State(NamedTuple):
     source: Source
-    rows_each: int
+    beam_size: int
     past: list[KeysAndValues] | None = None
 
 
@@ -39,8 +39,8 @@ class DecoderScorer:
         self._source = decoder.project_memory(frames, lengths)
         self._device = frames.device
 
-    def init(self, rows_each: int) -> _State:
-        return _State(self._source, rows_each)
+    def init(self, beam_size: int) -> _State:
+        return _State(self._source, beam_size)
 
     @torch.inference_mode()
     def step(self, state: _State, tokens: np.ndarray, count: int) -> tuple[Candidates, _State]:
@@ -51,10 +51,10 @@ class DecoderScorer:
     @torch.inference_mode()
     def select(self, state: _State, rows: np.ndarray) -> _State:
         index, source = torch.tensor(rows, device=self._device), state.source
-        utterances = index[:: state.rows_each] // state.rows_each
+        utterances = index[:: state.beam_size] // state.beam_size
         if len(utterances) < len(source.mask):
             source = Source(_select(source.blocks, utterances), source.mask[utterances])
-        return _State(source, state.rows_each, state.past and _select(state.past, index))
+        return _State(source, state.beam_size, state.past and _select(state.past, index))
 
     @torch.inference_mode()
     def score(self, sequences: Sequence[Sequence[Sequence[int]]]) -> list[np.ndarray]:

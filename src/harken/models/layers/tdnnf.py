@@ -74,7 +74,7 @@ class Tdnnf(nn.Module):
     def forward(self, features: Tensor, lengths: Tensor, *_: int | None) -> tuple[Tensor, Tensor]:
         """Map (batch, time, bins) to (batch, time / 3, width) and its lengths."""
         config = self.config
-        mask = masks.real_frames(lengths, features.shape[1])[..., None]
+        mask = masks.length_mask(lengths, features.shape[1])[..., None]
         frames = self.normalisation(features).masked_fill(~mask, 0)
         if config.subtract_mean:
             frames = frames - frames.sum(1, keepdim=True) / lengths[:, None, None]
@@ -84,7 +84,7 @@ class Tdnnf(nn.Module):
         gap = -frames.shape[1] % config.factor + config.factor * config.first_context
         frames, mask = (functional.pad(each, (0, 0, 0, gap)) for each in (frames, mask))
         lengths = config.output_frames(lengths)
-        kept = masks.real_frames(lengths + config.first_context, frames.shape[1] // config.factor)
+        kept = masks.length_mask(lengths + config.first_context, frames.shape[1] // config.factor)
         rows = kept.repeat_interleave(config.factor, 1)
         packed = self._layers(frames[rows][None], mask[rows][None])[0]
         index = (kept.flatten().cumsum(0) - 1).view_as(kept)[:, : int(lengths.max())]

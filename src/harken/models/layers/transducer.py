@@ -78,11 +78,11 @@ class NetworkJoiner:
         state: State,
         utterances: np.ndarray,
         times: np.ndarray,
-        is_full: np.ndarray,
+        at_limit: np.ndarray,
         count: int,
     ) -> Candidates:
         log_probs = self._join(state, utterances, times)
-        log_probs[self._tensor(is_full), BLANK_ID + 1 :] = -torch.inf
+        log_probs[self._tensor(at_limit), BLANK_ID + 1 :] = -torch.inf
         return best_candidates(log_probs, count)
 
     @torch.inference_mode()

@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, PositiveFloat, field_validator
 
 from harken.errors import ConfigError
-from harken.models.description import Description, ModelSpec, Sources
+from harken.models.description import Description, ModelSpec, TrainingInputs
 from harken.models.kaldi import graph as kaldi
 from harken.models.layers.config import EncoderConfig, RecurrentConfig, TdnnfConfig
 from harken.models.lfmmi import flat_start, from_alignments
-from harken.models.stepping import Stepping, state_of
+from harken.models.streaming_state import StreamingState, state_of
 from harken.search import DecodeOptions
 from harken.search.graph import GraphSource
 from harken.search.graph_search import graph_search
@@ -26,9 +26,9 @@ class LfmmiDescription(Description):
 
     network: ClassVar[str] = "harken.models.lfmmi.network:LfmmiNetwork"
     searches: ClassVar[Mapping[str, Search]] = {"graph_search": graph_search}
-    sources: ClassVar[tuple[str, ...]] = ("lexicon", "alignments", "graph")
+    data_keys: ClassVar[tuple[str, ...]] = ("lexicon", "alignments", "graph")
     files: ClassVar[tuple[str, ...]] = (*flat_start.FILES, *kaldi.FILES, from_alignments.PRIORS)
-    fewest_bins: ClassVar[int] = 7
+    min_bins: ClassVar[int] = 7
     pause_seconds: ClassVar[float] = math.inf
     learns_tokens: ClassVar[bool] = False
 
@@ -73,10 +73,10 @@ class LfmmiDescription(Description):
     def frames_needed(self, labels: Sequence[int]) -> int:
         return len(labels)
 
-    def make_tokenizer(self, sources: Sources) -> Tokenizer:
+    def make_tokenizer(self, sources: TrainingInputs) -> Tokenizer:
         return (from_alignments if sources.alignments else flat_start).make_tokenizer(sources)
 
-    def make_files(self, sources: Sources, tokenizer: Tokenizer) -> None:
+    def make_files(self, sources: TrainingInputs, tokenizer: Tokenizer) -> None:
         if sources.alignments:
             from_alignments.make_files(sources)
         else:
@@ -87,7 +87,7 @@ class LfmmiDescription(Description):
     def streams(self) -> bool:
         return super().streams if self.encoder else not self.tdnnf.subtract_mean
 
-    def stepping(self) -> Stepping | None:
+    def streaming_state(self) -> StreamingState | None:
         return state_of(self.encoder) if self.encoder else None
 
     def window_context(self) -> tuple[int, int]:

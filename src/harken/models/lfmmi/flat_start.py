@@ -8,10 +8,18 @@ from pathlib import Path
 
 from harken import files
 from harken.errors import ConfigError, DataError
-from harken.graphs.building import BuiltGraphs
+from harken.graphs.building import GraphBuilder
 from harken.graphs.chain import PhoneModel
-from harken.graphs.phones import GARBAGE, SILENCE_NAME, PhoneSpeller, Pronouncer, is_spelt, numbered
-from harken.models.description import ModelSpec, Sources
+from harken.graphs.phones import (
+    GARBAGE,
+    SILENCE_NAME,
+    PhoneSpeller,
+    Pronouncer,
+    is_graphemic,
+    with_phone_ids,
+    within_phones,
+)
+from harken.models.description import ModelSpec, TrainingInputs
 from harken.search import DecodeOptions
 from harken.text import Tokenizer, estimate_ngrams, write_arpa
 from harken.text.lexicon import Lexicon, in_case_of, read_lexicon, unstressed
@@ -25,7 +33,7 @@ GUESSED = "guessed-lexicon.txt"  # in the run's folder
 _MAX_TRANSCRIPTS, _MAX_PHONES, _SHOWN_WORDS = 30_000, 1000, 8
 
 
-def make_tokenizer(sources: Sources) -> Tokenizer:
+def make_tokenizer(sources: TrainingInputs) -> Tokenizer:
     """Make tokens of the lexicon's and the texts' words. Without a lexicon, letters are the phones.
 
     A model to start from keeps its words and its phones.
@@ -36,16 +44,12 @@ def make_tokenizer(sources: Sources) -> Tokenizer:
     phones = set(PhoneModel.load(start.file(PHONES)).phones) if start else set()
 
     def in_known_phones(lexicon: Lexicon) -> Lexicon:
-        kept = {
-            word: {pron: prons[pron] for pron in prons if not start or phones.issuperset(pron)}
-            for word, prons in lexicon.items()
-        }
-        return {word: prons for word, prons in kept.items() if prons}
+        return within_phones(lexicon, phones) if start else lexicon
 
     lexicon = dict(start.tokenizer.lexicon or {}) if start else {}
     if sources.lexicon:
         lexicon |= in_case_of(words, unstressed(read_lexicon(Path(sources.lexicon)), phones))
-    elif is_spelt(lexicon):
+    elif is_graphemic(lexicon):
         letters = set("".join([*words, *lexicon]))
         all_words = words + count_words(sources.dev_texts())
         lexicon |= {word: {tuple(word): 0} for word in all_words if letters.issuperset(word)}
@@ -67,7 +71,7 @@ def _examples(words: Counter[str]) -> str:
     return ", ".join(f"{word!r} ({count:,})" for word, count in words.most_common(_SHOWN_WORDS))
 
 
-def _check_coverage(missing: Counter[str], total: int, sources: Sources) -> None:
+def _check_coverage(missing: Counter[str], total: int, sources: TrainingInputs) -> None:
     if 2 * missing.total() <= total:
         return
     name, remedy = sources.lexicon or "The lexicon", "Give one for this language and spelling."
@@ -80,7 +84,7 @@ def _check_coverage(missing: Counter[str], total: int, sources: Sources) -> None
     )
 
 
-def _report(missing: Counter[str], guessed: Lexicon, sources: Sources) -> None:
+def _report(missing: Counter[str], guessed: Lexicon, sources: TrainingInputs) -> None:
     path = sources.folder / GUESSED
     path.unlink(missing_ok=True)
     if guessed:
@@ -100,7 +104,11 @@ def _report(missing: Counter[str], guessed: Lexicon, sources: Sources) -> None:
 
 
 def make_files(
-    sources: Sources, tokenizer: Tokenizer, phone_order: int, min_count: float, word_order: int
+    sources: TrainingInputs,
+    tokenizer: Tokenizer,
+    phone_order: int,
+    min_count: float,
+    word_order: int,
 ) -> None:
     lexicon = tokenizer.lexicon or {}
     used = {phone for prons in lexicon.values() for pron in prons for phone in pron}
@@ -111,7 +119,7 @@ def make_files(
             f"The words have {len(phones):,} different phones or letters, and the limit is "
             f"{_MAX_PHONES:,}. Give a data.lexicon with fewer."
         )
-    spellings = numbered(lexicon, phones)
+    spellings = with_phone_ids(lexicon, phones)
     texts = [text for text in sources.texts() if spellings.keys() >= set(text.split())]
     if not texts:
         raise DataError("Every transcript has a word that the lexicon lacks. Add those words.")
@@ -119,13 +127,13 @@ def make_files(
     transcripts = ([spellings[word] for word in text.split()] for text in sample)
     model = PhoneModel.estimate(phones, transcripts, phone_order, min_count)
     if initial:
-        model = replace(model, sounds=initial.sounds)
+        model = replace(model, biphones=initial.biphones)
     model.save(sources.folder / PHONES)
     write_arpa(estimate_ngrams(texts, word_order), sources.folder / NGRAMS)
     log.info("%d phones, with %d outputs", len(phones), model.num_pdfs)
 
 
-def graphs(spec: ModelSpec, options: DecodeOptions) -> BuiltGraphs:
+def graphs(spec: ModelSpec, options: DecodeOptions) -> GraphBuilder:
     added = Path(options.lexicon) if options.lexicon else None
     speller = PhoneSpeller(PhoneModel.load(spec.file(PHONES)), spec.tokenizer.lexicon or {}, added)
-    return BuiltGraphs(speller, Path(options.lm) if options.lm else spec.file(NGRAMS))
+    return GraphBuilder(speller, Path(options.lm) if options.lm else spec.file(NGRAMS))

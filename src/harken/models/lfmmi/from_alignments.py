@@ -8,14 +8,14 @@ import numpy as np
 from harken.errors import ConfigError, DataError
 from harken.kaldi import read_transition_model, write_object
 from harken.kaldi.alignments import read_alignments
-from harken.models.description import Sources
+from harken.models.description import TrainingInputs
 from harken.models.kaldi.graph import GRAPH, MODEL, graph_files
 from harken.text import Tokenizer
 
 PRIORS = "pdf_counts.vec"
 
 
-def _read_experiment(sources: Sources) -> tuple[int, dict[str, Path], Tokenizer]:
+def _read_experiment(sources: TrainingInputs) -> tuple[int, dict[str, Path], Tokenizer]:
     if sources.lexicon:
         raise ConfigError(
             "With data.alignments, the lexicon is in the graph. Leave data.lexicon out."
@@ -28,11 +28,11 @@ def _read_experiment(sources: Sources) -> tuple[int, dict[str, Path], Tokenizer]
     return pdfs, *graph_files(folder / MODEL, graph / GRAPH, pdfs)
 
 
-def make_tokenizer(sources: Sources) -> Tokenizer:
+def make_tokenizer(sources: TrainingInputs) -> Tokenizer:
     return _read_experiment(sources)[2]
 
 
-def make_files(sources: Sources) -> None:
+def make_files(sources: TrainingInputs) -> None:
     pdfs, paths, _ = _read_experiment(sources)
     counts = np.ones(pdfs)
     for _, labels in read_alignments(Path(sources.alignments or "")):

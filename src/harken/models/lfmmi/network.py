@@ -10,9 +10,9 @@ from torch.nn import functional
 from harken.collate import ChainGraph, ChainGraphBatch
 from harken.graphs.chain import PhoneModel
 from harken.graphs.grammars import sentence_fst
-from harken.graphs.phones import numbered
+from harken.graphs.phones import with_phone_ids
 from harken.kaldi import read_object
-from harken.losses.lfmmi import LIMIT, lfmmi_terms
+from harken.losses.lfmmi import MAX_OUTPUT, lfmmi_terms
 from harken.models.description import ModelSpec
 from harken.models.frame_scores import FrameScores
 from harken.models.layers import masks
@@ -86,7 +86,7 @@ class LfmmiNetwork(Network):
 
     @functools.cached_property
     def _spellings(self) -> dict[str, Any]:
-        return numbered(self._tokenizer.lexicon or {}, self._phones.phones)
+        return with_phone_ids(self._tokenizer.lexicon or {}, self._phones.phones)
 
     def _make_numerator(self, labels: tuple[int, ...]) -> ChainGraph:
         words = [self._spellings.get(self._tokenizer.tokens[id], {}) for id in labels]
@@ -104,7 +104,7 @@ class LfmmiNetwork(Network):
         if self.log_priors is not None:
             log_probs = outputs.float().log_softmax(-1).repeat_interleave(config.factor, 1)
             labels = labels[:, : log_probs.shape[1]]
-            mask = masks.real_frames(config.factor * lengths, labels.shape[1])
+            mask = masks.length_mask(config.factor * lengths, labels.shape[1])
             targets = labels.masked_fill(~mask, -1).flatten()
             scores = log_probs[:, : labels.shape[1]].flatten(0, 1)
             return {"loss": functional.nll_loss(scores, targets, ignore_index=-1, reduction="sum")}
@@ -112,7 +112,7 @@ class LfmmiNetwork(Network):
         weights = {"leaky_hmm_coefficient", "l2_regularize", "xent_regularize"}
         terms = lfmmi_terms(
             outputs.clamp(
-                -LIMIT, LIMIT
+                -MAX_OUTPUT, MAX_OUTPUT
             ),  # as in the denominator, or the numerator alone would gain
             lengths,
             ChainGraphBatch([self._numerator(tuple(row[:size])) for row, size in rows]),

@@ -20,7 +20,7 @@ class LanguageModelDescription(Description):
     features: ClassVar[Any] = NoFeatures
     trainer: ClassVar[str] = "harken.training.text_trainer:TextTrainer"
     tester: ClassVar[str] = ""
-    fewest_bins: ClassVar[int] = 0
+    min_bins: ClassVar[int] = 0
 
     width: PositiveInt = Field(650, description="Units of the embedding and of each LSTM layer.")
     layers: PositiveInt = Field(2, description="LSTM layers.")

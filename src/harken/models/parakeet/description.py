@@ -60,7 +60,7 @@ class ParakeetDescription(Description):
     features: ClassVar[type[FrontEnd]] = ParakeetFeatures
     pause_seconds: ClassVar[float] = math.inf
     noise: ClassVar[Noise] = "in silence"  # noise after the speech often makes it emit nothing
-    may_skip_all: ClassVar[bool] = True
+    may_skip_pieces: ClassVar[bool] = True
     takes_adapters: ClassVar[bool] = True
     finetuning: ClassVar[Mapping[str, Any]] = {
         "augment.frequency_mask_bins": 20,

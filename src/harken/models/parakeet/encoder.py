@@ -28,7 +28,7 @@ class SeparableSubsampling(nn.Module):
         # With channels last from the start, no layer has to reorder the large first image.
         image = features[..., None].permute(0, 3, 1, 2)
         for halving in self.halvings:
-            mask = masks.real_frames(lengths, image.shape[2])[:, None, :, None]
+            mask = masks.length_mask(lengths, image.shape[2])[:, None, :, None]
             image, lengths = halving(image * mask).relu_(), (lengths + 1) // 2
         return self.out(image.transpose(1, 2).flatten(2)), lengths
 
@@ -52,8 +52,8 @@ class FastConformer(nn.Module):
         frames, lengths = first(features, lengths)
         return self.run_blocks(self.blocks[count:], frames, lengths), lengths
 
-    def set_apart(self, count: int, wrap: Callable[[Encode], Encode]) -> None:
-        """Freeze the subsampling and `count` blocks; see `Network.set_apart`."""
+    def wrap_frozen_layers(self, count: int, wrap: Callable[[Encode], Encode]) -> None:
+        """Freeze the subsampling and `count` blocks; see `Network.wrap_frozen_layers`."""
 
         @torch.no_grad()
         def first(features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,7 +78,7 @@ class FastConformer(nn.Module):
 
     def run_blocks(self, blocks: Iterable[nn.Module], frames: Tensor, lengths: Tensor) -> Tensor:
         """Pass (batch, time, width) frames through these blocks."""
-        mask = masks.real_frames(lengths, frames.shape[1])
+        mask = masks.length_mask(lengths, frames.shape[1])
         hidden = frames[mask][None] if self.packs_utterances else frames
         for block in blocks:
             hidden = block(hidden, mask, mask[:, None, None], None)[0]

@@ -42,10 +42,10 @@ _FEATURE_KEYS = {
 
 
 def read_folder(family: type[Description], folder: Path, config: dict[str, Any]) -> ModelSpec:
-    path, where = hub.weights_of(folder), str(folder)
+    path, where = hub.find_weights(folder), str(folder)
     with files.open_binary(folder / "tokenizer.json") as stream:
         pieces = stream.read()
-    with hub.naming_gaps(folder):
+    with hub.json_errors(folder):
         encoder, is_tdt = config["encoder_config"], config["model_type"] == "parakeet_tdt"
         blank = config["blank_token_id" if is_tdt else "pad_token_id"]
         names = HubPieces(pieces).pieces(config["vocab_size"])

@@ -49,8 +49,8 @@ class ParakeetNetwork(CtcNetwork):
     def output_layers(self) -> list[nn.Module]:
         return [self.ctc or self.out]
 
-    def set_apart(self, share: float, wrap: Callable[[Encode], Encode]) -> None:
-        self.encoder.set_apart(int(share * len(self.encoder.blocks)), wrap)
+    def wrap_frozen_layers(self, share: float, wrap: Callable[[Encode], Encode]) -> None:
+        self.encoder.wrap_frozen_layers(int(share * len(self.encoder.blocks)), wrap)
 
     def forward(
         self, feats: Tensor, feat_lengths: Tensor, labels: Any, label_lengths: Any

@@ -73,4 +73,4 @@ def read(
         for name, values in network.state_dict().items()
         if any(re.search(pattern, name) for pattern in absent)
     }
-    return convert(theirs, network, _RENAMES, path, given=zeros)
+    return convert(theirs, network, _RENAMES, path, precomputed=zeros)

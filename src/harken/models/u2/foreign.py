@@ -39,9 +39,9 @@ def read_paddle(family: type[Description], source: ForeignModel) -> ModelSpec | 
 def read_wenet(family: type[Description], source: ForeignModel) -> ModelSpec | None:
     if source.toolkit != wenet.TOOLKIT:
         return None
-    checkpoint, config, folders = wenet.find_files(source.path, **source.given)
+    checkpoint, config, folders = wenet.find_files(source.path, **source.options)
     keys = wenet_keys.translate(settings.read_yaml(config), config)
-    keys.check_fit()
+    keys.check_supported()
     weights = ForeignWeights(checkpoint, functools.partial(_from_wenet, checkpoint, keys, folders))
     tokenizer = wenet.tokenizer(keys, folders)
     return checkpoints.make_spec(family, keys, tokenizer, trained_searches(keys), weights)

@@ -16,9 +16,9 @@ _FIXED_VALUES = {
 
 
 def translate_u2(keys: ConfigConverter, epsilon: float) -> None:
-    keys.need("encoder", "transformer", "conformer")
-    keys.need("decoder", "bitransformer", "transformer")
-    keys.check_fit()
+    keys.require("encoder", "transformer", "conformer")
+    keys.require("decoder", "bitransformer", "transformer")
+    keys.check_supported()
     for theirs, ours in (("encoder_conf", "model.encoder"), ("decoder_conf", "model.decoder")):
         keys.take(f"{ours}.heads", f"{theirs}.attention_heads", 4)
         keys.take(f"{ours}.feed_forward", f"{theirs}.linear_units", 2048)
@@ -31,10 +31,10 @@ def translate_u2(keys: ConfigConverter, epsilon: float) -> None:
         keys.take("train.checkpoint_activations", f"{theirs}.gradient_checkpointing")
         keys.get(f"{theirs}.use_sdpa")
         for name, value in _FIXED_VALUES.items():
-            keys.need(f"{theirs}.{name}", value)
+            keys.require(f"{theirs}.{name}", value)
     _translate_encoder(keys)
     _translate_heads(keys)
-    keys.need_nothing_else("encoder_conf.", "decoder_conf.")
+    keys.reject_unknown("encoder_conf.", "decoder_conf.")
 
 
 def _translate_encoder(keys: ConfigConverter) -> None:
@@ -43,8 +43,8 @@ def _translate_encoder(keys: ConfigConverter) -> None:
 
     def choose(ours: str, theirs: str, choices: dict[str, object]) -> None:
         key = f"encoder_conf.{theirs}"
-        keys.need(key, *choices)
-        if key not in keys.misfits:
+        keys.require(key, *choices)
+        if key not in keys.unsupported:
             keys.take(f"model.encoder.{ours}", key, next(iter(choices.values())), choices.get)
 
     is_conformer = keys.take("model.encoder.kind", "encoder", "transformer") == "conformer"
@@ -52,12 +52,12 @@ def _translate_encoder(keys: ConfigConverter) -> None:
     take("dynamic_chunks", "use_dynamic_chunk", False)
     take("dynamic_left_chunks", "use_dynamic_left_chunk", False)
     choose("subsampling.factor", "input_layer", dict(_SUBSAMPLING))
-    keys.need("encoder_conf.static_chunk_size", 0)
-    keys.need("encoder_conf.final_norm", True)
+    keys.require("encoder_conf.static_chunk_size", 0)
+    keys.require("encoder_conf.final_norm", True)
     keys.get("encoder_conf.max_len")
-    keys.need("encoder_conf.activation_type", "swish" if is_conformer else "relu")
+    keys.require("encoder_conf.activation_type", "swish" if is_conformer else "relu")
     attention = "rel_selfattn" if is_conformer else "selfattn"
-    keys.need("encoder_conf.selfattention_layer_type", attention)
+    keys.require("encoder_conf.selfattention_layer_type", attention)
     positions: dict[str, object] = {"rel_pos": "key"} if is_conformer else {"abs_pos": "absolute"}
     choose("positions", "pos_enc_layer_type", positions)
     if is_conformer:
@@ -65,10 +65,10 @@ def _translate_encoder(keys: ConfigConverter) -> None:
         take("causal", "causal", False)
         choose("conv_norm", "cnn_module_norm", {"batch_norm": "batch", "layer_norm": "layer"})
         for name in ("use_cnn_module", "macaron_style", "conv_bias"):
-            keys.need(f"encoder_conf.{name}", True)
-        keys.need("encoder_conf.positionwise_conv_kernel_size", 1)
-        keys.need("encoder_conf.conv_inner_factor", 2)
-        keys.need("encoder_conf.conv_norm_eps", 1e-5)
+            keys.require(f"encoder_conf.{name}", True)
+        keys.require("encoder_conf.positionwise_conv_kernel_size", 1)
+        keys.require("encoder_conf.conv_inner_factor", 2)
+        keys.require("encoder_conf.conv_norm_eps", 1e-5)
 
 
 def _translate_heads(keys: ConfigConverter) -> None:
@@ -76,14 +76,14 @@ def _translate_heads(keys: ConfigConverter) -> None:
         keys.take("model.decoder.reverse_blocks", "decoder_conf.r_num_blocks", 0)
     else:
         keys.put("model.decoder.reverse_blocks", 0, "decoder", "decoder_conf.r_num_blocks")
-    keys.need("decoder_conf.input_layer", "embed")
-    keys.need("decoder_conf.activation_type", "relu")
+    keys.require("decoder_conf.input_layer", "embed")
+    keys.require("decoder_conf.activation_type", "relu")
     tied = "decoder_conf.tie_word_embedding"
     keys.get(tied)  # either value loads, since a checkpoint has both copies
     keys.ignore("the two layers are trained apart", tied, unless=(False,))
     biases = "src_query_bias", "src_key_bias", "src_value_bias"
     for name in ("use_output_layer", "src_attention", *biases):
-        keys.need(f"decoder_conf.{name}", True)
+        keys.require(f"decoder_conf.{name}", True)
     for name, default in (("ctc_weight", 0.5), ("reverse_weight", 0)):
         key = f"model_conf.{name}"
         if 0 < (weight := keys.get(key, default, float)) < 1:

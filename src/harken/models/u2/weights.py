@@ -72,7 +72,7 @@ def from_wenet(
     renames = _renames(network.config.encoder) + _head_renames(keys)
     unused = _UNUSED if network.reverse_decoder else _UNUSED + _EMPTY_DECODER
     cmvn = companions.normalisation_weights(steps, bins)
-    return convert(theirs, network, renames, path, given=cmvn, unused=unused)
+    return convert(theirs, network, renames, path, precomputed=cmvn, unused=unused)
 
 
 def from_paddle(
@@ -91,4 +91,4 @@ def from_paddle(
     renames = _renames(network.config.encoder) + (heads or _head_renames(keys)) + _PADDLE_BATCH_NORM
     cmvn = companions.normalisation_weights(steps, bins)
     unused = _UNUSED + r"|\.global_cmvn\."
-    return convert(theirs, network, renames, path, given=cmvn, unused=unused, transposed=True)
+    return convert(theirs, network, renames, path, precomputed=cmvn, unused=unused, transposed=True)

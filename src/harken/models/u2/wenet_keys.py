@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from harken.foreign.config_converter import (
-    AS_PLANNED,
-    FROM_THE_DATA,
-    MOST_SECONDS,
-    NO_FILTERS,
+    MAX_SECONDS,
+    WHY_BATCHING,
+    WHY_DERIVED,
+    WHY_FILTERS,
     ConfigConverter,
 )
 from harken.models.u2.foreign_keys import translate_optimiser, translate_u2
@@ -22,10 +22,10 @@ def is_wenet(values: Mapping[str, Any]) -> bool:
 def translate(values: Mapping[str, Any], where: object) -> ConfigConverter:
     keys = ConfigConverter("WeNet", values, where)
     keys.put("family", "u2", "model")
-    keys.need("model", "asr_model")
-    keys.need("ctc", "ctc")
-    keys.need("ctc_conf.ctc_blank_id", 0)
-    keys.need("tokenizer", "char", "bpe")
+    keys.require("model", "asr_model")
+    keys.require("ctc", "ctc")
+    keys.require("ctc_conf.ctc_blank_id", 0)
+    keys.require("tokenizer", "char", "bpe")
     if keys.get("encoder") is None:
         keys.theirs["encoder"] = "conformer"
     translate_u2(keys, epsilon=1e-5)
@@ -41,19 +41,19 @@ def translate(values: Mapping[str, Any], where: object) -> ConfigConverter:
 
 
 def _translate_features(keys: ConfigConverter) -> None:
-    keys.need("dataset", "asr")
-    keys.need("raw_wav", True)
-    keys.need("dataset_conf.feats_type", "fbank")
+    keys.require("dataset", "asr")
+    keys.require("raw_wav", True)
+    keys.require("dataset_conf.feats_type", "fbank")
     old, new = "collate_conf.feature_extraction_conf", "dataset_conf.fbank_conf"
-    keys.need(f"{old}.feature_type", "fbank")
-    keys.need(f"{old}.using_pitch", False)
+    keys.require(f"{old}.feature_type", "fbank")
+    keys.require(f"{old}.using_pitch", False)
     keys.put("features.num_mel_bins", keys.get("input_dim", 80), "input_dim")
     keys.take("features.num_mel_bins", f"{old}.mel_bins")
     for name in ("num_mel_bins", "frame_shift", "frame_length", "dither", "window_type"):
         for group in (old, new):
             keys.take(f"features.{name}", f"{group}.{name}")
     keys.take("features.sample_frequency", "dataset_conf.resample_conf.resample_rate")
-    keys.need_nothing_else(f"{new}.")
+    keys.reject_unknown(f"{new}.")
 
 
 def _translate_tokens(keys: ConfigConverter) -> None:
@@ -69,9 +69,9 @@ def _translate_tokens(keys: ConfigConverter) -> None:
     derived = "cmvn", "cmvn_conf.", "cmvn_file", "is_json_cmvn", "tokenizer_conf.special_tokens."
     paths = (f"tokenizer_conf.{name}_path" for name in ("symbol_table", "bpe"))
     sizes = () if units == "sentencepiece" else ("output_dim",)
-    keys.ignore(FROM_THE_DATA, *derived, *paths, *sizes, "vocab_size")
-    keys.need("tokenizer_conf.is_multilingual", False)
-    keys.need("tokenizer_conf.num_languages", 1)
+    keys.ignore(WHY_DERIVED, *derived, *paths, *sizes, "vocab_size")
+    keys.require("tokenizer_conf.is_multilingual", False)
+    keys.require("tokenizer_conf.num_languages", 1)
 
 
 def _dataset(name: str) -> str:
@@ -83,11 +83,11 @@ def _translate_batches(keys: ConfigConverter) -> None:
         return float(frames) * keys.ours.get("features.frame_shift", 10) / 1000
 
     max_length, batch_size = _dataset("filter_conf.max_length"), _dataset("batch_conf.batch_size")
-    longest = keys.take("data.max_seconds", max_length, 60, lambda n: min(seconds(n), MOST_SECONDS))
+    longest = keys.take("data.max_seconds", max_length, 60, lambda n: min(seconds(n), MAX_SECONDS))
     filters = (key for key in keys.theirs if key.startswith(_dataset("filter_conf.")))
-    keys.ignore(NO_FILTERS, *(key for key in filters if key != max_length), unless=(0,))
-    keys.ignore(AS_PLANNED, _dataset("shuffle_conf."), _dataset("sort_conf."))
-    keys.ignore(AS_PLANNED, _dataset("shuffle"), _dataset("sort"), unless=(True,))
+    keys.ignore(WHY_FILTERS, *(key for key in filters if key != max_length), unless=(0,))
+    keys.ignore(WHY_BATCHING, _dataset("shuffle_conf."), _dataset("sort_conf."))
+    keys.ignore(WHY_BATCHING, _dataset("shuffle"), _dataset("sort"), unless=(True,))
     batch_type = keys.get(_dataset("batch_conf.batch_type"), "static")
     if batch_type == "static":
         size = keys.take("data.batch_utterances", batch_size, 16, int)
@@ -95,7 +95,7 @@ def _translate_batches(keys: ConfigConverter) -> None:
     elif batch_type == "dynamic":
         keys.take("data.batch_seconds", _dataset("batch_conf.max_frames_in_batch"), 120, seconds)
     else:
-        keys.ignore(AS_PLANNED, _dataset("batch_conf."))
+        keys.ignore(WHY_BATCHING, _dataset("batch_conf."))
 
 
 def _translate_augmentation(keys: ConfigConverter) -> None:
@@ -105,13 +105,13 @@ def _translate_augmentation(keys: ConfigConverter) -> None:
         if keys.get(switch):
             keys.ignore("Harken has no such augmentation", switch, f"{switch}_conf.")
         else:
-            keys.overlook(f"{switch}_conf.")
+            keys.accept(f"{switch}_conf.")
     if keys.get(spec_aug, True):
         keys.take("augment.frequency_masks", f"{spec_aug}_conf.num_f_mask", 2)
         keys.take("augment.frequency_mask_bins", f"{spec_aug}_conf.max_f", 10)
         keys.take("augment.time_masks", f"{spec_aug}_conf.num_t_mask", 2)
         keys.take("augment.time_mask_frames", f"{spec_aug}_conf.max_t", 50)
     else:
-        keys.overlook(f"{spec_aug}_conf.")
+        keys.accept(f"{spec_aug}_conf.")
         keys.put("augment.frequency_masks", 0, spec_aug)
         keys.put("augment.time_masks", 0, spec_aug)

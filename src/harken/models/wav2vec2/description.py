@@ -78,8 +78,8 @@ class Wav2Vec2Description(HubDescription):
         if not (config := source.hub_config(cls.hub_types)):
             return None
         folder = source.path
-        with hub.naming_gaps(folder):
-            weights, stored = hub.weights_of(folder), hub.preprocessing(folder)
+        with hub.json_errors(folder):
+            weights, stored = hub.find_weights(folder), hub.preprocessing(folder)
             description = cls(
                 convolutions=tuple(zip(config["conv_kernel"], config["conv_stride"], strict=True)),
                 masks_padding=stored.get("return_attention_mask", False),

@@ -29,7 +29,7 @@ class SampleEncoder(nn.Module):
         """Map (batch, samples, 1) to (batch, time, width) and its lengths."""
         samples, frame_counts = samples[..., 0], self._config.output_frames(lengths)
         if self.training:
-            mask = masks.real_frames(lengths, samples.shape[1]).long()
+            mask = masks.length_mask(lengths, samples.shape[1]).long()
             frames = self.model(samples, mask if self._config.masks_padding else None)[0]
             return frames, frame_counts
         # Utterances go one at a time, since padding would change them through a group norm.

@@ -21,5 +21,5 @@ class WhisperConfig(HubDescription):
     most_tokens: PositiveInt = Field(444, description="The longest transcript, in tokens.")
 
     @property
-    def prompt_tokens(self) -> int:
+    def max_prompt_tokens(self) -> int:
         return self.most_tokens // 2 + 1

@@ -6,7 +6,7 @@ from harken import files
 from harken.errors import DataError, UtteranceError
 from harken.foreign.model import ForeignModel
 from harken.models import hub, part_names
-from harken.models.description import ModelSpec, Sources
+from harken.models.description import ModelSpec, TrainingInputs
 from harken.models.whisper import hub_folder
 from harken.models.whisper.config import WhisperConfig
 from harken.models.whisper.front_end import WhisperFeatures
@@ -60,7 +60,7 @@ class WhisperDescription(WhisperConfig):
     def request(self, spec: ModelSpec, options: DecodeOptions, hotwords: Sequence[str]) -> Request:
         return Request(spec, options, hotwords)
 
-    def make_files(self, sources: Sources, tokenizer: Tokenizer) -> None:
+    def make_files(self, sources: TrainingInputs, tokenizer: Tokenizer) -> None:
         """Also record the suppressed tokens that the training texts use, to allow them later."""
         super().make_files(sources, tokenizer)
         assert sources.start

@@ -23,7 +23,7 @@ class WhisperFeatures(FrontEnd):
     fill_window: bool = Field(True, description="Pad to the window, as Whisper was trained.")
 
     @property
-    def most_seconds(self) -> float:
+    def max_seconds(self) -> float:
         return self.window_frames * _HOP / _RATE
 
     def frames(self, samples: int) -> int:
@@ -32,7 +32,7 @@ class WhisperFeatures(FrontEnd):
 
     def compute(self, samples: np.ndarray) -> np.ndarray:
         if len(samples) > self.window_frames * _HOP:
-            limit = self.most_seconds
+            limit = self.max_seconds
             detail = f"it lasts {len(samples) / _RATE:.1f} s, and Whisper takes {limit:g}. Cut it."
             raise UtteranceError("too long", detail)
         if not samples.any():  # the model would invent a word for digital silence

@@ -21,12 +21,12 @@ _MIN_MULTILINGUAL_TOKENS, _ENGLISH_ONLY_END_ID = 51865, 50256
 
 
 def read_folder(family: type[WhisperConfig], folder: Path, config: dict[str, Any]) -> ModelSpec:
-    with hub.naming_gaps(folder):
+    with hub.json_errors(folder):
         return _read(family, folder, config)
 
 
 def _read(family: type[WhisperConfig], folder: Path, config: dict[str, Any]) -> ModelSpec:
-    weights = hub.weights_of(folder)
+    weights = hub.find_weights(folder)
     # Older models have these settings in their configuration.
     stored = hub.optional_json(folder / "generation_config.json") or config
     pieces = _tokenizer_json(folder)
@@ -56,7 +56,7 @@ def _read(family: type[WhisperConfig], folder: Path, config: dict[str, Any]) -> 
     task = stored.get("task") or ("translate" if is_forced else None)
     decode = DecodeOptions(
         beam=1,
-        piece_seconds=features.most_seconds,
+        piece_seconds=features.max_seconds,
         language=_default_language(stored.get("language"), forced.get(1), languages),
         task="translate" if task == "translate" else None,
     )

@@ -139,7 +139,7 @@ class Encoder(nn.Module):
 
     def embed(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Map (batch, time, bins) to the first block's (batch, time / 2, width), and lengths."""
-        mask = masks.real_frames(lengths, features.shape[1])[:, None]
+        mask = masks.length_mask(lengths, features.shape[1])[:, None]
         frames = functional.gelu(self.conv1(features.mT * mask)) * mask
         frames = functional.gelu(self.conv2(frames)).mT
         positions = torch.arange(frames.shape[1], device=frames.device)
@@ -156,7 +156,7 @@ class Encoder(nn.Module):
 
 
 def key_mask(frames: Tensor, lengths: Tensor) -> Tensor:
-    return masks.real_frames(lengths, frames.shape[1])[:, None, None]
+    return masks.length_mask(lengths, frames.shape[1])[:, None, None]
 
 
 class Decoder(nn.Module):

@@ -81,14 +81,14 @@ class WhisperNetwork(Network):
         return Source(self.model.decoder.project_memory(frames), key_mask(frames, lengths))
 
     def predict(
-        self, tokens: Tensor, source: Source, past: Any, wanted: Tensor, *, attends: bool
+        self, tokens: Tensor, source: Source, past: Any, wanted: Tensor, *, with_attention: bool
     ) -> tuple[Tensor, Any, Tensor | None]:
         """Return the logits, the next past and perhaps the attention, as in a `Prediction`."""
         decoder = self.model.decoder
         hidden, present, queries = decoder(tokens, *source, past)
         hidden, embedding = hidden[:, wanted], decoder.embed_tokens.weight
         logits = self.output(hidden) if self.output else functional.linear(hidden, embedding)
-        if not attends:
+        if not with_attention:
             return logits, present, None
         attention = [
             decoder.source_attentions[layer].logits(
@@ -115,7 +115,7 @@ class WhisperNetwork(Network):
         languages = (
             [self._language] * len(feats) if self._language else self.detect_languages(source)
         )
-        prompts = labels.new_tensor([request.before_text(each) for each in languages])
+        prompts = labels.new_tensor([request.prefix(each) for each in languages])
         inputs, targets = teacher_forcing(labels, request.tokenizer.end_id)
         hub_ids, mask = torch.as_tensor(request.hub_ids, device=self.device), targets >= ID_OFFSET
         tokens = torch.cat([prompts, hub_ids[inputs[:, 1:]]], 1)
@@ -124,10 +124,10 @@ class WhisperNetwork(Network):
         return {"loss": smoothed_cross_entropy(logits[None], targets[mask][None] - ID_OFFSET, 0)}
 
     def parts(self, spec: ModelSpec) -> Iterator[Part]:
-        return whisper_parts(self.model, functools.partial(self.predict, attends=True), spec)
+        return whisper_parts(self.model, functools.partial(self.predict, with_attention=True), spec)
 
     @torch.inference_mode()
-    def choose(self, features: Iterable[np.ndarray]) -> dict[str, Any]:
+    def choose_settings(self, features: Iterable[np.ndarray]) -> dict[str, Any]:
         """Choose the language that is detected most often."""
         sources = (self.source(*pad_features([x], self.device)) for x in features if len(x))
         languages = (self.detect_languages(source)[0] for source in sources)
@@ -152,12 +152,16 @@ class EncoderOutput:
 
     @torch.inference_mode()
     def predict(
-        self, tokens: np.ndarray, cache: Cache, first: int, attends: bool = False
+        self, tokens: np.ndarray, cache: Cache, first: int, with_attention: bool = False
     ) -> Prediction:
         inputs = torch.tensor(tokens, device=self.network.device)
         wanted = torch.arange(first, tokens.shape[1], device=inputs.device)
         logits, present, attention = self.network.predict(
-            inputs, Source.from_flat(cache.source), in_pairs(cache.past), wanted, attends=attends
+            inputs,
+            Source.from_flat(cache.source),
+            in_pairs(cache.past),
+            wanted,
+            with_attention=with_attention,
         )
         next_cache = cache._replace(past=list(itertools.chain(*present)))
         weights = None if attention is None else attention.float().cpu().numpy()

@@ -41,7 +41,7 @@ class Request:
         self.no_speech = self._special("nospeech") or self._special("nocaptions")
         self._start_of_previous = self._special("startofprev")
         self._after_language = self._task_tokens(options.task)
-        self.max_context_tokens = config.prompt_tokens
+        self.max_context_tokens = config.max_prompt_tokens
         self._prompt = self._prompt_tokens(options, hotwords)
 
     def _banned_ids(self, suppressed: Sequence[int]) -> np.ndarray:
@@ -53,7 +53,7 @@ class Request:
         ends, added = self.hub_ids[:ID_OFFSET], list(self.config.added)
         return np.hstack([logits[:, ends], logits[:, : ends[0] + 1], logits[:, added]])
 
-    def before_text(self, language: str | None, previous: Sequence[int] = ()) -> list[int]:
+    def prefix(self, language: str | None, previous: Sequence[int] = ()) -> list[int]:
         """Return the hub ids before the text. `previous` gets the room that the prompt leaves."""
         room = self.max_context_tokens - len(self._prompt)
         text = self.hub_ids[[*self._prompt, *previous[max(0, len(previous) - room) :]]].tolist()

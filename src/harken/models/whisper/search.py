@@ -9,9 +9,9 @@ import numpy as np
 from harken.models.whisper.attention_path import count_spoken_tokens, monotonic_path
 from harken.models.whisper.request import ID_OFFSET, Request
 from harken.search import DecodeOptions
-from harken.search.cache import Attending, Cache, CachedDecoder, best_of_logits, log_softmax
+from harken.search.cache import Cache, CachedDecoder, HasCachedDecoder, best_of_logits, log_softmax
 from harken.search.fusion import FusedScorer
-from harken.search.generation import Reading, generate
+from harken.search.generation import GeneratedSequence, generate
 from harken.search.interfaces import (
     Candidates,
     DecodingContext,
@@ -21,9 +21,9 @@ from harken.search.interfaces import (
     StepScorer,
 )
 from harken.search.scores import (
-    LEAST_LOG_PROB,
-    MOST_COMPRESSION,
-    MOST_NO_SPEECH,
+    MAX_COMPRESSION,
+    MAX_NO_SPEECH,
+    MIN_LOG_PROB,
     SegmentScores,
     compression_ratio,
 )
@@ -43,22 +43,22 @@ class _Piece(NamedTuple):
     frames: int  # encoder frames, without the padding
     language: str | None
     no_speech: float | None
-    before_text: list[int]  # the hub ids that the decoder starts from
+    prefix: list[int]  # the hub ids that the decoder starts from
 
 
 def whisper_search(
     encoded: Encoded, options: DecodeOptions, context: DecodingContext
 ) -> list[Hypothesis]:
     """Decode a batch. A recording's pieces must come in their order."""
-    config, decoder = context.request.config, cast(Attending, encoded).cached_decoder()
+    config, decoder = context.request.config, cast(HasCachedDecoder, encoded).cached_decoder()
     starts = np.full((len(encoded.lengths), 1), config.prompt[0])
     logits = decoder.predict(starts, decoder.cache, 0).logits[:, 0]
-    search = _Reader(decoder, options, context)
+    search = _GuardedSearch(decoder, options, context)
     with context.turn():
         pieces = list(_describe_pieces(logits, options, context))
         if options.previous_text:
             return _decode_in_sequence(pieces, search, context)
-    return search.read(pieces)
+    return search.decode(pieces)
 
 
 def _describe_pieces(
@@ -74,11 +74,11 @@ def _describe_pieces(
             language = _choose_language(by_code, facts.seconds, facts.history)
         no_speech = request.no_speech and float(np.exp(log_softmax(logits)[request.no_speech]))
         frames = max(1, config.output_frames(facts.frames))
-        yield _Piece(item, frames, language, no_speech, request.before_text(language))
+        yield _Piece(item, frames, language, no_speech, request.prefix(language))
 
 
 def _decode_in_sequence(
-    pieces: list[_Piece], search: "_Reader", context: DecodingContext
+    pieces: list[_Piece], search: "_GuardedSearch", context: DecodingContext
 ) -> list[Hypothesis]:
     """Decode each piece with the text of its recording's earlier pieces as the prompt."""
     request: Request = context.request
@@ -86,8 +86,8 @@ def _decode_in_sequence(
     previous = {id(history): history.tokens for history in histories}
     hypotheses = []
     for piece, key in zip(pieces, map(id, histories), strict=True):
-        before_text = request.before_text(piece.language, previous[key])
-        (hypothesis,) = search.read([piece._replace(before_text=before_text)])
+        prefix = request.prefix(piece.language, previous[key])
+        (hypothesis,) = search.decode([piece._replace(prefix=prefix)])
         hypotheses.append(hypothesis)
         previous[key] = (previous[key] + hypothesis.tokens)[-request.max_context_tokens :]
         if hypothesis.scores and hypothesis.scores.temperature:  # its errors might spread
@@ -117,9 +117,9 @@ class _Scorer:
     def __post_init__(self) -> None:
         self.end_id = self.request.tokenizer.end_id
 
-    def init(self, rows_each: int) -> Cache:
+    def init(self, beam_size: int) -> Cache:
         items = np.array([piece.item for piece in self.pieces])
-        return self.decoder.cache.select(items)._replace(rows_each=rows_each)
+        return self.decoder.cache.select(items)._replace(beam_size=beam_size)
 
     def step(self, state: Cache, tokens: np.ndarray, count: int) -> tuple[Candidates, Cache]:
         request = self.request
@@ -127,10 +127,10 @@ class _Scorer:
             logits, state, _ = self.decoder.predict(request.hub_ids[tokens, None], state, 0)
             banned = request.banned
         else:  # an utterance's hypotheses all start alike
-            inputs = np.array([piece.before_text for piece in self.pieces])
-            shared = state._replace(rows_each=1)
+            inputs = np.array([piece.prefix for piece in self.pieces])
+            shared = state._replace(beam_size=1)
             logits, shared, _ = self.decoder.predict(inputs, shared, inputs.shape[1] - 1)
-            rows = np.arange(len(inputs)).repeat(state.rows_each)
+            rows = np.arange(len(inputs)).repeat(state.beam_size)
             logits, state = logits[rows], state._replace(past=[each[rows] for each in shared.past])
             banned = request.banned_first
         logits = request.to_our_ids(logits[:, 0])
@@ -147,7 +147,7 @@ class _Attempt(NamedTuple):
     is_cut: bool  # whether a hallucinated repetition was cut off
 
 
-class _Reader:
+class _GuardedSearch:
     def __init__(
         self, decoder: CachedDecoder, options: DecodeOptions, context: DecodingContext
     ) -> None:
@@ -156,11 +156,11 @@ class _Reader:
         self._temperature = options.temperature
         self._beam = max(options.beam, _HOTWORD_BEAM if self._request.has_hotwords else 1)
 
-    def read(self, pieces: Sequence[_Piece]) -> list[Hypothesis]:
+    def decode(self, pieces: Sequence[_Piece]) -> list[Hypothesis]:
         """Decode pieces whose prefixes have one length, and sample again for the doubtful ones."""
         best = self._search(pieces, self._temperature)
         doubtful = [i for i, attempt in enumerate(best) if self._guards and _needs_retry(attempt)]
-        silent = [i for i in doubtful if (pieces[i].no_speech or 0) > MOST_NO_SPEECH]
+        silent = [i for i in doubtful if (pieces[i].no_speech or 0) > MAX_NO_SPEECH]
         doubtful = [i for i in doubtful if i not in silent]
         for temperature in _TEMPERATURES:
             retries = self._search([pieces[i] for i in doubtful], temperature) if doubtful else []
@@ -176,7 +176,7 @@ class _Reader:
         if self._text:
             scorer = FusedScorer(scorer, self._text, len(pieces))
         config = self._request.config
-        room = config.most_tokens - (len(pieces[0].before_text) - len(config.prompt) - 1)
+        room = config.most_tokens - (len(pieces[0].prefix) - len(config.prompt) - 1)
         limits = np.array([min(room, config.most_tokens, piece.frames) for piece in pieces])
         width = _SAMPLES if temperature else self._beam
         results = generate(scorer, limits, width, temperature, patience if self._guards else np.inf)
@@ -188,12 +188,12 @@ class _Reader:
             attempts.append(attempt)
         return attempts
 
-    def _assess(self, piece: _Piece, result: Reading, temperature: float) -> _Attempt:
+    def _assess(self, piece: _Piece, result: GeneratedSequence, temperature: float) -> _Attempt:
         """Cut off any loop in a search's result, and then score and align what is left."""
         tokens, tokenizer = result.tokens, self._request.tokenizer
         log_probs, weights = self._teacher_force(piece, tokens)
         kept = len(tokens)
-        if self._guards and (result.period or self._compression(tokens) > MOST_COMPRESSION):
+        if self._guards and (result.period or self._compression(tokens) > MAX_COMPRESSION):
             kept = count_spoken_tokens(tokens, weights[:, -len(tokens) - 1 : -1], result.period)
         if is_cut := kept < len(tokens):
             while kept and not _can_end_before(tokens[kept], tokens[:kept], tokenizer):
@@ -212,22 +212,24 @@ class _Reader:
 
     def _teacher_force(self, piece: _Piece, tokens: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """Return log-probabilities of the tokens and end, and (heads, positions, time) weights."""
-        from harken.search.pruning import log_totals  # loads Numba
+        from harken.search.pruning import log_sum_exp  # loads Numba
 
-        request, before = self._request, piece.before_text
+        request, before = self._request, piece.prefix
         inputs = np.array([[*before, *request.hub_ids[list(tokens)]]])
         cache = self._decoder.cache.select(np.array([piece.item]))
-        logits, _, attention = self._decoder.predict(inputs, cache, len(before) - 1, attends=True)
+        logits, _, attention = self._decoder.predict(
+            inputs, cache, len(before) - 1, with_attention=True
+        )
         assert attention is not None
         logits = request.to_our_ids(logits[0])
         logits[:, :ID_OFFSET] = -np.inf
         chosen = logits[range(len(logits)), [*tokens, request.tokenizer.end_id]]
         scores = attention[0, :, before.index(request.config.prompt[0]) :, : piece.frames]
-        return chosen - log_totals(logits), np.exp(scores - log_totals(scores)[..., None])
+        return chosen - log_sum_exp(logits), np.exp(scores - log_sum_exp(scores)[..., None])
 
 
 def _needs_retry(attempt: _Attempt) -> bool:
-    return attempt.is_cut or attempt.mean_log_prob < LEAST_LOG_PROB
+    return attempt.is_cut or attempt.mean_log_prob < MIN_LOG_PROB
 
 
 def _can_end_before(token: int, earlier: Sequence[int], tokenizer: Tokenizer) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from harken.text.normalisation import clean
 from harken.text.scripts import split_words
-from harken.text.spoken import plain
+from harken.text.spoken import word_key
 
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d)?(?:[.,-]\d+)?"
 _TIMES = rf"{_CLOCK}(?:\s*-+>?\s*{_CLOCK})?"
@@ -66,7 +66,7 @@ def _words_of_line(line: str, speaker: str | None) -> list[WrittenWord]:
     words: list[WrittenWord] = []
     opening = ""
     for text, is_in_brackets in _split(f" {line.strip()}"):
-        if plain(text) and (any(map(str.isalnum, text)) or text.strip() in _SPOKEN_SIGNS):
+        if word_key(text) and (any(map(str.isalnum, text)) or text.strip() in _SPOKEN_SIGNS):
             words.append(WrittenWord(opening + text, speaker, is_in_brackets, not words))
             opening = ""
         elif _PUNCTUATION.fullmatch(text) and words:

@@ -5,25 +5,27 @@ from typing import NamedTuple
 from harken.models.layers import config
 
 
-class Stepping(NamedTuple):
+class StreamingState(NamedTuple):
     """The shapes of the tensors that an encoder's `step` carries on. They start as zeros.
 
     Attributes:
-        growing: how many of the first are (..., time, size), and grow with time.
+        num_caches: how many of the first are (..., time, size), and grow with time.
     """
 
     subsampling: config.SubsamplingConfig
     shapes: list[tuple[int, ...]]
-    growing: int
+    num_caches: int
 
 
-def state_of(encoder: config.EncoderConfig | config.RecurrentConfig) -> Stepping | None:
+def state_of(encoder: config.EncoderConfig | config.RecurrentConfig) -> StreamingState | None:
     """Return the layout of an encoder's state, or None if it needs whole utterances."""
     if isinstance(encoder, config.RecurrentConfig):
         if encoder.bidirectional:
             return None
         num_states = 2 if encoder.kind == "lstm" else 1
-        return Stepping(encoder.subsampling, [(encoder.layers, 1, encoder.width)] * num_states, 0)
+        return StreamingState(
+            encoder.subsampling, [(encoder.layers, 1, encoder.width)] * num_states, 0
+        )
     is_conformer = encoder.kind == "conformer"
     if (is_conformer and not encoder.causal) or not encoder.dynamic_chunks:
         return None
@@ -33,4 +35,4 @@ def state_of(encoder: config.EncoderConfig | config.RecurrentConfig) -> Stepping
     shapes = [(encoder.blocks, 1, encoder.heads, 0, size) for size in (key_size, value_size)]
     if is_conformer and encoder.conv_kernel > 1:
         shapes.append((encoder.blocks, 1, encoder.conv_kernel - 1, encoder.width))
-    return Stepping(encoder.subsampling, shapes, 2)
+    return StreamingState(encoder.subsampling, shapes, 2)
