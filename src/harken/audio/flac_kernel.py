@@ -69,7 +69,8 @@ def _rice(data: ndarray, bit: Any, parameter: Any) -> tuple[Any, Any]:
     word = _peek(data, bit)
     zeros = _leading_zeros(word)
     if zeros + parameter < _WINDOW:
-        folded = zeros << parameter | _top(word << uint64(zeros + 1), parameter)
+        # The bits that are kept include the 1 that ends the zeros.
+        folded = ((zeros - 1) << parameter) + int64(word >> uint64(63 - zeros - parameter))
     else:
         zeros = 0
         while not _unsigned(data, bit + zeros, 1):

@@ -33,7 +33,8 @@ from harken.simd import (
 
 _LOG_2 = math.log(2)
 PAIR = 2 * LANES
-_CACHE_LINE = 16  # in floats
+# The samples to prefetch in each butterfly: LANES hops of 160 over the 256 of a usual frame.
+_PREFETCH = LANES * 160 // 256
 TILE = 64  # frames transposed at once; few enough to stay in the cache
 
 
@@ -172,13 +173,13 @@ def _radix_4_pass(work: ndarray, span: int, roots: ndarray, samples: ndarray, ah
         store(work, block + 3 * step, real3)
         store(work, block + 3 * step + LANES, imag3)
         for offset in range(1, span // 4):
-            prefetch(samples, ahead + offset * _CACHE_LINE)
+            prefetch(samples, ahead + offset * _PREFETCH)
             pos, twiddle = block + offset * PAIR, offset * stride
             real1, imag1, real2, imag2, real3, imag3 = _butterfly(work, pos, step)
             _twiddle(work, pos + step, real1, imag1, roots[uint64(twiddle)])
             _twiddle(work, pos + 2 * step, real2, imag2, roots[uint64(2 * twiddle)])
             _twiddle(work, pos + 3 * step, real3, imag3, roots[uint64(3 * twiddle)])
-        ahead += span // 4 * _CACHE_LINE
+        ahead += span // 4 * _PREFETCH
     return ahead
 
 

@@ -1,5 +1,6 @@
 """The names of shards: paths, URLs, `pipe:` commands, and patterns of them."""
 
+import functools
 import glob
 import os
 import re
@@ -24,6 +25,7 @@ def is_http(url: str) -> bool:
     return url.lower().startswith(("http://", "https://"))
 
 
+@functools.lru_cache(256)  # the loader asks for each utterance
 def local_path(url: str) -> Path | None:
     """The file that `url` names, if it is on this machine."""
     if is_remote(url) or url.startswith(PIPE):

@@ -1,5 +1,6 @@
 """Stages from audio and text to a padded batch. Each keeps the keys that it does not change."""
 
+import functools
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -61,8 +62,17 @@ def with_waveform(sample: Sample, samples: np.ndarray) -> Sample:
     return sample | {"wav": torch.from_numpy(samples[None])}
 
 
+def drop_audio(source: Iterable[Sample]) -> Iterator[Sample]:
+    """Free `wav` at once, so that the next utterance reuses its memory while that is cached."""
+    return ({key: value for key, value in sample.items() if key != "wav"} for sample in source)
+
+
 def longest_first(samples: Iterable[Sample]) -> list[Sample]:
     return sorted(samples, key=lambda sample: len(sample["feat"]), reverse=True)
+
+
+# `ShardLoader` starts each stage anew for each utterance, and a model of pieces is slow to load.
+_splitter = functools.lru_cache(4)(Splitter)
 
 
 @pipelinefilter
@@ -85,7 +95,7 @@ def audio_tokenize(
         split, table = symbol_table.split, symbol_table.ids
     else:
         pieces = Path(bpe_model).read_bytes() if bpe_model else None
-        split, table = Splitter(split_with_space, pieces), symbol_table
+        split, table = _splitter(split_with_space, pieces), symbol_table
     unknown = table.get(UNKNOWN)
     symbols = "|".join(map(re.escape, sorted(non_lang_syms or (), key=len, reverse=True)))
 

@@ -34,7 +34,7 @@ Parser = Callable[[TarStream], Iterator[RawSample | UtteranceError]]
 @kernel
 def _scale(pcm: np.ndarray, out: np.ndarray) -> None:
     for index in range(len(out)):
-        out[index] = pcm[index] * np.float32(1 / 32768)
+        out[index] = np.float32(pcm[index]) * np.float32(1 / 32768)
 
 
 def add_audio(sample: Sample, data: bytes) -> Sample:
