@@ -4,6 +4,9 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
+# Many tests start Python anew, and should find its modules compiled.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: transcribe demo test test-full lint bench
 
 # Through the environment, so that the name may hold any character.
@@ -14,14 +17,11 @@ transcribe: .venv/harken.installed
 demo: .venv/harken.installed
 	$(BIN)/harken demo
 
-# Many tests start Python anew, which may be set not to keep what it compiles.
 test: lint
-	$(BIN)/python -m compileall -q src
 	$(PYTEST) -m "not full"
 
 # HARKEN_TEST_DATA names the folder with AN4 and the Kaldi and WeNet fixtures.
 test-full: lint .venv/peers.installed
-	$(BIN)/python -m compileall -q src
 	$(PYTEST)
 
 lint: .venv/dev.installed
@@ -40,10 +40,11 @@ bench: .venv/peers.installed
 	$(PIP) --editable .
 	touch $@
 
+# Little of these packages is ever imported, and compiling it all would double the time.
 .venv/dev.installed: .venv/harken.installed
-	$(PIP) --editable ".[dev]"
+	$(PIP) --no-compile --editable ".[dev]"
 	touch $@
 
 .venv/peers.installed: .venv/dev.installed
-	$(PIP) --editable ".[peers]"
+	$(PIP) --no-compile --editable ".[peers]"
 	touch $@

@@ -42,7 +42,7 @@ MEMBERS = {
     "Tokenizer": "decode encode",
     "Trainer": "align build_collate_fn export run run_align run_export setup setup_dataloader "
     "setup_model train_batch valid",
-    "Transcript": "as_dict segments turns",
+    "Transcript": "as_dict",
     "WebLoader": "load_state_dict state_dict",
 }
 # Users get these from a function, and never build them.

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from filelock import FileLock
 
 from harken.cli import main
 from harken.segment.silero import Silero
@@ -66,26 +67,44 @@ def harken_cli(capsys):
 
 
 @pytest.fixture(scope="session")
-def tones(tmp_path_factory):
-    """The manifests of a corpus in which each word is a tone."""
-    folder = tmp_path_factory.mktemp("tones")
-    sizes = {"train": 120, "dev": 12, "test": 20}
-    return SimpleNamespace(
-        **{
-            name: write_corpus(folder / name, size, seed)
-            for seed, (name, size) in enumerate(sizes.items())
-        }
-    )
+def made_once(tmp_path_factory):
+    """Gives the folder that `make` fills. Of xdist's workers, only the first to ask runs it."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def folder(name, make):
+        with FileLock(shared / f"{name}.lock"):
+            if not (done := shared / f"{name}.done").exists():
+                make(shared / name)
+                done.touch()
+        return shared / name
+
+    return folder
 
 
 @pytest.fixture(scope="session")
-def trained_run(tones, tmp_path_factory):
-    run = tmp_path_factory.mktemp("trained") / "run"
-    corpora = ["--train", str(tones.train), "--dev", str(tones.dev)]
-    with pytest.raises(SystemExit) as stop:
-        main(["train", "u2-small", *corpora, "--out", str(run), *TINY, "train.epochs=25"])
-    assert stop.value.code == 0
-    return run
+def tones(made_once):
+    """The manifests of a corpus in which each word is a tone."""
+    sizes = {"train": 120, "dev": 12, "test": 20}
+
+    def write(folder):
+        for seed, (name, size) in enumerate(sizes.items()):
+            write_corpus(folder / name, size, seed)
+
+    folder = made_once("tones", write)
+    return SimpleNamespace(**{name: folder / name / "manifest.jsonl" for name in sizes})
+
+
+@pytest.fixture(scope="session")
+def trained_run(tones, made_once):
+    def train(folder):
+        corpora = ["--train", str(tones.train), "--dev", str(tones.dev)]
+        out = ["--out", str(folder / "run")]
+        with pytest.raises(SystemExit) as stop:
+            main(["train", "u2-small", *corpora, *out, *TINY, "train.epochs=25"])
+        assert stop.value.code == 0
+
+    return made_once("trained", train) / "run"
 
 
 @pytest.fixture

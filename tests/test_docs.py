@@ -1,112 +1,69 @@
-import itertools
+import importlib
 import json
+import operator
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import soundfile
 import torch
-from fastapi.testclient import TestClient
 from typer.main import get_command
 
 import harken
-from harken import collate, features, kaldi, streamdata
+from harken import kaldi
 from harken.cli import app
 from harken.cli.train_command import spread_corpora
-from harken.foreign import hub_download
-from harken.kaldi.nnet.options import NnetOptions
 from harken.models.description import ModelSpec
 from harken.models.network import build_network
 from harken.text import make_tokenizer
 from harken.training.config import Recipe
-from scripts import document_settings
-from tests.importers.hub_models import write_parakeet, write_whisper
+from scripts import write_reference
 from tests.kaldi.shapes import MADE
-from tests.tones import TINY, read_manifest, say
+from tests.manual import ROOT, blocks, commands_in
+from tests.tones import TINY, read_manifest
 
-ROOT = Path(__file__).parent.parent
-PAGES = [*ROOT.glob("*.md"), ROOT / "recipes/README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+PAGES = [*ROOT.glob("*.md"), ROOT / "recipes/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def test_the_tables_of_settings_are_current():
-    assert document_settings.PAGE.read_text() == document_settings.page()
+def test_the_reference_is_current():
+    """If this fails, run: python -m scripts.write_reference"""
+    for path, text in write_reference.pages().items():
+        assert path.read_text() == text
 
 
 def test_the_example_configuration_loads(tmp_path):
-    (tmp_path / "my.yaml").write_text(blocks("docs/configuration.md", "yaml")[0])
+    (tmp_path / "my.yaml").write_text(blocks("docs/training.md", "yaml")[0])
     assert Recipe.load(tmp_path / "my.yaml").config.model.encoder.blocks == 6
 
 
-def test_the_decoding_example_runs(trained_run, tones, tmp_path, monkeypatch, capsys):
+def test_the_decoding_examples_run(trained_run, tones, tmp_path, monkeypatch, capsys):
     shutil.copytree(tones.test.parent, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     for name, source in {"run": trained_run, "a.wav": "u0.wav", "test.jsonl": tones.test}.items():
         Path(name).symlink_to(source)
-    exec(blocks("docs/decoding.md", "python")[0], {})
+    exec(blocks("docs/data.md", "python")[0], {})
     assert capsys.readouterr().out.count("\n") == 20
     harken.text.write_arpa(harken.text.estimate_ngrams(["do re mi fa"]), "lm.arpa")
-    exec(blocks("docs/language.md", "python")[0], {})
-    exec(blocks("docs/using.md", "python")[0], {})
-    assert capsys.readouterr().out.endswith(f"final {read_manifest(tones.test)[0]['text']}\n")
+    whole, live = blocks("docs/decoding.md", "python")
+    text = read_manifest(tones.test)[0]["text"]
+    exec(whole, {})
+    assert capsys.readouterr().out == f"{text}\n"
+    exec(live, {})
+    assert capsys.readouterr().out.endswith(f"final {text}\n")
 
 
-def test_the_dialogue_example_runs(hears_tones, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(hub_download, "download", lambda *_: write_parakeet(tmp_path / "default"))
-    turn, silence = say("do re mi fa do re"), np.zeros(8000 * 3)
-    soundfile.write("call.wav", np.c_[np.r_[turn, silence], np.r_[silence, turn]], 8000)
-    exec(blocks("docs/subtitles.md", "python")[0], {})
-    assert re.search(r"Speaker 1: .*Speaker 2: .*\n1\n00:", capsys.readouterr().out, re.DOTALL)
-
-
-def commands_of(page):
-    for block in blocks(page, "sh"):
-        for line in block.replace("\\\n", " ").splitlines():
-            if found := re.search(r"(?:^|\| |-m )harken (.*?)(?: > .*)?$", line):
-                yield shlex.split(found[1], comments=True)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_command_of_the_manual_parses(page):
-    for name, *words in commands_of(page):
-        get_command(app).commands[name].make_context(name, spread_corpora(words))
-
-
-def test_the_readme_runs_from_top_to_bottom(tones, harken_cli, tmp_path, monkeypatch, capsys):
-    """On tones, with tiny networks. The server has tests of its own."""
-    monkeypatch.chdir(tmp_path)
-    for name, manifest in {"my-data": tones.train, "my-test-data": tones.test}.items():
-        shutil.copytree(manifest.parent, name)
-    soundfile.write("recording.mp3", say("do fa"), 8000)
-    shutil.copy("recording.mp3", "talk.m4a")
-    write_whisper(tmp_path / "openai/whisper-tiny")
-    monkeypatch.setattr(hub_download, "download", lambda *_: write_parakeet(tmp_path / "default"))
-    quick = {
-        "u2-small": [*TINY, "train.epochs=12"],
-        "finetune": ["train.max_steps=1", "data.workers=0"],
-    }
-    for words in commands_of("README.md"):
-        if words[0] != "serve":
-            harken_cli(*words, *quick.get(words[1], ()))
-    exec(blocks("README.md", "python")[0], {})
-    assert capsys.readouterr().out == "do fa\n" and Path("report/report.html").exists()
-    example = blocks("docs/training.md", "python")[0].replace(
-        '["train.epochs=30"]', repr([*TINY, "train.max_steps=1"])
-    )
-    for old, new in {"train.jsonl": tones.test, "dev.jsonl": tones.dev, "run": "other"}.items():
-        example = example.replace(f'"{old}"', repr(str(new)))
-    exec(example, {})
-    assert harken.load("other").spec.family == "u2"
+def test_every_command_of_the_manual_parses():
+    shown = [
+        words for page in PAGES for block in blocks(page, "sh") for words in commands_in(block)
+    ]
+    commands = get_command(app).commands
+    assert {name for name, *_ in shown} == set(commands)
+    for name, *words in shown:
+        commands[name].make_context(name, spread_corpora(words))
 
 
 def test_ten_lines_lead_from_a_folder_to_batches(tones, tmp_path, monkeypatch, capsys):
@@ -114,7 +71,7 @@ def test_ten_lines_lead_from_a_folder_to_batches(tones, tmp_path, monkeypatch, c
     for record in read_manifest(tones.test):
         (folder / f"{record['id']}.txt").write_text(record["text"])
     monkeypatch.chdir(tmp_path)
-    first, *others = blocks("docs/streaming.md", "python")
+    first, *others = blocks("docs/batches.md", "python")[:-2]  # the last two are of losses
     assert first.count("\n") <= 10
     exec("\n".join([first, *others]), {})
     printed = capsys.readouterr().out
@@ -122,19 +79,21 @@ def test_ten_lines_lead_from_a_folder_to_batches(tones, tmp_path, monkeypatch, c
     assert "20 read = 20 used + 0 skipped" in printed
 
 
-def test_every_name_of_the_data_library_is_in_the_manual():
-    manual = (ROOT / "docs/stages.md").read_text()
-    assert [
-        name for name in streamdata.__all__ + collate.__all__ if f"`{name}`" not in manual
-    ] == []
+def test_the_code_that_the_architecture_names_is_there():
+    named = re.findall(r"`([\w/]+)\.py(?::([\w.]+))?`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 40
+    for path, name in named:
+        if path.startswith("tests/"):
+            assert (ROOT / f"{path}.py").exists()
+        elif name or "/" in path:
+            module = importlib.import_module(f"harken.{path.replace('/', '.')}")
+            assert not name or operator.attrgetter(name)(module)
 
 
-def test_every_name_for_kaldi_and_features_is_in_the_manual():
-    manual = (ROOT / "docs/kaldi.md").read_text() + (ROOT / "docs/features.md").read_text()
-    names = {*kaldi.__all__, *features.__all__, *NnetOptions.model_fields}
-    assert {name for name in names if not re.search(rf"[`.]{name}\b", manual)} == {
-        *("Nnet", "Table", "TransitionModel")  # what functions return
-    }
+def test_the_pages_that_messages_name_are_there():
+    sources = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
+    pages = set(re.findall(r"docs/[\w/]+\.md", sources))
+    assert pages and [page for page in pages if not (ROOT / page).exists()] == []
 
 
 def test_the_kaldi_and_feature_examples_run(tones, harken_cli, tmp_path, monkeypatch):
@@ -142,30 +101,32 @@ def test_the_kaldi_and_feature_examples_run(tones, harken_cli, tmp_path, monkeyp
     Path("a.wav").symlink_to(tones.test.parent / "u0.wav")
     Path("final.mdl").symlink_to(MADE / "cnn.raw")
     harken_cli("features", tones.test, "data/test", "num_mel_bins=6")
-    exec(blocks("docs/features.md", "python")[0], {})
-    exec(blocks("docs/kaldi.md", "python")[0], {})
+    for example in blocks("docs/kaldi.md", "python"):
+        exec(example, {})
     assert len(kaldi.open_table("scp:out.scp")) == 20
 
 
-def test_the_lfmmi_example_runs(tmp_path, monkeypatch):
+def test_the_examples_of_losses_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("den.fst").write_text("0 0 1 1 0.7\n0 0 200 200 0.7\n0\n")
     for name, label in {"a.fst": 1, "b.fst": 200}.items():
         Path(name).write_text(f"0 0 {label} {label}\n0\n")
-    exec(blocks("docs/lfmmi.md", "python")[0], names := {})
+    *_, transducer, lfmmi = blocks("docs/batches.md", "python")
+    exec(transducer, names := {})
+    assert names["logits"].grad.abs().sum() > 0
+    exec(lfmmi, names)
     assert (names["outputs"].grad[0, :, 0] < 0).all()
 
 
 def test_a_family_from_outside_trains_and_is_imported_only_on_request(
     tones, harken_cli, tmp_path, monkeypatch
 ):
-    loss_example, family = blocks("docs/families.md", "python")
-    exec(loss_example, {})
+    (family,) = blocks("docs/architecture.md", "python")
     assert family.count("\n") < 60
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     Path("convolutional.py").write_text(family)
-    Path("convolutional.yaml").write_text(blocks("docs/families.md", "yaml")[0])
+    Path("convolutional.yaml").write_text(blocks("docs/architecture.md", "yaml")[0])
     settings = [each for each in TINY if not each.startswith("model.")]
     harken_cli(
         "train",
@@ -196,47 +157,24 @@ def test_recipes_load_and_build_their_networks(recipe):
             assert build_network(spec).size > 1e5
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
-        assert (page.parent / target).exists()
-        if anchor:
-            headings = re.findall("^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-            assert anchor in [
-                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
-            ]
-
-
-@pytest.mark.full
-@pytest.mark.downloads
-def test_five_commands_lead_from_long_recordings_to_a_served_model(
-    outside_data, harken_cli, tmp_path, monkeypatch
-):
-    """With real speech in capitals, and Whisper tiny in the default model's place."""
-    monkeypatch.chdir(tmp_path)
-    data, small = outside_data / "data/learners", "openai/whisper-tiny"
-    Path("recordings").mkdir()
-    speakers = itertools.groupby(read_manifest(data / "dev.jsonl"), lambda each: each["speaker"])
-    for speaker, own in [(name, list(own)) for name, own in speakers][-4:]:
-        clips = [harken.audio.read(data / each["audio_filepath"]) for each in own]
-        joined = np.concatenate([samples for samples, _ in clips])
-        soundfile.write(f"recordings/{speaker}.flac", joined, clips[0][1])
-        lines = (f"S{speaker}: {each['text']}" for each in own)
-        Path(f"recordings/{speaker}.txt").write_text("Lesson one\n" + "\n".join(lines))
-    commands = [
-        [small if word.startswith("nvidia/") else word for word in words]
-        for words in commands_of("docs/adapting.md")
+def test_links_lead_somewhere():
+    links = [
+        (page, target, anchor)
+        for page in PAGES
+        for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text())
     ]
-    assert len(commands) == 5
-    harken_cli(commands[0][0], small, *commands[0][1:])
-    harken_cli(*commands[1])
-    said = harken_cli(*commands[2], "train.epochs=2", "data.workers=0").err
-    assert "lack the model's case and punctuation" in said and "% after" in said
-    assert "the best" in harken_cli(*commands[3]).out
-    with TestClient(harken.serve.make_app(harken.load(commands[4][1]))) as client:
-        upload = {"file": (data / own[0]["audio_filepath"]).read_bytes()}
-        text = client.post("/v1/audio/transcriptions", files=upload).json()["text"]
-    assert text[0].isupper() and not text.isupper()
+    assert len(links) > 100
+    broken = []
+    for page, target, anchor in links:
+        path = page.parent / target if target else page
+        if not path.exists() or (anchor and anchor not in anchors_of(path)):
+            broken.append(f"{page.name}: {target}#{anchor}")
+    assert broken == []
+
+
+def anchors_of(page):
+    headings = re.findall("^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 @pytest.mark.full

@@ -22,7 +22,7 @@ from tests.kaldi.shapes import MADE
 from tests.tones import read_manifest, write_corpus, write_manifest
 from tests.training.test_trainer import SHORT
 
-WRITE_NOTHING, SLOW = {"score", "serve"}, {"export", "compare"}
+WRITE_NOTHING, SLOW = {"score", "serve"}, {"export", "export a network", "compare"}
 # A word that names something in the user's folder is an input.
 CALLS = {
     "inspect": "inspect data/manifest.jsonl --html OUT --jobs 1",

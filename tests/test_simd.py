@@ -4,6 +4,7 @@ import sys
 
 import numba
 import numpy as np
+import pytest
 
 from harken.simd import LANES, load, split_exponent, store, transpose
 
@@ -25,6 +26,7 @@ def test_the_intrinsics_do_what_numpy_does():
     assert 0.707 < parts[1].min() < parts[1].max() < 1.415
 
 
+@pytest.mark.full
 def test_the_kernels_are_right_on_a_plain_cpu_with_eight_lanes():
     tests = ["tests/features/test_fbank.py", "tests/streamdata/test_stages.py"]
     command = [

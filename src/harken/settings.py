@@ -134,7 +134,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     """Read a YAML file of keys and values."""
     values = _load_yaml(files.read_text(path, _MAX_CHARACTERS), str(path))
     if not isinstance(values, dict):
-        raise ConfigError(f"{path}: expected lines of `key: value`. See docs/configuration.md.")
+        raise ConfigError(f"{path}: expected lines of `key: value`. See docs/training.md.")
     return unflatten(values)
 
 

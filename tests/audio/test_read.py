@@ -64,6 +64,7 @@ def test_a_file_cut_short_never_passes(tmp_path, format, subtype, _, share):
 @pytest.mark.parametrize(("format", "subtype", "_"), FORMATS)
 def test_random_damage_gives_samples_or_our_error(format, subtype, _):
     random, data = np.random.default_rng(0), encode(tone(seconds=1), format, subtype)
+    lengths = []
     for _ in range(40):
         damaged = np.frombuffer(data, np.uint8).copy()
         damaged[random.integers(0, 120, 3)] = random.integers(0, 256, 3)
@@ -72,6 +73,9 @@ def test_random_damage_gives_samples_or_our_error(format, subtype, _):
         except UtteranceError:
             continue
         assert samples.ndim == 1 and np.all(np.abs(samples) <= 1)
+        lengths.append(len(samples))
+    # Ogg's checksums notice any change. In the other formats, most bytes of the start do no harm.
+    assert len(audio.read(data)[0]) == 16000 and (format == "OGG" or 16000 in lengths)
 
 
 @pytest.mark.parametrize("subtype", ["PCM_16", "FLOAT"])

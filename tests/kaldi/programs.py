@@ -9,7 +9,7 @@ import numpy as np
 
 PATH = os.pathsep.join(filter(None, [os.environ.get("HARKEN_KALDI_BIN"), os.environ["PATH"]]))
 INSTALLED = shutil.which("nnet3-compute", path=PATH) is not None
-ADVICE = "Kaldi's programs are absent; set HARKEN_KALDI_BIN (see docs/architecture.md)"
+ADVICE = "Kaldi's programs are absent; set HARKEN_KALDI_BIN (see CONTRIBUTING.md)"
 
 
 def run(line, folder=None, stdin=None):

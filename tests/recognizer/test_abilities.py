@@ -1,4 +1,4 @@
-"""Walks the table of docs/using.md."""
+"""Walks the table of docs/models.md."""
 
 import re
 from pathlib import Path
@@ -14,7 +14,7 @@ from tests.importers import experiment, hub_models
 from tests.models.untrained import write_untrained
 from tests.tones import say
 
-PAGE = (Path(__file__).parents[2] / "docs/using.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/models.md").read_text()
 ROWS = re.findall(r"^\| `(\w+)`(?: with `(.*)`)? \| ((?:(?:yes|no) \| ?){4})$", PAGE, re.MULTILINE)
 FOREIGN = {
     "kaldi": lambda folder: experiment.write(folder, {}),

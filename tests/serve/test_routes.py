@@ -3,6 +3,7 @@ import http.client
 import io
 import json
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -23,8 +24,8 @@ import harken
 from harken.recognizer import Stream
 from harken.serve import make_app
 from tests.importers.hub_models import write_whisper
+from tests.manual import blocks
 from tests.recognizer.test_long_recordings import talk
-from tests.test_docs import blocks
 from tests.tones import say
 
 ROUTE = "/v1/audio/transcriptions"
@@ -101,11 +102,16 @@ def test_openais_client_gets_each_format(serve):
     )
 
 
-def test_the_manuals_example_runs(serve, tmp_path, monkeypatch, capsys):
+def test_the_guides_examples_run(serve, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    soundfile.write("a.wav", say("mi re"), 8000)
-    exec(blocks("docs/serving.md", "python")[0].replace("127.0.0.1:8000", serve()), {})
+    soundfile.write("talk.m4a", say("mi re"), 8000, format="WAV")
+    address = serve()
+    exec(blocks("docs/serving.md", "python")[0].replace("127.0.0.1:8000", address), {})
     assert capsys.readouterr().out == "mi re\n"
+    if not shutil.which("curl"):
+        pytest.skip("The guide's first example needs curl.")
+    curl = blocks("docs/serving.md", "sh")[1].replace("127.0.0.1:8000", address)
+    assert json.loads(subprocess.check_output(curl.split()))["text"] == "mi re"
 
 
 def test_a_stream_gives_partial_and_final_words_from_any_split_of_its_bytes(serve):

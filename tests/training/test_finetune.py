@@ -105,6 +105,7 @@ def test_an_imported_model_learns_another_alphabet(name, finetune, tmp_path):
     assert "restart" in messages and losses[-1] < losses[0]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("write", [write_ctc, write_whisper])
 def test_a_hub_model_learns_and_resumes_exactly(write, finetune, harken_cli, tmp_path):
     model = write(tmp_path / "hub", spread=0.05, **{"banned": 0} if write is write_whisper else {})

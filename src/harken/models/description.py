@@ -141,7 +141,7 @@ class Description(Settings):
 
     def check_aligns(self) -> None:
         if not self.has_word_times:
-            raise ConfigError("Aligning needs a model that gives word times. See docs/using.md.")
+            raise ConfigError("Aligning needs a model that gives word times. See docs/models.md.")
 
     @property
     def streams(self) -> bool:
@@ -251,7 +251,7 @@ class Description(Settings):
 
     @classmethod
     def convert_recipe(cls, values: Mapping[str, Any], path: Path) -> ConfigConverter | None:
-        """Translate another toolkit's YAML file, or return None if it is not for this family."""
+        """Convert another toolkit's YAML file, or return None if it is not for this family."""
         return None
 
     @classmethod

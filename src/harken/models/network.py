@@ -99,7 +99,7 @@ class Network(nn.Module):
     def parts(self, spec: ModelSpec) -> Iterator[Part]:
         """Yield the parts that an export traces. Their random inputs use PyTorch's generator."""
         raise ConfigError(
-            f"A {spec.family} model cannot be exported as a folder. docs/using.md lists those that "
+            f"A {spec.family} model cannot be exported as a folder. docs/models.md lists those that "
             "can; of a Kaldi model, give the final.mdl."
         )
 

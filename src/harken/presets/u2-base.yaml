@@ -1,5 +1,5 @@
 # U2++ at its published size, for a hundred hours or more on a GPU.
-# The sizes and the schedule are the defaults that docs/configuration.md lists.
+# The sizes and the schedule are the defaults that docs/reference/settings.md lists.
 family: u2
 features:
   sample_frequency: auto

@@ -144,8 +144,8 @@ class BatchRunner:
         with explain_out_of_memory("transcribe"):
             try:
                 encoded = self._backend.encode([job.features for job in batch], decoders[0].options)
-                facts = {each: [self._facts(job, each) for job in batch] for each in decoders}
-                return [each.decode(encoded, timed, facts[each], turn.taken) for each in decoders]
+                infos = {each: [self._piece_info(job, each) for job in batch] for each in decoders}
+                return [each.decode(encoded, timed, infos[each], turn.taken) for each in decoders]
             except Exception as error:
                 if len(batch) == 1 or not is_out_of_memory(error):
                     raise
@@ -156,7 +156,7 @@ class BatchRunner:
             halves = [self._search(part, decoders, Turn()) for part in (batch[:half], batch[half:])]
         return [first + second for first, second in zip(*halves, strict=True)]
 
-    def _facts(self, job: Job, decoder: Decoder) -> PieceInfo:
+    def _piece_info(self, job: Job, decoder: Decoder) -> PieceInfo:
         frames = len(self._spec.features.without_padding(job.features))
         histories = {} if job.histories is None else job.histories
         return PieceInfo(frames, self._seconds(frames), histories.setdefault(decoder, History()))
