@@ -3,6 +3,7 @@ import os
 # Before PyTorch loads: tiny networks are quickest on one thread, above all on a busy machine.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import gc
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,6 +21,10 @@ from tests.tones import TINY, write_corpus
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(guard.__file__).parent), os.environ.get("PYTHONPATH")])
 )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection would walk all the libraries that the tests have imported
 
 
 @pytest.fixture(autouse=True)

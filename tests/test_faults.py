@@ -73,7 +73,7 @@ def test_prepare_survives_a_kill_at_any_moment(count, tones, harken_cli, tmp_pat
     kill_at_random_moments(count, command, tmp_path, contents, harken_cli)
 
 
-@pytest.mark.parametrize("count", [1, KILLS[1]])
+@pytest.mark.parametrize("count", KILLS[1:])
 def test_train_survives_a_kill_at_any_moment(count, tones, harken_cli, tmp_path):
     def command(out):
         return "train", "u2-small", "--train", tones.train, "--out", out, "--device", "cpu", *SHORT

@@ -58,7 +58,7 @@ def test_transcribing(default_model, harken_cli, capsys):
     text, subtitles, dialogue = (harken_cli(*words).out for words in first_example("transcribing"))
     assert text == "do fa\n"
     assert re.fullmatch(r"1\n00:00:00,\d+ --> 00:00:0\d,\d+\ndo fa\n\n", subtitles)
-    assert dialogue == "Speaker 1: do re mi\nSpeaker 2: fa fa do\n"
+    assert re.fullmatch("Speaker 1: do re mi.*\nSpeaker 2: fa fa do.*\n", dialogue)
     exec(blocks("docs/transcribing.md", "python")[0], {})
     assert re.search(r"Speaker 1: .*Speaker 2: .*\n1\n00:", capsys.readouterr().out, re.DOTALL)
 

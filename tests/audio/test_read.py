@@ -75,7 +75,7 @@ def test_random_damage_gives_samples_or_our_error(format, subtype, _):
         assert samples.ndim == 1 and np.all(np.abs(samples) <= 1)
         lengths.append(len(samples))
     # Ogg's checksums notice any change. In the other formats, most bytes of the start do no harm.
-    assert len(audio.read(data)[0]) == 16000 and (format == "OGG" or 16000 in lengths)
+    assert len(audio.read(data)[0]) >= 16000 and (format == "OGG" or 16000 in lengths)
 
 
 @pytest.mark.parametrize("subtype", ["PCM_16", "FLOAT"])

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 import xlsxwriter
 
-from harken import corpus
+from harken import corpus, files
 from harken.errors import DataError, HarkenError
 from tests.corpus.test_layouts import RAMP, reasons
 from tests.corpus.test_published_layouts import lay_out, listed, write
@@ -185,6 +185,15 @@ def test_the_flag_names_a_code_page_and_utf_8_stays_right(folder, harken_cli, mo
     assert (
         "is no encoding" in harken_cli("--encoding", "x", "inspect", folder / "t.csv", status=1).err
     )
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_one_accent_at_a_files_end_tells_its_encoding(encoding, tmp_path, monkeypatch):
+    monkeypatch.setenv("HARKEN_ENCODING", "cp1252")
+    for text in ("café", "plain words\n" * 100_000 + "café"):
+        (tmp_path / "a.txt").write_bytes(text.encode(encoding))
+        assert files.read_text(tmp_path / "a.txt") == text
 
 
 def test_a_lost_letter_costs_only_its_utterance(folder):

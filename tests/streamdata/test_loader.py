@@ -202,7 +202,10 @@ assert len(list(loader)) == len(loader) > 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who sent a signal")
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize(
+    "method",
+    ["fork", *(pytest.param(each, marks=pytest.mark.full) for each in ("spawn", "forkserver"))],
+)
 def test_workers_outlive_a_signal_to_the_group_and_end_with_the_program(shards, method):
     command = [sys.executable, "-c", SIGNALLED_PROGRAM, shards, method]
     subprocess.run(command, start_new_session=True, timeout=120, check=True)

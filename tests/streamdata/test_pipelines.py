@@ -165,8 +165,10 @@ def test_settings_that_would_give_all_data_twice_are_errors(shards, monkeypatch)
     unsplit = sd.DataPipeline(sd.SimpleShardList(shards[0]), sd.tarfile_to_samples())
     listed = sd.DataPipeline([shards[0].replace("{0..3}", "0")], sd.tarfile_to_samples(), iter)
     for dataset in (unsplit, listed):
+        batches = iter(DataLoader(dataset, num_workers=2))
         with pytest.raises(ConfigError, match="split_by_worker"):
-            list(DataLoader(dataset, num_workers=2))
+            list(batches)
+        batches._shutdown_workers()  # if left to the garbage collector, this waits for 10 seconds
     with pytest.raises(ConfigError, match="5 workers cannot each go round 4 shards"):
         sd.WebLoader(sd.WebDataset(shards[0], repeat=True), num_workers=5)
     monkeypatch.setenv("WORLD_SIZE", "5")

@@ -57,7 +57,9 @@ def test_raising_max_steps_continues_to_the_same_weights(tones, unbroken, tmp_pa
     assert weights(tmp_path) == weights(unbroken)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "stop", [pytest.param(signal.SIGINT, marks=pytest.mark.full), signal.SIGTERM]
+)
 def test_a_run_stopped_by_a_signal_resumes_to_the_same_weights(tones, unbroken, tmp_path, stop):
     corpora = ["--train", tones.train, "--dev", tones.dev, "--device", "cpu"]
     command = [sys.executable, "-m", "harken", "train", "u2-small", *corpora, "--out", tmp_path]

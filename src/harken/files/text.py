@@ -76,7 +76,10 @@ def _open_text(path: Path, code_page: str | None = None) -> Iterator[io.TextIOWr
         stream = io.BufferedReader(raw, max(examined, 2**16))
         # chardet may choose only Unicode, since a wrong code page would silently change words.
         detected = chardet.detect(
-            stream.peek(), max_bytes=examined, include_encodings=_UNICODE, no_match_encoding=default
+            stream.peek() + b"\n" * _BOM_BYTES,  # or a last é would pass for UTF-8 that is cut off
+            max_bytes=examined,
+            include_encodings=_UNICODE,
+            no_match_encoding=None,
         )
         yield io.TextIOWrapper(stream, detected["encoding"] or default, _AS_NUL)
 

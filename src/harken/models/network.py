@@ -99,8 +99,8 @@ class Network(nn.Module):
     def parts(self, spec: ModelSpec) -> Iterator[Part]:
         """Yield the parts that an export traces. Their random inputs use PyTorch's generator."""
         raise ConfigError(
-            f"A {spec.family} model cannot be exported as a folder. docs/models.md lists those that "
-            "can; of a Kaldi model, give the final.mdl."
+            f"A {spec.family} model cannot be exported as a folder. docs/models.md lists those "
+            "that can; of a Kaldi model, give the final.mdl."
         )
 
     # Decoding

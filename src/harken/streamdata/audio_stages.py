@@ -62,11 +62,6 @@ def with_waveform(sample: Sample, samples: np.ndarray) -> Sample:
     return sample | {"wav": torch.from_numpy(samples[None])}
 
 
-def drop_audio(source: Iterable[Sample]) -> Iterator[Sample]:
-    """Free `wav` at once, so that the next utterance reuses its memory while that is cached."""
-    return ({key: value for key, value in sample.items() if key != "wav"} for sample in source)
-
-
 def longest_first(samples: Iterable[Sample]) -> list[Sample]:
     return sorted(samples, key=lambda sample: len(sample["feat"]), reverse=True)
 

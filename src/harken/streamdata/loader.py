@@ -19,7 +19,7 @@ from harken.shards import access
 from harken.shards.index import Shard, read_index
 from harken.shards.urls import Location
 from harken.streamdata import plan
-from harken.streamdata.audio_stages import audio_padding, drop_audio
+from harken.streamdata.audio_stages import audio_padding
 from harken.streamdata.batching import BatchLimits
 from harken.streamdata.parallel import rank_info
 from harken.streamdata.stage import Stage
@@ -122,7 +122,7 @@ class ShardLoader:
             options.setdefault("prefetch_factor", _PREFETCH_FACTOR)
             options.setdefault("multiprocessing_context", default_start_method())
         self._data_loader = DataLoader(
-            BatchMaker(stages if collate else [*stages, drop_audio], collate or audio_padding()),
+            BatchMaker(stages, collate or audio_padding(), keep_audio=bool(collate)),
             sampler=self._tasks,
             batch_size=None,
             collate_fn=_identity,

@@ -89,7 +89,10 @@ class BatchMaker(Dataset[Any]):
     A `HarkenError` is returned, not raised, as a DataLoader would bury its message in a traceback.
     """
 
-    def __init__(self, stages: Sequence[Stage], collate: Stage | Sequence[Stage]) -> None:
+    def __init__(
+        self, stages: Sequence[Stage], collate: Stage | Sequence[Stage], keep_audio: bool
+    ) -> None:
+        self._keep_audio = keep_audio
         collate = collate if isinstance(collate, Sequence) else [collate]
         self._stages, self._collate, self._pool = stages, collate, SharedMemoryPool()
 
@@ -99,7 +102,10 @@ class BatchMaker(Dataset[Any]):
         try:
             for shard, entry, repeat in items:
                 packed = Packed(ShardFile(*shard), Entry(*entry))
-                samples += run_stages(packed, self._stages, (*seed, repeat), tally)
+                for sample in run_stages(packed, self._stages, (*seed, repeat), tally):
+                    if not self._keep_audio:  # the next utterance can then reuse cached memory
+                        sample.pop("wav", None)
+                    samples.append(sample)
             batch = _apply_stages(self._collate, samples)[0] if samples else None
         except HarkenError as error:
             return error
