@@ -74,12 +74,12 @@ def _open_text(path: Path, code_page: str | None = None) -> Iterator[io.TextIOWr
         if raw.peek(len(GZIP_MARK)).startswith(GZIP_MARK):
             raw = _Unzipped(raw, path)
         stream = io.BufferedReader(raw, max(examined, 2**16))
+        sample = stream.peek()
+        if not sample[-1:].isascii():  # or a last é would pass for UTF-8 that is cut off
+            sample += b"\n"
         # chardet may choose only Unicode, since a wrong code page would silently change words.
         detected = chardet.detect(
-            stream.peek() + b"\n" * _BOM_BYTES,  # or a last é would pass for UTF-8 that is cut off
-            max_bytes=examined,
-            include_encodings=_UNICODE,
-            no_match_encoding=None,
+            sample, max_bytes=examined, include_encodings=_UNICODE, no_match_encoding=None
         )
         yield io.TextIOWrapper(stream, detected["encoding"] or default, _AS_NUL)
 

@@ -12,7 +12,7 @@ from harken.errors import ConfigError
 # `auto` stands for one of the next four; see `rule_for`.
 Normalization = Literal["auto", "none", "case", "punctuation", "both", "english"]
 _IGNORED = {
-    "none": "case and punctuation count",
+    "none": "counting case and punctuation",
     "case": "ignoring case",
     "punctuation": "ignoring punctuation",
     "both": "ignoring case and punctuation",
