@@ -8,8 +8,10 @@ import soundfile
 from playwright.sync_api import expect
 
 import harken
+from harken.corpus import Utterance
 from harken.corpus.tally import Problem
 from harken.evaluation import evaluate, write_results
+from harken.evaluation.listing import Row, listing, pairs_of
 from tests.browser import check_looks, new_page
 from tests.tones import read_manifest, say, write_manifest
 
@@ -160,3 +162,10 @@ def test_inspect_notices_markup_and_another_script(tones, harken_cli, tmp_path):
     warnings = [(each["id"], each["reason"]) for each in facts["warnings"]]
     assert warnings == [("0", "markup in the transcript"), ("10", "another script")]
     assert facts["words"] == 2 * 10 + 4
+
+
+def test_the_list_tells_each_kind_of_error(tmp_path):
+    reference, hypothesis = "lost do re mi fa", "do re me fa added"
+    utterance = Utterance(id="a", text=reference, source=tmp_path / "a.wav")
+    row = Row(utterance, hypothesis, pairs_of(reference.split(), hypothesis.split()))
+    assert "d==s=i" in listing([row], tmp_path, audio=0)["rows"][0]

@@ -14,7 +14,7 @@ from harken.models.lm.scorer import NeuralScorer
 from harken.models.network import load_network
 from harken.models.tensor_files import read_tensors
 from harken.search.fusion import text_scores
-from tests.tones import TINY, say
+from tests.tones import TINY, read_manifest, say
 
 BEAM_SEARCHES = [
     "attention_rescoring",
@@ -160,6 +160,12 @@ def test_a_neural_model_learns_resumes_and_guides(trained_run, clip, harken_cli,
             "transcribe", trained_run, clip, "--method", method, "--lm", run, "--alpha", 20
         )
         assert said.out in ("fa\n", "do re fa\n")
+
+    known = ["--dev", tmp_path / "text", "--init", trained_run, "train.max_steps=25"]
+    harken_cli(*command, *known, "--out", tmp_path / "short", "train.epochs=1")
+    last = read_manifest(tmp_path / "short/metrics.jsonl")[-1]
+    tokens = 0.75 * 4 + 0.25 * 2  # in a sentence, with its end
+    assert last["dev_perplexity"] == pytest.approx(np.exp(last["dev_loss"] / tokens))
 
     assert "Give it as --lm" in harken_cli("transcribe", run, clip, status=1).err
     harken_cli(*command, "--out", tmp_path / "own", "train.max_steps=1")

@@ -193,3 +193,16 @@ def test_what_is_no_corpus_says_what_to_give(tmp_path):
     }.items():
         with pytest.raises(DataError, match=message):
             list(corpus.read(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    ("true", "listed", "is_wrong"),
+    [(2, 2.4, False), (2, 2.6, True), (40, 41.9, False), (40, 42.2, True)],
+)
+def test_a_listed_duration_may_be_off_by_half_a_second_or_a_twentieth(
+    true, listed, is_wrong, tmp_path
+):
+    soundfile.write(tmp_path / "a.wav", np.resize(RAMP[:, 0], 8000 * true), 8000)
+    record = {"audio_filepath": "a.wav", "text": "a", "duration": listed}
+    problems = reasons(write_manifest(tmp_path / "m.jsonl", [record]))
+    assert problems == ([("a", "wrong duration")] if is_wrong else [])

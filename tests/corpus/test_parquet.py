@@ -103,3 +103,10 @@ def test_every_command_takes_its_columns(tones, trained_run, harken_cli, tmp_pat
         for own in ([tones.test], ["shards"], ["set/test", "--column", "text=3"])
     )
     assert len({(each["wer"], each["words"]) for each in map(json.loads, tests)}) == 1
+
+
+def test_a_row_with_a_start_and_an_end_is_that_part_of_its_recording(tones, tmp_path):
+    row = {"audio": str(tones.test.with_name("u0.wav")), "text": "do", "start": 0.1, "end": 0.25}
+    pq.write_table(pa.Table.from_pylist([row]), tmp_path / "a.parquet")
+    (utterance,) = harken.corpus.read(tmp_path / "a.parquet")
+    assert (utterance.start, utterance.duration) == (0.1, 0.15)

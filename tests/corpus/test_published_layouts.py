@@ -312,3 +312,10 @@ def test_recordings_without_transcripts_serve_features_and_transcribe(
     said = next(corpus.read(tones.test)).text
     for name in ("list.csv", "data"):
         assert harken_cli("transcribe", trained_run, tmp_path / name).out.endswith(f"u0 {said}\n")
+
+
+def test_a_tier_of_words_without_pauses_is_cut_before_twenty_seconds(tmp_path):
+    grid = textgrid.Textgrid()
+    grid.addTier(textgrid.IntervalTier("words", [(n, n + 1, "a") for n in range(45)], 0, 45))
+    grid.save(str(lay_out(tmp_path, ["a.wav"]) / "a.TextGrid"), "long_textgrid", True)
+    assert listed(tmp_path, "start", "duration") == [(0, 19), (19, 19), (38, 7)]

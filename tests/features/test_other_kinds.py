@@ -182,3 +182,20 @@ def test_pitch_on_real_speech_is_kaldis_but_for_ties(outside_data, kaldi_program
     same = np.isclose(actual, expected, atol=1e-4, rtol=1e-5).all(axis=1)
     assert same.mean() > 0.99
     np.testing.assert_allclose(actual[:, 1], expected[:, 1], rtol=0.021)
+
+
+@pytest.mark.parametrize("warp", [0.9, 1.1])
+def test_warped_filters_are_those_of_kaldi_native_fbank(warp):
+    options = kaldi_native_fbank.FbankOptions()
+    banks = kaldi_native_fbank.MelBanks(options.mel_opts, options.frame_opts, warp).get_matrix()
+    power = np.exp(features.spectrogram(noise(4000), RATE))[:, : banks.shape[1]]
+    warped = features.fbank(noise(4000), RATE, vtln_warp=warp)
+    np.testing.assert_allclose(warped, np.log(power @ banks.T), atol=1e-3)
+
+
+def test_log_pitch_is_normalised_over_a_window_that_includes_both_ends():
+    hertz = np.random.default_rng(0).uniform(80, 300, 12)
+    contexts = {"normalization_left_context": 2, "normalization_right_context": 1}
+    processed = features.process_pitch(np.c_[np.full(12, 0.9), hertz], pitch_scale=1, **contexts)
+    means = [np.log(hertz[max(0, frame - 2) : frame + 2]).mean() for frame in range(12)]
+    np.testing.assert_allclose(processed[:, 1], np.log(hertz) - means, atol=1e-5)

@@ -10,6 +10,7 @@ import harken
 from tests import tones as tone_corpus
 from tests.importers import experiment
 from tests.kaldi.extractors import MADE
+from tests.tones import say
 
 pytestmark = pytest.mark.usefixtures("hears_tones")
 
@@ -143,3 +144,12 @@ def test_a_speakers_utterances_stay_together_however_they_are_listed(tones, tmp_
     monkeypatch.setattr(recognizer.backend, "adapt", adapt)
     assert harken.evaluation.evaluate(recognizer, tones.train).score.wer == 0
     assert sizes == [10] * 12
+
+
+def test_an_aligned_number_lasts_for_all_its_spoken_words(hears_tones, tmp_path):
+    words = experiment.write(tmp_path, {}) / "graph/words.txt"
+    words.write_text(words.read_text().replace("do ", "forty ").replace("re ", "two "))
+    recognizer, samples = harken.load(tmp_path), say("do re mi")
+    forty, two, _ = recognizer.align(samples, "forty two mi", 8000).words
+    number, _ = recognizer.align(samples, "42 mi", 8000).words
+    assert (number.start, number.end) == (forty.start, two.end)

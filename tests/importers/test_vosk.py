@@ -41,9 +41,10 @@ def write(folder, grammar="const.fst", rescores=False):
     return folder
 
 
-def readings(folder, text):
-    said = harken.load(folder, options=WIDE).transcribe(tone_corpus.say(text), 8000)
-    return {each.text: each.score for each in said.alternatives}
+def nbest(folder, text, alpha=None):
+    recognizer = harken.load(folder, options=WIDE).changed(alpha=alpha)
+    transcript = recognizer.transcribe(tone_corpus.say(text), 8000)
+    return {each.text: each.score for each in transcript.alternatives}
 
 
 def test_an_ngram_file_is_the_fst_that_openfst_converts_it_to():
@@ -57,7 +58,7 @@ def test_a_lookahead_graph_is_imported_and_has_its_language_model(
 ):
     harken_cli("import", write(tmp_path / "vosk", grammar), tmp_path / "model")
     shutil.rmtree(tmp_path / "vosk")
-    scores, model = readings(tmp_path / "model", "do re mi"), estimate_ngrams(FIRST_PASS, 3)
+    scores, model = nbest(tmp_path / "model", "do re mi"), estimate_ngrams(FIRST_PASS, 3)
     assert next(iter(scores)) == "do re mi"
     gap = model.log_prob(["do", "re", "mi"]) - model.log_prob(["do", "ray", "mi"])
     assert scores["do re mi"] - scores["do ray mi"] == pytest.approx(gap, abs=0.01)
@@ -65,16 +66,20 @@ def test_a_lookahead_graph_is_imported_and_has_its_language_model(
     assert wer(harken_cli, tmp_path / "model", corpus) < 15  # `re` may be `ray`
 
 
-@pytest.mark.parametrize("text", ["do re mi", "fa do re mi re", "re re re re"])
-def test_rescoring_puts_the_large_models_scores_in_the_place_of_the_small_ones(text, tmp_path):
-    before = readings(write(tmp_path / "plain"), text)
-    after = readings(write(tmp_path / "rescored", rescores=True), text)
+@pytest.mark.parametrize(
+    ("text", "alpha"), [("do re mi", 1), ("fa do re mi re", 1), ("re re re re", 0.7)]
+)
+def test_rescoring_puts_the_large_models_scores_in_the_place_of_the_small_ones(
+    text, alpha, tmp_path
+):
+    before = nbest(write(tmp_path / "plain"), text, alpha)
+    after = nbest(write(tmp_path / "rescored", rescores=True), text, alpha)
     small, large = estimate_ngrams(FIRST_PASS, 3), estimate_ngrams(RESCORING, 4)
     shared = before.keys() & after.keys()
     assert len(shared) > 3
     for words in shared:
         change = large.log_prob(words.split()) - small.log_prob(words.split())
-        assert after[words] == pytest.approx(before[words] + change, abs=0.02)
+        assert after[words] == pytest.approx(before[words] + alpha * change, abs=0.02)
     assert ("do ray mi" in next(iter(after))) == ("do re mi" in next(iter(before)))
 
 

@@ -9,9 +9,10 @@ import torch
 
 from harken import kaldi
 from harken.errors import ConfigError, DataError
-from harken.kaldi.nnet import components, nnet1, products
+from harken.kaldi.nnet import components, nnet1, operations, products
 from harken.kaldi.nnet.descriptors import Taps
 from harken.kaldi.nnet.product_kernel import convolve
+from tests.importers import experiment
 from tests.kaldi import shapes
 from tests.kaldi.shapes import MADE
 
@@ -269,3 +270,28 @@ def test_the_manual_lists_every_component():
     manual = (MADE.parents[2] / "docs/kaldi.md").read_text()
     kinds = [*components.NNET2, *components.NNET3, *nnet1.NNET1]
     assert [k for k in kinds if not re.search(rf"\b{k.removesuffix('Component')}\b", manual)] == []
+
+
+@torch.no_grad()
+def test_priors_turn_log_posteriors_into_log_likelihoods(tmp_path):
+    priors, frames = torch.tensor([0.4, 0.3, 0.15, 0.1, 0.05]), torch.randn(1, 4, 23)
+    listed = " ".join(map(str, priors.tolist()))
+    text = experiment.network(with_ivectors=False).replace("<Priors> [", f"<Priors> [ {listed}")
+    (path := tmp_path / "final.mdl").write_text(text)
+    posteriors, likelihoods = (
+        kaldi.load_nnet(path, use_priors=use)(frames) for use in (False, True)
+    )
+    torch.testing.assert_close(likelihoods, posteriors - priors.log())
+
+
+@torch.no_grad()
+def test_the_gru_nonlinearity_is_pytorchs_cell_where_its_weights_are_diagonal():
+    """Kaldi resets the state before the product and PyTorch after, which is then the same."""
+    cell, inputs, state = torch.nn.GRUCell(4, 4, bias=False), torch.randn(3, 4), torch.randn(3, 4)
+    cell.weight_hh[8:] *= torch.eye(4)
+    from_inputs, from_state = inputs @ cell.weight_ih.T, state @ cell.weight_hh.T
+    reset, update = (from_inputs + from_state)[:, :8].sigmoid().chunk(2, 1)
+    frames = torch.cat([update, reset, from_inputs[:, 8:], state], 1)
+    torch.testing.assert_close(
+        operations.gru(frames, cell.weight_hh[8:])[:, 4:], cell(inputs, state)
+    )

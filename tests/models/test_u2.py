@@ -186,3 +186,12 @@ def test_wide_subsampling_has_the_values_and_gradients_of_plain_convolutions(fac
     torch.testing.assert_close(
         *(torch.autograd.grad(each.square().sum(), inputs) for each in (ours, plain))
     )
+
+
+def test_the_length_normalised_loss_counts_each_end_as_a_token():
+    labels, frames = torch.tensor([[3, 4, 5], [4, -1, -1]]), torch.randn(2, 9, 16)
+    summed, normalised = (
+        network.attention_loss(frames, torch.tensor([9, 7]), labels, network.decoder)
+        for _, network in (make(length_normalized_loss=each) for each in (False, True))
+    )
+    torch.testing.assert_close(normalised / 2, summed / 6)  # for each utterance, and each token

@@ -15,7 +15,7 @@ import transformers
 import harken
 from harken.errors import ConfigError
 from harken.models import part_names
-from harken.models.whisper.attention_path import count_spoken_tokens
+from harken.models.whisper.attention_path import count_spoken_tokens, monotonic_path
 from harken.models.whisper.network import EncoderOutput
 from harken.recognizer.batches import jobs_of
 from harken.segment.pauses import Piece
@@ -264,3 +264,11 @@ def test_an_export_gives_pytorchs_words_without_pytorch(fills, harken_cli, tmp_p
         [sys.executable, "-c", code, "transcribe", onnx, *flags], text=True
     )
     assert ctm and ctm == harken_cli("transcribe", model, *flags).out
+
+
+def test_a_word_before_a_long_pause_ends_within_half_a_second_of_its_sound():
+    weights = np.zeros((1, 3, 400))  # for two tokens and the end, in frames of 20 ms
+    weights[0, 0, :300], weights[0, 0, 10] = 0.002, 0.4
+    weights[0, 1, 300:320] = weights[0, 2, 380:] = 0.05
+    path = monotonic_path(weights, np.ones(2))
+    assert path.starts[0] <= 10 < path.ends[0] <= 35 and path.starts[1] == 300

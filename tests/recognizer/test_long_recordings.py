@@ -15,7 +15,7 @@ import soundfile
 import harken
 from harken.recognizer import Transcript, Word
 from harken.recognizer.stitching import stitch
-from harken.recognizer.transcript import joined
+from harken.recognizer.transcript import Segment, joined
 from harken.segment.pauses import Piece, cut_at_pauses
 from tests.tones import PITCHES, say, write_manifest
 
@@ -188,3 +188,12 @@ def test_standard_input(trained_run):
     command = [sys.executable, "-m", "harken", "transcribe", trained_run, "-", "--format", "json"]
     transcript = json.loads(subprocess.check_output(command, input=stream.getvalue()))
     assert [word["text"] for word in transcript["words"]] == ["re", "mi"]
+
+
+def test_a_recording_has_the_language_that_is_spoken_longest():
+    spans = [("de", 0, 1), ("fr", 1, 6), ("de", 6, 8)]
+    parts = [
+        harken.Transcript("a", segments=(Segment("a", start, end),), language=language)
+        for language, start, end in spans
+    ]
+    assert joined(parts).language == "fr"

@@ -1,15 +1,18 @@
 import itertools
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 from harken.errors import DataError
-from harken.search import attention, transducer
+from harken.models.ctc_network import best_candidates
+from harken.search import DecodeOptions, attention, transducer
 from harken.search.ctc import PrefixSearch
 from harken.search.fusion import FusedJoiner, FusedScorer, SummedScorer, text_scores
 from harken.search.hotwords import HotwordScorer
-from harken.search.interfaces import Candidates
+from harken.search.interfaces import Candidates, DecodingContext
 from harken.search.ngram_scorer import NgramScorer
 from harken.text import estimate_ngrams, make_tokenizer
 from harken.text.phrases import read_hotwords
@@ -189,3 +192,26 @@ def test_a_list_of_hotwords_as_people_write_it(tmp_path):
         read_hotwords(["YORK"], can_say, 3)
     with pytest.raises(DataError, match="limits"):
         read_hotwords(["a" * 201], can_say, 3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rescoring_adds_the_text_score_once_and_unweighted(seed):
+    logits, text = torch.randn(3, 4, generator=torch.manual_seed(seed)), TableText()
+    logits[:, text.end_id] = -1e4
+    log_probs = logits.log_softmax(-1)
+    ctc = dict.fromkeys(sequences(3), -np.inf)
+    for path in itertools.product(range(3), repeat=3):
+        tokens = tuple(token for token, _ in itertools.groupby(path) if token)
+        ctc[tokens] = np.logaddexp(ctc[tokens], log_probs[range(3), path].sum().item())
+    # The stand-in for a decoder charges 1 for each token.
+    decoder = SimpleNamespace(score=lambda lists: [-np.array([*map(len, own)]) for own in lists])
+    encoded = SimpleNamespace(
+        lengths=np.array([3]),
+        ctc_candidates=lambda count: best_candidates(log_probs[None], count),
+        ctc_log_probs=lambda: log_probs[None].numpy(),
+        scorer=lambda reverse=False: None if reverse else decoder,
+    )
+    options, context = DecodeOptions(beam=100, ctc_weight=0.5), DecodingContext(text=text)
+    (best,) = attention.attention_rescoring(encoded, options, context)
+    score, tokens = max((0.5 * ctc[own] + text.whole(own) - len(own), own) for own in ctc)
+    assert best[:2] == (tokens, pytest.approx(score, abs=1e-4))

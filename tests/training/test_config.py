@@ -1,8 +1,11 @@
 import pytest
+import torch
 
 from harken import tasks
 from harken.errors import ConfigError
+from harken.text import make_tokenizer
 from harken.training.config import Recipe
+from harken.training.data_loading import training_stages
 from harken.training.recipe_files import presets
 
 
@@ -72,3 +75,12 @@ def test_a_wrong_file_is_named(tmp_path, text, message):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(ConfigError, match=rf"a\.yaml.*{message}"):
         Recipe.load(tmp_path / "a.yaml")
+
+
+def test_time_masks_come_at_the_rate_that_is_set():
+    settings = "augment.time_masks_per_second=0.5", "augment.time_mask_frames=10"
+    config = Recipe.load("u2-small", [*settings, "augment.frequency_masks=0"]).config
+    mask = training_stages(config, make_tokenizer(["a"]))[-1]
+    (sample,) = mask([{"feat": torch.randn(20_000, 8), "__key__": "a", "__seed__": 0}])  # 200 s
+    is_masked = (sample["feat"].std(1) == 0).int()
+    assert 75 < (is_masked.diff() == 1).sum() <= 100  # a few have no width, or touch another

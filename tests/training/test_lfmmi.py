@@ -14,6 +14,7 @@ from harken import kaldi
 from harken.models.layers.config import TdnnfConfig
 from harken.models.layers.tdnnf import SemiOrthogonal, Tdnnf
 from harken.models.tensor_files import read_tensors
+from harken.training.frame_labels import Alignments
 from tests.importers import experiment
 from tests.tones import PITCHES, read_manifest, say, write_manifest
 from tests.training.test_families import SETTINGS
@@ -184,6 +185,9 @@ def test_it_learns_kaldis_alignments_in_chunks_and_decodes_with_their_graph(
     # At full weight, the toy graph's pause costs more than a tenth of its few frames can earn.
     assert wer(harken_cli, tmp_path / "run", tones.test, "--alpha", 0.2) < 10
     recognizer = harken.load(tmp_path / "run", options=harken.DecodeOptions(alpha=0.05))
+    counts = kaldi.read_object(tmp_path / "run/model/pdf_counts.vec", "vector")
+    likelihoods = np.exp(recognizer.ctc_log_probs(recognizer.features(say("mi"), 8000)))
+    np.testing.assert_allclose(likelihoods @ (counts / counts.sum()), 1, atol=1e-4)  # Bayes's rule
     (word,) = recognizer.transcribe(samples := say("mi"), 8000).words
     assert word[1:3] == pytest.approx((0.05, len(samples) / 8000 - 0.1), abs=0.045)
 
@@ -225,3 +229,10 @@ def test_padding_reaches_no_real_frame(early):
     for item, length in enumerate(lengths):
         alone = encoder(features[item, None, :length], length[None])[0][0]
         torch.testing.assert_close(together[item, : counts[item]], alone)
+
+
+def test_an_alignment_that_is_a_little_short_goes_on_with_its_last_label(tmp_path):
+    folder = experiment.write(tmp_path, {"frame_subsampling_factor": None})
+    with kaldi.TableWriter(f"ark:{folder / 'ali.1'}") as writer:
+        writer.write("a", np.array([2, 1, 6], np.int32))
+    assert Alignments(folder).fit("a", 5).tolist() == [0, 0, 2, 2, 2]
