@@ -10,6 +10,7 @@ from typing import Any
 import pydantic
 
 import harken
+from harken.streamdata import pipelinefilter
 
 # The methods and properties that are promised, under the class that defines them.
 MEMBERS = {
@@ -108,7 +109,10 @@ def parameters(value: Any) -> str:
     if not callable(value) or value is object.__init__:
         return ""
     shown, is_after_star = [], False
-    for each in inspect.signature(value).parameters.values():
+    listed = list(inspect.signature(value).parameters.values())
+    if isinstance(value, pipelinefilter):  # the pipeline passes the first argument
+        del listed[0]
+    for each in listed:
         if each.kind is each.KEYWORD_ONLY and not is_after_star:
             shown.append("*")
         is_after_star = each.kind in (each.VAR_POSITIONAL, each.KEYWORD_ONLY)
@@ -119,6 +123,6 @@ def parameters(value: Any) -> str:
 
 
 def _default(value: object) -> str:
-    if isinstance(value, int | float | str | None) or value == ():
+    if isinstance(value, int | float | str | tuple | None):
         return repr(value)
     return getattr(value, "__name__", "...")

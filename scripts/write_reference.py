@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-import pydantic
 import typer
 
 from harken.cli import app
@@ -129,8 +128,9 @@ def _class_body(kind: type) -> Iterator[str]:
         yield _table("Field", "Default", "Meaning")
         for name, field in kind.model_fields.items():
             yield _row(f"`{name}`", _shown(field.default), field.description or "")
-    elif not issubclass(kind, pydantic.BaseModel) and (fields := public_api.fields(kind)):
-        yield f"\nAttributes: {', '.join(f'`{name}`' for name in fields)}."
+    elif fields := [name for name in public_api.fields(kind) if f"{name}:" not in kind.__doc__]:
+        label = "Further attributes" if "Attributes:" in kind.__doc__ else "Attributes"
+        yield f"\n{label}: {', '.join(f'`{name}`' for name in fields)}."
     for name, member in public_api.members(kind):
         yield f"\n`{kind.__name__}.{name}{public_api.parameters(member)}`\n"
         yield textwrap.indent(_docstring(member), "> ", lambda _: True).replace("> \n", ">\n")
