@@ -115,7 +115,7 @@ def test_scale():
     script = blocks("docs/scale.md", "sh")[0]
     environment = os.environ | {"PATH": path, "GLOO_SOCKET_IFNAME": "lo"}
     done = subprocess.run(["sh", "-ec", script], env=environment, capture_output=True, text=True)
-    assert "2 ranks of cpu" in done.stderr and "Wrote run/model" in done.stderr
+    assert "2 ranks of cpu" in done.stderr and "Wrote trial/model" in done.stderr
 
 
 @pytest.mark.full
