@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -6,8 +7,10 @@ from praatio import textgrid
 
 import harken
 from harken import tasks
+from harken.evaluation.alignments import as_textgrid
 from harken.recognizer.aligning import align_scores
 from harken.recognizer.timing import timed_words
+from harken.recognizer.word_matching import align_words
 from harken.search.alignment import TokenAlignment
 from harken.text import Tokenizer, make_tokenizer
 from tests.tones import read_manifest, write_manifest
@@ -82,3 +85,11 @@ def test_a_stray_token_does_not_stretch_its_word_but_a_number_may_be_slow():
     alignment = TokenAlignment(np.array([0, 50, 52]), np.array([1, 51, 53]), np.ones(3), 0)
     assert timed_words([3, 3, 3], alignment, tokenizer, 0.1)[0][1:3] == (5, 5.3)
     assert timed_words([4, 4, 4], alignment, tokenizer, 0.1)[0][1:3] == (0, 5.3)
+
+
+def test_a_textgrid_ends_with_its_recording_however_times_are_rounded():
+    tokenizer, recognized = make_tokenizer(["hello world"]), [harken.Word("hello", 0.1, 0.5, 1)]
+    for samples in range(32000, 32100):
+        alignment = align_words("hello world", recognized, samples / 16000, tokenizer)
+        ends = re.findall(r"xmax = (\S+)", as_textgrid(alignment))
+        assert max(map(float, ends)) == alignment.duration

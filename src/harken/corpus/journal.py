@@ -21,7 +21,7 @@ from harken.kaldi import locations, streams
 
 _CHECKSUM_BYTES = 8
 _listed_fields = operator.attrgetter(
-    "id", "text", "speaker", "translation", "start", "duration", "channel", "default_channel"
+    "id", "text", "speaker", "translation", "start", "duration", "channel"
 )
 
 
@@ -51,7 +51,8 @@ def key_of(items: Iterable[Utterance | Problem], *settings: object) -> str:
     inputs: list[object] = []
     for item in items:
         if isinstance(item, Utterance):
-            inputs.append((_listed_fields(item), _stamp_of(item.source)))
+            mixing = ["mix"] if item.default_channel == "mix" else []
+            inputs.append((*_listed_fields(item), _stamp_of(item.source), *mixing))
         else:  # its id may hold the corpus's path, whose spelling must not matter
             inputs.append((item.id.rpartition("/")[2], item.reason))
     return xxhash.xxh3_128_hexdigest(ascii((harken.__version__, settings, inputs)).encode())

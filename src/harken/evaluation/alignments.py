@@ -121,6 +121,8 @@ def as_textgrid(alignment: Alignment) -> str:
     span = {"xmin": 0, "xmax": alignment.duration}
     tiers = []
     for name, words in {"words": alignment.words, "tokens": alignment.tokens}.items():
-        entries = [(start, end, text) for text, start, end, _ in words if end > start]
+        # Rounding may put the last word's end past the recording's, which praatio refuses.
+        clipped = ((start, min(end, alignment.duration), text) for text, start, end, _ in words)
+        entries = [(start, end, text) for start, end, text in clipped if end > start]
         tiers.append({"class": "IntervalTier", "name": name, "entries": entries} | span)
     return getTextgridAsStr({"tiers": tiers} | span, "long_textgrid", includeBlankSpaces=True)

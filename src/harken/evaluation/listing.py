@@ -109,6 +109,5 @@ def _embedded(loader: ClipLoader, utterance: Utterance) -> AudioClip | None:
 
 def _as_clip(samples: np.ndarray, rate: int) -> AudioClip:
     is_cut = len(samples) > media.MAX_SECONDS * rate
-    return media.audio_url(
-        samples, rate
-    ), f"Only its first {media.MAX_SECONDS} s. " if is_cut else ""
+    note = f"Only its first {media.MAX_SECONDS} s. " if is_cut else ""
+    return media.audio_url(samples, rate), note

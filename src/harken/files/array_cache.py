@@ -18,7 +18,7 @@ from harken.files.writing import partial_beside, remove_partial
 Arrays = Mapping[str, np.ndarray]
 T = TypeVar("T")
 
-_VERSION = 1  # raise it when any of the cached computations changes
+_VERSION = 2  # raise it when any of the cached computations changes
 _MAX_ENTRIES = 6  # of each kind; the least recently used are evicted
 _MIN_BYTES = 2**20  # a smaller entry is quick to recompute, and is not stored
 _NAMES = "names.txt"

@@ -117,9 +117,8 @@ def prepare_run(
         )
         config, tokenizer = auto_settings.choose(recipe, train, sources, start, world_size)
         tokenizer.save(run.path)
-        for path in config.model.find_files(
-            run.path
-        ).values():  # left by an earlier start that failed
+        # An earlier start that failed may have left some.
+        for path in config.model.find_files(run.path).values():
             path.unlink()
         config.model.make_files(sources, tokenizer)
     run.save_config(recipe, config, fingerprints, resuming)

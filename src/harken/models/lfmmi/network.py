@@ -111,9 +111,8 @@ class LfmmiNetwork(Network):
         rows = zip(labels.tolist(), label_lengths.tolist(), strict=True)
         weights = {"leaky_hmm_coefficient", "l2_regularize", "xent_regularize"}
         terms = lfmmi_terms(
-            outputs.clamp(
-                -MAX_OUTPUT, MAX_OUTPUT
-            ),  # as in the denominator, or the numerator alone would gain
+            # The denominator clamps too, or else the numerator alone would gain.
+            outputs.clamp(-MAX_OUTPUT, MAX_OUTPUT),
             lengths,
             ChainGraphBatch([self._numerator(tuple(row[:size])) for row, size in rows]),
             self._denominator,
