@@ -72,7 +72,9 @@ FIELDS = {
 def packages() -> dict[str, dict[str, Any]]:
     """The public names of each package that has any, with what they stand for."""
     names = [f"harken.{each.name}" for each in pkgutil.iter_modules(harken.__path__) if each.ispkg]
-    modules = map(importlib.import_module, ["harken", *names, "harken.recognizer.formats"])
+    modules = map(
+        importlib.import_module, ["harken", "harken.errors", *names, "harken.recognizer.formats"]
+    )
     return {
         module.__name__: {name: getattr(module, name) for name in module.__all__}
         for module in modules
@@ -123,6 +125,7 @@ def parameters(value: Any) -> str:
 
 
 def _default(value: object) -> str:
-    if isinstance(value, int | float | str | tuple | None):
+    parts = value if isinstance(value, tuple) else [value]
+    if all(isinstance(part, int | float | str | None) for part in parts):
         return repr(value)
     return getattr(value, "__name__", "...")

@@ -6,12 +6,15 @@ import re
 import textwrap
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import typer
+from pydantic.fields import FieldInfo
 
+import harken
 from harken.cli import app
-from harken.settings import Settings, flatten
+from harken.models.registry import FAMILIES, find_family
+from harken.settings import Settings, flatten, read_yaml
 from harken.training.config import Recipe
 from harken.training.recipe_files import presets
 from scripts import public_api
@@ -53,12 +56,15 @@ def commands_page() -> Iterator[str]:
 
 def _parameter_rows(command: Any) -> list[str]:
     records = (each.get_help_record(typer.Context(command)) for each in command.params)
-    return [_row(f"`{usage.partition(' <')[0]}{_value(usage)}`", help) for usage, help in records]
+    return [_row(f"`{_without_type(usage)}`", help) for usage, help in records]
 
 
-def _value(usage: str) -> str:
-    """What stands for a flag's value, where Typer shows only its Python type."""
-    return " VALUE" if usage.startswith("-") and " <" in usage else ""
+def _without_type(usage: str) -> str:
+    """Typer shows a value's choices, or else its Python type, in angle brackets."""
+    name, _, value = usage.removesuffix(">").partition(" <")
+    if not value or not name.startswith("-"):
+        return name
+    return f"{name} {value if '|' in value else 'VALUE'}"
 
 
 def settings_page() -> Iterator[str]:
@@ -74,7 +80,25 @@ def settings_page() -> Iterator[str]:
     for family in _OTHER_FAMILIES:
         step = 1 if f"{family}-medium" in presets() else 2
         keys = [key for key, row in _values(family).items() if shared.get(key, [])[::step] != row]
-        yield from _settings_table(f"What differs in {family}", family, keys)
+        yield from _settings_table(f"Where {family} differs from u2", family, keys)
+    yield from _finetuning_table()
+    keys = [
+        key for key in _values("lm") if key.startswith(("data.batch_utt", "model.", "train.ep"))
+    ]
+    yield from _settings_table("Neural language models", "lm", keys)
+
+
+def _finetuning_table() -> Iterator[str]:
+    preset = flatten(read_yaml(Path(harken.__file__).with_name("presets") / "finetune.yaml"))
+    own = {name: find_family(name, "the registry").finetuning for name in FAMILIES}
+    own = {name: values for name, values in own.items() if values}
+    yield "\n## The preset finetune\n"
+    yield "The family, the features and the sizes come from the model that `--init` names. Some"
+    yield "families change the preset's values. A key that has none here keeps its usual default."
+    yield _table("Key", "`finetune`", *(f"`{name}`" for name in own))
+    for key in sorted(set(preset).union(*own.values())):
+        cells = (_shown(values[key]) if key in values else "" for values in (preset, *own.values()))
+        yield _row(f"`{key}`", *cells)
 
 
 def _recipes(family: str) -> dict[str, Recipe]:
@@ -88,10 +112,18 @@ def _values(family: str) -> dict[str, list[object]]:
     return {key: [each[key] for each in requested] for key in requested[0] if key != "family"}
 
 
+def _meaning(field: FieldInfo) -> str:
+    """Its description, and its choices if it has several."""
+    kinds = (field.annotation, *get_args(field.annotation))
+    choices = [each for kind in kinds if get_origin(kind) is Literal for each in get_args(kind)]
+    listed = f" One of {', '.join(f'`{each}`' for each in choices)}." if len(choices) > 1 else ""
+    return (field.description or "") + listed
+
+
 def _descriptions(group: Settings) -> dict[str, object]:
     fields = type(group).model_fields
     return {
-        name: _descriptions(value) if isinstance(value, Settings) else fields[name].description
+        name: _descriptions(value) if isinstance(value, Settings) else _meaning(fields[name])
         for name, value in group
     }
 
@@ -127,8 +159,10 @@ def _class_body(kind: type) -> Iterator[str]:
     if issubclass(kind, Settings) and kind.model_fields:
         yield _table("Field", "Default", "Meaning")
         for name, field in kind.model_fields.items():
-            yield _row(f"`{name}`", _shown(field.default), field.description or "")
-    elif fields := [name for name in public_api.fields(kind) if f"{name}:" not in kind.__doc__]:
+            yield _row(f"`{name}`", repr(field.default), _meaning(field).replace("null", "None"))
+    elif fields := [
+        name for name in public_api.fields(kind) if not re.search(rf"\b{name}[:,]", kind.__doc__)
+    ]:
         label = "Further attributes" if "Attributes:" in kind.__doc__ else "Attributes"
         yield f"\n{label}: {', '.join(f'`{name}`' for name in fields)}."
     for name, member in public_api.members(kind):

@@ -8,6 +8,8 @@ from typing import Self
 
 from harken.redaction import redacted
 
+__all__ = ["UtteranceError"]
+
 
 class HarkenError(Exception):
     """The input or the machine is at fault. Commands print the message and exit with 1.

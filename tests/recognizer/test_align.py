@@ -93,3 +93,10 @@ def test_a_textgrid_ends_with_its_recording_however_times_are_rounded():
         alignment = align_words("hello world", recognized, samples / 16000, tokenizer)
         ends = re.findall(r"xmax = (\S+)", as_textgrid(alignment))
         assert max(map(float, ends)) == alignment.duration
+
+
+def test_the_command_checks_its_language_against_the_model(
+    trained_run, tones, harken_cli, tmp_path
+):
+    command = "align", trained_run, tones.dev, "--out", tmp_path / "out", "--language", "French"
+    assert "has no setting for the language 'French'" in harken_cli(*command, status=1).err

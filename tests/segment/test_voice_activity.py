@@ -99,7 +99,7 @@ def test_only_speech_gives_words_and_they_keep_its_times(write, harken_cli, tmp_
     for sound in (0 * noise, noise / 100, noise):
         soundfile.write(path := tmp_path / "noise.wav", sound, RATE)
         done = harken_cli("transcribe", tmp_path / "model", path)
-        assert (done.out, done.err) == ("\n", f"{path}: no speech was found.\n")
+        assert (done.out, done.err) == ("\n", f"{path}: no words were recognised.\n")
     assert harken_cli("transcribe", tmp_path / "model", path, "--no-vad").out.strip()
 
 

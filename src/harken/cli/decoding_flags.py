@@ -10,6 +10,13 @@ from typer import Option
 
 import harken
 
+Language = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="The language of the speech, such as en, pt-BR or French. [default: detected]",
+    ),
+]
 Precision = Annotated[
     str | None,
     Option(
@@ -48,13 +55,7 @@ _FLAGS = {
     "left_chunks": Annotated[
         int | None, Option(min=-1, help="How many earlier chunks the encoder sees; -1 for all.")
     ],
-    "language": Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help="The language of the speech, such as en, pt-BR or French. [default: detected]",
-        ),
-    ],
+    "language": Language,
     "task": Annotated[
         str | None,
         Option(

@@ -10,7 +10,13 @@ from typer import Argument, BadParameter, Option
 import harken
 from harken import files
 from harken.cli import flags
-from harken.cli.decoding_flags import Precision, decode_options, input_files, with_decoding_flags
+from harken.cli.decoding_flags import (
+    Language,
+    Precision,
+    decode_options,
+    input_files,
+    with_decoding_flags,
+)
 from harken.cli.output import (
     PARTIAL_PATH,
     describe_comparison,
@@ -243,6 +249,7 @@ def align(
         Option(help="The file format of the word and token times."),
     ] = "ctm",
     audio: flags.Audio = "0",
+    language: Language = None,
     precision: Precision = None,
     device: flags.Device = None,
     max_skipped: flags.MaxSkipped = None,
@@ -257,7 +264,8 @@ def align(
     """
     from harken.evaluation import align_corpus
 
-    recognizer = harken.load(model, device, precision=precision, allow_commands=allow_commands)
+    decoding = decode_options(flags.specified(language=language, precision=precision))
+    recognizer = harken.load(model, device, decoding, allow_commands=allow_commands)
     options = flags.specified(
         audio=flags.parse_audio(audio), max_skipped=max_skipped, allow_commands=allow_commands
     )

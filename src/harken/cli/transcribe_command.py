@@ -260,7 +260,7 @@ class _Recordings:
             if not all(transcript.is_complete for _, transcript in outcome):
                 note(f"{path}: {PARTIAL_PATH}")
             if not any(transcript.text for _, transcript in outcome):
-                note(f"{path}: no speech was found.")
+                note(f"{path}: no words were recognised.")
             texts = {
                 channel: self.formatter.text(transcript, {"file": str(path)}, ids[path], channel)
                 for channel, transcript in outcome
