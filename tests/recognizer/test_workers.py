@@ -50,12 +50,12 @@ def test_a_fault_in_one_worker_blocks_no_other():
         with turn.taken():
             return share
 
+    others = set(threading.enumerate())
     with pytest.raises(ZeroDivisionError):
         list(map_in_threads(work, range(9), 2, lambda _: None))
-    for thread in threading.enumerate():
-        if thread.name.startswith("decode"):
-            thread.join(20)
-            assert not thread.is_alive()
+    for thread in set(threading.enumerate()) - others:
+        thread.join(20)
+        assert not thread.is_alive()
 
 
 @pytest.mark.parametrize("previous_text", [False, True])

@@ -186,6 +186,7 @@ def test_a_wrong_remote_shard_is_skipped_by_name_and_a_dead_server_stops(
     server.files["/other/shard-000000.tar"] = 503
     with pytest.raises(UnreachableError, match=r"^http://.*/other/shard-000000\.tar: .*tries"):
         list(loader)
+    loader.stop_workers()
 
 
 def test_packing_to_a_server_replaces_only_its_own_failed_try(server, tones):

@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import random
 import shutil
@@ -55,6 +56,16 @@ def test_raising_max_steps_continues_to_the_same_weights(tones, unbroken, tmp_pa
         run.run()
         assert run.state.step == (run.config.train.max_steps or metrics(unbroken)[-1]["step"])
     assert weights(tmp_path) == weights(unbroken)
+
+
+def test_a_run_ends_its_workers_and_can_still_validate(tones, tmp_path):
+    others, workers = set(multiprocessing.active_children()), set()
+    run = trainer(tones, tmp_path, "train.max_steps=2", "data.workers=1")
+    run.on_step = lambda _: workers.update(set(multiprocessing.active_children()) - others)
+    run.run()
+    assert workers and set(multiprocessing.active_children()) <= others
+    assert run.valid()["dev_loss"] > 0
+    run.valid_loader.stop_workers()
 
 
 @pytest.mark.parametrize(

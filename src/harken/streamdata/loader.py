@@ -121,7 +121,8 @@ class ShardLoader:
         if workers:
             options.setdefault("prefetch_factor", _PREFETCH_FACTOR)
             options.setdefault("multiprocessing_context", default_start_method())
-        self._data_loader = DataLoader(
+        self._new_data_loader = functools.partial(
+            DataLoader,
             BatchMaker(stages, collate or audio_padding(), keep_audio=bool(collate)),
             sampler=self._tasks,
             batch_size=None,
@@ -132,7 +133,15 @@ class ShardLoader:
             generator=torch.Generator(),  # leaves the caller's random state alone
             **options,
         )
+        self._data_loader = self._new_data_loader()
         self._start_epoch(0, self._world_size)
+
+    def stop_workers(self) -> None:
+        """End the worker processes, which otherwise wait for the next pass.
+
+        When the garbage collector ends them instead, PyTorch waits five seconds for each.
+        """
+        self._data_loader = self._new_data_loader()
 
     def _start_epoch(
         self, epoch: int, planned_ranks: int, ranges: plan.Ranges | None = None

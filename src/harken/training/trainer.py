@@ -22,6 +22,7 @@ from harken.models.network import build_network, load_network
 from harken.recognizer import Recognizer
 from harken.recognizer.decoder import Decoder
 from harken.streamdata.audio_stages import LABEL_PADDING, Batch
+from harken.streamdata.loader import ShardLoader
 from harken.training import data_loading
 from harken.training.acceleration import accelerate, training_threads
 from harken.training.adapters import Adapters, FrozenOutputs
@@ -191,7 +192,6 @@ class Trainer(Task):
 
     def train_batch(self, batch: Batch) -> dict[str, Tensor]:
         """Return the batch's losses, each summed over its utterances. `loss` is minimised."""
-
         return self.model(*_to_device(batch[1:], self.device))
 
     @functools.cached_property
@@ -240,11 +240,17 @@ class Trainer(Task):
             )
             loop.run(self.on_step)
             best, name, weights = best_weights(step, validation, checkpoints, loop.scores)
+            self._stop_workers()
             if self.ranks.is_rank_zero:
                 best = self._write_model(best, name, weights)
         self._report_skipped()
         if self.state.wer_before is not None:
             report_gain(self.state.wer_before, best, self.config.train)
+
+    def _stop_workers(self) -> None:
+        for loader in (self.train_loader, self.valid_loader):
+            if isinstance(loader, ShardLoader):  # a subclass may have loaders of its own
+                loader.stop_workers()
 
     @contextlib.contextmanager
     def _open_for_writing(self) -> Iterator[MetricsLog]:
