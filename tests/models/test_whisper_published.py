@@ -46,8 +46,20 @@ def test_synthetic_mandarin_gives_no_loop(language, tmp_path):
     # The guard lets fewer than 16 repeated tokens pass, as in a telephone number.
     repeats = [len(each[2]) for each in re.finditer(r"(.+?)(\1{2,})", text)]
     assert len(text) < 120 and max(repeats, default=0) < 16
-    if not language:
-        assert compression_ratio(recognizer.changed(guards=False).transcribe(path).text) > 5
+
+
+@pytest.mark.parametrize("language", [None, "zh"])
+def test_the_guard_cuts_a_loop_short(language, tmp_path):
+    recognizer, unguarded = load(TINY).changed(language=language), []
+    for text in (
+        "请问去火车站怎么走，我想买一张明天的票。",
+        "他每天早上七点起床，然后去学校上课。",
+    ):
+        path = synthetic(text, "cmn", tmp_path)
+        assert len(recognizer.transcribe(path).text) < 120
+        unguarded.append(recognizer.changed(guards=False).transcribe(path).text)
+    # Whether one sentence loops depends on the synthesiser's version, but one of the two must.
+    assert any(len(text) > 240 and compression_ratio(text) > 5 for text in unguarded)
 
 
 @pytest.mark.parametrize("beam", [1, 5])
