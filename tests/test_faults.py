@@ -22,6 +22,7 @@ from harken import corpus, tasks
 from harken.audio import decoding
 from harken.corpus.clips import ClipLoader
 from harken.errors import DataError, TrainingError
+from tests.audio.test_containers import write
 from tests.corpus.test_packing import contents
 from tests.tones import read_manifest, write_corpus, write_manifest
 from tests.training.test_trainer import SHORT, metrics, trainer, weights
@@ -236,6 +237,39 @@ def test_of_two_runs_that_start_together_one_gives_way(tones, tmp_path):
     with pytest.raises(TrainingError, match="Another run"):
         first.run()
     assert weights(tmp_path) == before
+
+
+FORKING_PROGRAM = """
+import gc, os, signal, sys
+
+class Filler:
+    pass
+
+def hook_of_another_library():
+    signal.alarm(10)
+    [Filler() for _ in range(100)]
+
+os.register_at_fork(after_in_child=hook_of_another_library)
+from harken import audio
+
+audio.read(sys.argv[1])
+gc.collect()
+gc.disable()
+audio.read(sys.argv[1])  # leaves FFmpeg's filter graph, with its threads, to the collector
+gc.set_threshold(max(700, gc.get_count()[0] + 50))
+almost_due = [Filler() for _ in range(gc.get_threshold()[0] - gc.get_count()[0] - 50)]
+gc.enable()
+if not os.fork():
+    gc.collect()
+    os._exit(0)
+sys.exit(os.wait()[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, workers are not forked")
+def test_a_forked_worker_does_not_hang_on_its_parents_garbage(tmp_path):
+    write(path := tmp_path / "a.mp4", "aac")
+    subprocess.run([sys.executable, "-c", FORKING_PROGRAM, path], check=True)
 
 
 def test_running_out_of_memory_shows_the_batch(tones, tmp_path):

@@ -3,7 +3,9 @@
 Everything is imported on first use, so that `import harken` is instant.
 """
 
+import gc
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from harken.errors import HarkenError
@@ -37,6 +39,11 @@ _PACKAGES = {
     "tasks",
     "text",
 }
+
+# A forked worker must never collect its parent's garbage: freeing an FFmpeg filter graph waits for
+# threads that only the parent has. The quick collection before keeps the next from coming too soon.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lambda: gc.collect(0), after_in_child=gc.freeze)
 
 
 def __getattr__(name: str) -> Any:
