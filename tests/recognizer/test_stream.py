@@ -1,3 +1,4 @@
+import gc
 import itertools
 import tracemalloc
 
@@ -96,9 +97,12 @@ def test_endpointing_hands_each_utterance_over_once(kind, trained_run, tmp_path)
 @pytest.mark.parametrize("gap", [0, 1.6, 60])
 def test_with_endpointing_memory_does_not_grow(gap, trained_run):
     stream, samples, sizes = harken.load(trained_run).stream(8000, True), talk(6, gap)[0], []
+    gc.collect()
+    gc.freeze()  # so that the collections below are quick
     tracemalloc.start()
     for block in np.resize(samples, (90, 8000)):
         stream.accept(block)
+        gc.collect()  # garbage and Python's free lists are no leak
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert max(sizes[50:]) < max(sizes[:50]) + 100_000
