@@ -27,6 +27,10 @@ def pytest_collection_finish():
     gc.freeze()  # or each collection would walk all the libraries that the tests have imported
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton reports its frozen objects as leaks at exit
+
+
 @pytest.fixture(autouse=True)
 def _downloads(request, monkeypatch):
     if request.node.get_closest_marker("downloads"):
